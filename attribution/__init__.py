@@ -1,0 +1,10 @@
+"""Misstep: which agent and which step made a multi-agent run fail.
+
+>>> verdict = attribute(load_agent_log("run.json"))
+>>> verdict.agent, verdict.step, verdict.reason
+"""
+
+from attribution.api import attribute, load_agent_log, load_runs
+from attribution.core import MisstepError
+
+__all__ = ["MisstepError", "attribute", "load_agent_log", "load_runs"]

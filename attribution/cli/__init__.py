@@ -1,0 +1,59 @@
+"""The `misstep` command."""
+
+import os
+import sys
+from difflib import get_close_matches
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from attribution.cli import terminal
+from attribution.cli.attribute import attribute, methods
+from attribution.cli.correct import correct
+from attribution.cli.evaluate import evaluate
+from attribution.cli.show import show
+from attribution.cli.ui import ui
+from attribution.core import MisstepError, UsageError
+
+_COMMANDS = {command.__name__: command for command in (ui, show, attribute, evaluate, correct, methods)}
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _command in _COMMANDS.values():
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"misstep {version('misstep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """See which agent and step made a multi-agent run fail.
+
+    `misstep PATH` opens the dashboard on your logs, and `misstep` alone on the samples.
+    """
+
+
+def main() -> None:
+    try:
+        app(_with_command(sys.argv[1:]), prog_name="misstep")
+    except MisstepError as error:
+        terminal.complain(str(error))
+        sys.exit(2)
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    """With no command, the arguments are those of `ui`."""
+    first = arguments[0] if arguments else ""
+    if first in (*_COMMANDS, "-h", "--help", "--version"):
+        return arguments
+    if (close := get_close_matches(first, _COMMANDS, 1, 0.75)) and not os.path.lexists(first):
+        raise UsageError(f"There is no command or file called {first!r}. Did you mean `misstep {close[0]}`?")
+    return ["ui", *arguments]

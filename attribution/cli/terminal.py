@@ -1,0 +1,63 @@
+"""Writing to the terminal. Everything passes through here as plain text, so no log can style or steer it."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from attribution.core import printable
+
+for _stream in (sys.stdout, sys.stderr):
+    if isinstance(_stream, TextIOWrapper):  # a legacy Windows code page cannot spell most logs
+        _stream.reconfigure(errors="backslashreplace")
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(str(value)), style=style)
+
+
+def say(*parts: str | tuple[object, str], indent: int = 0) -> None:
+    """Print one line from plain strings and (value, style) pairs. It is wrapped only on a terminal."""
+    line = Text.assemble(*(text(part) if isinstance(part, str) else text(*part) for part in parts))
+    if out.is_terminal:
+        out.print(Padding(line, (0, 0, 0, indent), expand=False))
+    else:
+        out.print(Text(" " * indent) + line, soft_wrap=True)
+
+
+def draw(renderable: RenderableType) -> None:
+    out.print(renderable)
+
+
+def emit(record: object) -> None:
+    print(json.dumps(record), flush=True)
+
+
+def note(message: str, style: str = "dim") -> None:
+    err.print(text(" ".join(message.splitlines()), style), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    note(message, "red")
+
+
+@contextmanager
+def progress(title: str, prints: bool) -> Iterator[Callable[[int, int], None]]:
+    """A bar on standard error. Work that `prints` its results to the same terminal shows its own progress."""
+    if not err.is_terminal or (prints and out.is_terminal):
+        yield lambda done, total: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=err, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

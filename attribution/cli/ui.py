@@ -1,0 +1,74 @@
+"""`misstep ui`: read the logs, then serve the dashboard from a child process."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from attribution.cli import terminal
+from attribution.cli.inputs import read_runs
+from attribution.core import UsageError
+from attribution.readers import Intake, samples_folder
+from attribution.workspace import Runner, Workspace
+
+_HOST = "127.0.0.1"
+
+
+def ui(
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATH...]", help="Log files or folders. The default is the samples.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=65535, help="The default is the first free one from 8501.")
+    ] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+) -> None:
+    """Open the dashboard. It can be reached from this machine only."""
+    port = _free_port(port)
+    intake, runner = Intake(), Runner(Workspace())
+    for run, collection in read_runs(paths or [samples_folder()], intake, prints=False):
+        runner.add(run, collection, ["heuristic"])
+    # -P keeps a folder of the user's that is also called `dashboard` off the import path.
+    with subprocess.Popen([sys.executable, "-P", "-m", "dashboard"], stdin=subprocess.PIPE, text=True) as server:
+        assert server.stdin
+        print(json.dumps({"port": port, "intake": asdict(intake)}), file=server.stdin, flush=True)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.05)
+            if server.poll() is None:
+                address = f"http://{_HOST}:{port}"
+                terminal.say("Misstep is at ", (address, "bold"), (" (Ctrl+C stops it)", "dim"))
+                if not no_browser and _has_screen():
+                    webbrowser.open(address)
+            raise typer.Exit(2 if server.wait() else 0)
+        except KeyboardInterrupt:
+            server.terminate()
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else range(8501, 8601):
+        try:
+            with socket.create_server((_HOST, port)):
+                return port
+        except OSError:
+            continue
+    raise UsageError(f"Port {wanted or 8501} is in use or not allowed. Choose another with --port.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in this very terminal."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -1,0 +1,49 @@
+"""The types, errors and settings that every other package shares. Nothing here does I/O."""
+
+from attribution.core.correction import Call, Correction, make_correction
+from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
+from attribution.core.graph import Edge, Finding, Graph, Relation
+from attribution.core.run import Fault, Label, Outcome, Run, same_agent
+from attribution.core.settings import Settings, load_settings
+from attribution.core.text import clean, count, listing, one_line, printable
+from attribution.core.trajectory import Kind, Purpose, Saw, Span, Step, ToolCall, Trajectory, digest
+from attribution.core.verdict import Quote, Ranked, Usage, Verdict
+
+__all__ = [
+    "Call",
+    "Correction",
+    "Edge",
+    "Fault",
+    "Finding",
+    "Graph",
+    "Kind",
+    "Label",
+    "LogError",
+    "MisstepError",
+    "NotALogError",
+    "Outcome",
+    "Purpose",
+    "Quote",
+    "Ranked",
+    "Relation",
+    "Run",
+    "Saw",
+    "Settings",
+    "Span",
+    "Step",
+    "ToolCall",
+    "Trajectory",
+    "Usage",
+    "UsageError",
+    "Verdict",
+    "WorkspaceError",
+    "clean",
+    "count",
+    "digest",
+    "listing",
+    "load_settings",
+    "make_correction",
+    "one_line",
+    "printable",
+    "same_agent",
+]

@@ -1,0 +1,41 @@
+"""Making text from logs safe to store and print, and small helpers for writing sentences."""
+
+import re
+from collections.abc import Sequence
+
+_UNSTORABLE = re.compile("[\ud800-\udfff\x00]")
+# Control characters, and the overrides that make a terminal or page show text in another order.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def clean(text: str) -> str:
+    """Replace lone surrogates and NUL, which JSON allows but UTF-8 and databases refuse."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a terminal escape is shown and never obeyed."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], clean(text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int) -> str:
+    """Collapse white space and cut to `width` characters, with an ellipsis where text was lost."""
+    text = text.strip()
+    head = text[: width * 8]
+    line = " ".join(head.split())
+    if len(line) <= width and len(head) == len(text):
+        return line
+    return line[: width - 1].rstrip() + "…"
+
+
+def count(number: int, noun: str) -> str:
+    """`1 step`, `2 steps`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Sequence[object], most: int = 6) -> str:
+    """`3, 5 and 8`; past `most` items, `3, 5 and 7 more`."""
+    words = [str(item) for item in items[:most]]
+    if len(items) > most:
+        words.append(f"{len(items) - most:,} more")
+    return " and ".join(words) if len(words) < 3 else f"{', '.join(words[:-1])} and {words[-1]}"

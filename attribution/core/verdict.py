@@ -1,0 +1,59 @@
+"""A method's answer for one trajectory."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, NonNegativeInt
+
+from attribution.core.graph import Graph
+from attribution.core.run import Fault
+
+
+class Ranked(BaseModel, frozen=True):
+    step: NonNegativeInt
+    probability: float
+
+
+class Quote(BaseModel, frozen=True):
+    """Words that stand, exactly so, in a step of the log."""
+
+    step: NonNegativeInt
+    text: str
+
+
+class Usage(BaseModel, frozen=True):
+    calls: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars; None when the model has no known price."""
+
+
+class Verdict(BaseModel, frozen=True):
+    """Fields can be read as attributes or as keys: `verdict.step`, `verdict["step"]`."""
+
+    method: str = ""
+    """The method that was asked for."""
+    ran: str = ""
+    """The method that answered, which differs for `auto`."""
+    status: Literal["ok", "abstained", "pending", "error"] = "ok"
+    agent: str | None = None
+    step: NonNegativeInt | None = None
+    reason: str
+    confidence: float | None = None
+    ranking: tuple[Ranked, ...] = ()
+    """Best first."""
+    quotes: tuple[Quote, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    fix: str | None = None
+    graph: Graph | None = None
+    notes: tuple[str, ...] = ()
+    usage: Usage = Usage()
+
+    @property
+    def runners_up(self) -> list[Ranked]:
+        """The next few steps that have a chance worth naming."""
+        return [other for other in self.ranking if other.step != self.step and other.probability >= 0.01][:3]
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in type(self).model_fields:
+            raise KeyError(key)
+        return getattr(self, key)

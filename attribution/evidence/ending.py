@@ -1,0 +1,121 @@
+"""The answer that a run gave, and how it ended."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from attribution.core import one_line
+from attribution.evidence.reading import Passage, Reading
+from attribution.evidence.signals import Signal
+from attribution.evidence.trail import pattern_for
+from attribution.evidence.values import as_written, find_names, find_values
+from attribution.evidence.words import stems
+
+_FINAL = re.compile(r"\bfinal (?:answer|result|recommendation)\b[*_ ]*(?:is\b:?|:)[\s*_]*(\S.*)", re.IGNORECASE)
+_STATED = re.compile(r"\b(?:the (?:correct )?answer is:?|^\W{0,4}answer\W{0,2}:)[\s*_]*(\S.*)", re.I | re.MULTILINE)
+_SENTENCE = re.compile(r"[^\W\d_](?:[^.!?\n]|[.!?](?=\S)|(?<=:)\n+)*[.!?]?")
+_LIMIT = re.compile(
+    r"\bmax(?:imum|\.)?[ _](?:number of )?(rounds?|turns?|steps?|time|iterations?|messages?)\b.{0,30}(?:reached|exceeded)"
+    r"|\b(step|turn|time|recursion|iteration) limit\b.{0,20}(?:reached|exceeded)",
+    re.IGNORECASE,
+)
+_PROVIDER = re.compile(r"content.?filter|RateLimitError|BadRequestError|APIError|context.length.exceeded", re.I)
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    step: int | None
+    stated: bool
+    """Given as the answer, as opposed to taken from the last thing an agent said."""
+    terms: tuple[str, ...]
+    """The values in it that are worth tracing, best first."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    kind: Literal["finished", "error", "provider error", "limit", "unfinished"]
+    step: int
+    summary: str
+
+
+def find_answer(reading: Reading) -> Answer | None:
+    if given := reading.trajectory.final_answer:
+        return Answer(given, None, True, _terms(given, reading))
+    closing = [passage for passage in reading.passages[-6:] if passage.step.kind == "agent"]
+    for passage in reversed(closing):
+        if found := _FINAL.findall(passage.step.text):
+            return _answer(found[-1], passage, reading, stated=True)
+    spoken = [passage for passage in reading.work[-3:] if len(passage.prose.strip()) > 1]
+    if not spoken or spoken[-1].acts or _is_left_waiting(reading):
+        return None
+    if found := _STATED.findall(spoken[-1].prose):
+        return _answer(found[-1], spoken[-1], reading, stated=True)
+    # Runs often close on pleasantries, so take the late sentence that adds a value to the task's own words.
+    wanted = stems(reading.trajectory.task)
+    candidates = [
+        (min(len(stems(text) & wanted), 6) + 4 * bool(_values(text, reading)) - 2 * age, position, text, passage)
+        for age, passage in enumerate(reversed(spoken))
+        for position, text in enumerate(_SENTENCE.findall(passage.prose[-3000:]))
+        if not passage.acts
+    ]
+    if not candidates:
+        return None
+    *_, text, passage = max(candidates, key=lambda candidate: candidate[:2])
+    return _answer(text, passage, reading, stated=False)
+
+
+def find_origin(reading: Reading, answer: Answer | None) -> int | None:
+    """The step in which the answer's first value first appears, if that is before the answer is given."""
+    pattern = pattern_for(answer.terms[0]) if answer and answer.terms and len(answer.terms[0]) > 2 else None
+    if answer is None or pattern is None or pattern.search(reading.trajectory.task):
+        return None
+    for passage in reading.passages[: answer.step]:
+        if any(pattern.search(text) for _, text in passage.own_parts + passage.given_parts):
+            return passage.index
+    return None
+
+
+def find_ending(reading: Reading, errors: list[Signal]) -> Ending:
+    last = reading.steps[-1]
+    substantial = reading.before(last.index + 1, 1)
+    error = errors[-1] if errors and errors[-1].step >= (substantial[0].index if substantial else 0) else None
+    if error and _PROVIDER.search(reading.steps[error.step].text[-3000:] + error.detail):
+        return Ending("provider error", error.step, f"provider error at step {error.step}")
+    if error:
+        return Ending("error", error.step, f"error at step {error.step}")
+    if limit := _LIMIT.search(last.text[:400]):
+        what = (limit[1] or limit[2]).lower().removesuffix("s")
+        return Ending("limit", last.index, f"{what} limit reached at step {last.index}")
+    if _is_left_waiting(reading):
+        return Ending("unfinished", last.index, f"stopped mid-work at step {last.index}")
+    return Ending("finished", last.index, f"finished at step {last.index}")
+
+
+def _is_left_waiting(reading: Reading) -> bool:
+    last = reading.passages[-1]
+    if last.step.purpose == "routing":
+        return False
+    return last.step.kind == "tool" or (bool(last.step.tool_calls) and not _FINAL.search(last.step.text))
+
+
+def _answer(text: str, passage: Passage, reading: Reading, stated: bool) -> Answer:
+    text = one_line(text.replace("**", ""), 400)
+    return Answer(text, passage.index, stated, _terms(text, reading))
+
+
+def _terms(text: str, reading: Reading) -> tuple[str, ...]:
+    items = [item.strip(" .*\"'") for item in re.split(r"[,;] ", text)]
+    if all(0 < len(item.split()) <= 4 for item in items):
+        return tuple(dict.fromkeys(items))[:4]
+    return tuple(_values(text, reading)[:4])
+
+
+def _values(text: str, reading: Reading) -> list[str]:
+    """What the text adds to the task: numbers and names that the task does not have."""
+    found = [value for value in find_values(text) if value.key not in reading.task.keys and value.kind != "url"]
+    telling = [as_written(text, value) for value in found if value.is_telling]
+    named = find_names(re.sub(r"[A-Z][\w ]{0,40}\**:", "", text))  # without headings
+    names = [name for name in named if name.removeprefix("The ") not in reading.trajectory.task]
+    plain = [as_written(text, value) for value in found if not text[value.end :].startswith(". ") or value.start]
+    return list(dict.fromkeys(telling + [name.removeprefix("The ") for name in names] or plain))

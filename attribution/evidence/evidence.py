@@ -1,0 +1,86 @@
+"""All that a trajectory shows without a model. Each part is worked out when first asked for."""
+
+from functools import cached_property
+
+from attribution.core import Graph, Trajectory
+from attribution.evidence import signals
+from attribution.evidence.conditions import Condition, find_conditions
+from attribution.evidence.ending import Answer, Ending, find_answer, find_ending, find_origin
+from attribution.evidence.exchanges import find_requests
+from attribution.evidence.graph import observed_graph
+from attribution.evidence.reading import Reading
+from attribution.evidence.rounds import Round, find_rounds
+from attribution.evidence.signals import SIGNAL_NAMES, Signal
+
+
+class Evidence:
+    def __init__(self, trajectory: Trajectory) -> None:
+        self.trajectory = trajectory
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(self.trajectory)
+
+    @cached_property
+    def asked(self) -> dict[int, int]:
+        """For each reply or tool result, the step that it answers."""
+        return find_requests(self.trajectory.steps)
+
+    @cached_property
+    def rounds(self) -> list[Round]:
+        return find_rounds(self.trajectory.steps)
+
+    @cached_property
+    def errors(self) -> list[Signal]:
+        return list(signals.find_errors(self.reading, self.asked))
+
+    @cached_property
+    def repaired(self) -> dict[int, int]:
+        """For each error that was put right, the step that did so."""
+        return signals.find_repairs(self.reading, self.asked, self.errors)
+
+    @cached_property
+    def signals(self) -> list[Signal]:
+        """In step order; within a step, gravest first."""
+        found = [
+            *self.errors,
+            *signals.find_false_successes(self.reading, self.errors, self.repaired),
+            *signals.find_silences(self.reading, self.asked),
+            *signals.find_repeats(self.reading),
+            *signals.find_replans(self.reading),
+            *signals.find_slips(self.reading),
+            *signals.find_wrong_sums(self.reading),
+            *signals.find_contradictions(self.reading),
+        ]
+        gravity = list(SIGNAL_NAMES)
+        once = {(signal.step, gravity.index(signal.kind)): signal for signal in found}
+        return [once[place] for place in sorted(once)]
+
+    @cached_property
+    def signals_by_step(self) -> dict[int, list[Signal]]:
+        by_step: dict[int, list[Signal]] = {}
+        for signal in self.signals:
+            by_step.setdefault(signal.step, []).append(signal)
+        return by_step
+
+    @cached_property
+    def answer(self) -> Answer | None:
+        return find_answer(self.reading)
+
+    @cached_property
+    def answer_origin(self) -> int | None:
+        """The agent's step that brought the answer in, itself or through a tool."""
+        step = find_origin(self.reading, self.answer)
+        return self.asked.get(step) if step is not None and self.trajectory.steps[step].kind == "tool" else step
+
+    @cached_property
+    def ending(self) -> Ending:
+        return find_ending(self.reading, self.errors)
+
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        return find_conditions(self.reading)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return observed_graph(self.reading, self.asked, self.signals, self.repaired)

@@ -1,0 +1,122 @@
+"""One pass over a trajectory that every rule shares: who said what, what tools returned, and where values occur."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from functools import cached_property
+
+from attribution.core import Quote, Step, Trajectory
+from attribution.evidence.values import Value, find_names, find_values
+from attribution.evidence.words import sentence, stems, without_code
+
+TASK = -1
+"""Stands for the task and the agents' descriptions where a step number is expected."""
+
+
+class Passage:
+    """A step, split into its author's own words and what was given to it. Offsets count in `content`."""
+
+    def __init__(self, step: Step, index: int | None = None) -> None:
+        self.step = step
+        self.index = step.index if index is None else index
+        self.content = step.content
+        self.is_work = step.kind == "agent" and step.purpose not in ("routing", "stop")
+        own: list[tuple[int, str]] = []
+        given: list[tuple[int, str]] = []
+        for offset, text, span in step.pieces():
+            if span is None and step.kind == "agent":
+                own.append((offset, text))
+            elif span is None or span.kind == "output":
+                given.append((offset, text))
+        if step.tool_calls:
+            (own if step.kind == "agent" else given).append((len(step.text), self.content[len(step.text) :]))
+        self.own_parts = own if step.purpose != "routing" else []
+        self.given_parts = given if step.purpose != "routing" else []
+        self.own_values = [value for offset, text in self.own_parts for value in find_values(text, offset)]
+        self.given_values = [value for offset, text in self.given_parts for value in find_values(text, offset)]
+
+    @cached_property
+    def own(self) -> str:
+        """The author's words and tool calls. Everything else is blanked, so offsets hold."""
+        text = ""
+        for offset, part in self.own_parts:
+            text += "\n" * (offset - len(text)) + part
+        return text
+
+    @cached_property
+    def prose(self) -> str:
+        """The author's words without code and tool calls."""
+        return without_code(self.own[: len(self.step.text)]).rstrip()
+
+    @cached_property
+    def own_stems(self) -> set[str]:
+        return stems(" ".join(text for _, text in self.own_parts))
+
+    @cached_property
+    def keys(self) -> set[str]:
+        return {value.key for value in self.own_values} | {value.key for value in self.given_values}
+
+    @property
+    def acts(self) -> bool:
+        """Whether the step calls a tool or hands over code to run."""
+        return bool(self.step.tool_calls) or "```" in self.own or (self.is_work and bool(self.given_parts))
+
+    def in_prose(self, value: Value) -> bool:
+        return self.prose[value.start : value.end] == value.text
+
+    def quote(self, start: int, end: int) -> tuple[Quote, ...]:
+        """The sentence around a stretch. The task is not a step, so it yields no quote."""
+        text = sentence(self.content, start, end)
+        return (Quote(step=self.index, text=text),) if text and self.index != TASK else ()
+
+    def opening(self) -> tuple[Quote, ...]:
+        """The first sentence that is not noise."""
+        for offset, text in sorted(self.own_parts + self.given_parts):
+            if stripped := text.lstrip():
+                start = offset + len(text) - len(stripped)
+                return self.quote(start, start + min(len(stripped.partition("\n")[0]), 30))
+        return ()
+
+
+class Reading:
+    def __init__(self, trajectory: Trajectory) -> None:
+        self.trajectory = trajectory
+        self.steps = trajectory.steps
+        self.passages = [Passage(step) for step in trajectory.steps]
+        self.work = [passage for passage in self.passages if passage.is_work]
+        self.task = Passage(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
+        described = {value.key for text in set(trajectory.descriptions.values()) for value in find_values(text)}
+        self.where: dict[str, list[int]] = defaultdict(list, {key: [TASK] for key in self.task.keys | described})
+        """For each value's key, the steps that hold it, in order."""
+        for passage in self.passages:
+            for key in passage.keys:
+                self.where[key].append(passage.index)
+
+    def is_new(self, key: str, step: int) -> bool:
+        return self.where[key][0] == step
+
+    def later_uses(self, key: str, step: int) -> list[int]:
+        steps = self.where[key]
+        return steps[bisect_right(steps, step) :]
+
+    def before(self, step: int, most: int) -> list[Passage]:
+        """The `most` steps before this one that are not bookkeeping, nearest first."""
+        end = bisect_left(self._substantial, step)
+        return [self.passages[index] for index in reversed(self._substantial[max(0, end - most) : end])]
+
+    def after(self, step: int, most: int) -> list[Passage]:
+        start = bisect_right(self._substantial, step)
+        return [self.passages[index] for index in self._substantial[start : start + most]]
+
+    @cached_property
+    def _substantial(self) -> list[int]:
+        return [step.index for step in self.steps if step.purpose != "routing"]
+
+    @cached_property
+    def first_named(self) -> dict[str, int]:
+        """For each name, the step where it first appears."""
+        first = dict.fromkeys(find_names(self.trajectory.task), TASK)
+        for passage in self.passages:
+            for _, text in passage.own_parts + passage.given_parts:
+                for name in find_names(text):
+                    first.setdefault(name, passage.index)
+        return first

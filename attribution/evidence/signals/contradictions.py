@@ -1,0 +1,125 @@
+"""Statements that say the opposite of an earlier one."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attribution.evidence.reading import Passage, Reading
+from attribution.evidence.signals.signal import Signal
+from attribution.evidence.words import STOP_WORDS, stem, stems
+
+# States, each with the words that deny it.
+_OPPOSITES = {
+    "available": "sold out|fully booked|occupied|out of service",
+    "stock": "out of stock",
+    "open": "closed",
+    "allowed": "prohibited|forbidden|banned|disallowed",
+    "approved": "denied|rejected|declined|refused|unapproved",
+    "valid": "invalid|expired",
+    "active": "inactive|suspended|cancelled|canceled",
+    "enabled": "disabled",
+    "included": "excluded",
+    "required": "optional",
+    "paid": "unpaid|overdue",
+    "supported": "unsupported",
+    "safe": "unsafe",
+    "passed": "failed|failing",
+    "working": "broken|out of order",
+}
+_DENIES = {word: stem(state) for state, words in _OPPOSITES.items() for word in words.split("|")}
+_STATES = {*_DENIES.values(), *map(stem, ["refundable", "covered", "accessible", "eligible", "compatible"])}
+_NEGATION = re.compile(
+    rf"""(?<!\b0[ ])\b(?P<opposite>{"|".join(_DENIES).replace(" ", "[ _]")})\b
+    | \b(?:un|in|ir|im|non-?)(?P<prefixed>[a-z]{{3,14}}[ai]ble)\b
+    | (?<![a-z])(?P<flag>[a-z]+)["']?[ ]?[:=][ ]?["']?(?:false|no|none)\b(?![ ]\w)
+    | (?:\b(?:not|no|non|never|cannot|lacks?)\b|n't)(?![ ](?:including|counting|only))
+      [ -]?(?P<denied>(?:[a-z]+[ ]?){{0,4}})""",
+    re.VERBOSE,
+)
+_SENTENCE = re.compile(r"(?:[^.!?\n{}]|\.(?=\w))+[.!?]?")
+_CLAUSE_END = re.compile(r"; |(?<=[a-z]): (?=the |[A-Z])|, (?:and|so|which) |,? (?:but|while|whereas|because|since) ")
+_SUPPOSING = re.compile(r"\?|\b(?:if|whether|unless|until|once|when|check|verify|ensure|confirm|find|sure|no such)\b")
+_HEDGED = re.compile(r"\b(?:should|must|would|could|might|may|will|please|needs?|wants?|yet|now|let|try|any)\b|'ll\b")
+_VERB = re.compile(
+    r"\b(?:is|are|was|were|has|have|had|does|do|did|can|cannot|passed|failed|(?:contain|include|allow|support|offer"
+    r"|accept|require|work|exist|open|serve|cover|meet|fit|run|need|take|ship|deliver)s)(?:n't)?\b|'s |'re "
+)
+_MARK = re.compile(r"(?<!^)\b(?:[A-Z][a-z]+|[A-HJ-Z])\b|\b\w*\d\w*\b")
+_VAGUE = {stem(word) for word in ("able", "found", "see", "seem", "further", "longer", "directly", "provide", "know")}
+_LONGEST = 2500
+"""Longer texts, such as whole web pages, speak of too many things for this rule."""
+
+
+class _Statement(NamedTuple):
+    passage: Passage
+    start: int
+    end: int
+    words: set[str]
+    negative: bool
+    denied: set[str]
+    marks: set[str]
+    """Names and numbers, which tell Room A from Room B."""
+
+
+def find_contradictions(reading: Reading) -> Iterator[Signal]:
+    """An agent asserts what was last denied of the same subject, or denies what was last asserted."""
+    recent: deque[_Statement] = deque(maxlen=60)
+    for passage in reading.passages:
+        if passage.step.purpose or passage.step.kind == "system":
+            continue
+        recent.extend(found for part in passage.given_parts for found in _statements(passage, *part, spoken=False))
+        own = list(_statements(passage, 0, passage.prose, spoken=True))
+        for statement in own:
+            # Only the latest word on a subject counts: things change, and a step may quote what it corrects.
+            earlier = next((other for other in reversed(recent) if _same_point(statement, other)), None)
+            if earlier is None or earlier.negative == statement.negative or earlier.passage is passage:
+                continue
+            if any(other.negative != statement.negative and _same_point(statement, other) for other in own):
+                continue
+            detail = f"{passage.step.agent} says the opposite of step {earlier.passage.index}."
+            quotes = passage.quote(statement.start, statement.end - 1)
+            quotes += earlier.passage.quote(earlier.start, earlier.end - 1)
+            yield Signal("contradiction", passage.index, detail, quotes, earlier.passage.index)
+            break
+        recent.extend(own)
+
+
+def _same_point(one: _Statement, other: _Statement) -> bool:
+    shared = one.words & other.words
+    if len(shared) < 2 or (one.marks and other.marks and not one.marks & other.marks):
+        return False
+    denied = one.denied | other.denied
+    if (one.negative or other.negative) and not (denied & shared & _STATES or (denied and denied <= shared)):
+        return False
+    smaller, larger = sorted((len(one.words), len(other.words)))
+    if shared & _STATES:
+        return len(shared) >= 0.5 * smaller and len(shared) >= 0.25 * larger
+    return len(shared) >= 0.66 * smaller and len(shared) >= 0.45 * larger
+
+
+def _statements(passage: Passage, offset: int, text: str, spoken: bool) -> Iterator[_Statement]:
+    """What an agent says has to be a full statement. A tool's output may be as terse as `in_stock: false`."""
+    for found in _SENTENCE.finditer(text if len(text) <= (_LONGEST if spoken else _LONGEST // 3) else ""):
+        if len(found[0]) < 12 or _SUPPOSING.search(found[0].lower()):
+            continue
+        start = offset + found.end() - len(found[0].lstrip())
+        for clause in _CLAUSE_END.split(found[0].strip()):
+            lowered = clause.lower()
+            stated = _VERB.search(lowered)
+            if (spoken and not stated) or _HEDGED.search(lowered):
+                continue
+            negations = list(_NEGATION.finditer(lowered))
+            denied = {word for negation in negations for word in _denied(negation)}
+            words = stems(_NEGATION.sub(lambda n: n["denied"] or "", lowered) if negations else lowered) | denied
+            if (stated or negations or words & _STATES) and len(words) > 1:
+                marks = {mark.lower() for mark in _MARK.findall(clause)}
+                yield _Statement(passage, start, offset + found.end(), words, bool(negations), denied, marks)
+
+
+def _denied(negation: re.Match[str]) -> list[str]:
+    if negation["opposite"]:
+        return [_DENIES[negation["opposite"].replace("_", " ")]]
+    said = (negation["prefixed"] or negation["flag"] or negation["denied"]).split()
+    words = [stem(word) for word in said if word not in STOP_WORDS]
+    return [] if not words or words[0] in _VAGUE or any(word in _DENIES for word in said) else words[:2]

@@ -1,0 +1,110 @@
+"""The values in a text: numbers, dates, times, identifiers and names, each under a key that ignores spelling."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+ValueKind = Literal["number", "date", "time", "id", "day", "url"]
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|"
+_MONTH += r"Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+_MERIDIEM = r" ?[AaPp]\.?[Mm]\b"
+_VALUE = re.compile(
+    rf"""(?<![A-Za-z0-9])(?=[\dA-Zh]|[a-z]{{1,12}}[-_]?\d)(?:
+      (?P<url>https?://[^\s)\]>"']*[^\s)\]>"'.,;])
+    | (?P<date>\d{{4}}-\d\d-\d\d|{_MONTH}\.?[ ]\d\d?(?:st|nd|rd|th)?(?![\d:]|,\d{{3}})
+        |\d\d?(?:st|nd|rd|th)?[ ](?:of[ ])?{_MONTH})
+    | (?P<time>\d\d?:\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM.replace(" ", "[ ]")})?|\d\d?{_MERIDIEM.replace(" ", "[ ]")})
+    | (?P<day>(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)
+    | (?P<id>(?:[A-Z]{{1,12}}-?|[a-z]{{1,12}}_?|[A-Z][a-z]{{1,11}})\d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}})
+    | (?P<number>\d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})?|\d{{1,40}}(?:\.\d{{1,20}})?)
+    )""",
+    re.VERBOSE,
+)
+_STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d)T(?=\d)")
+_NAME = re.compile(r"[A-Z][a-z]{2,20}(?: [A-Z][a-z]{1,20}){1,4}")
+_UNIT = re.compile(r"[ -]?(%|°?[A-Za-z]{1,16})")
+_CURRENCIES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy"}
+
+# Each inner list spells one unit; the units of a family measure the same thing.
+_FAMILIES = [
+    [["usd", "dollar"], ["eur", "euro"], ["gbp"], ["jpy", "yen"], ["cent"]],
+    [["kg", "kilo", "kilogram"], ["g", "gram"], ["mg", "milligram"], ["mcg"], ["lb", "pound"], ["oz", "ounce"]],
+    [["km", "kilometre", "kilometer"], ["mi", "mile"], ["m", "metre", "meter"], ["ft", "feet", "foot"], ["cm"], ["mm"]],
+    [["ms"], ["sec", "second"], ["min", "minute"], ["h", "hr", "hour"], ["day"], ["week"], ["month"], ["year"]],
+    [["ml", "millilitre", "milliliter"], ["l", "litre", "liter"], ["gal", "gallon"], ["tsp", "teaspoon"], ["tbsp"]],
+    [["kb"], ["mb"], ["gb"], ["tb"]],
+    [["°c", "celsius"], ["°f", "fahrenheit"]],
+    [["thousand"], ["million"], ["billion"]],
+    [["%", "percent"]],
+]
+_UNITS = {word + end: unit[0] for family in _FAMILIES for unit in family for word in unit for end in ("s", "")}
+FAMILY = {unit[0]: number for number, family in enumerate(_FAMILIES) for unit in family}
+
+
+class Value(NamedTuple):
+    key: str
+    kind: ValueKind
+    text: str
+    start: int
+    end: int
+
+    @property
+    def number(self) -> float:
+        return float(self.key)
+
+    @property
+    def is_telling(self) -> bool:
+        """Unlikely to turn up by chance, as a small count, a year or a variable such as `x1` would."""
+        if self.kind == "number":
+            return len(self.key) > 2 and not re.fullmatch(r"(19|20)\d\d|10+|0\.[15]", self.key)
+        return self.kind != "id" or sum(map(str.isdigit, self.key)) > 2
+
+
+def find_values(text: str, offset: int = 0) -> Iterator[Value]:
+    for found in _VALUE.finditer(_STAMP.sub(" ", text) if "T" in text else text):
+        kind: ValueKind = found.lastgroup  # type: ignore[assignment]
+        yield Value(_key(kind, found[0]), kind, found[0], offset + found.start(), offset + found.end())
+
+
+def find_names(text: str) -> list[str]:
+    """Capitalised words in a row, such as `Harbour View Hotel`."""
+    return _NAME.findall(text)
+
+
+def unit_of(text: str, value: Value) -> str | None:
+    """The unit that a number is given in, if it is a common one."""
+    if currency := _CURRENCIES.get(text[value.start - 1 : value.start]):
+        return currency
+    return _UNITS.get(word_after(text, value).lower())
+
+
+def word_after(text: str, value: Value) -> str:
+    found = _UNIT.match(text, value.end)
+    return found[1] if found else ""
+
+
+def as_written(text: str, value: Value) -> str:
+    """A value with its currency sign or unit: `$186`, `12 kg`."""
+    if text[value.start - 1 : value.start] in _CURRENCIES:
+        return text[value.start - 1 : value.end]
+    unit = _UNIT.match(text, value.end) if value.kind == "number" and unit_of(text, value) else None
+    return text[value.start : unit.end() if unit else value.end]
+
+
+@lru_cache(maxsize=20_000)
+def _key(kind: ValueKind, text: str) -> str:
+    if kind == "number":
+        digits = text.replace(",", "")
+        return (digits.rstrip("0").rstrip(".") if "." in digits else digits.lstrip("0")) or "0"
+    numbers = [int(digits) for digits in re.findall(r"\d+", text)] if kind in ("date", "time") else []
+    if kind == "date":
+        month = numbers[1] if len(numbers) == 3 else next(n for n, m in enumerate(_MONTHS, 1) if m in text.lower())
+        return f"{month}/{numbers[-1]}"
+    if kind == "time":
+        half = text.lower().replace(".", "")[-2:]
+        hour = numbers[0] % 12 + (12 if half == "pm" else 0) if half in ("am", "pm") else numbers[0]
+        return f"{hour}:{numbers[1] if len(numbers) > 1 else 0:02}"
+    return text if kind == "url" else text.upper().replace("-", "").replace("_", "")

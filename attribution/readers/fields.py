@@ -1,0 +1,102 @@
+"""Lenient access to the values in a log record."""
+
+import json
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+
+@lru_cache(maxsize=4096)
+def _plain(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key).casefold()
+
+
+class Record:
+    """A JSON object whose keys match in any case and spelling: `tool_calls`, `toolCalls`, `Tool Calls`."""
+
+    def __init__(self, value: Any) -> None:
+        self.raw: dict[Any, Any] = value if isinstance(value, dict) else {}
+        self._values = {_plain(str(key)): item for key, item in self.raw.items()}
+
+    def has(self, *names: str) -> bool:
+        return any(_plain(name) in self._values for name in names)
+
+    def get(self, *names: str) -> Any:
+        """The value of the first of these keys that holds something."""
+        for name in names:
+            value = self._values.get(_plain(name))
+            if value is not None and value != "" and value != [] and value != {}:
+                return value
+        return None
+
+    def text(self, *names: str) -> str | None:
+        return as_text(self.get(*names)).strip() or None
+
+    def name(self, *names: str) -> str | None:
+        """A name, given bare, as a list of names or as an object that has one."""
+        return as_name(self.get(*names))
+
+    def items(self, *names: str) -> list[Any]:
+        """A list; a lone value counts as a list of one."""
+        value = self.get(*names)
+        return [] if value is None else value if isinstance(value, list) else [value]
+
+    def at(self, *names: str) -> "Record":
+        return Record(self.get(*names))
+
+
+def as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def as_name(value: Any) -> str | None:
+    if isinstance(value, dict):
+        return Record(value).name("name", "id", "role")
+    if isinstance(value, list):
+        return ", ".join(filter(None, map(as_name, value))) or None
+    return " ".join(as_text(value).split()) or None
+
+
+def as_flag(value: Any) -> bool | None:
+    """True and false, also when they were saved as words or numbers."""
+    word = as_text(value).strip().casefold()
+    return True if word in ("true", "yes", "1", "1.0") else False if word in ("false", "no", "0", "0.0") else None
+
+
+def as_int(value: Any) -> int | None:
+    found = re.fullmatch(r"\s*(-?\d{1,18})(\.0+)?\s*", as_text(value))
+    return int(found[1]) if found else None
+
+
+def as_time(value: Any) -> datetime | None:
+    """Read a date and time, or a Unix time in any unit. Zero means unset. Raise ValueError rather than guess."""
+    text = as_text(value).strip()
+    if not text:
+        return None
+    if re.fullmatch(r"\d{1,22}(\.\d+)?", text):
+        seconds = float(text)
+        while seconds > 1e11:  # milli-, micro- or nanoseconds
+            seconds /= 1000
+        return datetime.fromtimestamp(seconds, UTC) if seconds > 1e8 else None
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return _spelt_time(text)
+
+
+def _spelt_time(text: str) -> datetime:
+    from dateutil import parser
+
+    year_first = bool(re.match(r"\d{4}", text))
+    try:
+        # Two readings differ when day and month can be swapped, or when the date is missing.
+        one = parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True)
+        other = parser.parse(text, default=datetime(2001, 1, 1), ignoretz=True, dayfirst=not year_first)
+    except (ArithmeticError, ValueError):
+        raise ValueError("is not a date and time") from None
+    if one != other:
+        raise ValueError("is ambiguous")
+    return one

@@ -1,0 +1,98 @@
+"""Lists of runs, filtered, sorted and paged in SQL."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Connection, and_, func, select
+
+from attribution.workspace.tables import runs
+
+Sort = Literal["opened", "task", "steps", "ending", "blamed_agent", "confidence", "label_step", "review"]
+
+
+class RunSummary(BaseModel, frozen=True):
+    id: str
+    source: str
+    task: str
+    steps: int
+    ending: str
+    warnings: int
+    label_step: int | None
+    blamed_agent: str | None
+    blamed_step: int | None
+    confidence: float | None
+    verdicts: int
+    picks: int
+    """How many different steps the verdicts blame."""
+    review: str | None
+    """The latest correction in a few words."""
+
+
+@dataclass(frozen=True)
+class RunQuery:
+    words: str = ""
+    """Each has to be in the task, the source or an agent's name."""
+    collection: str | None = None
+    ending: str | None = None
+    reviewed: bool | None = None
+    sort: Sort = "opened"
+    descending: bool = False
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        conditions: list[ColumnElement[bool]] = [runs.c.replaced_by.is_(None)]
+        conditions += [runs.c.searchable.contains(word, autoescape=True) for word in self.words.casefold().split()]
+        if self.collection is not None:
+            conditions.append(runs.c.collection == self.collection)
+        if self.ending is not None:
+            conditions.append(runs.c.ending == self.ending)
+        if self.reviewed is not None:
+            conditions.append(runs.c.review.is_not(None) if self.reviewed else runs.c.review.is_(None))
+        return conditions
+
+    def order(self) -> list[ColumnElement[Any]]:
+        """What was opened last comes first, in the order of its files."""
+        opened: list[ColumnElement[Any]] = [runs.c.opened_at.desc(), runs.c.position, runs.c.id]
+        if self.sort == "opened":
+            return opened
+        column = runs.c[self.sort]
+        return [(column.desc() if self.descending else column.asc()).nulls_last(), *opened]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a run stands in a list."""
+
+    number: int
+    total: int
+    previous: str | None
+    next: str | None
+    next_unreviewed: str | None
+
+
+def count_runs(connection: Connection, query: RunQuery) -> int:
+    return connection.execute(select(func.count()).select_from(runs).where(*query.conditions())).scalar_one()
+
+
+def list_runs(connection: Connection, query: RunQuery, offset: int, limit: int) -> list[RunSummary]:
+    page = select(runs).where(*query.conditions()).order_by(*query.order()).offset(offset).limit(limit)
+    return [RunSummary.model_validate(dict(row)) for row in connection.execute(page).mappings()]
+
+
+def find_place(connection: Connection, query: RunQuery, run_id: str) -> Place:
+    """The run counts as listed even if the filter leaves it out, as when it has just been reviewed."""
+    listed = (runs.c.id == run_id) | and_(*query.conditions())
+    number = func.row_number().over(order_by=query.order()).label("number")
+    ranked = select(runs.c.id, runs.c.review, number).where(listed).cte("ranked")
+    here = select(ranked.c.number).where(ranked.c.id == run_id).scalar_subquery()
+    waiting = select(ranked.c.id).where(ranked.c.review.is_(None), ranked.c.id != run_id)
+    row = connection.execute(
+        select(
+            here,
+            select(func.count()).select_from(ranked).scalar_subquery(),
+            select(ranked.c.id).where(ranked.c.number == here - 1).scalar_subquery(),
+            select(ranked.c.id).where(ranked.c.number == here + 1).scalar_subquery(),
+            waiting.order_by(ranked.c.number < here, ranked.c.number).limit(1).scalar_subquery(),
+        )
+    ).one()
+    return Place(*row)

@@ -1,0 +1,53 @@
+"""Runs, verdicts and corrections."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("source", sa.Text, nullable=False),
+        sa.Column("fingerprint", sa.String, nullable=False, index=True),
+        sa.Column("replaced_by", sa.String),
+        sa.Column("collection", sa.Text, nullable=False, index=True),
+        sa.Column("opened_at", sa.Float, nullable=False),
+        sa.Column("position", sa.Integer, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("searchable", sa.Text, nullable=False),
+        sa.Column("steps", sa.Integer, nullable=False),
+        sa.Column("ending", sa.String, nullable=False),
+        sa.Column("warnings", sa.Integer, nullable=False),
+        sa.Column("label_step", sa.Integer),
+        sa.Column("blamed_agent", sa.Text),
+        sa.Column("blamed_step", sa.Integer),
+        sa.Column("confidence", sa.Float),
+        sa.Column("verdicts", sa.Integer, nullable=False),
+        sa.Column("picks", sa.Integer, nullable=False),
+        sa.Column("review", sa.Text),
+    )
+    op.create_table(
+        "documents",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("digest", sa.String, nullable=False),
+        sa.Column("run", sa.Text, nullable=False),
+        sa.Column("symptom", sa.Text),
+    )
+    op.create_table(
+        "verdicts",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("variant", sa.Text, nullable=False),
+        sa.Column("made_at", sa.Float, nullable=False),
+        sa.Column("verdict", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "corrections",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False, index=True),
+        sa.Column("correction", sa.Text, nullable=False),
+    )

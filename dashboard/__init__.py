@@ -1,0 +1,1 @@
+"""The Misstep dashboard. `misstep ui` starts it."""
