@@ -1,7 +1,7 @@
 """What a log shows without a model."""
 
 from attribution.evidence.conditions import Condition
-from attribution.evidence.ending import Answer, Ending
+from attribution.evidence.ending import Answer, Ending, EndingKind
 from attribution.evidence.evidence import Evidence
 from attribution.evidence.preview import preview
 from attribution.evidence.rounds import Round
@@ -14,6 +14,7 @@ __all__ = [
     "Answer",
     "Condition",
     "Ending",
+    "EndingKind",
     "Evidence",
     "Hit",
     "Round",

@@ -10,11 +10,13 @@ from attribution.evidence.words import STOP_WORDS, stems
 _BOUND = r"""at[ ](?:least|most)|(?:no[ ]|not[ ])?(?:more|less|fewer|later|earlier|heavier|longer)[ ]than|up[ ]to
     |under|over|below|above|within|before|after|between|exactly|without|excluding|except|only|not|no|as[ ]of"""
 _TOKEN = re.compile(rf"(?P<bound>\b(?:{_BOUND})\b)|[$€£]?\w+(?:[.,:'’/-]\w+)*%?|(?P<stop>[^\w ])", re.I | re.VERBOSE)
-_DEMAND = re.compile(r"\b(?:must|needs?|should|has to|have to|requires?|with|and is|that)(?: \w{1,4}){0,2} \Z", re.I)
+_DEMAND = re.compile(
+    r"\b(?:must|needs?|should|has to|have to|requires?|with|and is|that|who)(?: \w{1,4}){0,2} \Z", re.I
+)
 _EXCLUDING = ("no", "not", "without", "excluding", "except")
 _SUPERLATIVE = re.compile(r"\b(?:\w{3,}[^rw\W]est|most|least|best|lowest|fewest|first|last)\b", re.IGNORECASE)
-_ASKING = """find give tell list show make write book plan compute calculate work answer provide return determine express
-    include identify get send check help many name based following according attached""".split()  # noqa: SIM905
+_ASKING = """find give tell list show make write book plan compute calculate work answer provide return determine
+    express include identify get send check help many name based following according attached""".split()  # noqa: SIM905
 _MOST = 8
 
 
@@ -37,8 +39,12 @@ class Condition:
 def find_conditions(reading: Reading) -> list[Condition]:
     """Cut the task at its small words, and keep the phrases that bound, demand, rank or name something."""
     task = reading.trajectory.task[:3000]
-    ranked = sorted(((_weight(task, *bounds), bounds) for bounds in _phrases(task)), key=lambda item: -item[0])
-    instructions = [p for p in reading.work if p.step.purpose in ("plan", "replan") or _instructs(p, reading)]
+    weighed: list[tuple[int, tuple[int, int]]] = []
+    for start, end in _phrases(task):
+        joined = weighed and weighed[-1][0] == 3 and task[weighed[-1][1][1] : start] in (" and ", " and a ", ", ")
+        weighed.append((max(_weight(task, start, end), 3 if joined else 0), (start, end)))
+    ranked = sorted(weighed, key=lambda item: -item[0])
+    instructions = [passage for passage in reading.work if passage.step.purpose or reading.instructs(passage.step)]
     carriers = instructions if sum(bool(p.step.recipient) for p in instructions) > 1 else reading.work
     conditions: dict[str, Condition] = {}
     for weight, (start, end) in ranked:
@@ -57,11 +63,6 @@ def find_conditions(reading: Reading) -> list[Condition]:
         )
         conditions[text.lower()] = Condition(text, start, end, weight >= 3, mentions, dropped_at, rf"\b(?:{cue})")
     return sorted(conditions.values(), key=lambda condition: condition.start)
-
-
-def _instructs(passage: Passage, reading: Reading) -> bool:
-    lead = next((other.step.agent for other in reading.work[:20] if other.step.recipient), None)
-    return bool(passage.step.recipient) and passage.step.agent == lead
 
 
 def _phrases(task: str) -> list[tuple[int, int]]:

@@ -15,11 +15,14 @@ _FINAL = re.compile(r"\bfinal (?:answer|result|recommendation)\b[*_ ]*(?:is\b:?|
 _STATED = re.compile(r"\b(?:the (?:correct )?answer is:?|^\W{0,4}answer\W{0,2}:)[\s*_]*(\S.*)", re.I | re.MULTILINE)
 _SENTENCE = re.compile(r"[^\W\d_](?:[^.!?\n]|[.!?](?=\S)|(?<=:)\n+)*[.!?]?")
 _LIMIT = re.compile(
-    r"\bmax(?:imum|\.)?[ _](?:number of )?(rounds?|turns?|steps?|time|iterations?|messages?)\b.{0,30}(?:reached|exceeded)"
+    r"\bmax(?:imum|\.)?[ _](?:number of )?(rounds?|turns?|steps?|time|iterations?|messages?)\b"
+    r".{0,30}(?:reached|exceeded)"
     r"|\b(step|turn|time|recursion|iteration) limit\b.{0,20}(?:reached|exceeded)",
     re.IGNORECASE,
 )
 _PROVIDER = re.compile(r"content.?filter|RateLimitError|BadRequestError|APIError|context.length.exceeded", re.I)
+
+EndingKind = Literal["finished", "error", "provider error", "limit", "unfinished"]
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,14 @@ class Answer:
 
 @dataclass(frozen=True)
 class Ending:
-    kind: Literal["finished", "error", "provider error", "limit", "unfinished"]
+    kind: EndingKind
     step: int
     summary: str
 
 
 def find_answer(reading: Reading) -> Answer | None:
     if given := reading.trajectory.final_answer:
-        return Answer(given, None, True, _terms(given, reading))
+        return Answer(given, None, True, find_terms(given, reading))
     closing = [passage for passage in reading.passages[-6:] if passage.step.kind == "agent"]
     for passage in reversed(closing):
         if found := _FINAL.findall(passage.step.text):
@@ -101,10 +104,11 @@ def _is_left_waiting(reading: Reading) -> bool:
 
 def _answer(text: str, passage: Passage, reading: Reading, stated: bool) -> Answer:
     text = one_line(text.replace("**", ""), 400)
-    return Answer(text, passage.index, stated, _terms(text, reading))
+    return Answer(text, passage.index, stated, find_terms(text, reading))
 
 
-def _terms(text: str, reading: Reading) -> tuple[str, ...]:
+def find_terms(text: str, reading: Reading) -> tuple[str, ...]:
+    """The items of a short list, or else the values in a sentence."""
     items = [item.strip(" .*\"'") for item in re.split(r"[,;] ", text)]
     if all(0 < len(item.split()) <= 4 for item in items):
         return tuple(dict.fromkeys(items))[:4]

@@ -5,7 +5,7 @@ from functools import cached_property
 from attribution.core import Graph, Trajectory
 from attribution.evidence import signals
 from attribution.evidence.conditions import Condition, find_conditions
-from attribution.evidence.ending import Answer, Ending, find_answer, find_ending, find_origin
+from attribution.evidence.ending import Answer, Ending, find_answer, find_ending, find_origin, find_terms
 from attribution.evidence.exchanges import find_requests
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.reading import Reading
@@ -66,6 +66,10 @@ class Evidence:
     @cached_property
     def answer(self) -> Answer | None:
         return find_answer(self.reading)
+
+    def terms(self, answer: str) -> tuple[str, ...]:
+        """The values in an answer that are worth tracing."""
+        return find_terms(answer, self.reading)
 
     @cached_property
     def answer_origin(self) -> int | None:

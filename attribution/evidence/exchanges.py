@@ -14,7 +14,9 @@ def find_requests(steps: Sequence[Step]) -> dict[int, int]:
     for step in steps:
         if step.purpose == "routing":
             continue
-        request = addressed.pop(step.agent.casefold(), None)
+        request = addressed.get(step.agent.casefold())
+        if not step.tool_calls:  # an agent that calls tools is still at work on its instruction
+            addressed.pop(step.agent.casefold(), None)
         if step.kind == "tool":
             known = (calls.get(step.call_id or ""), request, last_agent.get(step.parent))
             request = next((index for index in known if index is not None), None)
@@ -23,5 +25,6 @@ def find_requests(steps: Sequence[Step]) -> dict[int, int]:
         if step.kind == "agent":
             last_agent[step.parent] = step.index
         calls.update({call.id: step.index for call in step.tool_calls if call.id})
-        addressed.update({name.strip().casefold(): step.index for name in (step.recipient or "").split(",") if name})
+        for name in step.recipient.split(",") if step.recipient and step.kind != "tool" else ():
+            addressed[name.strip().casefold()] = step.index
     return asked

@@ -18,12 +18,12 @@ _MOST_SOURCES = 3
 
 
 def observed_graph(reading: Reading, asked: dict[int, int], signals: list[Signal], repaired: dict[int, int]) -> Graph:
-    """An edge stands for a request answered, a value taken over, a signal or a repair."""
+    """An edge stands for a request answered, a value taken over, a signal or a repair. Mere order counts for half."""
     edges: dict[tuple[int, int], Edge] = {}
 
-    def add(step: int, source: int, relation: Relation, why: str) -> None:
-        if source < step:
-            edges.setdefault((step, source), Edge(step=step, source=source, relation=relation, why=why))
+    def add(step: int, source: int, relation: Relation, why: str, probability: float = 1) -> None:
+        if source < step and (step, source) not in edges:
+            edges[step, source] = Edge(step=step, source=source, relation=relation, why=why, probability=probability)
 
     for signal in signals:
         if signal.kind in _RELATIONS and signal.other is not None:
@@ -38,10 +38,12 @@ def observed_graph(reading: Reading, asked: dict[int, int], signals: list[Signal
             add(step.index, source, "depends_on", f"uses {listing(values, 3)}")
         if step.index in asked:
             add(step.index, asked[step.index], "depends_on", "is its result" if step.kind == "tool" else "answers it")
-        elif previous := next((p for p in reading.before(step.index, 12) if p.step.parent == step.parent), None):
-            if step.kind == "agent" and previous.step.kind != "system":
-                add(step.index, previous.index, "depends_on", "follows it")
-        elif step.parent is not None:
+        previous = next((p.step for p in reading.before(step.index, 12) if p.step.parent == step.parent), None)
+        if previous and step.kind == "agent" and previous.kind == "tool":
+            add(step.index, previous.index, "depends_on", "reads its result")
+        elif previous and step.kind == "agent" and previous.kind != "system" and step.index not in asked:
+            add(step.index, previous.index, "depends_on", "follows it", 0.5)
+        elif not previous and step.parent is not None:
             add(step.index, step.parent, "depends_on", "was started by it")
     return Graph(edges=tuple(sorted(edges.values(), key=lambda edge: (edge.step, edge.source))))
 

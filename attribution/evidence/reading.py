@@ -91,6 +91,14 @@ class Reading:
             for key in passage.keys:
                 self.where[key].append(passage.index)
 
+    @cached_property
+    def lead(self) -> str | None:
+        """The agent that first addresses another."""
+        return next((passage.step.agent for passage in self.work if passage.step.recipient), None)
+
+    def instructs(self, step: Step) -> bool:
+        return bool(step.recipient) and step.agent == self.lead
+
     def is_new(self, key: str, step: int) -> bool:
         return self.where[key][0] == step
 

@@ -40,7 +40,6 @@ def position_scores(evidence: Evidence) -> list[float]:
     scores = []
     turns = 0
     reading = evidence.reading
-    lead = next((passage.step.agent for passage in reading.work if passage.step.recipient), None)
     for passage in reading.passages:
         step = passage.step
         score = -0.7 * math.log1p(turns)
@@ -50,7 +49,7 @@ def position_scores(evidence: Evidence) -> list[float]:
             score -= 2.5
         elif step.purpose == "plan" and not passage.acts:
             score -= 1.2
-        elif step.purpose == "replan" or (step.recipient and step.agent == lead and not passage.acts):
+        elif step.purpose == "replan" or (reading.instructs(step) and not passage.acts):
             score -= 1.0
         else:
             turns += 1
@@ -59,12 +58,13 @@ def position_scores(evidence: Evidence) -> list[float]:
 
 
 def find_suspicions(evidence: Evidence) -> list[Suspicion]:
-    """Each rule's finds, in step order. A rule's later finds count for less: they tend to follow from its first."""
+    """Each rule's finds, in step order. Later finds of a kind count for less: they tend to follow from the first."""
     found: list[Suspicion] = []
     earlier: dict[str, float] = {}
     for suspicion in sorted((find for rule in _RULES for find in rule(evidence)), key=lambda find: find.step):
-        strongest = earlier.get(suspicion.rule, 0)
-        earlier[suspicion.rule] = max(strongest, suspicion.weight)
+        family = "false statement" if suspicion.rule in _WEIGHTS else suspicion.rule
+        strongest = earlier.get(family, 0)
+        earlier[family] = max(strongest, suspicion.weight)
         weight = suspicion.weight - 0.5 * min(strongest, suspicion.weight)
         found.append(Suspicion(suspicion.rule, suspicion.step, weight, suspicion.reason, suspicion.quotes))
     return found
@@ -125,7 +125,7 @@ def _silences(evidence: Evidence) -> Iterator[Suspicion]:
     for signal in evidence.signals:
         if signal.kind == "no_reply":
             step = steps[signal.step]
-            silent = (step.recipient if step.text.strip() and step.recipient else step.agent).casefold()
+            silent = (step.recipient or "" if step.text.strip() else step.agent).casefold()
             cut_short = evidence.ending.kind in ("limit", "provider error") and step.text.strip()
             if last_heard.get(silent, -1) <= signal.step and not cut_short:
                 yield Suspicion("no_reply", signal.step, 2.2, signal.detail, signal.quotes)
@@ -136,7 +136,7 @@ def _loops(evidence: Evidence) -> Iterator[Suspicion]:
     chains: dict[int, list[Signal]] = {}
     for signal in evidence.signals:
         if signal.kind == "repeat" and signal.other is not None:
-            chains[signal.step] = chains.get(signal.other, [])
+            chains[signal.step] = chains.setdefault(signal.other, [])
             chains[signal.step].append(signal)
     for step, chain in chains.items():
         if len(chain) > 1 and step == chain[0].step:
@@ -162,7 +162,7 @@ def _dropped_conditions(evidence: Evidence) -> Iterator[Suspicion]:
                 quotes = passage.quote(*cue.span()) if cue else ()
                 # An instruction may rightly cover only a part of the task. A new plan has to cover it all.
                 replans = passage.step.purpose == "replan" and last >= 0
-                yield Suspicion("dropped", passage.index, 3.2 if replans else 1.2, reason, quotes)
+                yield Suspicion("dropped", passage.index, 3.2 if replans else 1.2 + 0.6 * (last >= 0), reason, quotes)
                 break
 
 

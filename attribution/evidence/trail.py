@@ -18,7 +18,7 @@ class Hit:
 
 
 def pattern_for(query: str) -> re.Pattern[str] | None:
-    """Text matches in any case and across line breaks. A number matches whole, however it is written: 1200, $1,200.00."""
+    """Text matches in any case and across line breaks. A number matches whole, in any spelling: 1200, $1,200.00."""
     query = query.strip()
     if not query:
         return None

@@ -10,18 +10,18 @@ ValueKind = Literal["number", "date", "time", "id", "day", "url"]
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|"
 _MONTH += r"Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
-_MERIDIEM = r" ?[AaPp]\.?[Mm]\b"
+_MERIDIEM = r"[ ]?[AaPp]\.?[Mm]\b"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
 _VALUE = re.compile(
     rf"""(?<![A-Za-z0-9])(?=[\dA-Zh]|[a-z]{{1,12}}[-_]?\d)(?:
       (?P<url>https?://[^\s)\]>"']*[^\s)\]>"'.,;])
-    | (?P<date>\d{{4}}-\d\d-\d\d|{_MONTH}\.?[ ]\d\d?(?:st|nd|rd|th)?(?![\d:]|,\d{{3}})
-        |\d\d?(?:st|nd|rd|th)?[ ](?:of[ ])?{_MONTH})
-    | (?P<time>\d\d?:\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM.replace(" ", "[ ]")})?|\d\d?{_MERIDIEM.replace(" ", "[ ]")})
+    | (?P<date>\d{{4}}-\d\d-\d\d | {_MONTH}\.?[ ]{_DAY}(?![\d:]|,\d{{3}}) | {_DAY}[ ](?:of[ ])?{_MONTH})
+    | (?P<time>\d\d?:\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM})? | \d\d?{_MERIDIEM})
     | (?P<day>(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)
     | (?P<id>(?:[A-Z]{{1,12}}-?|[a-z]{{1,12}}_?|[A-Z][a-z]{{1,11}})\d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}})
     | (?P<number>\d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})?|\d{{1,40}}(?:\.\d{{1,20}})?)
     )""",
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 _STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d)T(?=\d)")
 _NAME = re.compile(r"[A-Z][a-z]{2,20}(?: [A-Z][a-z]{1,20}){1,4}")

@@ -51,7 +51,7 @@ def _guess(evidence: Evidence, step: int, fired_elsewhere: bool) -> str:
     if evidence.answer and step == evidence.answer_origin:
         where = f"the answer's “{one_line(evidence.answer.terms[0], 60)}” first comes in with this step"
     elif evidence.reading.passages[step].is_work:
-        where = "this is early work that the rest of the run builds on"
+        where = "it is early work that the rest of the run builds on"
     else:
         where = "the log shows no work by an agent"
     return f"{opening}, so this is only a guess from position: {where}."

@@ -50,9 +50,11 @@ def find_files(path: str | Path) -> list[File | LogError]:
     if str(path) == "-" or not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         return [File(root, named=True)]
     found: list[File | LogError] = []
-    for folder, folders, names in os.walk(root, onerror=lambda error: found.append(_unopened(error.filename, error))):
+    refused: list[OSError] = []
+    for folder, folders, names in os.walk(root, onerror=refused.append):
         folders[:] = sorted((f for f in folders if f[0] != "." and f not in _FOLDERS_WITHOUT_LOGS), key=_natural)
         found += [File(Path(folder, name), named=False) for name in sorted(names, key=_natural) if name[0] != "."]
+    found += [_unopened(error.filename, error) for error in refused]
     return found or [LogError(str(path), "is an empty folder. Give a log file, or a folder that holds some.")]
 
 

@@ -33,7 +33,7 @@ class Intake:
         return ", ".join(parts) + "."
 
     def read(
-        self, paths: Sequence[str | Path], settings: Settings, progress: Callable[[int, int], None] | None = None
+        self, paths: Sequence[str | Path], settings: Settings, progress: Callable[[int, int], object] | None = None
     ) -> Iterator[tuple[Run, str]]:
         """Yield each run with the name of the collection that it belongs to. `progress` gets files done, of all."""
         files = [(file, name) for path in paths for name in [collection_of(path)] for file in find_files(path)]

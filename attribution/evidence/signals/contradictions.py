@@ -15,9 +15,9 @@ _OPPOSITES = {
     "stock": "out of stock",
     "open": "closed",
     "allowed": "prohibited|forbidden|banned|disallowed",
-    "approved": "denied|rejected|declined|refused|unapproved",
+    "approved": "denied|rejected|refused|unapproved",
     "valid": "invalid|expired",
-    "active": "inactive|suspended|cancelled|canceled",
+    "active": "inactive|expired|suspended|cancelled|canceled",
     "enabled": "disabled",
     "included": "excluded",
     "required": "optional",
@@ -25,10 +25,14 @@ _OPPOSITES = {
     "supported": "unsupported",
     "safe": "unsafe",
     "passed": "failed|failing",
+    "increased": "decreased|declined|dropped|fell|shrank",
     "working": "broken|out of order",
 }
-_DENIES = {word: stem(state) for state, words in _OPPOSITES.items() for word in words.split("|")}
-_STATES = {*_DENIES.values(), *map(stem, ["refundable", "covered", "accessible", "eligible", "compatible"])}
+_DENIES = {
+    word: [stem(state) for state, others in _OPPOSITES.items() if word in others.split("|")]
+    for word in "|".join(_OPPOSITES.values()).split("|")
+}
+_STATES = {stem(word) for word in (*_OPPOSITES, "refundable", "covered", "accessible", "eligible", "compatible")}
 _NEGATION = re.compile(
     rf"""(?<!\b0[ ])\b(?P<opposite>{"|".join(_DENIES).replace(" ", "[ _]")})\b
     | \b(?:un|in|ir|im|non-?)(?P<prefixed>[a-z]{{3,14}}[ai]ble)\b
@@ -40,9 +44,13 @@ _NEGATION = re.compile(
 _SENTENCE = re.compile(r"(?:[^.!?\n{}]|\.(?=\w))+[.!?]?")
 _CLAUSE_END = re.compile(r"; |(?<=[a-z]): (?=the |[A-Z])|, (?:and|so|which) |,? (?:but|while|whereas|because|since) ")
 _SUPPOSING = re.compile(r"\?|\b(?:if|whether|unless|until|once|when|check|verify|ensure|confirm|find|sure|no such)\b")
-_HEDGED = re.compile(r"\b(?:should|must|would|could|might|may|will|please|needs?|wants?|yet|now|let|try|any)\b|'ll\b")
+_HEDGED = re.compile(
+    r"\b(?:should|must|would|could|might|may (?:be|have|not)|will|please|needs?|wants?|yet|now|let|try|any"
+    r"|ha(?:s|ve) to)\b|'ll\b"
+)
 _VERB = re.compile(
-    r"\b(?:is|are|was|were|has|have|had|does|do|did|can|cannot|passed|failed|(?:contain|include|allow|support|offer"
+    r"\b(?:is|are|was|were|has|have|had|does|do|did|can|cannot|(?:in|de)creased|declined|dropped|fell"
+    r"|(?:contain|include|allow|support|offer"
     r"|accept|require|work|exist|open|serve|cover|meet|fit|run|need|take|ship|deliver)s)(?:n't)?\b|'s |'re "
 )
 _MARK = re.compile(r"(?<!^)\b(?:[A-Z][a-z]+|[A-HJ-Z])\b|\b\w*\d\w*\b")
@@ -119,7 +127,7 @@ def _statements(passage: Passage, offset: int, text: str, spoken: bool) -> Itera
 
 def _denied(negation: re.Match[str]) -> list[str]:
     if negation["opposite"]:
-        return [_DENIES[negation["opposite"].replace("_", " ")]]
+        return _DENIES[negation["opposite"].replace("_", " ")]
     said = (negation["prefixed"] or negation["flag"] or negation["denied"]).split()
     words = [stem(word) for word in said if word not in STOP_WORDS]
     return [] if not words or words[0] in _VAGUE or any(word in _DENIES for word in said) else words[:2]

@@ -14,49 +14,58 @@ _WORKING = re.compile(
     r"|together|combined|times|plus|minus|so|gives?|therefore|thus|convert\w*|calculat\w+|under|over|net|by)\b",
     re.IGNORECASE,
 )
+_RELATIVE = re.compile(r"\b(?:earlier|later|before|after|next|following|previous|from (?:now|today))\b", re.I)
 _SPELT = {"both": 2, "twice": 2, "half": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10}
 _MINUTES = {"min": 1, "h": 60}
 
 
-def is_derived(passage: Passage, value: Value, sources: list[Passage]) -> bool:
-    """`sources` are the steps just before this one, nearest first, and then the task."""
+def is_derived(passage: Passage, value: Value, sources: list[Passage], shown: bool = False) -> bool:
+    """`sources` are the steps just before this one, nearest first, and then the task.
+
+    With `shown`, only the numbers in the step itself count.
+    """
+    known = {key for source in sources for key in source.keys if len(source.keys) < 200}
     if value.kind == "time":
         return _is_shifted(passage, value, sources)
+    said = sentence(passage.content, value.start, value.end)
+    if value.kind == "date":  # counted from another date, or one end of a range such as `16 to 18 May`
+        return bool(_RELATIVE.search(said)) or value.key.partition("/")[2] in known
     if value.kind != "number":
         return False
-    said = sentence(passage.content, value.start, value.end)
-    # A result that stands after the value cannot be its source, though in `$46 for 2` the 2 can.
+    # A new number after the value may be its result, so it is no source; but in `$46 for 2` the 2 is.
     nearby = [
-        other for other in passage.own_values if _is_operand(other, value) and not _is_result(passage, other, value)
+        other
+        for other in passage.own_values
+        if _is_operand(other, value) and (other.start < value.start or other.key in known or _is_count(passage, other))
     ]
     nearby = sorted(nearby, key=lambda other: abs(other.start - value.start))[:12]
     numbers = [other.number for other in sorted(nearby, key=lambda other: other.start)]
     numbers += [_SPELT[word] for word in re.findall(r"[a-z]+", said.lower()) if word in _SPELT]
-    if _follows_from(value.text, numbers):
-        return True
-    if passage.in_prose(value) and not _WORKING.search(said):
-        return False
+    if (follows := _follows_from(value.text, numbers)) or shown:
+        return follows
     earlier = [
         (old.number, unit_of(source.content, old))
-        for source in [*sources[:3], *sources[3:][-1:]]
+        for source in [*[source for source in sources[:-1] if source.keys][:3], sources[-1]]
         for old in (source.given_values + source.own_values)[:12]
         if _is_operand(old, value)
     ]
     unit = unit_of(passage.content, value)
     parts = {number for number, old_unit in earlier if old_unit == unit}
-    parts |= {other.number for other in nearby if unit_of(passage.content, other) == unit} if sources else set()
+    parts |= {other.number for other in nearby if unit_of(passage.content, other) == unit}
     if _TOTAL.search(said) and len(parts) > 2 and value.number <= sum(parts):
         return True
     pool = list(dict.fromkeys([number for number, _ in earlier] + numbers))
-    return bool(earlier) and _follows_from(value.text, pool[-24:])
+    # Among many numbers some pair fits by chance, so a large pool counts only where the step speaks of working it out.
+    worked = len(pool) <= 12 or not passage.in_prose(value) or _WORKING.search(said)
+    return bool(worked) and _follows_from(value.text, pool[-24:])
 
 
 def _is_operand(other: Value, value: Value) -> bool:
     return other.kind == "number" and other.key != value.key
 
 
-def _is_result(passage: Passage, other: Value, value: Value) -> bool:
-    return other.start > value.start and "=" in passage.content[other.start - 4 : other.start]
+def _is_count(passage: Passage, value: Value) -> bool:
+    return len(value.key) < 3 and "=" not in passage.content[max(0, value.start - 4) : value.start]
 
 
 def _is_shifted(passage: Passage, value: Value, sources: list[Passage]) -> bool:

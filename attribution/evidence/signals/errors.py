@@ -26,7 +26,7 @@ _FAILURE = re.compile(
 )
 _SUCCESS = re.compile(
     r"""\b(?:success(?:ful(?:ly)?)?|succeeded|all[ ](?:\w+[ ]){0,2}pass(?:ed|ing)?|tests?[ ](?:now[ ])?pass(?:ed)?
-    | all[ ](?:set|done|good|green) | went[ ](?:through|out|fine|well) | completed | finished
+    | all[ ](?:set|done|good|green) | went[ ](?:through|out|fine|well) | completed | finished | (?:is|are)[ ]now[ ]\w+ed
     | (?:is|are)[ ](?:now[ ])?(?:live|complete|done|in[ ]place|green|on[ ](?:its|the)[ ]way|up[ ]to[ ]date))\b
     | \A(?:done|sent)\b""",
     re.IGNORECASE | re.VERBOSE,

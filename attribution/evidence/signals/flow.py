@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from attribution.evidence.reading import Passage, Reading
 from attribution.evidence.signals.signal import Signal
+from attribution.evidence.words import STOP_WORDS
 
 _TOKEN = re.compile(r"\w+")
 _REPLAN = re.compile(
@@ -14,6 +15,8 @@ _REPLAN = re.compile(
     r"|\b(?:let's|let us|I will|I'll|we will|we'll) (?:re-?plan|start over|try a different approach)",
     re.IGNORECASE,
 )
+_CALLED = re.compile(r"(?:^|[.!] )([A-Z]\w{2,40}), [^.!?\n]+\?\Z")
+_ASIDES = {"however", "finally", "first", "next", "lastly", "otherwise", "meanwhile", "still", "hello", "sorry", "wait"}
 _ALIKE = 0.7
 
 
@@ -35,6 +38,13 @@ def find_silences(reading: Reading, asked: dict[int, int]) -> Iterator[Signal]:
         elif step.recipient and step.index not in answered and _awaits_reply(reading, passage, asked, speakers):
             detail = f"{step.agent} addresses {step.recipient}, who does not answer."
             yield Signal("no_reply", step.index, detail, passage.opening())
+        elif not step.recipient and (call := _CALLED.search(passage.prose[-300:])):
+            following = reading.after(step.index, 1)
+            if following and following[0].step.agent == step.agent and call[1].lower() not in STOP_WORDS | _ASIDES:
+                detail = f"{step.agent} asks {call[1]}, who does not answer."
+                yield Signal(
+                    "no_reply", step.index, detail, passage.quote(len(passage.prose) - 1, len(passage.prose) - 1)
+                )
 
 
 def _awaits_reply(reading: Reading, passage: Passage, asked: dict[int, int], speakers: set[str]) -> bool:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from attribution.evidence.reading import TASK, Passage, Reading
 from attribution.evidence.signals.derivations import is_derived
 from attribution.evidence.signals.signal import Signal
-from attribution.evidence.values import FAMILY, Value, as_written, unit_of, word_after
+from attribution.evidence.values import FAMILY, Value, as_written, find_names, unit_of, word_after
 from attribution.evidence.words import STOP_WORDS, sentence, sentence_bounds, stem, stems
 
 _NOT_A_CLAIM = re.compile(
@@ -26,7 +27,7 @@ def find_slips(reading: Reading) -> Iterator[Signal]:
         new = _new_values(reading, passage)
         sources = [*reading.before(passage.index, _LOOK_BACK), reading.task]
         changes = [change for value in new if (change := _changed(passage, value, sources))]
-        changes += _changed_units(reading, passage, sources)
+        changes += _changed_units(reading, passage, sources) + _changed_names(reading, passage, sources)
         if changes:
             yield max(changes, key=lambda change: change.strength)
             continue
@@ -87,7 +88,7 @@ def _changed(passage: Passage, value: Value, sources: list[Passage]) -> Signal |
     if best is None:
         return None
     score, source, old = best
-    if is_derived(passage, value, sources if _nearness(old, value) < 2 else []):
+    if is_derived(passage, value, sources, shown=_nearness(old, value) == 2):
         return None
     return _change(passage, value, source, old, min(1.0, (score - 1) / 2))
 
@@ -113,6 +114,25 @@ def _changed_units(reading: Reading, passage: Passage, sources: list[Passage]) -
             related = old_unit and FAMILY[old_unit] == FAMILY[unit]
             if related and (value.is_telling or _context(passage, value) & _context(source, old)):
                 return [_change(passage, value, source, old, 0.9)]
+    return []
+
+
+def _changed_names(reading: Reading, passage: Passage, sources: list[Passage]) -> list[Signal]:
+    """A name that a tool or the user gave, passed on with its last word swapped: Port North for Port South."""
+    for name in find_names(passage.own[:1500]):
+        *kept, last = name.split()
+        if reading.first_named.get(name) != passage.index or kept[0].lower() in STOP_WORDS:
+            continue
+        for source in sources:
+            given = " ".join(text for _, text in source.given_parts)
+            if len(given) > 1500 or last.lower() in given.lower():
+                break
+            for old in find_names(given):
+                if old.split()[:-1] == kept and old.split()[-1] not in passage.own and f"# {old}" not in given:
+                    here, there = passage.own.index(name), max(0, source.content.find(old))
+                    new_name = Value(name, "id", name, here, here + len(name))
+                    change = _change(passage, new_name, source, Value(old, "id", old, there, there + len(old)), 0.7)
+                    return [replace(change, key=None)]
     return []
 
 

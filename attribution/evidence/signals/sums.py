@@ -16,7 +16,7 @@ _CONTINUES = re.compile(r"(?:[-+−*×/÷^(·%!}]|\bx|\\[a-z]+|\bof|\bmod)[ $]*\
 
 
 def find_wrong_sums(reading: Reading) -> Iterator[Signal]:
-    """Only plain arithmetic that is written out whole is checked, such as `3 × 42 = 128`."""
+    """Only plain arithmetic that is written out whole is checked, such as `3 * 42 = 128`."""
     for passage in reading.work:
         prose = passage.prose
         for right in _RIGHT.finditer(prose) if "=" in prose else ():

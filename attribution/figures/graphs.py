@@ -1,0 +1,124 @@
+"""Graphs of steps and of agents, as pyvis networks with every position fixed.
+
+Only the networks' `nodes` and `edges` are meant for use: the HTML that pyvis writes fetches from a CDN and lets a
+title run as script. Each node and edge has a `tone`, which whoever draws it maps to a colour.
+"""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from attribution.core import Edge, Graph, count, one_line, printable
+from attribution.evidence import Evidence, preview
+from attribution.figures.marks import Pick, lanes
+
+if TYPE_CHECKING:
+    from pyvis.network import Network
+
+_PATH_STEPS = 7
+_COLUMN, _ROW = 62, 62
+
+
+def path_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], step: int) -> "Network":
+    """The few steps that lead most directly into this one."""
+    into: dict[int, list[Edge]] = defaultdict(list)
+    for edge in graph.edges:
+        into[edge.step].append(edge)
+    reached: set[int] = set()
+    frontier = [(0.0, -step)]
+    while frontier and len(reached) < _PATH_STEPS:
+        distance, negated = heapq.heappop(frontier)
+        if -negated not in reached:
+            reached.add(-negated)
+            for edge in into[-negated]:
+                heapq.heappush(frontier, (distance + 1 / max(edge.probability, 0.1), -edge.source))
+    return _step_graph(evidence, graph, picks, sorted(reached))
+
+
+def run_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], steps: range) -> "Network":
+    """All of these steps, but for bookkeeping that nothing points to."""
+    wanted = {pick.step for pick in picks} | {index for edge in graph.edges for index in (edge.step, edge.source)}
+    shown = [index for index in steps if evidence.trajectory.steps[index].purpose != "routing" or index in wanted]
+    return _step_graph(evidence, graph, picks, shown)
+
+
+def agent_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], last: int) -> "Network":
+    """Who uses whose work. A node's `steps` are its agent's, and a click should go to `step`."""
+    steps = evidence.trajectory.steps[: last + 1]
+    turns: dict[str, list[int]] = defaultdict(list)
+    for step in steps:
+        turns[step.agent].append(step.index)
+    ids = {name: number for number, name in enumerate(turns)}
+    blamed = {steps[pick.step].agent: pick.step for pick in picks[:1] if pick.kind == "verdict" and pick.step <= last}
+    network = _network()
+    radius = max(120, 26 * len(turns))
+    for name, indexes in turns.items():
+        angle = 2 * math.pi * ids[name] / len(turns)
+        note = f"blamed at step {blamed[name]}" if name in blamed else count(len(indexes), "step")
+        network.add_node(
+            ids[name],
+            label=f"{printable(one_line(name, 24))}\n{note}",
+            shape="box",
+            tone="blamed" if name in blamed else "plain",
+            step=blamed.get(name, indexes[0]),
+            steps=indexes,
+            x=round(-1.25 * radius * math.cos(angle)),
+            y=round(-0.85 * radius * math.sin(angle)),
+        )
+    flows = Counter((steps[edge.source].agent, steps[edge.step].agent) for edge in graph.edges if edge.step <= last)
+    for (source, user), times in flows.items():
+        if source != user:
+            title = printable(f"{user} builds on {source} {count(times, 'time')}")
+            width = 1 + math.log2(times) / 2
+            network.add_edge(
+                ids[source], ids[user], label=str(times), title=title, width=width, tone="depends_on", bend=0.15
+            )
+    return network
+
+
+def _network() -> "Network":
+    from pyvis.network import Network  # it imports IPython, which takes a second
+
+    return Network(directed=True)
+
+
+def _step_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], shown: list[int]) -> "Network":
+    """Arrows run the way information does, from the earlier step to the later."""
+    network = _network()
+    names, lane_of = lanes(evidence.trajectory)
+    rows = {lane: row for row, lane in enumerate(sorted({lane_of[index] for index in shown}))}
+    blamed = picks[0].step if picks and picks[0].kind == "verdict" else None
+    columns = {index: column for column, index in enumerate(shown)}
+    for index in shown:
+        step = evidence.trajectory.steps[index]
+        flags = [signal.name for signal in evidence.signals_by_step.get(index, ())]
+        network.add_node(
+            index,
+            label=f"{index}\nblamed" if index == blamed else f" {index} ",
+            title=printable(f"{index} · {', '.join([one_line(step.agent, 40), *flags])}\n{preview(step, 160)}"),
+            shape="box" if index == blamed or step.kind == "tool" else "circle",
+            tone="blamed" if index == blamed else "signal" if flags else "plain",
+            step=index,
+            steps=[index],
+            lane=printable(one_line(names[lane_of[index]], 24)),
+            x=columns[index] * _COLUMN,
+            y=rows[lane_of[index]] * _ROW,
+        )
+    for edge in graph.edges:
+        if edge.step in columns and edge.source in columns:
+            relation = edge.relation.replace("_", " ")
+            basis = "observed" if edge.observed else f"inferred, {edge.probability:.0%}"
+            level = lane_of[edge.step] == lane_of[edge.source]
+            network.add_edge(
+                edge.source,
+                edge.step,
+                title=printable(f"{edge.step} {relation} {edge.source} ({basis})\n{edge.why}".strip()),
+                label="" if edge.relation == "depends_on" else relation,
+                tone=edge.relation,
+                dashes=not edge.observed,
+                width=1.6 if edge.probability > 0.5 else 0.7,
+                bend=0.25 if level and columns[edge.step] - columns[edge.source] > 1 else 0,
+            )
+    return network

@@ -1,0 +1,49 @@
+"""What the figures share: lanes, and the picks to mark on them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from attribution.core import Correction, Run, Trajectory, Verdict
+
+_MOST_LANES = 8
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The step that a method, the label or a person blames."""
+
+    name: str
+    kind: Literal["verdict", "label", "correction"]
+    step: int
+    others: tuple[int, ...] = ()
+    """Runners-up, or other acceptable steps."""
+
+
+def picks_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | None) -> tuple[Pick, ...]:
+    """The leading verdict comes first. A label that points outside the run has no place on a figure."""
+    picks = [
+        Pick(name, "verdict", verdict.step, tuple(other.step for other in verdict.runners_up))
+        for name, verdict in verdicts.items()
+        if verdict.status == "ok" and verdict.step is not None
+    ]
+    if run.label and run.label.step in range(len(run.steps)):
+        others = tuple(step for step in run.label.other_steps if step in range(len(run.steps)))
+        picks.append(Pick("label", "label", run.label.step or 0, others))
+    if correction and correction.step is not None:
+        picks.append(Pick("correction", "correction", correction.step, correction.other_steps))
+    return tuple(picks)
+
+
+def lanes(trajectory: Trajectory) -> tuple[list[str], list[int]]:
+    """The lanes' names, and each step's lane. Several tools share a lane, as do the quietest of a large team."""
+    tools = {step.agent for step in trajectory.steps if step.kind == "tool"} - set(trajectory.agents)
+    turns = Counter(step.agent for step in trajectory.steps if step.agent not in tools)
+    own = set(turns) if len(turns) <= _MOST_LANES else {name for name, _ in turns.most_common(_MOST_LANES - 1)}
+    names = [name for name in turns if name in own]
+    lane = {name: position for position, name in enumerate(names)}
+    for group, title in ((set(turns) - own, "others"), (tools, "tools")):
+        if group:
+            lane.update(dict.fromkeys(group, len(names)))
+            names.append(title if len(group) > 1 else min(group))
+    return names, [lane[step.agent] for step in trajectory.steps]

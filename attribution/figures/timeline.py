@@ -1,0 +1,199 @@
+"""The timeline: steps from left to right in agent lanes, with every pick on the same axis."""
+
+import html
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from attribution.core import Step, one_line, printable
+from attribution.evidence import SIGNAL_NAMES, Evidence, SignalKind, preview
+from attribution.figures.marks import Pick, lanes
+
+WINDOW = 150
+"""The most steps that can be told apart and clicked. A longer run gets a strip for the whole beneath."""
+
+# Mid-tones, legible on light and dark alike. Shape carries the meaning as well.
+_GREY, _AMBER, _FAINT = "#7f879b", "#d0861a", "rgba(128,135,155,0.09)"
+_COLOURS = {"verdict": "#e0414f", "label": "#9a68d6", "correction": "#2ea373"}
+_PICK_SYMBOLS = {"verdict": "triangle-up", "label": "diamond", "correction": "star"}
+_SIGNAL_SYMBOLS: dict[SignalKind, str] = {
+    "changed": "hourglass",
+    "miscalculated": "cross",
+    "false_success": "hexagram",
+    "contradiction": "bowtie",
+    "unsourced": "diamond-open-dot",
+    "error": "x",
+    "no_reply": "circle-open-dot",
+    "repeat": "square-open",
+    "replan": "triangle-right",
+}
+_LANE = 19
+
+
+def window_around(step: int, length: int) -> range:
+    """The steps to draw. It moves in strides, so that stepping seldom redraws the figure."""
+    stride = WINDOW - 30
+    first = max(0, min(step // stride * stride - 15, length - WINDOW))
+    return range(first, min(length, first + WINDOW))
+
+
+def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: int | None = None) -> go.Figure:
+    """Every point carries its step as `customdata`. Steps after `until` are left out."""
+    trajectory = evidence.trajectory
+    length = len(trajectory.steps)
+    last = length - 1 if until is None else until
+    steps = [trajectory.steps[index] for index in window if index <= last]
+    names, lane_of = lanes(trajectory)
+    rows = [_plain(one_line(name, 26)) for name in names]
+    rows += [
+        f'<span style="color:{_COLOURS[pick.kind]}"><b>{_plain(one_line(pick.name, 30))}</b></span>' for pick in picks
+    ]
+    size = 10 if len(window) <= 80 else 7
+    traces = _step_traces(evidence, steps, lane_of, size)
+    for row, pick in enumerate(picks, len(names)):
+        traces += _pick_traces(pick, row, range(window.start, min(window.stop, last + 1)))
+    if picks and picks[0].kind == "verdict" and picks[0].step in window and picks[0].step <= last:
+        ring = {"symbol": "circle-open", "size": size + 8, "color": _COLOURS["verdict"], "line": {"width": 2}}
+        traces.append(_points([picks[0].step], [lane_of[picks[0].step]], ring, name="blamed") | {"hoverinfo": "skip"})
+    shapes = [
+        _band(max(r.first, window.start), min(r.last, window.stop - 1, last), -0.5, len(names) - 0.5)
+        for r in evidence.rounds[1::2]
+        if r.last >= window.start and r.first < min(window.stop, last + 1)
+    ]
+    layout: dict[str, Any] = {}
+    if len(window) < length:
+        traces += _overview(evidence, picks, len(rows), last)
+        shapes.append(
+            _band(window.start, window.stop - 1, len(rows) - 0.45, len(rows) + 0.45, "x2", "rgba(100,115,232,0.3)")
+        )
+        layout["xaxis2"] = {"overlaying": "x", "range": [-0.5, length - 0.5], "visible": False, "fixedrange": True}
+        rows.append(f"<i>all {length:,} steps</i>")
+    layout |= {
+        "template": "none",
+        "height": 50 + _LANE * len(rows),
+        "margin": {"l": 8, "r": 8, "t": 22, "b": 28},
+        "xaxis": {
+            "range": [window.start - 0.6, window.stop - 0.4],
+            "side": "top",
+            "dtick": next(gap for gap in (1, 2, 5, 10) if len(window) / gap <= 30),
+            "tickformat": "d",
+            "showgrid": False,
+            "zeroline": False,
+            "fixedrange": True,
+        },
+        "yaxis": {
+            "range": [len(rows) - 0.45, -0.55],
+            "tickvals": list(range(len(rows))),
+            "ticktext": rows,
+            "gridcolor": "rgba(128,135,155,0.18)",
+            "automargin": True,
+            "zeroline": False,
+            "fixedrange": True,
+        },
+        "shapes": shapes,
+        "showlegend": True,
+        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 0, "yanchor": "top", "font": {"size": 11}}
+        | {"itemclick": False, "itemdoubleclick": False, "title": {"text": ""}, "bgcolor": "rgba(0,0,0,0)"},
+        "hovermode": "closest",
+        "hoverlabel": {"align": "left"},
+        "dragmode": False,
+    }
+    return go.Figure({"data": traces, "layout": layout})
+
+
+def _step_traces(evidence: Evidence, steps: list[Step], lane_of: list[int], size: int) -> list[dict[str, Any]]:
+    groups: dict[str, list[Step]] = {}
+    for step in steps:
+        signals = evidence.signals_by_step.get(step.index)
+        groups.setdefault(signals[0].kind if signals else "folded" if step.purpose == "routing" else "step", []).append(
+            step
+        )
+    markers = {"step": {"size": size, "color": _GREY}, "folded": {"size": 4, "color": _GREY, "opacity": 0.6}}
+    names = {"step": "step", "folded": "bookkeeping"}
+    for kind, symbol in _SIGNAL_SYMBOLS.items():
+        markers[kind] = {"symbol": symbol, "size": size + 1, "color": _AMBER, "line": {"width": 1.5, "color": _AMBER}}
+        names[kind] = SIGNAL_NAMES[kind]
+    thread = [step for step in steps if step.purpose != "routing"]
+    line = {
+        "x": [step.index for step in thread],
+        "y": [lane_of[step.index] for step in thread],
+        "mode": "lines",
+        "line": {"color": "rgba(128,135,155,0.35)", "width": 1},
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+    return [line] + [
+        _points(
+            [step.index for step in groups[kind]],
+            [lane_of[step.index] for step in groups[kind]],
+            marker,
+            [_hover(evidence, step) for step in groups[kind]],
+            names[kind],
+        )
+        for kind, marker in markers.items()
+        if kind in groups
+    ]
+
+
+def _pick_traces(pick: Pick, row: int, shown: range) -> list[dict[str, Any]]:
+    symbol, colour = _PICK_SYMBOLS[pick.kind], _COLOURS[pick.kind]
+    second = "runner-up" if pick.kind == "verdict" else "also acceptable"
+    traces = []
+    for steps, marker, word in (
+        (pick.others, {"symbol": f"{symbol}-open", "size": 8, "color": colour}, second),
+        ((pick.step,), {"symbol": symbol, "size": 13, "color": colour}, "blames"),
+    ):
+        if visible := [step for step in steps if step in shown]:
+            hovers = [f"{_plain(pick.name)}, {word}: step {step}" for step in visible]
+            traces.append(_points(visible, [row] * len(visible), marker, hovers))
+    return traces
+
+
+def _overview(evidence: Evidence, picks: Sequence[Pick], row: int, last: int) -> list[dict[str, Any]]:
+    """One tick for each stretch of the run, amber where it has a signal, and the picks on top."""
+    stride = -(-len(evidence.trajectory.steps) // 100)
+    flagged = {signal.step // stride: signal.step for signal in reversed(evidence.signals) if signal.step <= last}
+    quiet = [start for start in range(0, last + 1, stride) if start // stride not in flagged]
+    groups = [(quiet, {"symbol": "line-ns-open", "size": 6, "color": _GREY})]
+    groups += [(list(flagged.values()), {"symbol": "line-ns-open", "size": 9, "color": _AMBER})]
+    for pick in (pick for pick in picks if pick.step <= last):
+        groups.append(([pick.step], {"symbol": _PICK_SYMBOLS[pick.kind], "size": 10, "color": _COLOURS[pick.kind]}))
+    return [
+        _points(steps, [row] * len(steps), marker, [f"go to step {step}" for step in steps]) | {"xaxis": "x2"}
+        for steps, marker in groups
+    ]
+
+
+def _points(
+    steps: list[int], rows: list[int], marker: dict[str, Any], hovers: list[str] | None = None, name: str = ""
+) -> dict[str, Any]:
+    return {
+        "x": steps,
+        "y": rows,
+        "customdata": steps,
+        "mode": "markers",
+        "marker": marker,
+        "hovertext": hovers,
+        "hoverinfo": "text",
+        "name": name,
+        "showlegend": bool(name),
+        "cliponaxis": False,
+    }
+
+
+def _band(first: int, last: int, top: float, bottom: float, axis: str = "x", colour: str = _FAINT) -> dict[str, Any]:
+    corners = {"x0": first - 0.5, "x1": last + 0.5, "y0": top, "y1": bottom}
+    return {"type": "rect", "xref": axis, "fillcolor": colour, "line": {"width": 0}, "layer": "below"} | corners
+
+
+def _hover(evidence: Evidence, step: Step) -> str:
+    flags = ", ".join(signal.name for signal in evidence.signals_by_step.get(step.index, ()))
+    head = f"<b>{step.index} · {_plain(one_line(step.agent, 40))}</b>" + (f" ({flags})" if flags else "")
+    return "<br>".join([head, *map(_plain, textwrap.wrap(preview(step, 120), 62))])
+
+
+def _plain(text: str) -> str:
+    """Plotly reads some HTML, live links included, and LaTeX between dollar signs."""
+    return html.escape(printable(text), quote=False).replace("$", "&#36;")

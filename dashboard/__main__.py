@@ -1,0 +1,70 @@
+"""The server. `misstep ui` starts it, and tells it on standard input which port to use and what was opened."""
+
+import json
+import os
+import sys
+import threading
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from starlette.datastructures import MutableHeaders
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from attribution.core import load_settings
+from attribution.readers import Intake
+from dashboard import session
+
+POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'; form-action 'self'"
+"""The page may load nothing from elsewhere, whatever a log holds."""
+
+_HERE = Path(__file__).resolve().parent
+
+
+def with_policy(app: ASGIApp) -> ASGIApp:
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["Content-Security-Policy"] = POLICY
+            await send(message)
+
+        await app(scope, receive, send_with_policy)
+
+    return respond
+
+
+def main() -> None:
+    launch = json.loads(sys.stdin.readline())
+    session.LAUNCH = Intake(**launch["intake"])
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Streamlit would look for this file beside the launcher. It is in the package once installed, else in the checkout.
+    file = next(path for folder in (_HERE, _HERE.parent) if (path := folder / ".streamlit/config.toml").exists())
+    config = dict(_flattened(tomllib.loads(file.read_text("utf-8"))))
+    config |= {"server.port": launch["port"], "server.maxUploadSize": max(1, round(load_settings().max_file_mb))}
+    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=config["server.allowedHosts"])
+    with suppress(KeyboardInterrupt):
+        st.App(_HERE / "app.py", middleware=[hosts, Middleware(with_policy)]).run(config=config)
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _exit_with_parent() -> None:
+    """The pipe closes when the command ends, even if it was killed."""
+    while os.read(0, 1024):
+        pass
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

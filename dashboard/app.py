@@ -1,0 +1,26 @@
+"""The page frame and the routes."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from attribution.core import MisstepError
+from dashboard import components, session
+from dashboard.views.inspect import inspect_page
+from dashboard.views.runs import runs_page
+
+_ASSETS = Path(components.__file__).parent
+
+st.set_page_config(page_title="Misstep", page_icon=_ASSETS / "icon.svg", layout="wide")
+st.logo(_ASSETS / "logo.svg")
+components.styles()
+
+pages = {
+    "runs": st.Page(runs_page, title="Runs", url_path="runs"),
+    "inspect": st.Page(inspect_page, title="Inspect", default=True),
+}
+session.state().pages = pages
+try:
+    st.navigation(list(pages.values()), position="top").run()
+except MisstepError as error:
+    components.notice([str(error)], key="failure")

@@ -1,0 +1,38 @@
+"""The parts of the pages that show text from logs. Each is a script that builds its elements from data, never HTML.
+
+Streamlit's own text elements read Markdown, which would alter evidence and fetch images.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+_FOLDER = Path(__file__).parent
+
+
+def mount(name: str, data: Any, key: str | None = None, **callbacks: Callable[[], None]) -> Mapping[str, Any]:
+    """Run `scripts/<name>.js` on the data. The browser caches large data for as long as it stays exactly the same."""
+    component = st.components.v2.component(f"misstep_{name}", js=_script(name), isolate_styles=False)
+    return component(data=data, key=key or name, **callbacks)  # type: ignore[arg-type]
+
+
+def notice(lines: list[str], key: str) -> None:
+    if lines:
+        mount("notice", lines, key)
+
+
+def styles() -> None:
+    st.html(_styles())
+
+
+@cache
+def _script(name: str) -> str:
+    return "\n".join((_FOLDER / "scripts" / f"{part}.js").read_text("utf-8") for part in ("shared", name))
+
+
+@cache
+def _styles() -> str:
+    return "<style>" + "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("styles/*.css"))) + "</style>"

@@ -1,0 +1,43 @@
+"""Two small feeds to the page's script, so that the large components' data never changes with the selection."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import streamlit as st
+
+from attribution.evidence import Hit
+from dashboard.case import Scene
+from dashboard.components import mount
+
+
+def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None]) -> None:
+    """Send the selection down, and take clicks and key presses back."""
+    data = {
+        "cursor": asdict(scene.cursor),
+        "heard": heard,
+        "until": scene.until,
+        "length": len(scene.case.run.steps),
+        "blamed": scene.picks[0].step if scene.picks else None,
+    }
+    mount("cursor", data, on_message_change=lambda: on_message(st.session_state["cursor"]["message"]))
+
+
+def marks(scene: Scene) -> None:
+    """Send what is marked on the transcript: picks, the trail of the traced value, and a condition's mentions."""
+    steps, conditions = scene.case.run.steps, scene.case.evidence.conditions
+    hits = [hit for hit in scene.case.hits(scene.query) if hit.step <= scene.last]
+    chosen = conditions[scene.cursor.condition] if scene.cursor.condition is not None else None
+    data = {
+        "run": scene.case.stamp,
+        "query": scene.query,
+        "hits": [[hit.step, hit.count, scene.cursor.find and _excerpt(steps[hit.step].content, hit)] for hit in hits],
+        "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in scene.picks],
+        "condition": chosen and {"mentions": chosen.mentions, "dropped": chosen.dropped_at},
+    }
+    mount("marks", data)
+
+
+def _excerpt(text: str, hit: Hit) -> list[str]:
+    before = text[max(0, hit.start - 18) : hit.start]
+    return [("…" if hit.start > 18 else "") + before, text[hit.start : hit.end][:80], text[hit.end : hit.end + 70]]

@@ -1,0 +1,50 @@
+"""The dependency graph. pyvis models it; its copy of vis-network draws it, with no request to anywhere."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from attribution import figures
+from attribution.figures import Pick
+from dashboard.case import Case, Scene
+from dashboard.components import mount
+
+_MOST_STEPS = 600
+
+
+def graph(scene: Scene) -> None:
+    case, cursor = scene.case, scene.cursor
+    with st.container(key="graph-library"):
+        st.components.v2.component("misstep_vis", js=_library(), isolate_styles=False)(key="vis")
+    first = cursor.step // _MOST_STEPS * _MOST_STEPS
+    stretch = range(first, min(first + _MOST_STEPS, scene.last + 1))
+    focus = stretch if cursor.scope == "run" else cursor.step if cursor.scope == "path" else scene.last
+    mount("graph", _drawing(case, case.stamp, cursor.scope, focus, scene.picks))
+
+
+@st.cache_resource(max_entries=16, show_spinner="Drawing the graph…", hash_funcs={range: str, Pick: hash})
+def _drawing(_case: Case, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]) -> dict[str, Any]:
+    evidence, note = _case.evidence, ""
+    if isinstance(focus, range):
+        network = figures.run_graph(evidence, evidence.graph, picks, focus)
+        note = f"Steps {focus.start} to {focus.stop - 1}. " * (len(focus) < len(_case.run.steps))
+    elif scope == "path":
+        network = figures.path_graph(evidence, evidence.graph, picks, focus)
+    else:
+        network = figures.agent_graph(evidence, evidence.graph, picks, focus)
+    return {"scope": scope, "nodes": network.nodes, "edges": network.edges, "note": note}
+
+
+@cache
+def _library() -> str:
+    """Sent apart from the drawing, so that the browser gets its 470 kB once."""
+    spec = find_spec("pyvis")
+    assert spec
+    assert spec.origin
+    source = (Path(spec.origin).parent / "lib/vis-9.1.2/vis-network.min.js").read_text("utf-8")
+    return f"""const vis = {{}};
+(function (exports, module) {{\n{source}\n}}).call(globalThis, vis, {{}});
+export default () => {{ window.misstep.publish("vis", vis); }};"""

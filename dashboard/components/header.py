@@ -1,0 +1,50 @@
+"""The case header: the task with its conditions, the answers, and the ending."""
+
+from attribution.core import listing, one_line
+from attribution.evidence import Condition
+from dashboard.case import Scene
+from dashboard.components import mount
+
+_LONGEST_TASK = 20_000
+
+
+def header(scene: Scene) -> None:
+    run, evidence = scene.case.run, scene.case.evidence
+    task, position = [], 0
+    for number, condition in enumerate(evidence.conditions):
+        dropped = (
+            condition.dropped_at if condition.dropped_at is not None and condition.dropped_at <= scene.last else None
+        )
+        chip = {"number": number, "dropped": dropped, "firm": condition.firm}
+        task += [{"text": run.task[position : condition.start]}, {"text": condition.text} | chip]
+        position = condition.end
+    task.append({"text": run.task[position:_LONGEST_TASK] + "…" * (len(run.task) > _LONGEST_TASK)})
+    chosen = scene.cursor.condition
+    answer, ending = evidence.answer, evidence.ending
+    reference = one_line(run.reference or "", 300)
+    replaying = scene.last < len(run.steps) - 1
+    data = {
+        "run": scene.case.stamp,
+        "task": task if run.task else [],
+        "condition": chosen,
+        "tracked": None if chosen is None else _story(evidence.conditions[chosen], scene.last),
+        "replaying": replaying,
+        "answer": answer
+        and not replaying
+        and {"text": answer.text, "step": answer.step, "stated": answer.stated, "terms": answer.terms},
+        "expected": reference and {"text": reference, "terms": evidence.terms(reference)},
+        "ending": not replaying and {"text": ending.summary, "step": ending.step, "bad": ending.kind != "finished"},
+        "succeeded": run.outcome == "succeeded",
+    }
+    mount("header", data)
+
+
+def _story(condition: Condition, last: int) -> str:
+    mentions = [step for step in condition.mentions if step <= last]
+    if not mentions:
+        return f"No agent mentions “{condition.text}”."
+    story = f"“{condition.text}” is mentioned in step{'s' * (len(mentions) > 1)} {listing(mentions, 10)}."
+    if condition.dropped_at is None or condition.dropped_at > last:
+        return story
+    who = "instruction" if mentions[-1] > condition.dropped_at else "agent"
+    return f"{story} From step {condition.dropped_at} on, no {who} mentions it."

@@ -1,0 +1,101 @@
+const SCOPES = { path: "Path to this step", run: "Whole run", agents: "Agents" };
+
+export default function ({ data, parentElement }) {
+  const root = rootOf(parentElement, "graph");
+  const style = getComputedStyle(parentElement);
+  const colour = (name) => style.getPropertyValue(`--st-${name}-color`).trim();
+  const wanted = JSON.stringify(data) + colour("text");
+  const stop = watch("graph", () => {
+    const { vis, cursor } = bus.feeds;
+    if (!vis || !cursor) return;
+    if (root.drawn !== wanted) draw(root, data, vis, colour, style.getPropertyValue("--st-font"));
+    root.drawn = wanted;
+    follow(root.network, data, cursor.step);
+  });
+  return () => (stop(), root.network?.destroy());
+}
+
+function draw(root, data, vis, colour, face) {
+  const tones = {
+    plain: colour("gray"),
+    signal: colour("orange"),
+    blamed: colour("red"),
+    depends_on: colour("gray"),
+    repeats: colour("orange"),
+    contradicts: colour("red"),
+    repairs: colour("green"),
+  };
+  const [paper, ink, selected] = [colour("background"), colour("text"), colour("primary")];
+  const nodes = data.nodes.map((node) => ({
+    ...node,
+    color: { background: paper, border: tones[node.tone], highlight: { background: selected, border: node.tone === "plain" ? selected : tones[node.tone] } },
+    borderWidth: node.tone === "plain" ? 1.2 : 2.2,
+    font: { color: node.tone === "blamed" ? tones.blamed : ink, face, size: 14 },
+    chosen: { label: (values) => (values.color = "#fff") },
+  }));
+  const edges = data.edges.map((edge) => ({
+    ...edge,
+    color: { color: tones[edge.tone], highlight: tones[edge.tone] },
+    font: { color: tones[edge.tone], face, size: 12, strokeColor: paper, strokeWidth: 5 },
+    arrows: { to: { enabled: true, scaleFactor: 0.55 } },
+    smooth: edge.bend ? { type: "curvedCW", roundness: edge.bend } : false,
+  }));
+
+  const canvas = el(".ms-canvas", { role: "img", "aria-label": `Dependency graph: ${SCOPES[data.scope]}` });
+  const tab = ([scope, name]) => el("button.ms-chip", { "aria-pressed": scope === data.scope, onclick: () => go({ scope }) }, name);
+  const inferred = data.edges.some((edge) => edge.dashes) ? "solid if observed, dashed if inferred" : "all observed in the log";
+  const hint = data.scope === "run" ? " Drag to pan." : "";
+  const legend = `${data.note}Arrows lead from a source to its use, ${inferred}.${hint}`;
+  root.network?.destroy();
+  fill(root, el(".ms-scopes", null, Object.entries(SCOPES).map(tab)), canvas, el("p.ms-dim", null, legend));
+
+  const network = (root.network = new vis.Network(canvas, { nodes, edges }, {
+    physics: false,
+    layout: { improvedLayout: false },
+    interaction: { dragNodes: false, selectConnectedEdges: false, tooltipDelay: 120, zoomSpeed: 0.4 },
+  }));
+  network.on("click", ({ nodes: [id] }) => {
+    const node = data.nodes.find((candidate) => candidate.id === id);
+    if (node) go({ step: node.step });
+    else follow(network, data, bus.feeds.cursor.step);
+  });
+  network.on("beforeDrawing", (context) => drawLanes(context, network, data, colour, face));
+  network.on("resize", () => setTimeout(() => root.network === network && frame(network, data, canvas)));
+  frame(network, data, canvas);
+}
+
+/** Fit the graph in, unless that would make it too small to read: then show the part around the selection. */
+function frame(network, data, canvas) {
+  const extent = (axis) => [Math.min, Math.max].map((pick) => pick(...data.nodes.map((node) => node[axis])));
+  const [[left, right], [top, bottom]] = [extent("x"), extent("y")];
+  const margin = data.scope === "agents" ? 190 : 80;
+  const [across, down] = [canvas.clientWidth / (right - left + margin), canvas.clientHeight / (bottom - top + 76)];
+  const scale = Math.min(1.1, down, data.scope === "run" ? Math.max(across, 0.75) : across);
+  if (!(scale > 0)) return;
+  network.moveTo({ position: { x: (left + right) / 2, y: (top + bottom) / 2 - 8 }, scale });
+  follow(network, data, bus.feeds.cursor.step);
+}
+
+function follow(network, data, step) {
+  const node = data.nodes.find((candidate) => candidate.steps.includes(step));
+  network.selectNodes(node ? [node.id] : [], false);
+  const near = node ?? data.nodes.find((candidate) => candidate.step > step);
+  const width = network.canvas.frame.clientWidth;
+  const x = near && network.canvasToDOM(near).x;
+  if (data.scope === "run" && width && (x < 20 || x > width - 20)) {
+    network.moveTo({ position: { x: near.x, y: network.getViewPosition().y } });
+  }
+}
+
+/** Lane names stay at the left edge however far the graph is dragged. */
+function drawLanes(context, network, data, colour, face) {
+  const left = network.DOMtoCanvas({ x: 6, y: 0 }).x;
+  const right = network.DOMtoCanvas({ x: network.canvas.frame.clientWidth, y: 0 }).x;
+  context.font = `${12 / network.getScale()}px ${face}`;
+  for (const [y, name] of new Map(data.nodes.filter((node) => node.lane).map((node) => [node.y, node.lane]))) {
+    context.fillStyle = colour("secondary-background");
+    context.fillRect(left - 20, y - 34, right - left + 20, 58);
+    context.fillStyle = colour("gray");
+    context.fillText(name, left, y - 21);
+  }
+}

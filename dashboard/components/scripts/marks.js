@@ -1,0 +1,3 @@
+export default function ({ data }) {
+  bus.publish("marks", data);
+}

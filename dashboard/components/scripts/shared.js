@@ -1,0 +1,57 @@
+// Put before every component's script: the page-wide channel between them, and a safe way to build elements.
+
+const bus = (window.misstep ??= {
+  feeds: {},
+  watchers: new Map(),
+  publish(name, value) {
+    this.feeds[name] = value;
+    for (const watcher of [...this.watchers.values()]) watcher(name);
+  },
+});
+
+/** Call `watcher` now and whenever a feed changes. Returns the function that stops it. */
+function watch(name, watcher) {
+  bus.watchers.set(name, watcher);
+  watcher(null);
+  return () => bus.watchers.get(name) === watcher && bus.watchers.delete(name);
+}
+
+/** Move the cursor. The page answers at once, and the server hears of it after `delay` milliseconds. */
+const go = (changes, delay = 0) => bus.go?.(changes, delay);
+
+// Control characters and direction overrides would be invisible, or reorder what is around them.
+const HIDDEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const spell = (code) => (code < 256 ? "\\x" + code.toString(16).padStart(2, "0") : "\\u" + code.toString(16));
+const visible = (text) => String(text).replace(HIDDEN, (character) => spell(character.charCodeAt(0)));
+
+/** Build an element: `el("p.note", {title}, "text", child)`. Strings only ever become text nodes. */
+function el(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag || "div");
+  if (classes.length) node.className = classes.join(" ").trim();
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name.startsWith("on")) node[name] = value;
+    else if (value != null) node.setAttribute(name, value);
+  }
+  node.append(...nodes(children));
+  return node;
+}
+
+function nodes(children) {
+  const present = children.flat(2).filter((child) => child || child === 0);
+  return present.map((child) => (child instanceof Node ? child : visible(child)));
+}
+
+/** The component's own element, made on first use. */
+function rootOf(parent, name) {
+  return parent.querySelector(`.ms-${name}`) ?? parent.appendChild(el(`.ms.ms-${name}`));
+}
+
+const fill = (node, ...children) => node.replaceChildren(...nodes(children));
+
+const stepButton = (step, text = step, title = null, tone = "") =>
+  el(`button.ms-chip.${tone}`, { title: title ?? `Go to step ${step}`, onclick: () => go({ step }) }, text);
+
+const PICK_SIGNS = { verdict: "▲", label: "◆", correction: "★" };
+const pickTag = ({ kind, name }) =>
+  el(`span.ms-tag.${kind}`, { title: name }, `${PICK_SIGNS[kind]} ${kind === "verdict" ? "blamed" : name}`);

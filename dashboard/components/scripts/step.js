@@ -1,0 +1,109 @@
+const VIEWS = { text: "Text", raw: "Raw", diff: "Diff", given: "Given", graph: "Graph" };
+const HINTS = {
+  text: "The step, with noise folded",
+  raw: "Exactly as read from the log",
+  diff: "Against the step that it repeats",
+  given: "What its model was given",
+  graph: "What it depends on",
+};
+
+export default function ({ data, parentElement }) {
+  const root = rootOf(parentElement, "step");
+  const drawn = JSON.stringify(data);
+  if (root.drawn === drawn) return; // keep the scroll position and open folds
+  root.drawn = drawn;
+  const focused = root.contains(document.activeElement) && document.activeElement.getAttribute("data-name");
+
+  const body = data.view !== "graph" && el(".ms-step-body", { tabindex: 0, "aria-label": "Step text" }, content(data));
+  root.classList.toggle("with-graph", !body);
+  fill(root, head(data), body, data.view === "text" && links(data));
+  if (focused) root.querySelector(`[data-name="${focused}"]`)?.focus();
+
+  const target = root.querySelector("mark.target");
+  if (target) {
+    const fold = target.closest("details");
+    if (fold) fold.open = true;
+    const below = target.getBoundingClientRect().top - body.getBoundingClientRect().top;
+    if (below > body.clientHeight - 60) body.scrollTop = below - body.clientHeight / 3;
+  }
+}
+
+function head(data) {
+  const move = (sign, title, by) => {
+    const onclick = () => go({ step: bus.feeds.cursor.step + by }, 120);
+    return el("button.ms-icon", { title, "aria-label": title, "data-name": sign, onclick }, sign);
+  };
+  const tab = (view) => {
+    const attributes = { "aria-pressed": view === data.view, "data-name": view, title: HINTS[view] };
+    return el("button.ms-tab", { ...attributes, onclick: () => go({ view }) }, VIEWS[view]);
+  };
+  const once = new Map(data.picks.map((pick) => [pick.kind, pick]));
+  return el(
+    ".ms-step-head",
+    null,
+    el(
+      ".ms-step-title",
+      null,
+      el("h2", null, `Step ${data.step}`),
+      el("span.ms-who", { title: data.agent }, data.agent, data.recipient && el("span.ms-dim", null, ` → ${data.recipient}`)),
+      el("span.ms-tags", null, [...once.values()].map(pickTag)),
+      move("←", "Previous step (k)", -1),
+      move("→", "Next step (j)", 1),
+    ),
+    el(
+      ".ms-tabs",
+      null,
+      Object.keys(VIEWS).filter((view) => view !== "diff" || data.repeats !== null).map(tab),
+      el("span.ms-dim", null, data.time),
+    ),
+  );
+}
+
+function content(data) {
+  if (data.view === "diff") {
+    const key = [el("mark.removed", null, "only there"), " ", el("mark.added", null, "only here")];
+    return [el("p.ms-dim", null, "Against step ", stepButton(data.repeats), ": ", key), el(".ms-text", null, marked(data.diff))];
+  }
+  if (data.view === "given") return given(data.given);
+  return [
+    data.asked && context(data.asked, data.asked.called ? "Called in step" : "In reply to step"),
+    (data.signals ?? []).map(signal),
+    data.blocks.length ? data.blocks.map(block) : el("p.ms-dim", null, "This step has no text."),
+  ];
+}
+
+function context({ step, agent, text }, lead) {
+  const where = el("span.ms-dim", null, `${lead} ${step}, ${agent}: `);
+  return el("button.ms-context", { onclick: () => go({ step }) }, where, text);
+}
+
+function signal({ name, kind, detail, other }) {
+  const diff = el("button.ms-link", { onclick: () => go({ view: "diff" }) }, "Show the difference");
+  const see = el("button.ms-link", { onclick: () => go({ step: other }) }, `See step ${other}`);
+  return el("p.ms-signal", null, el("span.ms-tag.signal", null, name), " ", detail, " ", kind === "repeat" ? diff : other !== null && see);
+}
+
+const marked = (parts) => parts.map(([text, kinds]) => (kinds ? el(`mark.${kinds.replaceAll(" ", ".")}`, null, text) : text));
+
+function block({ kind, label, size, parts }) {
+  if (kind === "note") return el("p.ms-dim", null, marked(parts));
+  if (kind !== "noise") return el(`.ms-text.${kind}`, { "data-label": label || null }, marked(parts));
+  const hits = parts.some(([, kinds]) => kinds) ? ", with a match" : "";
+  const summary = el("summary", null, `${label} (${size.toLocaleString("en")} characters${hits})`);
+  return el("details.ms-fold", null, summary, el(".ms-text.code", null, marked(parts)));
+}
+
+function given({ isAgent, prompt, steps }) {
+  if (!isAgent) return el("p.ms-dim", null, "No model wrote this step.");
+  return [
+    prompt ? el(".ms-text.output", { "data-label": "role or system prompt" }, prompt) : el("p.ms-dim", null, "The log has no system prompt for this agent."),
+    steps ? steps.map((step) => context(step, "Step")) : el("p.ms-dim", null, "The log does not record which earlier steps this model was given."),
+  ];
+}
+
+function links({ sources, uses }) {
+  const chip = ([step, relation, why]) =>
+    stepButton(step, relation === "depends_on" ? step : `${step} ${relation}`, why, relation);
+  const group = (title, edges) => edges.length > 0 && el("span", null, el("span.ms-key", null, title), edges.map(chip));
+  return sources.length + uses.length > 0 && el(".ms-step-links", null, group("Sources", sources), group("Used by", uses));
+}

@@ -1,0 +1,27 @@
+// A page of runs. Sorting and paging happen in the database, so a heading only reports the click.
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  const classes = ({ wide, number }) => (wide ? ".wide" : number ? ".number" : "");
+
+  const heading = (column) => {
+    const sorted = column.sort === data.sort && column.sort !== "opened";
+    const button = el("button", { onclick: () => setTriggerValue("sort", column.sort) }, column.title, sorted && (data.descending ? " ↓" : " ↑"));
+    return el(`th${classes(column)}`, { scope: "col", "aria-sort": sorted ? (data.descending ? "descending" : "ascending") : null }, button);
+  };
+
+  const row = ({ id, cells }) => {
+    const open = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return; // the link opens a new tab
+      event.preventDefault();
+      setTriggerValue("open", id);
+    };
+    const cell = ({ text, under, title, tone = "" }, position) => {
+      const main = position ? text : el("a", { href: `./?run=${id}` }, text);
+      return el(`td${classes(data.columns[position])}`, { title }, el(`.main.${tone}`, null, main), under && el(".ms-dim", null, under));
+    };
+    return el("tr", { onclick: open }, cells.map(cell));
+  };
+
+  const head = el("thead", null, el("tr", null, data.columns.map(heading)));
+  fill(rootOf(parentElement, "table"), el("table", null, head, el("tbody", null, data.rows.map(row))));
+}

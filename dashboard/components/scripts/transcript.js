@@ -1,0 +1,175 @@
+// Every step as a row, grouped in rounds. The rows are built once a run; selection and marks only touch them.
+
+const HEIGHTS = { head: 24, routing: 21, row: 43 }; // as in transcript.css, for rounds not yet laid out
+
+export default function ({ data, parentElement }) {
+  const root = rootOf(parentElement, "transcript");
+  if (root.view?.run !== data.run) root.view = build(root, data);
+  const view = root.view;
+  return watch("transcript", (feed) => {
+    const { cursor, marks } = bus.feeds;
+    if (!cursor || !data.run.startsWith(cursor.run)) return;
+    if (marks?.run === data.run && marks !== view.marks) applyMarks(view, marks);
+    if (feed === "trace") search(view, bus.feeds.trace, true);
+    if (feed === "key" && bus.feeds.key === "/") view.input.select();
+    else if (feed === "key") stepHit(view, bus.feeds.key === "n" ? 1 : -1);
+    if (cursor.until !== view.until) hideAfter(view, cursor.until);
+    if (cursor.step !== view.step) select(view, cursor.step);
+  });
+}
+
+function build(root, data) {
+  const view = { run: data.run, data, rows: [], rounds: [], marked: [], hits: [], until: null };
+  for (const [first, last, lead] of data.rounds) {
+    const steps = data.rows.slice(first, last + 1);
+    const rows = steps.map((step, offset) => buildRow(first + offset, step));
+    const flags = [...new Set(steps.flatMap((step) => step[4]))];
+    const head = el(
+      ".ms-round-head",
+      { onclick: () => round.classList.toggle("folded"), title: "Fold or unfold this round" },
+      el("span.ms-range", null, first === last ? `Step ${first}` : `Steps ${first}–${last}`),
+      el("span.ms-gist", null, data.rows[lead][3]),
+      el("span.ms-tags", null, flags.map(flagTag)),
+    );
+    const round = el(".ms-round", { role: "group", "aria-label": `Steps ${first} to ${last}` }, head, rows);
+    const height = steps.reduce((sum, step) => sum + (HEIGHTS[step[2]] ?? HEIGHTS.row), HEIGHTS.head);
+    round.style.setProperty("--height", `${height}px`);
+    for (const row of rows) view.rows.push(row);
+    view.rounds.push(round);
+  }
+  view.list = el(".ms-rows", { role: "listbox", tabindex: 0, "aria-label": "Transcript" });
+  for (const round of view.rounds) view.list.append(round);
+  view.list.onclick = ({ target }) => {
+    const row = target.closest("[data-step]");
+    if (row) go({ step: Number(row.dataset.step) });
+  };
+  view.input = el("input", { type: "search", placeholder: "Find or trace a value", "aria-label": "Find or trace a value" });
+  view.input.oninput = () => search(view, view.input.value, false);
+  view.input.onkeydown = (event) => {
+    if (event.key === "Escape") view.list.focus();
+    if (event.key !== "Enter") return;
+    if (view.visited === view.input.value) stepHit(view, event.shiftKey ? -1 : 1);
+    else search(view, view.input.value, true);
+  };
+  view.status = el(".ms-found", { role: "status" });
+  const arrow = (sign, title, by) => el("button.ms-icon", { title, "aria-label": title, onclick: () => stepHit(view, by) }, sign);
+  const folder = el("button.ms-link", { onclick: () => foldAll(view, folder, !bus.folded) });
+  fill(
+    root,
+    el(".ms-search", null, view.input, arrow("↑", "Previous hit (N)", -1), arrow("↓", "Next hit (n)", 1)),
+    el(".ms-search-note", null, view.status, folder),
+    view.list,
+  );
+  foldAll(view, folder, bus.folded);
+  return view;
+}
+
+const flagTag = (name) => el("span.ms-tag.signal", null, name);
+
+function buildRow(index, [agent, recipient, kind, preview, flags]) {
+  const attributes = { role: "option", id: `ms-step-${index}`, "data-step": index, "aria-selected": false };
+  return el(
+    `.ms-row.${kind}`,
+    attributes,
+    el("span.ms-number", null, index),
+    el("span.ms-who", null, agent, recipient && el("span.ms-dim", null, ` → ${recipient}`)),
+    el("span.ms-tags", null, flags.map(flagTag)),
+    el("span.ms-preview", null, preview || "(empty)"),
+  );
+}
+
+function foldAll(view, button, folded) {
+  bus.folded = folded;
+  button.textContent = folded ? "Unfold rounds" : "Fold rounds";
+  for (const round of view.rounds) round.classList.toggle("folded", !!folded);
+  if (view.step !== undefined) select(view, view.step);
+}
+
+function select(view, step) {
+  const [previous, row] = [view.rows[view.step], view.rows[step]];
+  const first = view.step === undefined;
+  view.step = step;
+  previous?.setAttribute("aria-selected", false);
+  if (bus.folded) previous?.parentElement.classList.add("folded");
+  row.setAttribute("aria-selected", true);
+  row.parentElement.classList.remove("folded");
+  view.list.setAttribute("aria-activedescendant", row.id);
+  const reveal = () => {
+    const [box, frame] = [row.getBoundingClientRect(), view.list.getBoundingClientRect()];
+    if (box.top < frame.top || box.bottom > frame.bottom) view.list.scrollTop += box.top - frame.top - frame.height / 3;
+  };
+  reveal();
+  // The pane's height settles a moment after the page is first drawn.
+  for (const wait of first ? [50, 400] : [30]) setTimeout(() => view.step === step && reveal(), wait);
+}
+
+function hideAfter(view, until) {
+  view.until = until;
+  view.rows.forEach((row, index) => (row.hidden = until !== null && index > until));
+  view.rounds.forEach((round, number) => {
+    const [first, last] = view.data.rounds[number];
+    round.hidden = until !== null && first > until;
+    round.classList.toggle("unfinished", until !== null && last > until);
+  });
+}
+
+function search(view, query, jump) {
+  view.input.value = view.typed = query;
+  view.jumpFor = jump ? query : null;
+  go({ find: query }, jump ? 0 : 300);
+  if (jump && view.marks?.query === query) jumpToFirst(view);
+}
+
+function jumpToFirst(view) {
+  view.visited = view.jumpFor;
+  view.jumpFor = null;
+  if (view.hits.length) go({ step: view.hits[0] });
+}
+
+function stepHit(view, by) {
+  const ahead = by > 0 ? view.hits.find((step) => step > view.step) : view.hits.findLast((step) => step < view.step);
+  const step = ahead ?? view.hits.at(by > 0 ? 0 : -1);
+  if (step !== undefined) go({ step, find: view.marks.query }, 120);
+}
+
+function applyMarks(view, marks) {
+  view.marks = marks;
+  view.hits = marks.hits.map(([step]) => step);
+  for (const undo of view.marked.splice(0)) undo();
+  const tag = (step, node, onRound = false) => {
+    const row = view.rows[step];
+    for (const [holder, copy] of onRound ? [[row, node], [row.parentElement, node.cloneNode(true)]] : [[row, node]]) {
+      holder.querySelector(".ms-tags").prepend(copy);
+      view.marked.push(() => copy.remove());
+    }
+  };
+  const flag = (node, name) => {
+    node.classList.add(name);
+    view.marked.push(() => node.classList.remove(name));
+  };
+
+  marks.hits.forEach(([step, times, excerpt], position) => {
+    const text = position === 0 ? "first hit" : times > 1 ? `${times} hits` : "hit";
+    tag(step, el("span.ms-tag.hit", null, text), position === 0);
+    if (!excerpt) return;
+    const preview = view.rows[step].querySelector(".ms-preview");
+    fill(preview, excerpt[0], el("mark.hit", null, excerpt[1]), excerpt[2]);
+    view.marked.push(() => fill(preview, view.data.rows[step][3]));
+  });
+  for (const step of marks.condition?.mentions ?? []) tag(step, el("span.ms-tag.mention", null, "mentions it"));
+  if (marks.condition?.dropped != null) tag(marks.condition.dropped, el("span.ms-tag.mention", null, "gone from here"), true);
+  const once = new Map(marks.picks.map((pick) => [`${pick.step} ${pick.kind}`, pick]));
+  for (const pick of [...once.values()].reverse()) {
+    tag(pick.step, pickTag(pick), true);
+    if (pick.kind === "verdict") flag(view.rows[pick.step], "blamed");
+  }
+
+  if (view.typed === marks.query) view.typed = undefined;
+  if (view.typed === undefined) view.input.value = marks.query;
+  const [first] = view.hits;
+  const total = `In ${view.hits.length} step${view.hits.length === 1 ? "" : "s"}, `;
+  const jump = () => go({ step: first, find: marks.query });
+  const found = first === undefined ? "In no step" : [total, el("button.ms-link", { onclick: jump }, `first at ${first}`)];
+  fill(view.status, marks.query.trim() ? found : "Keys: j, k step · b blamed · / find");
+  if (view.jumpFor === marks.query) jumpToFirst(view);
+}

@@ -1,0 +1,74 @@
+"""The selected step in context: what it answers, what it says, its sources and its later uses."""
+
+import re
+from typing import Any
+
+from attribution.core import Step, one_line
+from attribution.evidence import pattern_for, preview
+from dashboard.case import Scene
+from dashboard.components import mount
+from dashboard.components.passages import Mark, blocks, find_marks, word_diff
+
+
+def step_pane(scene: Scene) -> None:
+    evidence, steps = scene.case.evidence, scene.case.run.steps
+    step = steps[scene.cursor.step]
+    signals = evidence.signals_by_step.get(step.index, [])
+    repeated = next((signal.other for signal in signals if signal.kind == "repeat"), None)
+    view = "text" if scene.cursor.view == "diff" and repeated is None else scene.cursor.view
+    data: dict[str, Any] = {
+        "step": step.index,
+        "agent": step.agent,
+        "recipient": step.recipient,
+        "time": step.timestamp and step.timestamp.isoformat(" ", "seconds"),
+        "picks": [{"kind": pick.kind, "name": pick.name} for pick in scene.picks if pick.step == step.index],
+        "view": view,
+        "repeats": repeated,
+    }
+    if view == "text":
+        asked = evidence.asked.get(step.index)
+        data["asked"] = asked is not None and _link(steps[asked], 260) | {"called": step.kind == "tool"}
+        data["signals"] = [{"name": s.name, "kind": s.kind, "detail": s.detail, "other": s.other} for s in signals]
+        edges = scene.case.edges_at.get(step.index, [])
+        data["sources"] = [[e.source, e.relation, e.why] for e in edges if e.step == step.index]
+        data["uses"] = [[e.step, e.relation, e.why] for e in edges if step.index < e.step <= scene.last][:40]
+    if view in ("text", "raw"):
+        data["blocks"] = blocks(step, _marks(scene, step), raw=view == "raw")
+    elif view == "diff" and repeated is not None:
+        data["diff"] = word_diff(steps[repeated].content, step.content)
+    elif view == "given":
+        data["given"] = _given(scene, step)
+    mount("step", data)
+
+
+def _link(step: Step, width: int) -> dict[str, Any]:
+    return {"step": step.index, "agent": one_line(step.agent, 40), "text": preview(step, width)}
+
+
+def _marks(scene: Scene, step: Step) -> list[Mark]:
+    """The first is the one to scroll to: what the user just asked for, else what a verdict quotes."""
+    content, cursor = step.content, scene.cursor
+    quotes = [quote.text for verdict in scene.verdicts.values() for quote in verdict.quotes if quote.step == step.index]
+    quoted = [
+        Mark(start, start + len(text), "quote")
+        for text in ([cursor.quote] if cursor.quote else quotes)
+        if (start := content.find(text)) >= 0
+    ]
+    found = find_marks(content, pattern_for(scene.query), "hit")
+    if cursor.condition is not None:
+        cue = re.compile(scene.case.evidence.conditions[cursor.condition].cue, re.IGNORECASE)
+        found = find_marks(content, cue, "mention") + found
+    asked_for = cursor.find or cursor.condition is not None
+    marks = found + quoted if asked_for and not cursor.quote else quoted + found
+    return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:]] if marks and (asked_for or quoted) else marks
+
+
+def _given(scene: Scene, step: Step) -> dict[str, Any]:
+    trajectory = scene.case.run.trajectory
+    system = next((other.text for other in trajectory.steps[: step.index] if other.kind == "system"), None)
+    prompt = (step.saw and step.saw.system_prompt) or trajectory.descriptions.get(step.agent) or system
+    return {
+        "isAgent": step.kind == "agent",
+        "prompt": prompt and prompt[:50_000],
+        "steps": step.saw and [_link(trajectory.steps[index], 110) for index in step.saw.steps[-200:]],
+    }

@@ -1,0 +1,65 @@
+"""The verdicts, the label and the latest correction, side by side."""
+
+from typing import Any
+
+from attribution.core import Verdict, count, listing, one_line
+from dashboard.case import Scene
+from dashboard.components import mount
+
+
+def verdict_cards(scene: Scene) -> None:
+    run = scene.case.run
+    cards = [_verdict(scene, name, verdict) for name, verdict in scene.verdicts.items()]
+    if run.label and not scene.blind:
+        label = run.label
+        step = label.step if label.step in range(len(run.steps)) else None
+        card = {"kind": "label", "name": "label", "title": label.summary, "step": step, "aside": label.origin}
+        cards.append(card | {"reason": label.reason, "others": _acceptable(label.other_steps)})
+    if correction := scene.correction:
+        signed = f"{correction.author}, {correction.time.astimezone():%d %b %Y %H:%M}" + ", blind" * correction.blind
+        card = {"kind": "correction", "name": "correction", "title": correction.summary, "step": correction.step}
+        cards.insert(
+            0, card | {"aside": signed, "reason": correction.reason, "others": _acceptable(correction.other_steps)}
+        )
+    mount("verdicts", {"summary": _summary(scene), "cards": cards})
+
+
+def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
+    steps, signals = scene.case.run.steps, scene.case.evidence.signals_by_step
+    runners_up = [
+        {
+            "step": other.step,
+            "text": f"{other.step} · {other.probability:.0%}",
+            "title": ", ".join([steps[other.step].agent, *(signal.name for signal in signals.get(other.step, ()))]),
+        }
+        for other in verdict.runners_up
+    ]
+    return {
+        "kind": "verdict",
+        "name": name,
+        "title": f"{verdict.agent}, step {verdict.step}",
+        "step": verdict.step,
+        "confidence": verdict.confidence,
+        "reason": verdict.reason,
+        "quotes": [{"step": q.step, "text": q.text, "shown": one_line(q.text, 200)} for q in verdict.quotes],
+        "notes": verdict.notes,
+        "others": runners_up and {"title": "Runners-up", "steps": runners_up},
+    }
+
+
+def _acceptable(steps: tuple[int, ...]) -> dict[str, Any] | None:
+    return {"title": "Also acceptable", "steps": [{"step": s, "text": str(s)} for s in steps]} if steps else None
+
+
+def _summary(scene: Scene) -> str:
+    if scene.blind:
+        return "Blind: the label and the verdicts stay hidden until you save your call."
+    if not scene.verdicts:
+        return "No verdict yet. Choose Run methods."
+    steps = sorted({pick.step for pick in scene.picks})
+    if len(scene.picks) < 2:
+        return ""
+    methods = [pick.name for pick in scene.picks if pick.kind == "verdict"]
+    who = [count(len(methods), "method")] if len(methods) > 1 else methods
+    who += [f"the {pick.name}" for pick in scene.picks if pick.kind != "verdict"]
+    return f"{listing(who)} agree" if len(steps) == 1 else f"{listing(who)} disagree: steps {listing(steps)}"

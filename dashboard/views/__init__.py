@@ -1,0 +1,1 @@
+"""The pages. They only arrange widgets and components."""

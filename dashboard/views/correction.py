@@ -1,0 +1,89 @@
+"""The form in which a person records the right answer."""
+
+import re
+
+import streamlit as st
+
+from attribution.core import Call, MisstepError, UsageError, Verdict, make_correction, one_line, printable
+from attribution.workspace import Place
+from dashboard import components, session
+from dashboard.case import Scene
+from dashboard.views import selection
+
+_CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
+
+
+def correction_form(scene: Scene, place: Place) -> None:
+    run, step = scene.case.run, scene.cursor.step
+    leading = _leading(scene)
+    with st.container(key="your-call", gap="xsmall"):
+        call = st.segmented_control(
+            "Your call",
+            [call for call in _CALLS if leading or call != "agree"],
+            format_func=_CALLS.__getitem__,
+            default="blame",
+            required=True,
+            key=f"call-{run.id}-{bool(leading)}",
+            width="stretch",
+        )
+        step = leading.step if call == "agree" and leading and leading.step is not None else step
+        blames = call in ("agree", "blame")
+        with st.container(horizontal=True, gap="xsmall", wrap=False):
+            st.text_input("Reason", key=f"reason-{run.id}", placeholder="Reason", label_visibility="collapsed")
+            with st.popover("More", disabled=not blames):
+                st.selectbox(
+                    "Agent",
+                    run.trajectory.speakers,
+                    index=None,
+                    format_func=lambda name: printable(one_line(name, 60)),
+                    placeholder="The step's author",
+                    key=f"agent-{run.id}",
+                )
+                st.text_input("Other acceptable steps", key=f"others-{run.id}", placeholder="Such as 4, 7")
+        kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
+        with st.container(horizontal=True, gap="xsmall", wrap=False):
+            label = f"Save: blame step {step}" if blames else "Save"
+            st.button(
+                label, key="save", type="primary", width="stretch", on_click=_save, args=(scene, kind, step, None)
+            )
+            st.button(
+                "Save, next",
+                key="save-next",
+                disabled=place.next_unreviewed is None,
+                on_click=_save,
+                args=(scene, kind, step, place.next_unreviewed),
+                help="Save, and open the next run that has no correction.",
+            )
+        components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
+
+
+def _leading(scene: Scene) -> Verdict | None:
+    return next((verdict for verdict in scene.verdicts.values() if verdict.step is not None), None)
+
+
+def _save(scene: Scene, call: Call, step: int, then: str | None) -> None:
+    run, form = scene.case.run, st.session_state
+    try:
+        correction = make_correction(
+            run.trajectory,
+            call,
+            step=step,
+            agent=form.get(f"agent-{run.id}"),
+            other_steps=_steps(form.get(f"others-{run.id}", "")) if call == "blame" else (),
+            reason=form.get(f"reason-{run.id}", ""),
+            blind=scene.blind,
+        )
+        session.workspace().add_correction(run.id, correction)
+    except MisstepError as error:
+        form["unsaved"] = [f"Not saved. {error}"]
+        return
+    session.state().revealed.add(run.id)
+    st.toast("Your call is saved.", icon=":material/check:", duration="short")
+    selection.open_run(then)
+
+
+def _steps(text: str) -> list[int]:
+    words = re.findall(r"[^\s,;]+", text)
+    if not all(word.isdecimal() and len(word) < 10 for word in words):
+        raise UsageError("Give the other steps as numbers with commas between them, such as 4, 7.")
+    return [int(word) for word in words]

@@ -1,0 +1,56 @@
+"""Opening logs: by upload, by path, or the samples."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from attribution.core import Run, load_settings
+from attribution.readers import Intake, read_bytes, samples_folder
+from attribution.workspace import Runner
+from dashboard import components, session
+
+
+def opening() -> None:
+    state = session.state()
+    batch = st.session_state.setdefault("uploads", 0)  # a new key empties the upload box
+    upload, typed = st.columns(2, gap="medium")
+    files = upload.file_uploader("Upload logs", accept_multiple_files=True, key=f"upload-{batch}")
+    with typed, st.form("path-form", border=False):
+        path = st.text_input("Or open a file or folder on this machine", placeholder="~/my-agents/logs").strip("\"' ")
+        with st.container(horizontal=True, gap="xsmall"):
+            by_path = st.form_submit_button("Open", type="primary")
+            samples = st.form_submit_button("Open the samples")
+    if files:
+        _open_uploads(files)
+        st.session_state["uploads"] += 1
+        st.rerun()
+    elif samples or (by_path and path):
+        _open_path(samples_folder() if samples else Path(path).absolute() if path == "-" else path)
+    intake = state.intake
+    if intake.runs or intake.skipped or intake.problems:
+        st.caption(intake.summary)
+    components.notice(intake.problems + [f"Skipped {stray}" for stray in intake.strays], key="unreadable")
+
+
+def _open_path(path: str | Path) -> None:
+    intake, bar = Intake(), st.progress(0)
+    _add(intake, intake.read([path], load_settings(), lambda done, total: bar.progress(done / total, "Reading…")))
+    bar.empty()
+
+
+def _open_uploads(files: list[UploadedFile]) -> None:
+    intake, settings = Intake(), load_settings()
+    with st.spinner("Reading…"):
+        read = (item for file in files for item in read_bytes(file.getvalue(), file.name, settings))
+        _add(intake, ((run, "Uploads") for run in intake.sift(read)))
+
+
+def _add(intake: Intake, runs: Iterable[tuple[Run, str]]) -> None:
+    runner, state = Runner(session.workspace()), session.state()
+    for run, collection in runs:
+        runner.add(run, collection, ["heuristic"])
+    state.intake = intake
+    if intake.runs:
+        state.cursor = None
