@@ -29,13 +29,13 @@ def observed_graph(reading: Reading, asked: dict[int, int], signals: list[Signal
         if signal.kind in _RELATIONS and signal.other is not None:
             add(signal.step, signal.other, _RELATIONS[signal.kind], signal.detail)
     for error, repair in repaired.items():
-        add(repair, error, "repairs", "the same tool works this time")
+        add(repair, error, "repairs", "gets the tool to work that failed there")
     for passage in reading.passages:
         step = passage.step
         if step.purpose == "routing":
             continue
         for source, values in _borrowed(reading, passage):
-            add(step.index, source, "depends_on", f"uses {listing(values, 3)}")
+            add(step.index, source, "depends_on", f"takes {listing(values, 3)} from it")
         if step.index in asked:
             add(step.index, asked[step.index], "depends_on", "is its result" if step.kind == "tool" else "answers it")
         previous = next((p.step for p in reading.before(step.index, 12) if p.step.parent == step.parent), None)

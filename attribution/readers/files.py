@@ -10,7 +10,8 @@ from pathlib import Path
 
 from attribution.core import LogError, NotALogError, Run, Settings
 from attribution.readers.decode import decode, parse_json
-from attribution.readers.documents import read_document
+from attribution.readers.detect import read_document
+from attribution.readers.document import Document
 
 _LOG_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages"}
@@ -62,10 +63,9 @@ def read_file(file: File | LogError, settings: Settings) -> Iterator[Run | LogEr
     if isinstance(file, LogError):
         yield file
         return
-    source = str(file.path)
-    like_a_log = file.path.suffix.casefold() in _LOG_SUFFIXES
+    source = "standard input" if str(file.path) == "-" else str(file.path)
     try:
-        if not file.named and not like_a_log and not _starts_like_json(file.path):
+        if not file.named and not _may_be_a_log(file.path):
             yield Skipped(source)
             return
         data = _contents(file.path, settings)
@@ -74,9 +74,19 @@ def read_file(file: File | LogError, settings: Settings) -> Iterator[Run | LogEr
     except LogError as error:
         yield error
     else:
-        for item in read_bytes(data, "standard input" if source == "-" else source, settings):
-            stray = isinstance(item, NotALogError) and not file.named and item.source == source
-            yield Skipped(source, item.cause if like_a_log else None) if stray and isinstance(item, LogError) else item
+        yield from (read_bytes if file.named else read_found)(data, source, settings)
+
+
+def read_found(data: bytes, source: str, settings: Settings) -> Iterator[Run | LogError | Skipped]:
+    """Read a file that came with a folder: if it holds something else than a log, that is no error."""
+    named_like_a_log = Path(source).suffix.casefold() in _LOG_SUFFIXES
+    for item in read_bytes(data, source, settings):
+        if not isinstance(item, LogError) or item.source != source:
+            yield item
+        elif isinstance(item, NotALogError):
+            yield Skipped(source, item.cause if named_like_a_log else None)
+        else:
+            yield item if named_like_a_log or _starts_like_json(data) else Skipped(source)
 
 
 def read_bytes(data: bytes, source: str, settings: Settings) -> Iterator[Run | LogError]:
@@ -87,7 +97,9 @@ def read_bytes(data: bytes, source: str, settings: Settings) -> Iterator[Run | L
     except LogError as error:
         yield error
     else:
-        yield from read_document(parsed, source, hashlib.sha256(data).hexdigest()[:24], settings)
+        yield from read_document(
+            Document(parsed.value, source, settings), hashlib.sha256(data).hexdigest()[:24], parsed.warnings
+        )
 
 
 def _contents(path: Path, settings: Settings) -> bytes:
@@ -99,11 +111,15 @@ def _contents(path: Path, settings: Settings) -> bytes:
         return stream.read() if path.is_file() else stream.read(most)
 
 
-def _starts_like_json(path: Path) -> bool:
-    if not path.is_file():
+def _may_be_a_log(path: Path) -> bool:
+    if not path.is_file():  # a pipe would block, and a broken link leads nowhere
         return False
     with path.open("rb") as stream:
-        return stream.read(256).lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
+        return path.suffix.casefold() in _LOG_SUFFIXES or _starts_like_json(stream.read(256))
+
+
+def _starts_like_json(data: bytes) -> bool:
+    return data[:256].lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
 
 
 def _check_size(size: int, source: str, settings: Settings) -> None:

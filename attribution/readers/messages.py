@@ -46,7 +46,8 @@ def role(message: Record) -> str:
 
 def is_message(value: Any) -> bool:
     record = Record(value)
-    return record.has(*SPEAKER, "role") and record.has(*MESSAGE, *_CALLS, *_OUTPUT)
+    is_a_run = isinstance(record.get(*LISTS), list)
+    return record.has(*SPEAKER, "role") and record.has(*MESSAGE, *_CALLS, *_OUTPUT) and not is_a_run
 
 
 def find_conversation(document: Any) -> Conversation | None:
@@ -54,8 +55,10 @@ def find_conversation(document: Any) -> Conversation | None:
     if isinstance(document, dict):
         envelope = Record(document)
         candidates = [value for key in LISTS if isinstance(value := envelope.get(key), list)]
+        if is_message(document) and envelope.has("role", "speaker", "agent"):  # JSON Lines of one line
+            envelope, candidates = Record(None), [[document]]
     elif isinstance(document, list) and document:
-        headed = Record(document[0]).has(*TASK, "label") and not is_message(document[0])
+        headed = Record(document[0]).has(*TASK, "label") and not Record(document[0]).has(*LISTS, *MESSAGE)
         envelope = Record(document[0] if headed else None)
         candidates = [document[1:] if headed else document]
     else:

@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 
 from attribution import figures
+from attribution.core import Edge
 from attribution.figures import Pick
 from dashboard.case import Case, Scene
 from dashboard.components import mount
@@ -27,15 +28,20 @@ def graph(scene: Scene) -> None:
 
 @st.cache_resource(max_entries=16, show_spinner="Drawing the graph…", hash_funcs={range: str, Pick: hash})
 def _drawing(_case: Case, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]) -> dict[str, Any]:
-    evidence, note = _case.evidence, ""
+    evidence, note, reasons = _case.evidence, "", []
     if isinstance(focus, range):
         network = figures.run_graph(evidence, evidence.graph, picks, focus)
         note = f"Steps {focus.start} to {focus.stop - 1}. " * (len(focus) < len(_case.run.steps))
     elif scope == "path":
         network = figures.path_graph(evidence, evidence.graph, picks, focus)
+        reasons = [[edge.source, _reason(edge)] for edge in _case.edges_at.get(focus, ()) if edge.step == focus]
     else:
         network = figures.agent_graph(evidence, evidence.graph, picks, focus)
-    return {"scope": scope, "nodes": network.nodes, "edges": network.edges, "note": note}
+    return {"scope": scope, "nodes": network.nodes, "edges": network.edges, "note": note, "reasons": reasons}
+
+
+def _reason(edge: Edge) -> str:
+    return edge.why if edge.why[:1].isupper() else f"Step {edge.step} {edge.why}."
 
 
 @cache

@@ -1,13 +1,13 @@
 """Opening logs: by upload, by path, or the samples."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from attribution.core import Run, load_settings
-from attribution.readers import Intake, read_bytes, samples_folder
+from attribution.core import LogError, Run, Settings, load_settings
+from attribution.readers import Intake, Skipped, read_bytes, read_found, samples_folder
 from attribution.workspace import Runner
 from dashboard import components, session
 
@@ -15,15 +15,19 @@ from dashboard import components, session
 def opening() -> None:
     state = session.state()
     batch = st.session_state.setdefault("uploads", 0)  # a new key empties the upload box
-    upload, typed = st.columns(2, gap="medium")
-    files = upload.file_uploader("Upload logs", accept_multiple_files=True, key=f"upload-{batch}")
-    with typed, st.form("path-form", border=False):
-        path = st.text_input("Or open a file or folder on this machine", placeholder="~/my-agents/logs").strip("\"' ")
-        with st.container(horizontal=True, gap="xsmall"):
-            by_path = st.form_submit_button("Open", type="primary")
-            samples = st.form_submit_button("Open the samples")
-    if files:
-        _open_uploads(files)
+    single, whole, typed = st.columns([1, 1, 2.2], gap="small")
+    files = single.file_uploader("Upload files", accept_multiple_files=True, key=f"files-{batch}")
+    folder = whole.file_uploader("Upload a folder", accept_multiple_files="directory", key=f"folder-{batch}")
+    with (
+        typed,
+        st.form("path-form", border=False),
+        st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"),
+    ):
+        path = st.text_input("Open a path on this machine", placeholder="A file or folder").strip("\"' ")
+        by_path = st.form_submit_button("Open", type="primary")
+        samples = st.form_submit_button("Open the samples")
+    if files or folder:
+        _open_uploads(files or folder, read_bytes if files else read_found)
         st.session_state["uploads"] += 1
         st.rerun()
     elif samples or (by_path and path):
@@ -40,11 +44,13 @@ def _open_path(path: str | Path) -> None:
     bar.empty()
 
 
-def _open_uploads(files: list[UploadedFile]) -> None:
+def _open_uploads(
+    files: list[UploadedFile], read: Callable[[bytes, str, Settings], Iterable[Run | LogError | Skipped]]
+) -> None:
     intake, settings = Intake(), load_settings()
     with st.spinner("Reading…"):
-        read = (item for file in files for item in read_bytes(file.getvalue(), file.name, settings))
-        _add(intake, ((run, "Uploads") for run in intake.sift(read)))
+        items = (item for file in files for item in read(file.getvalue(), file.name, settings))
+        _add(intake, ((run, "Uploads") for run in intake.sift(items)))
 
 
 def _add(intake: Intake, runs: Iterable[tuple[Run, str]]) -> None:

@@ -17,7 +17,7 @@ _REPLAN = re.compile(
 )
 _CALLED = re.compile(r"(?:^|[.!] )([A-Z]\w{2,40}), [^.!?\n]+\?\Z")
 _ASIDES = {"however", "finally", "first", "next", "lastly", "otherwise", "meanwhile", "still", "hello", "sorry", "wait"}
-_ALIKE = 0.7
+_ALIKE = 0.66
 
 
 def find_silences(reading: Reading, asked: dict[int, int]) -> Iterator[Signal]:

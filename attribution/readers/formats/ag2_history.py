@@ -2,6 +2,7 @@
 
 import re
 
+from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.fields import Record
 from attribution.readers.formats.openai_chat import ROLES
@@ -13,10 +14,9 @@ _BRIEFING = re.compile(r"You are given: \(1\) a task.*?(?=# Task and suggestions
 _PEOPLE = {"user", "human", "admin", "user_proxy", "userproxy", "customer"}
 
 
-def read(conversation: Conversation) -> Draft | None:
-    if not _is_group_chat(conversation):
-        return None
-    return read_conversation(conversation, adjust)
+def read(document: Document) -> list[Draft]:
+    conversation = document.conversation
+    return [read_conversation(conversation, adjust)] if conversation and _is_group_chat(conversation) else []
 
 
 def _is_group_chat(conversation: Conversation) -> bool:

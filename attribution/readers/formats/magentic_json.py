@@ -3,10 +3,11 @@
 import json
 import re
 
+from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import without_bracket
 from attribution.readers.fields import Record
-from attribution.readers.messages import Conversation, read_conversation
+from attribution.readers.messages import read_conversation
 
 _NOTE = re.compile(r"\((thought|termination condition|-> ?(.+))\)$", re.IGNORECASE)
 _EXIT_CODE = re.compile(r"The script ran, then exited with Unix exit code: (-?\d+)")
@@ -21,10 +22,11 @@ _CRASH = re.compile(r"^Error processing publish message", re.MULTILINE)
 _FINAL_ANSWER = re.compile(r"^FINAL ANSWER:", re.MULTILINE)
 
 
-def read(conversation: Conversation) -> Draft | None:
-    if not any(_NOTE.search(role) for role in conversation.roles):
-        return None
-    return read_conversation(conversation, _adjust)
+def read(document: Document) -> list[Draft]:
+    conversation = document.conversation
+    if not conversation or not any(_NOTE.search(role) for role in conversation.roles):
+        return []
+    return [read_conversation(conversation, _adjust)]
 
 
 def _adjust(row: Row, message: Record) -> None:

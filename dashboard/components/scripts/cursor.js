@@ -65,7 +65,7 @@ function fitPanes() {
   const panes = document.querySelector(".st-key-panes");
   if (!panes) return;
   const top = panes.getBoundingClientRect().top + (panes.closest("section")?.scrollTop ?? 0);
-  const height = `${Math.max(470, Math.floor(innerHeight - top - 14))}px`;
+  const height = `${Math.max(420, Math.floor(innerHeight - top - 14))}px`;
   const style = document.documentElement.style;
   if (style.getPropertyValue("--ms-pane") !== height) style.setProperty("--ms-pane", height);
 }

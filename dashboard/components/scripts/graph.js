@@ -46,8 +46,10 @@ function draw(root, data, vis, colour, face) {
   const inferred = data.edges.some((edge) => edge.dashes) ? "solid if observed, dashed if inferred" : "all observed in the log";
   const hint = data.scope === "run" ? " Drag to pan." : "";
   const legend = `${data.note}Arrows lead from a source to its use, ${inferred}.${hint}`;
+  const reason = ([source, text]) => el("p", null, stepButton(source), " ", text);
+  const reasons = data.reasons.length > 0 && el(".ms-reasons", null, data.reasons.map(reason));
   root.network?.destroy();
-  fill(root, el(".ms-scopes", null, Object.entries(SCOPES).map(tab)), canvas, el("p.ms-dim", null, legend));
+  fill(root, el(".ms-scopes", null, Object.entries(SCOPES).map(tab)), canvas, reasons, el("p.ms-dim", null, legend));
 
   const network = (root.network = new vis.Network(canvas, { nodes, edges }, {
     physics: false,

@@ -1,0 +1,25 @@
+"""A file's contents, as the formats are shown them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from attribution.core import Settings
+from attribution.readers.finish import check_length
+from attribution.readers.messages import Conversation, find_conversation
+
+
+@dataclass(frozen=True)
+class Document:
+    value: Any
+    """Its JSON; for JSON Lines, the list of its lines' values."""
+    source: str
+    settings: Settings
+
+    @cached_property
+    def conversation(self) -> Conversation | None:
+        """The list of messages, if it has one in a usual place."""
+        conversation = find_conversation(self.value)
+        if conversation:
+            check_length(len(conversation.messages), self.source, self.settings)
+        return conversation

@@ -1,0 +1,9 @@
+"""Misstep's own format, for anyone to write: steps with a speaker and a message. It is the engine's, as it stands."""
+
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft
+from attribution.readers.messages import read_conversation
+
+
+def read(document: Document) -> list[Draft]:
+    return [read_conversation(document.conversation)] if document.conversation else []
