@@ -1,25 +1,26 @@
 """`misstep attribute` and `misstep methods`."""
 
-from attribution.cli.inputs import AsJson, Methods, Paths, checked, finish, read_runs
+from attribution.cli.batch import Batch, Methods, ModelOptions
+from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
 from attribution.cli.terminal import emit, say
 from attribution.core import Run, Verdict, one_line
 from attribution.methods import METHODS
 from attribution.readers import Intake
-from attribution.workspace import Runner, Workspace
+from attribution.workspace import Workspace
 
 
-def attribute(paths: Paths, method: Methods = None, as_json: AsJson = False) -> None:
+def attribute(
+    paths: Paths, inputs: InputOptions, models: ModelOptions, method: Methods = None, as_json: AsJson = False
+) -> None:
     """Name the agent and step that made each run fail. The default method is auto."""
-    names = checked(method or ["auto"])
-    intake, runner = Intake(), Runner(Workspace())
-    for run, collection in read_runs(paths, intake):
-        verdicts = runner.add(run, collection, names)
+    intake, batch = Intake(), Batch(method or ["auto"], models, Workspace())
+    for run, verdicts in batch.attribute(read_runs(paths, inputs, intake)):
         if as_json:
             for verdict in verdicts:
                 emit({"id": run.id, "source": run.source, **verdict.model_dump(mode="json")})
         else:
             _print(run, verdicts)
-    finish(intake)
+    finish(intake, batch.failed)
 
 
 def methods(as_json: AsJson = False) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from attribution.cli.inputs import finish, read_runs
+from attribution.cli.inputs import InputOptions, finish, read_runs
 from attribution.cli.terminal import say
 from attribution.core import UsageError, listing, make_correction
 from attribution.readers import Intake
@@ -14,13 +14,14 @@ from attribution.workspace import Runner, Workspace
 def correct(
     path: Annotated[str, typer.Argument(metavar="PATH", help="The run's log.")],
     step: Annotated[int, typer.Option(metavar="N", help="The step to blame, counted from 0.")],
+    inputs: InputOptions,
     run_id: Annotated[str | None, typer.Option("--run", metavar="ID", help="Which run, if PATH has several.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent, if not the step's author.")] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
 ) -> None:
     """Record which step really made a run fail. The log itself is never changed."""
     intake = Intake()
-    runs = {run.id: (run, collection) for run, collection in read_runs([path], intake, prints=False)}
+    runs = {run.id: (run, collection) for run, collection in read_runs([path], inputs, intake, prints=False)}
     chosen = [found for found in runs if found.startswith(run_id or "")]
     if len(chosen) != 1:
         problem = f"holds {len(chosen)} runs" if chosen else f"holds no run with the id {run_id!r}"

@@ -4,23 +4,29 @@ from rich import box
 from rich.table import Table
 
 from attribution.cli import terminal
-from attribution.cli.inputs import AsJson, Methods, Paths, checked, finish, read_runs
+from attribution.cli.batch import Batch, Methods, ModelOptions
+from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
 from attribution.core import UsageError, count
 from attribution.evaluation import Case, Score, Scores, score, truth_of
 from attribution.methods import METHODS
 from attribution.readers import Intake
-from attribution.workspace import Runner, Workspace
+from attribution.workspace import Workspace
 
 
-def evaluate(paths: Paths, method: Methods = None, as_json: AsJson = False) -> None:
+def evaluate(
+    paths: Paths, inputs: InputOptions, models: ModelOptions, method: Methods = None, as_json: AsJson = False
+) -> None:
     """Score methods on every labelled or corrected run. The default is every method."""
-    names = checked(method or [name for name in METHODS if name != "auto"])
     intake, workspace = Intake(), Workspace()
-    runner = Runner(workspace)
+    batch = Batch(
+        method or [name for name, m in METHODS.items() if name != "auto" and not m.needs_model], models, workspace
+    )
+    names = batch.methods
     cases: dict[str, list[Case]] = {name: [] for name in names}
-    for run, collection in read_runs(paths, intake, prints=False):
+    found = read_runs(paths, inputs, intake, prints=False)
+    for run, verdicts in batch.attribute(pair for pair in found if truth_of(pair[0], workspace.correction(pair[0].id))):
         if truth := truth_of(run, workspace.correction(run.id)):
-            for verdict in runner.add(run, collection, names):
+            for verdict in verdicts:
                 cases[verdict.method].append(Case(run.source, truth, verdict))
     scored = len(cases[names[0]])
     if not scored:
@@ -33,7 +39,7 @@ def evaluate(paths: Paths, method: Methods = None, as_json: AsJson = False) -> N
             terminal.emit({"method": result.method} | result.model_dump())
     else:
         _print(results)
-    finish(intake)
+    finish(intake, batch.failed)
 
 
 def _print(results: list[Scores]) -> None:

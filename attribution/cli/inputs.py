@@ -1,6 +1,7 @@
 """The arguments that commands share, and reading the runs that they name."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -8,26 +9,22 @@ import typer
 
 from attribution.cli import terminal
 from attribution.core import Run, UsageError, load_settings
-from attribution.methods import get_method
 from attribution.readers import Intake
 
 Paths = Annotated[
     list[str], typer.Argument(metavar="PATH...", help="Log files, folders of them, or - for standard input.")
 ]
-Methods = Annotated[
-    list[str] | None, typer.Option("--method", "-m", metavar="METHOD", help="A method to run; repeat it for several.")
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
-def checked(methods: Sequence[str]) -> list[str]:
-    """Refuse an unknown method before any work is done."""
-    for name in methods:
-        get_method(name)
-    return list(dict.fromkeys(methods))
+@dataclass(frozen=True)
+class InputOptions:
+    """The flags that say how logs are read."""
 
 
-def read_runs(paths: Sequence[str | Path], intake: Intake, prints: bool = True) -> Iterator[tuple[Run, str]]:
+def read_runs(
+    paths: Sequence[str | Path], options: InputOptions, intake: Intake, prints: bool = True
+) -> Iterator[tuple[Run, str]]:
     """Yield each run with its collection, and tell of warnings and unreadable files on standard error."""
     with terminal.progress("Reading", prints) as progress:
         for run, collection in intake.read(paths, load_settings(), progress):

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.inputs import read_runs
+from attribution.cli.inputs import InputOptions, read_runs
 from attribution.core import UsageError
 from attribution.readers import Intake, samples_folder
 from attribution.workspace import Runner, Workspace
@@ -23,6 +23,7 @@ _HOST = "127.0.0.1"
 
 
 def ui(
+    inputs: InputOptions,
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="[PATH...]", help="Log files or folders. The default is the samples.")
     ] = None,
@@ -34,7 +35,7 @@ def ui(
     """Open the dashboard. It can be reached from this machine only."""
     port = _free_port(port)
     intake, runner = Intake(), Runner(Workspace())
-    for run, collection in read_runs(paths or [samples_folder()], intake, prints=False):
+    for run, collection in read_runs(paths or [samples_folder()], inputs, intake, prints=False):
         runner.add(run, collection, ["heuristic"])
     # -P keeps a folder of the user's that is also called `dashboard` off the import path.
     with subprocess.Popen([sys.executable, "-P", "-m", "dashboard"], stdin=subprocess.PIPE, text=True) as server:

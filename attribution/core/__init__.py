@@ -3,6 +3,7 @@
 from attribution.core.correction import Call, Correction, make_correction
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
 from attribution.core.graph import Edge, Finding, Graph, Relation
+from attribution.core.modes import MODES
 from attribution.core.run import Fault, Label, Outcome, Run, same_agent
 from attribution.core.settings import Settings, load_settings
 from attribution.core.text import clean, count, listing, one_line, printable
@@ -10,6 +11,7 @@ from attribution.core.trajectory import Kind, Purpose, Saw, Span, Step, ToolCall
 from attribution.core.verdict import Quote, Ranked, Usage, Verdict
 
 __all__ = [
+    "MODES",
     "Call",
     "Correction",
     "Edge",

@@ -25,6 +25,7 @@ class Usage(BaseModel, frozen=True):
     tokens: int = 0
     cost: float | None = 0.0
     """In US dollars; None when the model has no known price."""
+    seconds: float = 0.0
 
 
 class Verdict(BaseModel, frozen=True):
@@ -34,6 +35,10 @@ class Verdict(BaseModel, frozen=True):
     """The method that was asked for."""
     ran: str = ""
     """The method that answered, which differs for `auto`."""
+    variant: str = ""
+    """What ran, with the model and options that set it apart: the name of its column in a comparison."""
+    with_reference: bool = False
+    """Whether the method was shown the expected answer."""
     status: Literal["ok", "abstained", "pending", "error"] = "ok"
     agent: str | None = None
     step: NonNegativeInt | None = None

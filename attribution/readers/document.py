@@ -1,5 +1,6 @@
 """A file's contents, as the formats are shown them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,10 @@ class Document:
     """Its JSON; for JSON Lines, the list of its lines' values."""
     source: str
     settings: Settings
+    text: str | None = None
+    """The text of a file that is not JSON; `value` is then None."""
+    beside: Callable[[str], list["Document"]] = lambda pattern: []
+    """Opens the files that match a glob pattern, relative to this file's folder and never above it."""
 
     @cached_property
     def conversation(self) -> Conversation | None:

@@ -27,8 +27,11 @@ class Runner:
 
     def attribute(self, run: Run, name: str, evidence: Evidence) -> Verdict:
         method = get_method(name)
+        started = time.perf_counter()
         verdict = method.function(run.trajectory, Context(evidence))
-        verdict = verdict.model_copy(update={"method": method.name, "ran": method.name})
+        usage = verdict.usage.model_copy(update={"seconds": round(time.perf_counter() - started, 4)})
+        names = {"method": method.name, "ran": method.name, "variant": method.name}
+        verdict = verdict.model_copy(update=names | {"usage": usage})
         if self.workspace:
             self.workspace.add_verdict(run.id, verdict, key=digest(method.name, method.version), variant=method.name)
         return verdict.model_copy(update={"method": name})
