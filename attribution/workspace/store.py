@@ -81,6 +81,11 @@ class Workspace:
     def add_verdict(self, run_id: str, verdict: Verdict, key: str, variant: str) -> None:
         """`key` stands for all that shaped the verdict. Of those with one `variant`, the newest is shown."""
         with self.database.write() as connection:
+            if verdict.status in ("error", "pending"):
+                earlier = select(verdicts.c.verdict).where(verdicts.c.run_id == run_id, verdicts.c.key == key)
+                stored = connection.execute(earlier).scalar()
+                if stored and (kept := Verdict.model_validate_json(stored)).status == "ok":
+                    verdict = kept
             values = {"variant": variant, "made_at": time.time(), "verdict": verdict.model_dump_json()}
             _put(connection, verdicts, {"run_id": run_id, "key": key}, values)
             answered = [verdict for verdict in _verdicts(connection, run_id).values() if verdict.status == "ok"]
@@ -146,7 +151,13 @@ def _verdicts(connection: Connection, run_id: str) -> dict[str, Verdict]:
     rows = connection.execute(select(verdicts).where(verdicts.c.run_id == run_id).order_by(verdicts.c.made_at))
     newest = {row.variant: row.verdict for row in rows}
     found = {variant: Verdict.model_validate_json(text) for variant, text in newest.items()}
-    return dict(sorted(found.items(), key=lambda item: (item[1].status != "ok", -(item[1].confidence or 0))))
+    return dict(sorted(found.items(), key=lambda item: _standing(item[1])))
+
+
+def _standing(verdict: Verdict) -> tuple[bool, int, float]:
+    """Sorts the most trustworthy first: a replay, then the ensembles, then a model's, then the free ones."""
+    trust = {"replay": 0, "fused": 1, "cascade": 2}.get(verdict.ran, 3 if verdict.usage.calls else 4)
+    return verdict.status != "ok", trust, -(verdict.confidence or 0)
 
 
 def _corrections(connection: Connection, run_id: str) -> list[Correction]:

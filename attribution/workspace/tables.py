@@ -57,3 +57,11 @@ corrections = Table(
     Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
     Column("correction", Text, nullable=False),
 )
+
+answers = Table(
+    "answers",
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("answer", Text, nullable=False),
+    Column("made_at", Float, nullable=False),
+)

@@ -51,3 +51,9 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False, index=True),
         sa.Column("correction", sa.Text, nullable=False),
     )
+    op.create_table(
+        "answers",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("answer", sa.Text, nullable=False),
+        sa.Column("made_at", sa.Float, nullable=False),
+    )
