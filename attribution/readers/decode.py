@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from attribution.core import LogError, NotALogError, Settings, listing, one_line
+from attribution.core import LogError, Settings, listing, one_line
 
 _DECODER = json.JSONDecoder(strict=False)  # let line breaks stand unescaped inside strings
 _VALUE_START = re.compile(r"[^\s\ufeff]")
@@ -46,14 +46,12 @@ def _decode_legacy(data: bytes) -> str:
     return str(best) if best else ""
 
 
+def is_json(text: str) -> bool:
+    return bool(_JSON_START.match(text))
+
+
 def parse_json(text: str, source: str, settings: Settings) -> Parsed:
     """Read one JSON value, or several in a row. Of JSON Lines, the lines that are whole are kept."""
-    if not _JSON_START.match(text):
-        raise NotALogError(
-            source,
-            f"is not JSON: it starts with {one_line(text, 40)!r}. "
-            "Save the run as JSON or JSON Lines, as docs/formats.md shows.",
-        )
     values: list[Any] = []
     broken: list[int] = []
     position = 0

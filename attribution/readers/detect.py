@@ -56,6 +56,12 @@ def _claim(document: Document) -> list[tuple[str, Draft] | LogError]:
 
 def _unrecognised(document: Document) -> LogError:
     value = document.value
+    if document.text is not None:
+        return NotALogError(
+            document.source,
+            f"is text that starts with {one_line(document.text, 40)!r}, and has no steps with a speaker and a message. "
+            "See the plain format in docs/formats.md.",
+        )
     if value == [] or any(Record(value).has(key) and not Record(value).get(key) for key in LISTS):
         return LogError(
             document.source, "holds no steps. Check that the run started, and that its log was saved whole."

@@ -4,14 +4,18 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from attribution.core import LogError, NotALogError, Run, Settings
-from attribution.readers.decode import decode, parse_json
+from attribution.readers.decode import decode, is_json, parse_json
 from attribution.readers.detect import read_document
 from attribution.readers.document import Document
+
+Beside = Callable[[str], list[Document]]
 
 _LOG_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages"}
@@ -74,13 +78,17 @@ def read_file(file: File | LogError, settings: Settings) -> Iterator[Run | LogEr
     except LogError as error:
         yield error
     else:
-        yield from (read_bytes if file.named else read_found)(data, source, settings)
+        yield from (read_bytes if file.named else read_found)(
+            data, source, settings, partial(_beside, file.path, settings)
+        )
 
 
-def read_found(data: bytes, source: str, settings: Settings) -> Iterator[Run | LogError | Skipped]:
+def read_found(
+    data: bytes, source: str, settings: Settings, beside: Beside = lambda pattern: []
+) -> Iterator[Run | LogError | Skipped]:
     """Read a file that came with a folder: if it holds something else than a log, that is no error."""
     named_like_a_log = Path(source).suffix.casefold() in _LOG_SUFFIXES
-    for item in read_bytes(data, source, settings):
+    for item in read_bytes(data, source, settings, beside):
         if not isinstance(item, LogError) or item.source != source:
             yield item
         elif isinstance(item, NotALogError):
@@ -89,17 +97,37 @@ def read_found(data: bytes, source: str, settings: Settings) -> Iterator[Run | L
             yield item if named_like_a_log or _starts_like_json(data) else Skipped(source)
 
 
-def read_bytes(data: bytes, source: str, settings: Settings) -> Iterator[Run | LogError]:
+def read_bytes(
+    data: bytes, source: str, settings: Settings, beside: Beside = lambda pattern: []
+) -> Iterator[Run | LogError]:
     """Read a file's contents. `source` is the name to show for it."""
     try:
-        _check_size(len(data), source, settings)
-        parsed = parse_json(decode(data, source), source, settings)
+        document, warnings = _document(data, source, settings, beside)
     except LogError as error:
         yield error
     else:
-        yield from read_document(
-            Document(parsed.value, source, settings), hashlib.sha256(data).hexdigest()[:24], parsed.warnings
-        )
+        yield from read_document(document, hashlib.sha256(data).hexdigest()[:24], warnings)
+
+
+def _document(data: bytes, source: str, settings: Settings, beside: Beside) -> tuple[Document, list[str]]:
+    _check_size(len(data), source, settings)
+    text = decode(data, source)
+    if not is_json(text):
+        return Document(None, source, settings, text.replace("\r\n", "\n"), beside), []
+    parsed = parse_json(text, source, settings)
+    return Document(parsed.value, source, settings, beside=beside), parsed.warnings
+
+
+def _beside(file: Path, settings: Settings, pattern: str) -> list[Document]:
+    documents = []
+    with suppress(OSError, ValueError, NotImplementedError):
+        for path in sorted(file.parent.glob(pattern), key=lambda path: _natural(str(path))):
+            if path != file and path.is_file() and path.resolve().is_relative_to(file.parent.resolve()):
+                with suppress(OSError, LogError):
+                    documents.append(
+                        _document(_contents(path, settings), str(path), settings, partial(_beside, path, settings))[0]
+                    )
+    return documents
 
 
 def _contents(path: Path, settings: Settings) -> bytes:
@@ -115,7 +143,7 @@ def _may_be_a_log(path: Path) -> bool:
     if not path.is_file():  # a pipe would block, and a broken link leads nowhere
         return False
     with path.open("rb") as stream:
-        return path.suffix.casefold() in _LOG_SUFFIXES or _starts_like_json(stream.read(256))
+        return path.suffix.casefold() in {*_LOG_SUFFIXES, ".log", ".txt"} or _starts_like_json(stream.read(256))
 
 
 def _starts_like_json(data: bytes) -> bool:
