@@ -29,6 +29,10 @@ class Row:
     def __post_init__(self) -> None:
         self.text = replace_blobs(self.text)
 
+    def write(self, text: str) -> None:
+        """Add a paragraph of the author's own words."""
+        self.text += ("\n\n" if self.text and text else "") + replace_blobs(text)
+
     def fold(self, start: int, end: int, label: str) -> None:
         self.spans.append(Span(start=start, end=end, kind="noise", label=label))
 

@@ -2,17 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from attribution.core import Kind, Saw, ToolCall
+from attribution.readers.blocks import (
+    UNNAMED_TOOL,
+    Block,
+    content_text,
+    is_item,
+    read_blocks,
+    read_call,
+    read_error,
+    thought,
+)
 from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import TASK, read_envelope
-from attribution.readers.fields import Record, as_flag, as_int, as_text, as_time
-from attribution.readers.noise import replace_blobs
+from attribution.readers.fields import Record, as_int, as_text, as_time
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
 SPEAKER = ("speaker", "agent", "agent_name", "name", "sender", "from", "source", "author", "actor", "agent_id")
-MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output")
+MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output", "parts")
 _RECEIVER = ("receiver", "recipient", "to", "target")
 _TIME = ("timestamp", "time", "created_at", "ts", "datetime", "date")
 _CALLS = ("tool_calls", "tool_call", "function_call", "function_calls")
@@ -27,7 +37,9 @@ KINDS: dict[str, Kind] = {
     "assistant": "agent",
     "agent": "agent",
     "ai": "agent",
+    "model": "agent",
 }
+_ROLE_OF_TYPE = {"human": "user", "ai": "assistant", "model": "assistant", "request": "user", "response": "assistant"}
 
 
 @dataclass
@@ -75,9 +87,9 @@ def read_conversation(conversation: Conversation, adjust: Callable[[Row, Record]
     draft = read_envelope(conversation.envelope)
     tools: dict[str, str] = {}
     for message in conversation.messages:
-        row = _row(message, draft)
+        row = as_one(read_message(message.raw, draft))
         tools.update({call.id: call.name for call in row.tool_calls if call.id})
-        if row.kind == "tool" and not message.name(*SPEAKER):
+        if row.kind == "tool" and row.agent == UNNAMED_TOOL:
             row.agent = tools.get(row.call_id or "", row.agent)
         if adjust:
             adjust(row, message)
@@ -85,59 +97,106 @@ def read_conversation(conversation: Conversation, adjust: Callable[[Row, Record]
     return draft
 
 
-def content_text(content: Any) -> str:
-    """The text of a message's content, be it a string, a list of blocks or an object."""
-    if isinstance(content, list):
-        return "\n".join(filter(None, map(content_text, content)))
-    block = Record(content)
-    kind = block.text("type") or ""
-    if any(medium in kind for medium in ("image", "audio", "file", "document")):
-        return f"[{kind.removeprefix('input_').removesuffix('_url')}]"
-    if (kind or set(block.raw) <= {"text", "content", "role"}) and block.has("text", "content", "refusal"):
-        return content_text(block.get("text", "content", "refusal"))
-    return as_text(content)
+def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
+    """One message in any common shape, as at least one row: its author's, and one for each tool result in it.
+
+    A row that the message does not name is called after its role: `user`, `assistant`, `system` or `tool`.
+    `draft` takes the warnings, and is not added to.
+    """
+    draft = draft or Draft()
+    message = unwrap(Record(value if isinstance(value, dict) else {"text": value}))
+    row = _author(message, draft)
+    content = message.raw if is_item(message) else message.get(*MESSAGE, "refusal")
+    content = Record(content).get("parts") or content
+    blocks: list[Block] = read_blocks(content)
+    calls = message.items(*_CALLS) or message.at("additional_kwargs").items(*_CALLS)
+    if row.kind == "tool" and not is_item(message) and not any(isinstance(b, Row) and b.call_id for b in blocks):
+        blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
+    reasoning = thought(content_text(message.get("reasoning_content", "thinking"))) if row.kind == "agent" else ""
+    row.write("\n".join(filter(None, [reasoning, *(block for block in blocks if isinstance(block, str))])))
+    row.tool_calls = [read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
+    known = {call.id or call.name for call in row.tool_calls}  # LangChain keeps each call in the content as well
+    row.tool_calls += [b for b in blocks if isinstance(b, ToolCall) and (b.id or b.name) not in known]
+    if not message.has(*MESSAGE, *_CALLS, *_OUTPUT, "error", "role") and not is_item(message) and message.raw:
+        row.write(as_text(message.raw))
+        draft.warn("A step has no message under a known key, and is shown as its JSON.")
+    outputs = [*message.items(*_OUTPUT), *(Record(call).get("output", "result", *_OUTPUT) for call in calls)]
+    if output := "\n".join(filter(None, map(content_text, outputs))):
+        row.add_output(output)
+    others = [block for block in blocks if isinstance(block, Row)]
+    for other in others:
+        other.timestamp, other.parent = row.timestamp, row.parent
+        if other.agent == UNNAMED_TOOL and row.kind == "tool":
+            other.agent = row.agent
+    if others and not row.text.strip() and not row.tool_calls:
+        return others
+    row.error = None if others else read_error(message, output or row.text)
+    return [row, *others] if row.kind == "agent" else [*others, row]
 
 
-def read_call(value: Any) -> ToolCall:
-    call = Record(value)
-    function = call.at("function") if call.at("function").raw else call
-    name = function.name("name", "tool", "tool_name", "function") or (value if isinstance(value, str) else "tool")
-    arguments = as_text(function.get("arguments", "args", "input", "parameters", "params", "tool_input"))
-    return ToolCall(name=name, arguments=replace_blobs(arguments), id=call.text("id", "call_id", "tool_call_id"))
+def unwrap(message: Record) -> Record:
+    """Take a message out of its wrapper, and give it a `role` where its type or class stands for one."""
+    kind = message.get("type", "kind")
+    if message.has("lc") and message.has("kwargs"):
+        kind, message = [None, *message.items("id")][-1], message.at("kwargs")
+    elif len(message.raw) == 2 and kind and message.at("data").has("content"):
+        message = message.at("data")
+    elif (inner := message.at("message")).has("role") and inner.has("content", "parts", *_CALLS):
+        message = Record({key: item for key, item in message.raw.items() if item is not inner.raw} | inner.raw)
+    if message.get("role") or not isinstance(kind, str):
+        return message
+    word = kind.casefold().removesuffix("chunk").removesuffix("message")
+    if word in KINDS or (word in _ROLE_OF_TYPE and message.has("parts")):
+        return Record(message.raw | {"role": _ROLE_OF_TYPE.get(word, word)})
+    return message
 
 
-def _row(message: Record, draft: Draft) -> Row:
-    speaker = message.name(*SPEAKER, "role")
+def as_one(rows: list[Row]) -> Row:
+    """Join the rows of one message, for logs whose labels count messages."""
+    if len(rows) == 1:
+        return rows[0]
+    own = next((row for row in rows if row.kind != "tool"), rows[0])
+    for row in rows:
+        if row is not own:
+            own.add_output(row.text, row.agent)
+            own.error = own.error or row.error
+    own.call_id = None
+    return own
+
+
+def read_time(value: Any, draft: Draft) -> datetime | None:
+    try:
+        return as_time(value)
+    except ValueError as error:
+        draft.warn(f"A timestamp {error}, and was left out. Write it like 2025-01-31T14:05:00.")
+        return None
+
+
+def _author(message: Record, draft: Draft) -> Row:
+    """A row with all that the message tells but its content."""
+    speaker = "assistant" if is_item(message) else _speaker(message)
     if not speaker:
         draft.warn("A step names no speaker, and is shown as 'unknown'.")
-    calls = message.items(*_CALLS)
     row = Row(
         agent=speaker or "unknown",
         kind=_kind(message, speaker or ""),
-        text=content_text(message.get(*MESSAGE, "refusal")),
         recipient=message.name(*_RECEIVER),
-        tool_calls=[read_call(call) for call in calls],
-        call_id=message.text("tool_call_id", "call_id"),
+        call_id=None if is_item(message) else message.text("tool_call_id", "call_id"),
         parent=as_int(message.get("parent")),
+        timestamp=read_time(message.get(*_TIME), draft),
     )
-    if not message.has(*MESSAGE, *_CALLS, *_OUTPUT, "error") and message.raw:
-        row.text = as_text(message.raw)
-        draft.warn("A step has no message under a known key, and is shown as its JSON.")
-    outputs = [*message.items(*_OUTPUT), *(Record(call).get("output", "result", *_OUTPUT) for call in calls)]
-    if output := content_text(outputs):
-        row.add_output(output)
-    error = message.get("error", "is_error")
-    if error is not None and as_flag(error) is not False:
-        row.error = (output or row.text or "error")[:300] if as_flag(error) else as_text(error)
     if message.get("saw") is not None:
         seen = message.at("saw").items("steps") if message.at("saw").raw else message.items("saw")
         steps = tuple(i for i in map(as_int, seen) if i is not None and 0 <= i < len(draft.rows))
         row.saw = Saw(steps=steps, system_prompt=message.at("saw").text("system_prompt"))
-    try:
-        row.timestamp = as_time(message.get(*_TIME))
-    except ValueError as error:
-        draft.warn(f"A timestamp {error}, and was left out. Write it like 2025-01-31T14:05:00.")
     return row
+
+
+def _speaker(message: Record) -> str | None:
+    name = message.name(*SPEAKER)
+    if name and name != "None":  # a null that was saved with str()
+        return name
+    return "assistant" if role(message) in ("model", "ai") else message.name("role")
 
 
 def _kind(message: Record, speaker: str) -> Kind:
