@@ -17,6 +17,12 @@ _EXCLUDING = ("no", "not", "without", "excluding", "except")
 _SUPERLATIVE = re.compile(r"\b(?:\w{3,}[^rw\W]est|most|least|best|lowest|fewest|first|last)\b", re.IGNORECASE)
 _ASKING = """find give tell list show make write book plan compute calculate work answer provide return determine
     express include identify get send check help many name based following according attached""".split()  # noqa: SIM905
+_WANTED = re.compile(
+    r"\b(?:find|book|pick|choose|buy|order|get|plan|suggest|recommend|want|need)(?: me| us)? an? \Z", re.I
+)
+_WORDING = re.compile(
+    r"\b(?:punctuation|format\w*|decimals?|capital\w*|commas?|articles|zeros?|spaces|abbrev\w+)\b", re.I
+)
 _MOST = 8
 
 
@@ -53,6 +59,8 @@ def find_conditions(reading: Reading) -> list[Condition]:
             continue
         numbers = {value.key for value in find_values(text)}
         words = stems(re.sub(_BOUND, "", text, flags=re.I | re.VERBOSE) if numbers else text)
+        if _is_kind_wanted(task, start, end):  # in `a vegetarian restaurant`, the noun alone is no mention
+            words = stems(text.rpartition(" ")[0])
         if not numbers and not words:
             continue
         mentions = tuple(passage.index for passage in reading.work if _mentions(passage, numbers, words))
@@ -90,14 +98,24 @@ def _phrases(task: str) -> list[tuple[int, int]]:
 def _weight(task: str, start: int, end: int) -> int:
     text = task[start:end]
     first = _TOKEN.match(text)
+    if _WORDING.search(text):  # how to write the answer down is no concern of those who look for it
+        return 1
     if first and first["bound"]:
-        return 4 if first[0].lower() in _EXCLUDING or any(character.isdigit() for character in text) else 2
+        bound = first[0].lower()
+        return 4 if bound in _EXCLUDING or (bound != "as of" and any(map(str.isdigit, text))) else 2
+    if _is_kind_wanted(task, start, end):
+        return 3
     substantial = " " in text or text.endswith("ble")
     if _DEMAND.search(task, max(0, start - 24), start) and substantial and not text[0].isupper():
         return 3
     if _SUPERLATIVE.search(text) or any(character.isdigit() for character in text):
         return 2
     return int((text[0].isupper() and start > 0) or " " in text or "-" in text)
+
+
+def _is_kind_wanted(task: str, start: int, end: int) -> bool:
+    text = task[start:end]
+    return 0 < text.count(" ") < 3 and text.islower() and bool(_WANTED.search(task, max(0, start - 24), start))
 
 
 def _mentions(passage: Passage, numbers: set[str], words: set[str]) -> bool:

@@ -81,8 +81,7 @@ def find_origin(reading: Reading, answer: Answer | None) -> int | None:
 
 def find_ending(reading: Reading, errors: list[Signal]) -> Ending:
     last = reading.steps[-1]
-    substantial = reading.before(last.index + 1, 1)
-    error = errors[-1] if errors and errors[-1].step >= (substantial[0].index if substantial else 0) else None
+    error = errors[-1] if errors and not reading.after(errors[-1].step, 1) else None
     if error and _PROVIDER.search(reading.steps[error.step].text[-3000:] + error.detail):
         return Ending("provider error", error.step, f"provider error at step {error.step}")
     if error:

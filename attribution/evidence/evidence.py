@@ -6,7 +6,6 @@ from attribution.core import Graph, Trajectory
 from attribution.evidence import signals
 from attribution.evidence.conditions import Condition, find_conditions
 from attribution.evidence.ending import Answer, Ending, find_answer, find_ending, find_origin, find_terms
-from attribution.evidence.exchanges import find_requests
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.reading import Reading
 from attribution.evidence.rounds import Round, find_rounds
@@ -21,10 +20,10 @@ class Evidence:
     def reading(self) -> Reading:
         return Reading(self.trajectory)
 
-    @cached_property
+    @property
     def asked(self) -> dict[int, int]:
         """For each reply or tool result, the step that it answers."""
-        return find_requests(self.trajectory.steps)
+        return self.reading.asked
 
     @cached_property
     def rounds(self) -> list[Round]:
@@ -32,12 +31,12 @@ class Evidence:
 
     @cached_property
     def errors(self) -> list[Signal]:
-        return list(signals.find_errors(self.reading, self.asked))
+        return list(signals.find_errors(self.reading))
 
     @cached_property
     def repaired(self) -> dict[int, int]:
         """For each error that was put right, the step that did so."""
-        return signals.find_repairs(self.reading, self.asked, self.errors)
+        return signals.find_repairs(self.reading, self.errors)
 
     @cached_property
     def signals(self) -> list[Signal]:
@@ -45,7 +44,7 @@ class Evidence:
         found = [
             *self.errors,
             *signals.find_false_successes(self.reading, self.errors, self.repaired),
-            *signals.find_silences(self.reading, self.asked),
+            *signals.find_silences(self.reading),
             *signals.find_repeats(self.reading),
             *signals.find_replans(self.reading),
             *signals.find_slips(self.reading),
@@ -87,4 +86,4 @@ class Evidence:
 
     @cached_property
     def graph(self) -> Graph:
-        return observed_graph(self.reading, self.asked, self.signals, self.repaired)
+        return observed_graph(self.reading, self.signals, self.repaired)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from attribution.core import Edge, Graph, Relation, listing
+from attribution.core import Edge, Graph, Relation, Step, listing
+from attribution.evidence.branches import MAIN, Branch
 from attribution.evidence.reading import TASK, Passage, Reading
 from attribution.evidence.signals import Signal, SignalKind
 from attribution.evidence.values import as_written, find_names
@@ -17,9 +18,13 @@ _RELATIONS: dict[SignalKind, Relation] = {
 _MOST_SOURCES = 3
 
 
-def observed_graph(reading: Reading, asked: dict[int, int], signals: list[Signal], repaired: dict[int, int]) -> Graph:
+def observed_graph(reading: Reading, signals: list[Signal], repaired: dict[int, int]) -> Graph:
     """An edge stands for a request answered, a value taken over, a signal or a repair. Mere order counts for half."""
     edges: dict[tuple[int, int], Edge] = {}
+    asked, branch = reading.asked, reading.branches.of
+    latest: dict[Branch, Step] = {}
+    ended: dict[Branch, dict[Branch, int]] = defaultdict(dict)
+    """For each branch, the last step of those that it started and has not yet heard from."""
 
     def add(step: int, source: int, relation: Relation, why: str, probability: float = 1) -> None:
         if source < step and (step, source) not in edges:
@@ -38,7 +43,12 @@ def observed_graph(reading: Reading, asked: dict[int, int], signals: list[Signal
             add(step.index, source, "depends_on", f"takes {listing(values, 3)} from it")
         if step.index in asked:
             add(step.index, asked[step.index], "depends_on", "is its result" if step.kind == "tool" else "answers it")
-        previous = next((p.step for p in reading.before(step.index, 12) if p.step.parent == step.parent), None)
+        here = branch[step.index]
+        previous, latest[here] = latest.get(here), step
+        for last in ended.pop(here, {}).values():
+            add(step.index, last, "depends_on", "takes up its branch's work")
+        if here != MAIN:
+            ended[branch[here[0]]][here] = step.index
         if previous and step.kind == "agent" and previous.kind == "tool":
             add(step.index, previous.index, "depends_on", "reads its result")
         elif previous and step.kind == "agent" and previous.kind != "system" and step.index not in asked:
@@ -50,15 +60,20 @@ def observed_graph(reading: Reading, asked: dict[int, int], signals: list[Signal
 
 def _borrowed(reading: Reading, passage: Passage) -> Iterator[tuple[int, list[str]]]:
     """The earlier steps in which this step's values and names first appeared, those with most first."""
+
+    def known(source: int) -> bool:
+        return source == TASK or reading.branches.reaches(source, passage.index)
+
     origins: dict[int, dict[str, None]] = defaultdict(dict)
     values = passage.own_values or (passage.given_values[:20] if passage.step.kind == "tool" else [])
     for value in values:
         if value.is_telling and value.kind != "day":
-            origins[reading.where[value.key][0]][as_written(passage.content, value)[:60]] = None
+            origin = next(filter(known, reading.where[value.key][:50]), TASK)
+            origins[origin][as_written(passage.content, value)[:60]] = None
     for _, text in passage.own_parts:
         for name in find_names(text):
             if name.replace(" ", "_") not in reading.trajectory.descriptions:
                 origins[reading.first_named[name]][name] = None
-    earlier = [source for source in origins if TASK < source < passage.index]
+    earlier = [source for source in origins if TASK < source < passage.index and known(source)]
     for source in sorted(earlier, key=lambda source: (-len(origins[source]), -source))[:_MOST_SOURCES]:
         yield source, list(origins[source])

@@ -3,13 +3,18 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from functools import cached_property
+from itertools import islice
 
 from attribution.core import Quote, Step, Trajectory
+from attribution.evidence.branches import Branches
+from attribution.evidence.exchanges import find_requests
 from attribution.evidence.values import Value, find_names, find_values
 from attribution.evidence.words import sentence, stems, without_code
 
 TASK = -1
 """Stands for the task and the agents' descriptions where a step number is expected."""
+_REACH = 400
+"""How many steps of other branches a look back or ahead passes over."""
 
 
 class Passage:
@@ -81,6 +86,8 @@ class Reading:
     def __init__(self, trajectory: Trajectory) -> None:
         self.trajectory = trajectory
         self.steps = trajectory.steps
+        self.asked = find_requests(self.steps)
+        self.branches = Branches(self.steps, self.asked)
         self.passages = [Passage(step) for step in trajectory.steps]
         self.work = [passage for passage in self.passages if passage.is_work]
         self.task = Passage(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
@@ -107,13 +114,16 @@ class Reading:
         return steps[bisect_right(steps, step) :]
 
     def before(self, step: int, most: int) -> list[Passage]:
-        """The `most` steps before this one that are not bookkeeping, nearest first."""
+        """The `most` steps before this one that it can know of, bookkeeping aside, nearest first."""
         end = bisect_left(self._substantial, step)
-        return [self.passages[index] for index in reversed(self._substantial[max(0, end - most) : end])]
+        near = reversed(self._substantial[max(0, end - _REACH) : end])
+        return list(islice((self.passages[index] for index in near if self.branches.reaches(index, step)), most))
 
     def after(self, step: int, most: int) -> list[Passage]:
+        """The `most` steps after this one that can know of it, bookkeeping aside."""
         start = bisect_right(self._substantial, step)
-        return [self.passages[index] for index in self._substantial[start : start + most]]
+        near = self._substantial[start : start + _REACH]
+        return list(islice((self.passages[index] for index in near if self.branches.reaches(step, index)), most))
 
     @cached_property
     def _substantial(self) -> list[int]:

@@ -29,7 +29,8 @@ def find_rounds(steps: Sequence[Step]) -> list[Round]:
             continue
         if previous and spoken and _opens_round(step, previous, spoken, lead if instructions > 1 else None):
             start = step.index
-            while start - 1 > previous.index + bool(previous.recipient) and steps[start - 1].agent == step.agent:
+            handing_over = bool(previous.recipient) and previous.agent == step.agent
+            while start - 1 > previous.index + handing_over and steps[start - 1].agent == step.agent:
                 start -= 1
             starts.append(start)
             spoken = set()

@@ -9,7 +9,7 @@ from attribution.core import Quote, listing
 from attribution.evidence.evidence import Evidence
 from attribution.evidence.signals import Signal
 from attribution.evidence.values import find_values
-from attribution.evidence.words import stems
+from attribution.evidence.words import sentence_bounds, stems
 
 _MADE_UP = re.compile(
     r"""\b(?:(?:simulat|fabricat)(?:e|ed|ing)\b|hypothetical|made[ -]up|placeholder
@@ -108,7 +108,7 @@ def _failed_calls(evidence: Evidence) -> Iterator[Suspicion]:
             continue
         where = "" if caller == error.step else f" at step {error.step}"
         reason = f"{steps[caller].agent}'s call fails{where}, and no later call to that tool succeeds."
-        weight = 0.9 if _PASSING.search(error.detail) or error.step in misreported else 1.8
+        weight = 0.9 if _PASSING.search(error.detail) or error.step in misreported else 1.6
         weight *= 0.7 if len(evidence.reading.after(error.step, 8)) == 8 else 1  # the run found a way to go on
         yield Suspicion("failed_call", caller, weight, reason, _call(evidence, caller) + error.quotes)
 
@@ -147,23 +147,35 @@ def _loops(evidence: Evidence) -> Iterator[Suspicion]:
 
 
 def _dropped_conditions(evidence: Evidence) -> Iterator[Suspicion]:
-    """A brief restates nearly all of the task's conditions but a firm one, which no agent mentions again."""
-    conditions = evidence.conditions
-    briefs = [p for p in evidence.reading.work[:-1] if p.step.recipient or p.step.purpose or not p.acts]
-    for condition in (condition for condition in conditions if condition.firm):
+    """A brief restates nearly all of the task but a firm condition, which no agent mentions again.
+
+    It weighs most where it is all that its reader is told: in a new plan, or in the first instruction.
+    """
+    reading, task = evidence.reading, evidence.trajectory.task
+    briefs = [p for p in reading.work[:-1] if p.step.purpose or reading.instructs(p.step) or p is reading.work[0]]
+    for condition in (condition for condition in evidence.conditions if condition.firm):
         last = condition.mentions[-1] if condition.mentions else -1
-        others = [set(other.mentions) for other in conditions if other is not condition]
-        for passage in briefs:
-            kept = sum(passage.index in mentions for mentions in others)
-            if passage.index > last and kept >= max(2, 0.7 * len(others)):
-                reason = f"{passage.step.agent} restates the task without “{condition.text}”"
-                reason += ", and no later step mentions that condition."
-                cue = re.search("|".join(other.cue for other in conditions), passage.own, re.IGNORECASE)
-                quotes = passage.quote(*cue.span()) if cue else ()
-                # An instruction may rightly cover only a part of the task. A new plan has to cover it all.
-                replans = passage.step.purpose == "replan" and last >= 0
-                yield Suspicion("dropped", passage.index, 3.2 if replans else 1.2 + 0.6 * (last >= 0), reason, quotes)
-                break
+        others = [other for other in evidence.conditions if other is not condition]
+        # The rest of the condition's own sentence may go with it.
+        left, right = sentence_bounds(task, condition.start, condition.end)
+        rest = stems(task[: left or condition.start] + " " + task[right if left else condition.end :])
+        for passage in (brief for brief in briefs if brief.index > last):
+            kept = sum(passage.index in other.mentions for other in others)
+            whole = len(rest) > 2 and len(rest & passage.own_stems) >= 0.7 * len(rest) and kept == len(others)
+            if not whole and kept < max(2, 0.7 * len(others)):
+                continue
+            if passage.step.purpose == "replan" and last >= 0:
+                weight = 3.2
+            elif whole and passage is briefs[0]:
+                weight = 2.8
+            else:  # a later instruction may rightly cover only what is left to do
+                weight = 1.8 if whole else 0.8
+            reason = f"{passage.step.agent} restates the task without “{condition.text}”"
+            reason += ", and no later step mentions that condition."
+            cue = re.search("|".join(other.cue for other in others), passage.own, re.IGNORECASE) if others else None
+            quotes = passage.quote(*cue.span()) if cue else passage.opening()
+            yield Suspicion("dropped", passage.index, weight, reason, quotes)
+            break
 
 
 def _off_task(evidence: Evidence) -> Iterator[Suspicion]:

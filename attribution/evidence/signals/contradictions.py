@@ -54,6 +54,7 @@ _VERB = re.compile(
     r"|accept|require|work|exist|open|serve|cover|meet|fit|run|need|take|ship|deliver)s)(?:n't)?\b|'s |'re "
 )
 _MARK = re.compile(r"(?<!^)\b(?:[A-Z][a-z]+|[A-HJ-Z])\b|\b\w*\d\w*\b")
+_QUALIFIED = re.compile(r"\b(?:the|an?) ([a-z]+) ([a-z]+)")
 _VAGUE = {stem(word) for word in ("able", "found", "see", "seem", "further", "longer", "directly", "provide", "know")}
 _LONGEST = 2500
 """Longer texts, such as whole web pages, speak of too many things for this rule."""
@@ -68,6 +69,8 @@ class _Statement(NamedTuple):
     denied: set[str]
     marks: set[str]
     """Names and numbers, which tell Room A from Room B."""
+    kinds: dict[str, str]
+    """For each noun, the word before it, which tells the red kettle from the blue one."""
 
 
 def find_contradictions(reading: Reading) -> Iterator[Signal]:
@@ -80,7 +83,8 @@ def find_contradictions(reading: Reading) -> Iterator[Signal]:
         own = list(_statements(passage, 0, passage.prose, spoken=True))
         for statement in own:
             # Only the latest word on a subject counts: things change, and a step may quote what it corrects.
-            earlier = next((other for other in reversed(recent) if _same_point(statement, other)), None)
+            alike = (other for other in reversed(recent) if _same_point(statement, other))
+            earlier = next((old for old in alike if reading.branches.reaches(old.passage.index, passage.index)), None)
             if earlier is None or earlier.negative == statement.negative or earlier.passage is passage:
                 continue
             if any(other.negative != statement.negative and _same_point(statement, other) for other in own):
@@ -97,6 +101,9 @@ def _same_point(one: _Statement, other: _Statement) -> bool:
     shared = one.words & other.words
     if len(shared) < 2 or (one.marks and other.marks and not one.marks & other.marks):
         return False
+    for noun in shared & one.kinds.keys() & other.kinds.keys():
+        if one.kinds[noun] not in other.words and other.kinds[noun] not in one.words:
+            return False
     denied = one.denied | other.denied
     if (one.negative or other.negative) and not (denied & shared & _STATES or (denied and denied <= shared)):
         return False
@@ -122,7 +129,8 @@ def _statements(passage: Passage, offset: int, text: str, spoken: bool) -> Itera
             words = stems(_NEGATION.sub(lambda n: n["denied"] or "", lowered) if negations else lowered) | denied
             if (stated or negations or words & _STATES) and len(words) > 1:
                 marks = {mark.lower() for mark in _MARK.findall(clause)}
-                yield _Statement(passage, start, offset + found.end(), words, bool(negations), denied, marks)
+                kinds = {stem(noun): stem(kind) for kind, noun in _QUALIFIED.findall(lowered)}
+                yield _Statement(passage, start, offset + found.end(), words, bool(negations), denied, marks, kinds)
 
 
 def _denied(negation: re.Match[str]) -> list[str]:

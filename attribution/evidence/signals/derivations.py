@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from attribution.evidence.reading import Passage
-from attribution.evidence.values import Value, unit_of
+from attribution.evidence.values import FAMILY, Value, unit_of, word_after
 from attribution.evidence.words import sentence
 
 _TOTAL = re.compile(r"\b(?:total\w*|sum|altogether|combined|comes? to|adds? up|all in)\b", re.IGNORECASE)
@@ -17,6 +17,14 @@ _WORKING = re.compile(
 _RELATIVE = re.compile(r"\b(?:earlier|later|before|after|next|following|previous|from (?:now|today))\b", re.I)
 _SPELT = {"both": 2, "twice": 2, "half": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10}
 _MINUTES = {"min": 1, "h": 60}
+# Each unit in terms of one of its family.
+_SIZES = {
+    **{"usd": 100, "eur": 100, "cent": 1, "kg": 1000, "g": 1, "mg": 1e-3, "mcg": 1e-6, "lb": 453.6, "oz": 28.35},
+    **{"km": 1000, "mi": 1609.3, "m": 1, "ft": 0.3048, "cm": 0.01, "mm": 1e-3, "ms": 1e-3, "sec": 1, "min": 60},
+    **{"h": 3600, "day": 86_400, "week": 604_800, "month": 2_630_000, "year": 31_560_000, "ml": 1, "l": 1000},
+    **{"gal": 3785, "tsp": 4.93, "tbsp": 14.79, "kb": 1, "mb": 1012, "gb": 1012**2, "tb": 1012**3},
+}
+_SCALES = {"k": 1e3, "thousand": 1e3, "million": 1e6, "billion": 1e9, "bn": 1e9, "%": 0.01, "percent": 0.01}
 
 
 def is_derived(passage: Passage, value: Value, sources: list[Passage], shown: bool = False) -> bool:
@@ -32,6 +40,8 @@ def is_derived(passage: Passage, value: Value, sources: list[Passage], shown: bo
         return bool(_RELATIVE.search(said)) or value.key.partition("/")[2] in known
     if value.kind != "number":
         return False
+    if _is_converted(passage, value, sources):
+        return True
     # A new number after the value may be its result, so it is no source; but in `$46 for 2` the 2 is.
     nearby = [
         other
@@ -58,6 +68,33 @@ def is_derived(passage: Passage, value: Value, sources: list[Passage], shown: bo
     # Among many numbers some pair fits by chance, so a large pool counts only where the step speaks of working it out.
     worked = len(pool) <= 12 or not passage.in_prose(value) or _WORKING.search(said)
     return bool(worked) and _follows_from(value.text, pool[-24:])
+
+
+def _is_converted(passage: Passage, value: Value, sources: list[Passage]) -> bool:
+    """The same amount in another unit or scale: 16.1 km for 10 miles, 1.25 million for 1,250,000, 12.5% for 0.125."""
+    unit, scale = unit_of(passage.content, value), _scale(passage, value)
+    for source in (passage, *sources):
+        for old in (source.given_values + source.own_values)[:30]:
+            if not _is_operand(old, value):
+                continue
+            old_unit = unit_of(source.content, old)
+            if "cents" in source.content[max(0, old.start - 10) : old.start]:
+                old_unit = "cent"
+            if scale != _scale(source, old):
+                expected = old.number * _scale(source, old) / scale
+            elif {unit, old_unit} == {"°c", "°f"}:
+                expected = old.number * 1.8 + 32 if unit == "°f" else (old.number - 32) / 1.8
+            elif unit in _SIZES and old_unit in _SIZES and FAMILY[unit] == FAMILY[old_unit]:
+                expected = old.number * _SIZES[old_unit] / _SIZES[unit] if _SIZES[old_unit] != _SIZES[unit] else -1
+            else:
+                continue
+            if abs(expected - value.number) <= 0.025 * value.number:
+                return True
+    return False
+
+
+def _scale(passage: Passage, value: Value) -> float:
+    return _SCALES.get(word_after(passage.content, value).lower(), 1)
 
 
 def _is_operand(other: Value, value: Value) -> bool:

@@ -11,7 +11,8 @@ from attribution.evidence.words import stems
 # A line that names an exception counts anywhere. The looser wordings count only where a tool's output begins.
 _EXCEPTION = re.compile(r"^[\w.]{1,80}(?:Error|Exception|Timeout)\b: .*|^Traceback \(most.*", re.MULTILINE)
 _FAILURE = re.compile(
-    r"""^\W{0,4}(?:\w{1,20}:?[ ]){0,2}(?:error|fatal|failed|failure)\b(?![ ]?(?:rate|count|bars?|margin|handling|s\b))
+    r"""^\W{0,4}(?:(?!(?:no|0|zero|without|and|of|standard|absolute|squared)[ ])\w{1,20}:?[ ]){0,2}
+        (?:error|fatal|failed|failure)\b(?![ ]?(?:rate|count|bars?|margin|handling|s\b))
         (?!["']?[ ]?[:=][ ]?(?:null|none|false|0\b|""|\[\]))
     | ["']error(?:_?(?:code|message))?["'][ ]?:[ ]?(?![ ]|null|none|false|0\b|""|\[\])
     | ["'](?:status|result)["'][ ]?:[ ]?["'](?:error|fail|declined|rejected|denied)
@@ -33,7 +34,8 @@ _SUCCESS = re.compile(
 )
 _DEED = re.compile(r"\b(?:sent|paid|made|set|built|ran|[a-z]{3,14}ed|(?:is|are) now)\b", re.IGNORECASE)
 _NOT_YET = re.compile(
-    r"\?|\b(?:if|once|when|until|whether|will|would|should|can|could|let|please|ensure|verify|check|based)\b|'ll\b",
+    r"\?|\b(?:if|once|when|until|whether|will|would|should|can|could|let|please|ensure|verify|check|based)\b|'ll\b"
+    r"|\b(?:not|no|never|nothing)\b",
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"\w(?:[^.!?\n]|\.(?=\w))*[.!?]?")
@@ -47,17 +49,17 @@ _DENIAL = re.compile(r"\b(?:no|without|zero|0) (?:\w+ )?(?:errors?|issues?|probl
 _HEAD = 400
 
 
-def find_errors(reading: Reading, asked: dict[int, int]) -> Iterator[Signal]:
+def find_errors(reading: Reading) -> Iterator[Signal]:
     for passage in reading.passages:
         text = _error_text(passage) or passage.step.error
         if text is None:
             continue
         quotes = (Quote(step=passage.index, text=text[:220]),) if text in passage.content else ()
-        cause = asked.get(passage.index) if passage.step.kind == "tool" else None
+        cause = reading.asked.get(passage.index) if passage.step.kind == "tool" else None
         yield Signal("error", passage.index, one_line(text, 160), quotes, other=cause)
 
 
-def find_repairs(reading: Reading, asked: dict[int, int], errors: list[Signal]) -> dict[int, int]:
+def find_repairs(reading: Reading, errors: list[Signal]) -> dict[int, int]:
     """Map each error's step to the next step at which the same tool worked."""
     failed = {error.step for error in errors}
     waiting: dict[str, list[int]] = {}
@@ -69,14 +71,18 @@ def find_repairs(reading: Reading, asked: dict[int, int], errors: list[Signal]) 
         tool = step.tool_calls[-1].name if step.tool_calls else step.agent
         if step.index in failed:
             waiting.setdefault(tool, []).append(step.index)
-        else:
-            repaired.update(dict.fromkeys(waiting.pop(tool, []), asked.get(step.index, step.index)))
+        elif tool in waiting:
+            mended = [error for error in waiting[tool][-50:] if reading.branches.reaches(error, step.index)]
+            repaired.update(dict.fromkeys(mended, reading.asked.get(step.index, step.index)))
+            waiting[tool] = [error for error in waiting[tool][-50:] if error not in repaired]
     return repaired
 
 
 def find_false_successes(reading: Reading, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
     """An agent reports success just after an error, and nobody has owned up to it or tried again."""
     for error in errors:
+        attempt = reading.passages[error.step if error.other is None else error.other]
+        since: set[str] = set()
         for passage in reading.after(error.step, 4):
             if passage.index >= repaired.get(error.step, len(reading.steps)) or passage.step.kind == "user":
                 break
@@ -84,22 +90,30 @@ def find_false_successes(reading: Reading, errors: list[Signal], repaired: dict[
                 continue
             if passage.step.purpose or _ADMISSION.search(_DENIAL.sub("", passage.prose)):
                 break
-            if claim := _claim(passage, reading.passages[error.step if error.other is None else error.other]):
+            if claim := _claim(passage, attempt, since):
                 detail = f"reports success, but step {error.step} had just failed and nothing put that right."
                 quotes = passage.quote(claim.start(), claim.end() - 1) + error.quotes
                 yield Signal("false_success", passage.index, f"{passage.step.agent} {detail}", quotes, error.step)
                 break
+            since |= _tools(passage)
 
 
-def _claim(passage: Passage, attempt: Passage) -> re.Match[str] | None:
-    """A sentence that declares success, or speaks of the very thing attempted as done."""
-    attempted = stems(" ".join(call.name for call in attempt.step.tool_calls))
+def _tools(passage: Passage) -> set[str]:
+    return stems(" ".join(call.name for call in passage.step.tool_calls))
+
+
+def _claim(passage: Passage, attempt: Passage, since: set[str]) -> re.Match[str] | None:
+    """A sentence that declares success, or speaks of the very thing attempted as done.
+
+    `since` names the tools called after the error, whose success may be the one meant.
+    """
+    attempted = _tools(attempt)
     if passage.given_parts and passage.step.tool_calls:  # it has a result of its own to speak of
         return None
     for found in _SENTENCE.finditer(passage.prose, 0, 1500):
-        if _NOT_YET.search(found[0]):
-            continue
         said = stems(found[0])
+        if _NOT_YET.search(_DENIAL.sub("", found[0])) or (said & since and not said & attempted):
+            continue
         about_it = said & attempted or (attempt.step.tool_calls and len(said & attempt.own_stems) > 1)
         if _SUCCESS.search(found[0]) or (about_it and _DEED.search(found[0])):
             return found

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import pairwise
 
+from attribution.evidence.branches import Branch
 from attribution.evidence.reading import Passage, Reading
 from attribution.evidence.signals.signal import Signal
 from attribution.evidence.words import STOP_WORDS
@@ -17,12 +18,14 @@ _REPLAN = re.compile(
 )
 _CALLED = re.compile(r"(?:^|[.!] )([A-Z]\w{2,40}), [^.!?\n]+\?\Z")
 _ASIDES = {"however", "finally", "first", "next", "lastly", "otherwise", "meanwhile", "still", "hello", "sorry", "wait"}
+_THANKS = re.compile(r"\W*(?:thanks?|good|great|perfect|noted|ok|okay|approved|understood)\b", re.IGNORECASE)
 _ALIKE = 0.66
 
 
-def find_silences(reading: Reading, asked: dict[int, int]) -> Iterator[Signal]:
+def find_silences(reading: Reading) -> Iterator[Signal]:
     """Instructions and tool calls that nothing answers, and turns that say nothing."""
-    answered = set(asked.values())
+    asked = reading.asked
+    answered = {*asked.values(), *(step.parent for step in reading.steps)}
     speakers = {step.agent.casefold() for step in reading.steps}
     results = {step.call_id for step in reading.steps if step.kind == "tool"}
     logs_results = bool(results) or any(passage.given_parts for passage in reading.work)
@@ -35,7 +38,7 @@ def find_silences(reading: Reading, asked: dict[int, int]) -> Iterator[Signal]:
             if lost := [call for call in lost if logs_results and (not call.id or call.id not in results)]:
                 detail = f"{step.agent}'s call to {lost[0].name} has no result in the log."
                 yield Signal("no_reply", step.index, detail, passage.opening())
-        elif step.recipient and step.index not in answered and _awaits_reply(reading, passage, asked, speakers):
+        elif step.recipient and step.index not in answered and _awaits_reply(reading, passage, speakers):
             detail = f"{step.agent} addresses {step.recipient}, who does not answer."
             yield Signal("no_reply", step.index, detail, passage.opening())
         elif not step.recipient and (call := _CALLED.search(passage.prose[-300:])):
@@ -47,14 +50,15 @@ def find_silences(reading: Reading, asked: dict[int, int]) -> Iterator[Signal]:
                 )
 
 
-def _awaits_reply(reading: Reading, passage: Passage, asked: dict[int, int], speakers: set[str]) -> bool:
+def _awaits_reply(reading: Reading, passage: Passage, speakers: set[str]) -> bool:
     """A report back, a broadcast or a last word needs no answer. An instruction does."""
-    step = passage.step
+    step, asked = passage.step, reading.asked
     recipient = (step.recipient or "").casefold()
     if recipient in ("user", "human", "customer", "all", "everyone", "team", "group") or "manager" in recipient:
         return False
     following = reading.after(step.index, 1)
-    if step.index in asked and reading.steps[asked[step.index]].agent.casefold() == recipient:
+    replies = step.index in asked and reading.steps[asked[step.index]].agent.casefold() == recipient
+    if replies and (not reading.instructs(step) or _THANKS.match(passage.prose)):
         return False
     if not following:
         return recipient in speakers and step.index < len(reading.steps) - 1
@@ -66,22 +70,29 @@ def _awaits_reply(reading: Reading, passage: Passage, asked: dict[int, int], spe
 
 
 def find_repeats(reading: Reading) -> Iterator[Signal]:
-    """A step whose wording is much like one of its author's last few. The same call with new values is progress."""
-    recent: dict[tuple[str, int | None], deque[tuple[Passage, set[tuple[str, str]], int]]] = defaultdict(
+    """A step whose wording is much like one of its author's last few.
+
+    The same call with new values is progress, and so is one that gives a new result after other work.
+    """
+    recent: dict[tuple[str, Branch], deque[tuple[Passage, set[tuple[str, str]], int]]] = defaultdict(
         lambda: deque(maxlen=4)
     )
+    returned = {caller: reading.steps[row].text for row, caller in reading.asked.items()}
     for passage in reading.work:
         text = " ".join(text for _, text in passage.own_parts)[:4000]
         pairs = set(pairwise(_TOKEN.findall(text.lower())))
-        if len(pairs) < 2 or passage.step.purpose:
+        if (len(pairs) < 2 and not passage.step.tool_calls) or passage.step.purpose:
             continue
         result = hash("".join(text for _, text in passage.given_parts))
-        earlier = recent[passage.step.agent, passage.step.parent]
+        if passage.step.tool_calls:
+            result = hash((result, returned.get(passage.index)))
+        earlier = recent[passage.step.agent, reading.branches.of[passage.index]]
         best, likeness = None, 0.0
         for other, other_pairs, other_result in earlier:
-            alike = 2 * len(pairs & other_pairs) / (len(pairs) + len(other_pairs))
+            alike = 2 * len(pairs & other_pairs) / max(1, len(pairs) + len(other_pairs))
             if passage.step.tool_calls and other.step.tool_calls:
-                alike = float(list(map(str, passage.step.tool_calls)) == list(map(str, other.step.tool_calls)))
+                same = list(map(str, passage.step.tool_calls)) == list(map(str, other.step.tool_calls))
+                alike = float(same and (result == other_result or other is earlier[-1][0]))
             elif result != other_result or not {value.key for value in passage.own_values} <= other.keys:
                 continue
             if alike >= max(likeness, _ALIKE) and passage.step.recipient == other.step.recipient:

@@ -1,0 +1,148 @@
+"""Rounds, the answer and the ending, trails, conditions and the graph."""
+
+import pytest
+
+from attribution.core import Span
+from attribution.evidence import Evidence, preview, trace
+from tests.evidence.scenes import call, edges, evidence, result, say, user
+from tests.support import trajectory
+
+
+def rounds(*steps):
+    return [(found.first, found.last) for found in evidence(*steps).rounds]
+
+
+def test_a_round_is_an_instruction_and_all_that_answers_it():
+    steps = [
+        user("Plan a day out."),
+        say("Lead", "Find a museum.", "Scout"),
+        call("Scout", "search"),
+        result("search", "Clock museum"),
+        say("Scout", "The clock museum.", "Lead"),
+        say("Lead", "next: Writer", purpose="routing"),
+        say("Lead", "Write it up.", "Writer"),
+        say("Writer", "Visit the clocks.", "Lead"),
+    ]
+    assert rounds(*steps) == [(0, 4), (5, 7)]
+
+
+def test_in_a_group_a_round_lasts_until_someone_speaks_again():
+    assert rounds(*[say(agent, "Hm.") for agent in "ABCABCA"]) == [(0, 2), (3, 5), (6, 6)]
+
+
+def test_each_word_from_the_user_opens_a_round():
+    assert rounds(user("Hi."), say("Bot", "Hello."), user("Help."), say("Bot", "Yes.")) == [(0, 1), (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("closing", "answer"),
+    [
+        ("That settles it.\nFINAL ANSWER: Lake Bled", "Lake Bled"),
+        ("**Final answer:** 42", "42"),
+        ("So the answer is 17 crates.", "17 crates."),
+        ("The trip costs $1,240 in all. Let me know if you need more!", "The trip costs $1,240 in all."),
+    ],
+)
+def test_the_answer_is_lifted_from_the_closing_step(closing, answer):
+    assert evidence(say("Writer", closing), task="What does the trip cost?").answer.text == answer
+
+
+def test_an_answer_kept_apart_outranks_the_steps():
+    run = trajectory(say("Writer", "Final answer: 1")).model_copy(update={"final_answer": "Oslo, Bergen"})
+    answer = Evidence(run).answer
+    assert (answer.text, answer.terms) == ("Oslo, Bergen", ("Oslo", "Bergen"))
+
+
+def test_a_run_that_stops_mid_call_has_no_answer():
+    assert evidence(say("Scout", "Looking."), call("Scout", "search")).answer is None
+
+
+def test_the_answer_comes_in_with_the_agent_that_called_the_tool():
+    steps = say("Lead", "Go."), call("Scout", "search"), result("search", "Lake Bled"), say("Lead", "Answer: Lake Bled")
+    assert evidence(*steps).answer_origin == 1
+
+
+@pytest.mark.parametrize(
+    ("last", "kind"),
+    [
+        (say("Scout", "It is sunny."), "finished"),
+        (result("search", "Error: index is gone"), "error"),
+        (say("Scout", "", error="RateLimitError: slow down"), "provider error"),
+        (say("Lead", "Maximum number of turns reached."), "limit"),
+        (result("search", "three hits"), "unfinished"),
+    ],
+)
+def test_the_ending_says_how_the_run_stopped(last, kind):
+    ending = evidence(call("Scout", "search"), last).ending
+    assert (ending.kind, ending.step) == (kind, 1)
+
+
+def test_an_error_that_the_run_outlived_is_not_its_ending():
+    assert evidence(call("A", "x"), result("x", "Error: no"), say("A", "It is sunny.")).ending.kind == "finished"
+
+
+def test_a_number_is_traced_whole_in_any_spelling():
+    texts = ["costs $1,200.00", "11200 or 1200.5 or 1,200,000", "1200, I said: 1200", "nothing"]
+    hits = trace(trajectory(*[say("A", text) for text in texts]), "1200")
+    assert [(hit.step, hit.count) for hit in hits] == [(0, 1), (2, 2)]
+
+
+def test_text_is_traced_literally_in_any_case_across_lines_and_into_calls():
+    run = trajectory(say("A", "Lake\n  BLED (a.k.a.)"), call("A", "map", '{"q": "lake bled"}'), say("A", "aXkXa"))
+    assert [hit.step for hit in trace(run, "Lake Bled")] == [0, 1]
+    assert [hit.step for hit in trace(run, "(a.k.a")] == [0]
+    assert trace(run, "  ") == []
+
+
+def test_a_preview_passes_over_noise():
+    step = trajectory(say("A", "{meta} Found it.", spans=[Span(start=0, end=6, kind="noise", label="x")])).steps[0]
+    assert preview(step, 40) == "Found it."
+
+
+@pytest.mark.parametrize(
+    ("task", "firm"),
+    [
+        ("Find a flat under $900 with at least 2 rooms.", ["under $900", "at least 2 rooms"]),
+        ("Suggest a dessert without nuts.", ["without nuts"]),
+        ("Which bar is closest and is wheelchair accessible?", ["wheelchair accessible"]),
+        ("Book a vegetarian restaurant in Leeds.", ["vegetarian restaurant"]),
+        ("Get me to Rome. The ticket must be refundable.", ["refundable"]),
+        ("Who wrote it? Give the name without punctuation.", []),
+        ("Say hello.", []),
+    ],
+)
+def test_bounds_and_demands_in_the_task_are_firm_conditions(task, firm):
+    assert [found.text for found in evidence(say("A", "Hm."), task=task).conditions if found.firm] == firm
+
+
+def test_a_condition_knows_where_it_stops_being_mentioned():
+    steps = [
+        say("Lead", "Look for flats under $900 near the old harbour.", "Scout"),
+        say("Scout", "There are several.", "Lead"),
+        say("Lead", "Choose the brightest flat near the old harbour and report.", "Scout"),
+        say("Scout", "The corner flat.", "Lead"),
+    ]
+    [found] = evidence(*steps, task="Find a flat under $900.").conditions
+    assert (found.mentions, found.dropped_at) == ((0,), 2)
+
+
+def test_the_graph_follows_requests_values_signals_and_repairs():
+    found = edges(
+        say("Lead", "Get the rate.", "Scout"),
+        call("Scout", "rates", '{"hotel": "inn"}'),
+        result("rates", "Error: timed out"),
+        call("Scout", "rates", '{"hotel": "inn"}'),
+        result("rates", "$186 per night"),
+        say("Scout", "It is $168 per night.", "Lead"),
+        say("Lead", "Check the weather.", "Guide"),
+        say("Guide", "Sunny.", "Lead"),
+        say("Lead", "We pay $168.", "user"),
+    )
+    assert found[1, 0] == found[2, 1] == found[8, 5] == "depends_on"
+    assert (found[3, 1], found[3, 2], found[5, 4]) == ("repeats", "repairs", "contradicts")
+    assert (7, 5) not in found
+
+
+def test_bookkeeping_has_no_edges():
+    found = edges(say("A", "One."), say("Lead", "next: B", purpose="routing"), say("B", "Two."))
+    assert list(found) == [(2, 0)]
