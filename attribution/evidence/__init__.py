@@ -3,6 +3,7 @@
 from attribution.evidence.conditions import Condition
 from attribution.evidence.ending import Answer, Ending, EndingKind
 from attribution.evidence.evidence import Evidence
+from attribution.evidence.odds import step_probabilities
 from attribution.evidence.preview import preview
 from attribution.evidence.rounds import Round
 from attribution.evidence.rules import Suspicion, find_suspicions, position_scores
@@ -25,5 +26,6 @@ __all__ = [
     "pattern_for",
     "position_scores",
     "preview",
+    "step_probabilities",
     "trace",
 ]

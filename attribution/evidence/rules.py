@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from attribution.core import Quote, listing
 from attribution.evidence.evidence import Evidence
@@ -57,8 +58,13 @@ def position_scores(evidence: Evidence) -> list[float]:
     return scores
 
 
+_FOUND: WeakKeyDictionary[Evidence, list[Suspicion]] = WeakKeyDictionary()
+
+
 def find_suspicions(evidence: Evidence) -> list[Suspicion]:
     """Each rule's finds, in step order. Later finds of a kind count for less: they tend to follow from the first."""
+    if evidence in _FOUND:
+        return _FOUND[evidence]
     found: list[Suspicion] = []
     earlier: dict[str, float] = {}
     for suspicion in sorted((find for rule in _RULES for find in rule(evidence)), key=lambda find: find.step):
@@ -67,6 +73,7 @@ def find_suspicions(evidence: Evidence) -> list[Suspicion]:
         earlier[family] = max(strongest, suspicion.weight)
         weight = suspicion.weight - 0.5 * min(strongest, suspicion.weight)
         found.append(Suspicion(suspicion.rule, suspicion.step, weight, suspicion.reason, suspicion.quotes))
+    _FOUND[evidence] = found
     return found
 
 
