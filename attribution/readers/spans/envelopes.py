@@ -1,0 +1,241 @@
+"""The ways in which OpenTelemetry spans are saved: OTLP, Tempo, Jaeger, Zipkin, SDK dumps and table rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from attribution.readers.fields import Record, as_int, as_text
+from attribution.readers.spans.node import Node
+from attribution.readers.spans.payloads import decoded
+
+_GROUPS = (
+    "resource_spans",
+    "batches",
+    "scope_spans",
+    "instrumentation_library_spans",
+    "spans",
+    "resource_logs",
+    "scope_logs",
+    "log_records",
+    "data",
+    "trace",
+    "traces",
+    "result",
+)
+_ID = ("span_id", "context.span_id")
+_NAME = ("name", "span_name", "operation_name")
+_START = ("start_time_unix_nano", "start_time", "start_time_ns", "start_timestamp", "timestamp")
+_ATTRIBUTES = ("attributes", "span_attributes", "tags")
+_DROPPED = ("dropped_attributes_count", "dropped_events_count", "dropped_attributes", "dropped_events")
+_SNIFFED = 20
+
+
+@dataclass
+class Logged:
+    """An event of a span, or a log record that points at one."""
+
+    name: str
+    attributes: dict[str, Any]
+    body: Any = None
+
+
+@dataclass
+class Span:
+    """A span's frame as a node, and the attributes from which a convention fills it in."""
+
+    node: Node
+    attributes: dict[str, Any] = field(default_factory=dict)
+    events: list[Logged] = field(default_factory=list)
+
+    def get(self, *names: str) -> Any:
+        """The first of these attributes that holds something."""
+        return next((value for name in names if (value := self.attributes.get(name)) not in (None, "", "{}")), None)
+
+    def text(self, *names: str) -> str | None:
+        return as_text(self.get(*names)).strip() or None
+
+    def listed(self, prefix: str) -> Any:
+        """Rebuild what was flattened into attributes such as `prefix.0.role`, or return it if it never was."""
+        tree: dict[str, Any] = {}
+        for key, value in self.attributes.items():
+            if key.startswith(f"{prefix}."):
+                _plant(tree, key.removeprefix(f"{prefix}."), value)
+        return _with_lists(tree) or _unflattened(decoded(self.attributes.get(prefix)))
+
+
+def read_spans(value: Any) -> list[Span]:
+    """Every span of a document, with the log records that belong to it. None if it holds something else."""
+    spans: list[Record] = []
+    logs: list[Record] = []
+    for record in _records(value, 0):
+        (logs if _is_a_log_record(record) else spans).append(record)
+    read = [_span(record) for record in spans]
+    by_id = {(span.node.trace, span.node.id): span for span in read}
+    for record in logs:
+        event = _event(record)
+        key = trace, span_id = _identifier(record.get("trace_id")), _identifier(record.get("span_id"))
+        if key not in by_id and event.name.startswith("gen_ai."):
+            by_id[key] = Span(Node("chat", span_id, trace=trace))
+            by_id[key].node.set_times(record.get("time_unix_nano", "timestamp"), None)
+            read.append(by_id[key])
+        if key in by_id:
+            by_id[key].events.append(event)
+    return read
+
+
+def _records(value: Any, depth: int) -> Iterator[Record]:
+    if isinstance(value, list):
+        found = False
+        for position, item in enumerate(value):
+            if position == _SNIFFED and not found:
+                return
+            for record in _records(item, depth + 1) if depth < 12 else ():
+                found = True
+                yield record
+    elif (record := Record(value)).raw and depth < 12:
+        if _is_a_span(record) or _is_a_log_record(record):
+            yield record
+        else:
+            for key in _GROUPS:
+                yield from _records(record.get(key), depth + 1)
+
+
+def _is_a_span(record: Record) -> bool:
+    if record.has(*_ID) or record.at("context").has("span_id"):
+        return record.has(*_NAME)
+    if record.has("trace_id") and record.has("local_endpoint"):  # Zipkin
+        return True
+    return record.has("name") and record.has("attributes") and not record.has(*_GROUPS, "role")
+
+
+def _is_a_log_record(record: Record) -> bool:
+    timed = record.has("time_unix_nano", "observed_time_unix_nano", "observed_timestamp", "severity_number")
+    return timed and not record.has(*_START[:3]) and record.has("body", "event_name")
+
+
+def _span(record: Record) -> Span:
+    context = record.at("context", "span_context")
+    references = [Record(item) for item in record.items("references")]
+    parent = record.get("parent_span_id", "parent_id", "parent", "parent_span_context") or next(
+        (reference.raw for reference in references if reference.get("ref_type") != "FOLLOWS_FROM"),
+        references[0].raw if references else None,
+    )
+    node = Node(
+        name=record.name(*_NAME) or "span",
+        id=_identifier(record.get(*_ID) or context.get("span_id") or record.get("id")),
+        parent_id=_identifier(Record(parent).get("span_id") if isinstance(parent, dict) else parent),
+        trace=_identifier(record.get("trace_id", "context.trace_id") or context.get("trace_id")),
+    )
+    columns = {key[11:]: item for key, item in record.raw.items() if str(key).casefold().startswith("attributes.")}
+    span = Span(node, _attributes(record.get(*_ATTRIBUTES)) | _attributes(columns), _events(record))
+    if kind := record.text("span_kind"):  # Phoenix keeps it in a column
+        span.attributes.setdefault("span_kind", kind)
+    _read_times(record, node)
+    node.error = _error(record, span)
+    if any(as_int(record.get(key) or span.get(f"otel.{key}")) for key in _DROPPED):
+        node.warnings.append(
+            "Content is missing: the tracer dropped some of a span's attributes or events. "
+            "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT, and run again."
+        )
+    return span
+
+
+def _identifier(value: Any) -> str | None:
+    """Ids are only compared, so any spelling will do. All zeros means none."""
+    text = as_text(value).strip().removeprefix("0x")
+    return text if text.strip("0") and text != "AAAAAAAAAAA=" else None
+
+
+def _read_times(record: Record, node: Node) -> None:
+    ends = ("end_time_unix_nano", "end_time", "end_time_ns", "end_timestamp")
+    node.set_times(record.get(*_START), record.get(*ends))
+    duration = as_int(record.get("duration"))
+    if node.start and not node.end and duration is not None:
+        node.end = node.start + duration * (1 if record.has("span_name") else 1000)  # ClickHouse counts nanoseconds
+    node.unfinished = bool(node.start and record.has(*ends) and not node.end and not node.warnings)
+
+
+def _error(record: Record, span: Span) -> str | None:
+    status = record.at("status")
+    code = status.text("code", "status_code") or record.text("status_code", "status") or span.text("otel.status_code")
+    flagged = (span.text("error") or "false").casefold() != "false" and record.has("tags")
+    if not flagged and not (code or "").upper().endswith("ERROR") and code != "2":
+        return None
+    message = status.text("message", "description") or record.text("status_message")
+    thrown = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
+    exception = ": ".join(as_text(thrown[key]) for key in ("exception.type", "exception.message") if thrown.get(key))
+    return message or span.text("otel.status_description") or exception or span.text("error.type") or "error"
+
+
+def _events(record: Record) -> list[Logged]:
+    names, attributes = (decoded(record.get(f"events.{key}")) for key in ("name", "attributes"))
+    if isinstance(names, list) and isinstance(attributes, list):  # ClickHouse has a column for each field
+        return [Logged(as_text(name), _attributes(item)) for name, item in zip(names, attributes, strict=False)]
+    events = decoded(record.get("events", "span_events", "logs"))
+    return [_event(Record(event)) for event in events] if isinstance(events, list) else []
+
+
+def _event(record: Record) -> Logged:
+    attributes = _attributes(record.get("attributes", "fields"))
+    name = record.text("name", "event_name") or as_text(attributes.get("event.name") or attributes.get("event"))
+    return Logged(name, attributes, decoded(_any_value(record.get("body"))))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """From a map, which may be nested, or a list of keys and typed values."""
+    value = decoded(value)
+    if isinstance(value, list):
+        pairs = (Record(item) for item in value)
+        return {as_text(pair.get("key")).casefold(): _any_value(pair.get("value")) for pair in pairs}
+    flat = {}
+    stack = [(str(key).casefold(), item) for key, item in Record(value).raw.items()][::-1]
+    while stack:
+        key, item = stack.pop()
+        flat[key] = item
+        if isinstance(item, dict) and key.count(".") < 3:
+            stack += [(f"{key}.{inner}".casefold(), part) for inner, part in item.items()]
+    return flat
+
+
+def _any_value(value: Any) -> Any:
+    if not isinstance(value, dict) or len(value) > 1:
+        return value
+    kind, inner = next(iter(value.items()), ("value", None))
+    if not str(kind).casefold().endswith("value"):
+        return value
+    if not isinstance(inner, dict):
+        return inner
+    items = Record(inner).items("values")
+    if kind.casefold().startswith("array"):
+        return [_any_value(item) for item in items]
+    return {as_text(Record(item).get("key")): _any_value(Record(item).get("value")) for item in items}
+
+
+def _plant(tree: dict[str, Any], path: str, value: Any) -> None:
+    *folders, leaf = path.split(".", 16)
+    for folder in folders:
+        if not isinstance(tree.get(folder), dict):
+            tree[folder] = {}
+        tree = tree[folder]
+    tree.setdefault(leaf, dict(value) if isinstance(value, dict) else value)
+
+
+def _with_lists(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    numbered = {number: item for key, item in value.items() if (number := as_int(key)) is not None}
+    if numbered:
+        return [_with_lists(numbered[number]) for number in sorted(numbered)]
+    return {key: _with_lists(item) for key, item in value.items()}
+
+
+def _unflattened(value: Any, depth: int = 0) -> Any:
+    """Phoenix rebuilds the lists, but leaves keys such as `message.role` in them."""
+    if depth > 6 or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [_unflattened(item, depth + 1) for item in value]
+    tree: dict[str, Any] = {}
+    for key, item in value.items():
+        _plant(tree, str(key), _unflattened(item, depth + 1) if isinstance(item, list) else item)
+    return tree

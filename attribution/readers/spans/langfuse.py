@@ -1,0 +1,85 @@
+"""Langfuse: a trace with its observations, as the page downloads it or the API gives it, or observations alone."""
+
+from typing import Any
+
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft
+from attribution.readers.fields import Record
+from attribution.readers.spans.node import Node, NodeKind
+from attribution.readers.spans.payloads import decoded, is_message, read_result
+from attribution.readers.spans.scores import apply_scores
+from attribution.readers.spans.steps import read_traces
+
+_KINDS: dict[str, NodeKind] = {"GENERATION": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
+
+
+def read(document: Document) -> list[Draft]:
+    value = Record(document.value).get("data") or document.value
+    items = value if isinstance(value, list) else [value]
+    if any(map(_is_an_observation, items[:5])):
+        return _read_trace(Record(None), items)
+    if not any(_is_an_observation(first) for item in items[:5] for first in _observations(Record(item))[:1]):
+        return []
+    exports = map(Record, items)
+    return [
+        draft
+        for export in exports
+        for draft in _read_trace(Record(export.raw | export.at("trace").raw), _observations(export)) or [Draft()]
+    ]
+
+
+def _is_an_observation(value: Any) -> bool:
+    record = Record(value)
+    typed = (record.text("type") or "").upper() in (*_KINDS, "SPAN", "CHAIN", "EVENT")
+    return record.has("parent_observation_id") or (typed and record.has("start_time") and record.has("id"))
+
+
+def _observations(export: Record) -> list[Any]:
+    """The copy inside `trace` may lack inputs and outputs."""
+    return export.items("observations") or export.at("trace").items("observations")
+
+
+def _read_trace(trace: Record, observations: list[Any]) -> list[Draft]:
+    nodes = [_node(Record(item)) for item in observations if isinstance(item, dict)]
+    for node in nodes:
+        node.trace = "the trace" if trace.raw else node.trace
+    if trace.get("input", "output"):
+        tops = [node for node in nodes if not node.parent_id]
+        whole = Node("trace", "the trace", None, "the trace", input=trace.get("input"), output=trace.get("output"))
+        whole.error = tops[0].error if len(tops) == 1 else None
+        for node in tops:
+            node.parent_id = whole.id
+        nodes.append(whole)
+    drafts = [draft for runs in read_traces(nodes).values() for draft in runs]
+    scores = [score for item in trace.items("scores") if not (score := Record(item)).get("observation_id")]
+    for draft in drafts:
+        apply_scores(draft, [(score.name("name"), score.get("string_value", "value")) for score in scores])
+    return drafts
+
+
+def _node(observation: Record) -> Node:
+    metadata = Record(decoded(observation.get("metadata")))
+    attributes = metadata.at("attributes")
+    failed = (observation.text("level") or "").upper() == "ERROR"
+    node = Node(
+        name=observation.name("name") or "observation",
+        id=observation.text("id"),
+        parent_id=observation.text("parent_observation_id"),
+        trace=observation.text("trace_id"),
+        kind=_KINDS.get((observation.text("type") or "").upper(), "chain"),
+        agent=attributes.name("gen_ai.agent.name", "agent.name"),
+        input=observation.get("input"),
+        output=observation.get("output"),
+        metadata=metadata.raw,
+        call_id=attributes.text("gen_ai.tool.call.id", "ai.toolCall.id"),
+        error=(observation.text("status_message") or "error") if failed else None,
+    )
+    node.set_times(observation.get("start_time"), observation.get("end_time"))
+    is_an_event = (observation.text("type") or "").upper() == "EVENT"
+    node.unfinished = observation.has("end_time") and not observation.get("end_time", "output") and not is_an_event
+    tool = attributes.name("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+    if node.name.startswith("handoff to "):
+        node.hand_off(node.name.removeprefix("handoff to "))
+    elif node.kind != "model" and (tool or (is_message(decoded(node.output)) and read_result(node.output).call_id)):
+        node.kind, node.name = "tool", tool or node.name  # older clients type a tool as a plain span
+    return node

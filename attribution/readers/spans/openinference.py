@@ -1,0 +1,68 @@
+"""OpenInference, the convention of Arize Phoenix."""
+
+import re
+from typing import Any
+
+from attribution.readers.fields import Record
+from attribution.readers.spans.envelopes import Span
+from attribution.readers.spans.node import NodeKind
+from attribution.readers.spans.payloads import decoded, read_prompt, read_reply
+
+_KINDS: dict[str, NodeKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
+_CHAINS = ("CHAIN", "GUARDRAIL", "EVALUATOR", "RERANKER", "EMBEDDING", "PROMPT")
+_HANDOFF = re.compile(r"handoff to (.+)")
+
+
+def claims(span: Span) -> bool:
+    if "openinference.span.kind" in span.attributes or span.text("span_kind") in (*_KINDS, *_CHAINS):
+        return True
+    return any(key.startswith(("llm.input_messages", "llm.output_messages")) for key in span.attributes)
+
+
+def fill(span: Span) -> None:
+    node = span.node
+    kind = (span.text("openinference.span.kind", "span_kind") or "LLM").upper()
+    node.kind = _KINDS.get(kind, "chain")
+    node.agent = span.text("agent.name", "gen_ai.agent.name") or (
+        span.text("graph.node.id") if kind == "AGENT" else None
+    )
+    node.input, node.output = span.get("input.value"), span.get("output.value")
+    node.metadata = span.get("metadata")
+    if node.kind == "model":
+        # Past the limit on attributes the flattened messages are partial, while the raw request stays whole.
+        flattened = _messages(span.listed("llm.input_messages")) or span.listed("llm.prompts")
+        if not node.warnings or not read_prompt(node.input):
+            node.input = flattened or node.input
+        reply = _messages(span.listed("llm.output_messages"))
+        node.output = reply if any(row.text or row.tool_calls for row in read_reply(reply)) else node.output or reply
+    elif handoff := _HANDOFF.fullmatch(node.name):
+        node.hand_off(handoff[1])
+    elif node.kind == "tool":
+        node.name = span.text("tool.name") or node.name
+        node.call_id = span.text("tool.id", "tool_call.id")
+        if documents := _items(span.listed("retrieval.documents")):
+            node.output = "\n\n".join(document.at("document").text("content") or "" for document in documents)
+
+
+def _messages(listed: Any) -> list[dict[str, Any]]:
+    messages = []
+    for message in (item.at("message") for item in _items(listed)):
+        calls = [call.get("tool_call") for call in _items(message.get("tool_calls"))]
+        if name := message.text("function_call_name"):
+            calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
+        parts = [part.get("message_content") for part in _items(message.get("contents"))]
+        messages.append(
+            {
+                "role": message.get("role") or "assistant",
+                "name": message.get("name"),
+                "content": message.get("content") or parts,
+                "tool_calls": calls,
+                "tool_call_id": message.get("tool_call_id"),
+            }
+        )
+    return messages
+
+
+def _items(value: Any) -> list[Record]:
+    value = decoded(value)
+    return [Record(item) for item in value] if isinstance(value, list) else []

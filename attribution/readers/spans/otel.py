@@ -1,0 +1,36 @@
+"""Any file of OpenTelemetry spans. One trace may mix conventions, so each span is read by its own."""
+
+from attribution.core import LogError, count
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft
+from attribution.readers.spans import openinference, otel_genai
+from attribution.readers.spans.envelopes import Span, read_spans
+from attribution.readers.spans.steps import read_traces
+
+
+def read_openinference(document: Document) -> list[Draft]:
+    spans = read_spans(document.value)
+    return _read(spans, document) if any(map(openinference.claims, spans)) else []
+
+
+def read_otel_genai(document: Document) -> list[Draft]:
+    spans = read_spans(document.value)
+    is_a_trace = any(span.node.id and span.node.start and span.attributes for span in spans[:20])
+    return _read(spans, document) if is_a_trace or any(map(otel_genai.claims, spans)) else []
+
+
+def _read(spans: list[Span], document: Document) -> list[Draft]:
+    spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
+    for span in spans:
+        if openinference.claims(span):
+            openinference.fill(span)
+        elif otel_genai.claims(span):
+            otel_genai.fill(span)
+    drafts = [draft for runs in read_traces([span.node for span in spans]).values() for draft in runs]
+    if not drafts:
+        raise LogError(
+            document.source,
+            f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
+            "Instrument the model's client too, as docs/traces.md shows.",
+        )
+    return drafts

@@ -1,0 +1,126 @@
+"""OpenTelemetry's conventions for generative AI, old and new, and the dialects that frameworks speak."""
+
+from typing import Any
+
+from attribution.readers.fields import Record, as_text
+from attribution.readers.spans.envelopes import Logged, Span
+from attribution.readers.spans.node import NodeKind
+from attribution.readers.spans.payloads import decoded
+
+_PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.")
+_OPERATION = ("gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type", "llm.request.type")
+_KINDS: dict[str, NodeKind] = {
+    **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm", "completion", "generation"), "model"),
+    **dict.fromkeys(("execute_tool", "tool", "retrieval", "retriever"), "tool"),
+    **dict.fromkeys(("invoke_agent", "agent"), "agent"),
+}
+_INPUT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "ai.prompt")
+_OUTPUT = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "final_result")
+_ARGUMENTS = ("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gcp.vertex.agent.tool_call_args", "tool_arguments")
+_RESULT = ("gen_ai.tool.call.result", "gen_ai.tool.result", "gcp.vertex.agent.tool_response", "tool_response")
+_ANY_INPUT = ("traceloop.entity.input", "langfuse.observation.input", "ai.toolcall.args", "ai.toolcall.input")
+_ANY_OUTPUT = ("gen_ai.output", "traceloop.entity.output", "langfuse.observation.output", "ai.toolcall.result")
+
+
+def claims(span: Span) -> bool:
+    return any(key.startswith(_PREFIXES) for key in (*span.attributes, *(event.name for event in span.events)))
+
+
+def fill(span: Span) -> None:
+    node = span.node
+    given, said = _from_events(span)
+    node.input = span.get(*_INPUT) or _numbered(span, "gen_ai.prompt") or given or span.get(*_ANY_INPUT)
+    node.output = span.get(*_OUTPUT) or _numbered(span, "gen_ai.completion") or said or _dialect_reply(span)
+    node.kind = _kind(span)
+    node.agent = span.text("gen_ai.agent.name", "agent_name")
+    node.description = span.text("gen_ai.agent.description")
+    node.system_prompt = _instructions(span.get("gen_ai.system_instructions"))
+    node.metadata = {
+        key.rpartition(".")[2]: value
+        for key, value in span.attributes.items()
+        if key.endswith((".langgraph_node", ".lc_agent_name"))
+    }
+    if recipient := span.text("gen_ai.handoff.to_agent"):
+        node.hand_off(recipient)
+    elif node.kind == "tool":
+        name = span.text("gen_ai.tool.name", "traceloop.entity.name", "ai.toolcall.name")
+        node.name = name or node.name.removeprefix("execute_tool ")
+        node.call_id = span.text("gen_ai.tool.call.id", "ai.toolcall.id")
+        node.input = span.get(*_ARGUMENTS, *_ANY_INPUT) or (Record(given[0]).get("content") if given else node.input)
+        result = span.get(*_RESULT, *_ANY_OUTPUT, "ai.toolcall.output")
+        node.output = Record(said[0]).get("content") if result is None and said else result
+
+
+def _kind(span: Span) -> NodeKind:
+    if span.node.name.endswith(("(merged)", "(merged tools)")):  # Google ADK sums up the calls that ran together
+        return "plumbing"
+    operations = [operation for key in _OPERATION if (operation := span.text(key))]
+    if kind := next((_KINDS[word.casefold()] for word in operations if word.casefold() in _KINDS), None):
+        return kind
+    if span.get("gen_ai.tool.name", "ai.toolcall.name"):
+        return "tool"
+    if operations or "embed" in span.node.name.casefold():
+        return "chain"
+    if span.get("gen_ai.agent.name") and not span.get("gen_ai.request.model"):
+        return "agent" if span.node.output else "chain"
+    return "model" if span.get("gen_ai.request.model") or span.node.input or span.node.output else "chain"
+
+
+def _numbered(span: Span, prefix: str) -> Any:
+    """`gen_ai.prompt.0.role` and so on."""
+    listed = span.listed(prefix)
+    if not isinstance(listed, list):
+        return None if Record(listed).has("name") else listed  # `gen_ai.prompt.name` names a template
+    role = "user" if prefix == "gen_ai.prompt" else "assistant"
+    return [{"role": role} | _without_quotes(item) if isinstance(item, dict) else item for item in listed]
+
+
+def _without_quotes(message: dict[str, Any]) -> dict[str, Any]:
+    """Content that is empty or made of blocks is stored as JSON."""
+    content = decoded(message.get("content"))
+    is_blocks = isinstance(content, list) and all(
+        Record(b).has("type", "text", "tool_use", "tool_result") for b in content
+    )
+    return message | {"content": content} if content == "" or (is_blocks and content) else message
+
+
+def _from_events(span: Span) -> tuple[list[Any], list[Any]]:
+    """Messages that are kept as a span's events, or as log records."""
+    given: list[Any] = []
+    said: list[Any] = []
+    stored = decoded(span.get("events"))  # Logfire keeps them in an attribute
+    kept = [Logged(Record(e).text("event.name") or "", {}, e) for e in stored] if isinstance(stored, list) else []
+    for event in [*span.events, *kept]:
+        fields = Record(event.body).raw or Record(decoded(event.attributes.get("gen_ai.event.content"))).raw
+        fields = fields or event.attributes
+        if event.name == "gen_ai.choice":
+            message = decoded(fields.get("message"))
+            message = message if isinstance(message, dict) else {"content": fields.get("message")}
+            said += [_without_quotes({"role": "assistant"} | message)] if Record(message).get(*message) else []
+        elif event.name.startswith("gen_ai.") and event.name.endswith(".message"):
+            role = event.name.split(".")[1]
+            parts = {key: fields[key] for key in ("content", "tool_calls", "name") if key in fields}
+            given.append(_without_quotes({"role": role, "tool_call_id": fields.get("id")} | parts))
+        elif event.name.startswith("gen_ai."):
+            details = Span(span.node, event.attributes)
+            given += filter(None, [decoded(details.get("gen_ai.input.messages", "gen_ai.prompt"))])
+            said += filter(None, [decoded(details.get("gen_ai.output.messages", "gen_ai.completion"))])
+    return given, said[:1]
+
+
+def _dialect_reply(span: Span) -> Any:
+    if span.get("ai.response.text", "ai.response.toolcalls", "ai.response.object"):  # Vercel
+        calls = decoded(span.get("ai.response.toolcalls"))
+        return {"role": "assistant", "content": span.get("ai.response.text", "ai.response.object"), "tool_calls": calls}
+    output = decoded(span.get(*_ANY_OUTPUT))
+    if output and isinstance(output, list) and all(Record(call).has("tool.name") for call in output):  # any-agent
+        calls = [{"name": Record(call).get("tool.name"), "arguments": Record(call).get("tool.args")} for call in output]
+        return {"role": "assistant", "tool_calls": calls}
+    return output
+
+
+def _instructions(value: Any) -> str | None:
+    parts = decoded(value)
+    if isinstance(parts, list):
+        return "\n".join(Record(part).text("content") or as_text(part) for part in parts) or None
+    return as_text(value) or None

@@ -1,0 +1,173 @@
+"""What spans record as their input and output: JSON inside strings, requests, responses and graph states."""
+
+import ast
+import json
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from attribution.readers.blocks import content_text, gist, is_item
+from attribution.readers.draft import Row
+from attribution.readers.fields import Record, as_flag, as_text
+from attribution.readers.messages import read_message, role, unwrap
+
+_HISTORY = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
+_SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")
+_REPLY = ("generations", "choices", "candidates", "output", "message", "messages", "response", "outputs")
+_TASK = ("task", "question", "query", "prompt", "user_prompt", "input", "user_input", "new_message", "message", "q")
+_ANSWER = ("final_answer", "answer", "final_output", "final_result", "output", "result", "response", "raw")
+_WRAPPERS = ("inputs", "outputs", "update", "kwargs", "args")
+_LONGEST_REPR = 200_000
+_DEEPEST = 8
+
+
+def decoded(value: Any) -> Any:
+    """Undo JSON that was stored in a string, however often, or a Python repr in its place. Other text stays."""
+    while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        try:
+            value = json.loads(value, strict=False)
+        except (ValueError, RecursionError):
+            return _literal(value)
+    return value
+
+
+def _literal(text: str) -> Any:
+    if len(text) > _LONGEST_REPR or "'" not in text[:20] or text.lstrip()[0] == '"':
+        return text
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of escapes such as \d
+            return json.loads(json.dumps(ast.literal_eval(text.strip())))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def is_message(value: Any) -> bool:
+    record = unwrap(Record(value))
+    return bool(role(record)) or is_item(record)
+
+
+def read_prompt(payload: Any, depth: int = 0) -> list[Row]:
+    """The messages of a request to a model, in order."""
+    value = decoded(payload) if depth == 0 else payload
+    if isinstance(value, str):
+        return [Row("user", "user", value)] if value.strip() else []
+    if depth > _DEEPEST:
+        return []
+    if isinstance(value, list):
+        if len(value) == 2 and value[0] in ("user", "human", "system", "assistant", "ai"):  # LangChain's pairs
+            return read_message({"role": value[0], "content": value[1]})
+        return [row for item in value for row in read_prompt(item, depth + 1)]
+    request = Record(value)
+    if is_message(value):
+        is_a_definition = role(request) == "tool" and request.at("content").has("function", "input_schema")
+        return [] if is_a_definition else read_message(value)
+    system = content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM))
+    history = request.get(*_HISTORY, *_TASK, *_WRAPPERS)
+    return ([Row("system", "system", system)] if system else []) + read_prompt(history, depth + 1)
+
+
+def read_reply(payload: Any) -> list[Row]:
+    """A model's reply as one row, then the results of any tools that its provider ran. Empty if none is recorded."""
+    if payload is None:
+        return []
+    value = decoded(payload)
+    rows = list(_replies(value, 0))
+    if not rows and value not in (None, [], {}) and not Record(value).has("choices", "generations", "usage"):
+        rows = [Row("assistant", text=content_text(value))]  # text, or a structured answer
+    asked = [position for position, row in enumerate(rows[:-1]) if row.kind in ("user", "system")]
+    rows = rows[asked[-1] + 1 :] if asked else rows  # the reply may come with its history
+    reply = Row("assistant")
+    for row in rows:
+        if row.kind != "tool":
+            reply.write(row.text if row.text != '""' else "")
+            reply.tool_calls += row.tool_calls
+            reply.error = reply.error or row.error
+    return [reply, *(row for row in rows if row.kind == "tool")] if rows else []
+
+
+def _replies(value: Any, depth: int) -> Iterator[Row]:
+    record = Record(value)
+    if depth > _DEEPEST:
+        return
+    if isinstance(value, list):
+        for item in value:
+            yield from _replies(item, depth + 1)
+    elif is_message(value):
+        yield from read_message(value)
+    elif is_message(record.get("content")):
+        yield from read_message(record.get("content"))
+    elif alternatives := record.items("choices", "candidates", "generations"):
+        first = alternatives[0][0] if alternatives[0] and isinstance(alternatives[0], list) else alternatives[0]
+        yield from list(_replies(first, depth + 1)) or [Row("assistant", text=Record(first).text("text") or "")]
+    elif record.has("content") and record.has("tool_calls"):
+        yield from read_message(record.raw | {"role": "assistant"})
+    elif isinstance(inner := record.get(*_REPLY), str) and len(record.raw) == 1:
+        yield Row("assistant", text=inner)
+    else:
+        yield from _replies(inner, depth + 1) if inner is not None else ()
+
+
+def read_arguments(payload: Any) -> str:
+    """A tool's arguments as JSON, without the wrapper that the tracer put around them."""
+    value = decoded(payload)
+    record = Record(value)
+    if record.has("input_str"):
+        value = record.get("inputs") or decoded(record.get("input_str"))
+    elif record.has("args") and record.has("kwargs"):
+        positional, named = record.items("args"), record.at("kwargs").raw
+        if not (positional and named):
+            value = named or (positional[0] if len(positional) == 1 else positional)
+    elif record.has("input") and len(record.raw) == 1:
+        inner = decoded(next(iter(record.raw.values())))
+        value = inner if isinstance(inner, dict) else value
+    elif record.get("type") == "tool_call":
+        value = record.get("args")
+    return as_text(value) if value not in ({}, []) else ""
+
+
+def read_result(payload: Any) -> Row:
+    """What a tool returned, with the id of its call and its error where the payload has them."""
+    value = original = decoded(payload)
+    record = Record(value)
+    if record.has("output") and {*record.raw} <= {"output", "kwargs"}:
+        value = record.raw.get("output")
+        record = Record(value)
+    if record.has("goto", "update"):  # a LangGraph command, whose last message answers the call
+        value = [value, *record.at("update").items("messages")][-1]
+    if is_message(value) and (result := read_message(value)[0]).kind == "tool":
+        return result
+    if documents := record.items("documents"):
+        value = documents
+    if isinstance(value, list) and value and all(Record(item).has("page_content") for item in value):
+        return Row("tool", "tool", "\n\n".join(Record(item).text("page_content") or "" for item in value))
+    if any(Record(block).has("type") for block in record.items("content")):  # an MCP result
+        text = content_text(record.get("content"))
+        return Row("tool", "tool", text, error=gist(text) if as_flag(record.get("is_error")) else None)
+    as_written = value is original and isinstance(payload, str) and isinstance(value, dict)
+    return Row("tool", "tool", payload if as_written else content_text(value))
+
+
+def read_task(payload: Any, depth: int = 0) -> str:
+    """What an agent or a whole run was asked: text, the last message from the user, or a likely field."""
+    value = decoded(payload)
+    if isinstance(value, str) or depth > _DEEPEST:
+        return value.strip() if isinstance(value, str) else ""
+    if isinstance(value, list) or is_message(value):
+        return next((row.text.strip() for row in reversed(read_prompt(value)) if row.kind == "user"), "")
+    state = Record(value)
+    places = (state.get(key) for key in (*_TASK, *_HISTORY, *_WRAPPERS))
+    return next(filter(None, (read_task(place, depth + 1) for place in places if place)), "")
+
+
+def read_answer(payload: Any, depth: int = 0) -> str:
+    """What an agent or a whole run gave back: text, a likely field, or the last message."""
+    value = decoded(payload)
+    if isinstance(value, str | int | float) or depth > _DEEPEST:
+        return as_text(value).strip()
+    if isinstance(value, list):
+        return read_answer(value[-1], depth + 1) if value and is_message(value[-1]) else ""
+    if is_message(value):
+        return read_message(value)[-1].text.strip()
+    state = Record(value)
+    places = (state.get(key) for key in (*_ANSWER, "messages", "outputs", "update"))
+    return next(filter(None, (read_answer(place, depth + 1) for place in places if place is not None)), "")
