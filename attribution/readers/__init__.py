@@ -1,6 +1,26 @@
-"""Bytes to runs: decode, detect the format, and map it to steps."""
+"""Bytes to runs: unpack, decode, detect the format, and map it to steps."""
 
-from attribution.readers.files import Skipped, read_bytes, read_found, read_paths, samples_folder
+from attribution.readers.columns import FIELDS
+from attribution.readers.detect import FORMAT_NAMES
+from attribution.readers.files import File, in_memory, samples_folder
 from attribution.readers.intake import SAMPLES, Intake, collection_of
+from attribution.readers.loading import load_agent_log, load_runs
+from attribution.readers.options import ReadOptions
+from attribution.readers.reader import Skipped, read_bytes, read_paths
 
-__all__ = ["SAMPLES", "Intake", "Skipped", "collection_of", "read_bytes", "read_found", "read_paths", "samples_folder"]
+__all__ = [
+    "FIELDS",
+    "FORMAT_NAMES",
+    "SAMPLES",
+    "File",
+    "Intake",
+    "ReadOptions",
+    "Skipped",
+    "collection_of",
+    "in_memory",
+    "load_agent_log",
+    "load_runs",
+    "read_bytes",
+    "read_paths",
+    "samples_folder",
+]

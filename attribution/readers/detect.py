@@ -1,74 +1,301 @@
-"""A document to its runs, by whichever format claims it."""
+"""Finding the runs in a document or a table, by whichever format claims them."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from attribution.core import LogError, NotALogError, Run, listing, one_line
+from attribution.core import LogError, NotALogError, UsageError, listing, one_line
+from attribution.readers import columns, embedded, formats, labelled, spans
+from attribution.readers.decode import unix_lines
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
+from attribution.readers.envelope import read_envelope
 from attribution.readers.fields import Record
-from attribution.readers.finish import finish
-from attribution.readers.formats import FORMATS
+from attribution.readers.finish import NO_STEPS
+from attribution.readers.labelled import agentrx
+from attribution.readers.limits import check_length, too_deep
 from attribution.readers.messages import LISTS
+from attribution.readers.options import ReadOptions
+from attribution.readers.parse import parse, parse_lines
+from attribution.readers.tables import Table, read_csv
+
+FORMATS: dict[str, Callable[[Document], list[Draft]]] = {**labelled.FORMATS, **spans.FORMATS, **formats.FORMATS}
+"""Tried in order, the most particular first."""
+
+FORMAT_NAMES = sorted([*FORMATS, "csv"])
+
+_GENERIC = ("magentic_json", "ag2_history", "openai_chat", "plain")
+"""Formats that take any list of records with a speaker and a message."""
+_OWN_NAMES = ("id", "run_id", "trajectory_id", "trace_id", "session_id", "instance_id", "question_id", "task_id")
+_PLAIN = "See the plain format in docs/formats.md."
 
 
-def read_document(document: Document, fingerprint: str, warnings: list[str]) -> Iterator[Run | LogError]:
-    """Yield each run of a file, or what is wrong with it. `warnings` apply to the file as a whole."""
-    found = _drafts(document)
-    for number, item in enumerate(found, 1):
-        suffix = f"#{number}" if len(found) > 1 else ""
-        source = document.source + suffix
-        if isinstance(item, LogError):
-            yield type(item)(source, item.cause)
-            continue
-        name, draft = item
-        draft.warnings.update(warnings)
-        try:
-            yield finish(
-                draft, source=source, format=name, fingerprint=fingerprint + suffix, settings=document.settings
-            )
-        except LogError as error:
-            yield error
+class ReaderError(LogError):
+    """A format's reader met something that it was not written for."""
 
 
-def _drafts(document: Document) -> list[tuple[str, Draft] | LogError]:
-    """A list that no format claims as a whole may hold a run in each item."""
-    if claimed := _claim(document):
-        return claimed
-    items = Record(document.value).get("runs") or document.value
-    parts = [replace(document, value=item) for item in items] if isinstance(items, list) else []
-    claims = [_claim(part) for part in parts[:20]]
-    if not any(claims):
-        return [_unrecognised(document)]
-    claims += [_claim(part) for part in parts[20:]]
-    return [item for part, claim in zip(parts, claims, strict=True) for item in claim or [_unrecognised(part)]]
+@dataclass
+class Found:
+    format: str
+    draft: Draft
+    names: tuple[str, ...] = ()
+    """What the log itself calls the run."""
+    table: str | None = None
+    """The kind of table that had its steps as rows."""
 
 
-def _claim(document: Document) -> list[tuple[str, Draft] | LogError]:
-    try:
-        for name, read in FORMATS.items():
-            if drafts := read(document):
-                return [(name, draft) for draft in drafts]
-    except LogError as error:
-        return [error]
-    return []
+Findings = list[Found | LogError]
 
 
-def _unrecognised(document: Document) -> LogError:
-    value = document.value
-    if document.text is not None:
-        return NotALogError(
-            document.source,
-            f"is text that starts with {one_line(document.text, 40)!r}, and has no steps with a speaker and a message. "
-            "See the plain format in docs/formats.md.",
+class Detector:
+    def __init__(self, options: ReadOptions, named: bool = True) -> None:
+        """Tables that the user did not name must look more like a log to count as one."""
+        if options.input_format and options.input_format not in FORMAT_NAMES:
+            raise UsageError(f"No format is called {options.input_format!r}. Pick from: {', '.join(FORMAT_NAMES)}.")
+        columns.check_fields(options.columns)
+        self.given, self.wanted, self.named = options.columns, options.input_format, named
+        self.forced = self.wanted in FORMATS
+        self.formats = [self.wanted] if self.wanted in FORMATS else list(FORMATS)
+
+    def in_text(self, document: Document) -> Findings:
+        """Text that is not JSON from its start: a table, console output, or JSON Lines among other lines."""
+        text = document.text or ""
+        table = self.as_table(text)
+        found = self.in_table(table, document) if table else []
+        if any(not isinstance(item, NotALogError) for item in found):
+            return found
+        lines = replace(document, text=unix_lines(text))
+        if self.wanted != "csv" and (claimed := self._json_lines(lines) or self._claim(lines, self.formats)):
+            return claimed
+        return found or [self._unrecognised(document)]
+
+    def as_table(self, text: str) -> Table | None:
+        return read_csv(text, lambda cells: columns.known_headings(cells, self.given))
+
+    def in_value(self, document: Document) -> Findings:
+        found = [] if self.wanted == "csv" else self._search(document)
+        return found or [self._unrecognised(document)]
+
+    def in_table(self, table: Table, document: Document) -> Findings:
+        document = replace(document, text=None)
+        if missing := self._missing_columns(table):
+            cause = f"has no column called {missing[0]!r}. Its columns are {_quoted(table.columns, 20)}."
+            if self.named:
+                return [NotALogError(document.source, cause)]
+            return Detector(ReadOptions(self.wanted), named=False).in_table(table, document)
+        found = _warned(self._table(table, document), table.warnings)
+        if not table.rows:
+            return [NotALogError(document.source, NO_STEPS)]
+        cause = (
+            f"is a table with the columns {_quoted(table.columns)}, and which hold the speaker and the message is not "
+            "clear. If it is a log, name them: --column agent=NAME --column text=NAME."
         )
-    if value == [] or any(Record(value).has(key) and not Record(value).get(key) for key in LISTS):
-        return LogError(
-            document.source, "holds no steps. Check that the run started, and that its log was saved whole."
+        return found or [NotALogError(document.source, self._not_as_forced() or cause)]
+
+    def _missing_columns(self, table: Table) -> list[str]:
+        return [name for name in self.given.values() if name and not columns.find_column(name, table.columns)]
+
+    def _table(self, table: Table, document: Document) -> Findings:
+        mapping = columns.guess_columns(table, self.given)
+        if "steps" in mapping:
+            return self._items(columns.run_rows(table, mapping), document, depth=1)
+        told = "agent" in self.given or "text" in self.given
+        if not told and columns.holds_runs(table.rows):
+            return self._search(replace(document, value=[columns.with_nested(row) for row in table.rows]))
+        particular = [name for name in self.formats if name not in _GENERIC]
+        rows = replace(document, value=[] if told else [columns.with_nested(row) for row in table.rows])
+        if found := self._claim(rows, particular):
+            return found
+        if columns.holds_steps(table, mapping, self.named) or (
+            told and {"agent", "role"} & set(mapping) and "text" in mapping
+        ):
+            return self._steps(table, mapping, document)
+        return self._items(rows.value, document, depth=1, formats=particular)
+
+    def _steps(self, table: Table, mapping: Mapping[str, str], document: Document) -> Findings:
+        if "run" not in mapping and "step" not in mapping:
+            try:
+                check_length(len(table.rows), document.source, document.settings)
+            except LogError as error:
+                return [error]
+        generic = self.formats if self.forced else _GENERIC
+        runs = columns.step_rows(table, mapping)
+        found = [item for run in runs for item in self._claim(replace(document, value=run), generic)]
+        return [replace(item, table=table.kind) if isinstance(item, Found) else item for item in found]
+
+    def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Findings:
+        """Try the value as it is, and then the places where logs get wrapped."""
+        value = document.value
+        if embedded.is_notebook(value):
+            return self._notebook(document)
+        if isinstance(value, list) and (found := self._records(value, document)):
+            return found
+        if isinstance(value, list) and columns.holds_runs(value):
+            document = replace(document, value=[columns.with_nested(item) for item in value])
+        if found := self._claim(document, formats or self.formats):
+            return found
+        if not depth:
+            return []
+        if isinstance(value, list):
+            return self._items(document.value, document, depth - 1) or self._guessed(value, document)
+        return self._object(document, depth - 1) if isinstance(value, dict) else []
+
+    def _records(self, records: list[Any], document: Document) -> Findings:
+        """JSON records are a table too when the user mapped their keys, or when they belong to several runs."""
+        if not records or not all(isinstance(record, dict) for record in records):
+            return []
+        table = Table(records)
+        if self.given and not self._missing_columns(table):
+            return self._table(table, document)
+        key = next(filter(None, (columns.find_column(key, table.columns) for key in columns.RUN_KEYS)), None)
+        runs: dict[str, list[Any]] = {}
+        for record in records if key else ():
+            runs.setdefault(Record(record).text(key or "") or next(reversed(runs), ""), []).append(record)
+        if not 1 < len(runs) <= len(records) / 2:
+            return []
+        particular = [name for name in self.formats if name not in _GENERIC]
+        if found := self._claim(document, particular):
+            return found
+        claims = [(name, self._claim(replace(document, value=run), self.formats)) for name, run in runs.items()]
+        for (name, claim), run in zip(claims, runs.values(), strict=True):
+            for item in claim:
+                if isinstance(item, Found):
+                    item.names, item.draft.task = (name,), item.draft.task or Record(run[0]).text("task", "question")
+        return [item for _, claim in claims for item in claim] if all(claim for _, claim in claims) else []
+
+    def _guessed(self, records: list[Any], document: Document) -> Findings:
+        table = Table([record for record in records if isinstance(record, dict)])
+        mapping = columns.guess_columns(table, {})
+        fits = len(table.rows) == len(records) and columns.holds_steps(table, mapping, named=False)
+        return self._steps(table, mapping, document) if fits else []
+
+    def _items(self, items: list[Any], document: Document, depth: int, formats: list[str] | None = None) -> Findings:
+        """A list may hold a run in each item. If it does, the items that are not runs are errors."""
+        parts = [replace(document, value=item) for item in items[:20]]
+        claims = [self._search(part, depth, formats) for part in parts]
+        # A few items that pass for runs of one step are only the messages among other events.
+        real = (isinstance(item, LogError) or len(item.draft.rows) > 1 for claim in claims for item in claim)
+        if not (any(real) or (claims and sum(map(bool, claims)) * 2 > len(claims) and columns.holds_runs(items))):
+            return []
+        parts += [replace(document, value=item) for item in items[20:]]
+        claims += [self._search(part, depth, formats) for part in parts[20:]]
+        return [item for part, claim in zip(parts, claims, strict=True) for item in claim or [self._unrecognised(part)]]
+
+    def _object(self, document: Document, depth: int) -> Findings:
+        """Runs under a wrapper or by name, JSON in a string, or console output in a field."""
+        value = columns.with_nested(document.value)
+        decoded = any(value[key] is not item for key, item in document.value.items())
+        if decoded and (found := self._claim(replace(document, value=value), self.formats)):
+            return found
+        found = []
+        for key, item in value.items():
+            if isinstance(item, list | dict) and _may_hold_runs(item):
+                for inner in self._search(replace(document, value=item), depth):
+                    found.append(replace(inner, names=(key, *inner.names)) if isinstance(inner, Found) else inner)
+        for text, is_output in () if found else embedded.long_texts(value):
+            formats = [name for name in self.formats if is_output or self.forced or name != "plain_transcript"]
+            if found := self._claim(replace(document, value=None, text=unix_lines(text)), formats):
+                break
+        return _wrapped(found, Record(value))
+
+    def _notebook(self, document: Document) -> Findings:
+        """What the cells printed, or else the messages that they returned."""
+        texts = [replace(document, value=None, text=unix_lines(text)) for text in embedded.cell_outputs(document.value)]
+        found = [item for text in texts for item in self._claim(text, self.formats)]
+        for text in () if found else embedded.returned_values(document.value) + [text.text or "" for text in texts]:
+            try:
+                parsed = parse(text, document.source, document.settings)
+            except LogError:
+                continue
+            if parsed and not parsed.damage and _may_hold_runs(parsed.value):
+                found += self._claim(replace(document, value=parsed.value), self.formats)
+        return found
+
+    def _json_lines(self, document: Document) -> Findings:
+        parsed = parse_lines(document.text or "", document.source, document.settings)
+        return (
+            _warned(self._search(replace(document, value=parsed.value, text=None)), parsed.warnings) if parsed else []
         )
-    keys = listing([repr(one_line(str(key), 24)) for key in Record(value[0] if isinstance(value, list) else value).raw])
-    found = f"JSON with the keys {keys}" if keys else "JSON"
-    return NotALogError(
-        document.source,
-        f"is {found}, and has no steps with a speaker and a message. See the plain format in docs/formats.md.",
+
+    def _claim(self, document: Document, formats: Iterable[str]) -> Findings:
+        document = replace(document, forced=self.forced)
+        for name in formats:
+            try:
+                drafts = FORMATS[name](document)
+            except LogError as error:
+                return [error]
+            except RecursionError:
+                return [too_deep(document.source, document.settings)]
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                return [reader_error(document.source, name, error)]
+            if drafts:
+                value = document.value
+                records = value if isinstance(value, list) and len(value) == len(drafts) else [value] * len(drafts)
+                return [Found(name, draft, _names(record)) for draft, record in zip(drafts, records, strict=True)]
+        return []
+
+    def _not_as_forced(self) -> str | None:
+        return self.wanted and f"is not in the format {self.wanted}. Leave the format out to have it detected."
+
+    def _unrecognised(self, document: Document) -> LogError:
+        value, record = document.value, Record(document.value)
+        first = Record(value[0]) if isinstance(value, list) and value else record
+        if any(value == [] and Record({key: 1}).has(*LISTS) for key, value in record.raw.items()):
+            return LogError(document.source, NO_STEPS)
+        if value == []:
+            return NotALogError(document.source, NO_STEPS)
+        if agentrx.is_label(first):
+            return NotALogError(document.source, "holds AgentRx labels, not runs. Open it together with its runs.")
+        if embedded.is_notebook(value):
+            return NotALogError(document.source, "is a notebook whose saved output shows no agents' messages.")
+        if document.text is not None:
+            what = f"text that starts with {one_line(document.text, 40)!r}"
+        else:
+            what = f"JSON with the keys {_quoted(first.raw)}" if first.raw else "JSON"
+        cause = f"is {what}, and has no steps with a speaker and a message. {_PLAIN}"
+        return NotALogError(document.source, self._not_as_forced() or cause)
+
+
+def reader_error(source: str, format: str, error: Exception) -> ReaderError:
+    """One odd log must not end the reading of a folder."""
+    fault = f"{type(error).__name__}: {one_line(str(error), 100)}"
+    made = ReaderError(source, f"could not be read as {format} ({fault}). Try --input-format, and report this.")
+    made.__cause__ = error
+    return made
+
+
+def _warned(found: Findings, warnings: list[str]) -> Findings:
+    for item in found:
+        if isinstance(item, Found):
+            item.draft.warnings.update(warnings)
+    return found
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    record = Record(value)
+    return tuple(name for key in _OWN_NAMES if (name := record.text(key)))
+
+
+def _may_hold_runs(value: Any) -> bool:
+    """Settings files are full of lists of names and values, which no wrapper makes a conversation."""
+    if not isinstance(value, list):
+        return True
+    first = Record(value[0] if value else None)
+    is_nested = any(isinstance(first.get(key), list) for key in (*LISTS, "traj", "events", "spans"))
+    return bool(value) and (
+        isinstance(value[0], list) or is_nested or first.has("role", "speaker", "agent", "content", "type", "span_id")
     )
+
+
+def _wrapped(found: Findings, wrapper: Record) -> Findings:
+    """What a wrapper says of the one run inside it counts as the run's own."""
+    if len(found) == 1 and isinstance(only := found[0], Found):
+        outer, draft = read_envelope(wrapper), only.draft
+        for name in ("task", "task_id", "final_answer", "reference", "symptom", "label"):
+            setattr(draft, name, getattr(draft, name) or getattr(outer, name))
+        only.names += _names(wrapper.raw)
+    return found
+
+
+def _quoted(names: Iterable[Any], most: int = 6) -> str:
+    return listing([repr(one_line(str(name), 24)) for name in names], most)

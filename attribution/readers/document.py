@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from attribution.core import Settings
-from attribution.readers.finish import check_length
+from attribution.readers.limits import check_length
 from attribution.readers.messages import Conversation, find_conversation
 
 
@@ -20,6 +20,8 @@ class Document:
     """The text of a file that is not JSON; `value` is then None."""
     beside: Callable[[str], list["Document"]] = lambda pattern: []
     """Opens the files that match a glob pattern, relative to this file's folder and never above it."""
+    forced: bool = False
+    """The user named the format, so a reader should take the document if it can."""
 
     @cached_property
     def conversation(self) -> Conversation | None:

@@ -1,39 +1,78 @@
-"""Files and folders to runs."""
+"""Finding files, on disk or in memory, and telling which of a folder's are worth reading."""
 
-import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
+from io import BytesIO
+from pathlib import Path, PurePath
+from typing import IO
 
-from attribution.core import LogError, NotALogError, Run, Settings
-from attribution.readers.decode import decode, is_json, parse_json
-from attribution.readers.detect import read_document
-from attribution.readers.document import Document
+from attribution.core import LogError, Settings
+from attribution.readers.limits import check_size, most_bytes
 
-Beside = Callable[[str], list[Document]]
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
+_TEXT_SUFFIXES = {"", ".txt", ".log", ".out", ".stdout", ".dat", ".csv", ".tsv", ".tab"}
+_PACKED_SUFFIXES = {".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".zst", ".parquet", ".pq", ".arrow", ".feather"}
+_DOCUMENTS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|changes|authors|makefile|dockerfile)\b", re.I)
+_FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages", "__MACOSX"}
 
-_LOG_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages"}
-
-
-@dataclass(frozen=True)
-class Skipped:
-    """A file in a folder that is plainly not a log. Only one that is named like a log has a cause."""
-
-    source: str
-    cause: str | None = None
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 @dataclass(frozen=True)
 class File:
-    path: Path
-    named: bool
+    source: str
+    """The name to show for it."""
+    open: Opener
+    named: bool = True
     """Given by the user, as opposed to found in a folder."""
+    beside: Callable[[str], list["File"]] = lambda pattern: []
+    """The files that match a glob pattern, in or below this one's folder."""
+    once: bool = False
+    """A pipe, which cannot be looked into and read again."""
+
+    @property
+    def named_like_a_log(self) -> bool:
+        path = PurePath(self.source.casefold())
+        packed = path.suffix in _PACKED_SUFFIXES
+        return (PurePath(path.stem) if packed else path).suffix in _JSON_SUFFIXES
+
+    def head(self) -> bytes:
+        with suppress(OSError, LogError):
+            if not self.once:
+                with self.open() as stream:
+                    return stream.read(512)
+        return b""
+
+    def read(self, settings: Settings) -> bytes:
+        try:
+            with self.open() as stream:
+                with suppress(OSError):  # only a file on disk tells its size in advance
+                    check_size(os.fstat(stream.fileno()).st_size, self.source, settings)
+                parts, size = [], 0
+                while size <= most_bytes(settings) and (part := stream.read(1 << 20)):
+                    parts.append(part)
+                    size += len(part)
+        except OSError as error:
+            raise _unopened(self.source, error) from None
+        except ValueError as error:
+            raise error if isinstance(error, LogError) else LogError(self.source, "is not a usable path.") from None
+        check_size(size, self.source, settings)
+        return b"".join(parts)
+
+    def may_be_a_log(self) -> bool:
+        """Source code and documents can quote a log, so text counts only under the names that logs are given."""
+        path = PurePath(self.source.casefold())
+        if self.named_like_a_log or path.suffix in _PACKED_SUFFIXES:
+            return True
+        if path.suffix in _TEXT_SUFFIXES or path.suffix[1:2].isdigit() or ".log" in path.suffixes:
+            return not _DOCUMENTS.match(path.name)
+        return self.head().lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
 
 
 def samples_folder() -> Path:
@@ -42,125 +81,84 @@ def samples_folder() -> Path:
     return next(folder for folder in (package / "sample_logs", package.parent / "sample_logs") if folder.is_dir())
 
 
-def read_paths(paths: Iterable[str | Path], settings: Settings) -> Iterator[Run | LogError | Skipped]:
-    """Yield every run under these paths. A file that cannot be read is yielded as an error, and the rest go on."""
-    for path in paths:
-        for file in find_files(path):
-            yield from read_file(file, settings)
+def find_files(path: str | Path) -> list[File | Path | LogError]:
+    """A folder is searched to any depth, in natural order (2 before 10), leaving hidden entries out.
 
-
-def find_files(path: str | Path) -> list[File | LogError]:
-    """A folder is searched to any depth, in natural order (2 before 10), leaving hidden entries out."""
+    A folder that `datasets` saved is not searched but listed itself.
+    """
+    if str(path) == "-":
+        return [File("standard input", lambda: nullcontext(sys.stdin.buffer), once=True)]
     root = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    if str(path) == "-" or not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-        return [File(root, named=True)]
-    found: list[File | LogError] = []
+    if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        return [on_disk(root)]
+    found: list[File | Path | LogError] = []
     refused: list[OSError] = []
     for folder, folders, names in os.walk(root, onerror=refused.append):
-        folders[:] = sorted((f for f in folders if f[0] != "." and f not in _FOLDERS_WITHOUT_LOGS), key=_natural)
-        found += [File(Path(folder, name), named=False) for name in sorted(names, key=_natural) if name[0] != "."]
+        if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
+            found.append(Path(folder))
+            folders.clear()
+            continue
+        folders[:] = sorted(filter(_is_searched, folders), key=natural)
+        found += [on_disk(Path(folder, name), named=False) for name in sorted(names, key=natural) if name[0] != "."]
     found += [_unopened(error.filename, error) for error in refused]
     return found or [LogError(str(path), "is an empty folder. Give a log file, or a folder that holds some.")]
 
 
-def read_file(file: File | LogError, settings: Settings) -> Iterator[Run | LogError | Skipped]:
-    if isinstance(file, LogError):
-        yield file
-        return
-    source = "standard input" if str(file.path) == "-" else str(file.path)
-    try:
-        if not file.named and not _may_be_a_log(file.path):
-            yield Skipped(source)
-            return
-        data = _contents(file.path, settings)
-    except OSError as error:
-        yield _unopened(source, error)
-    except LogError as error:
-        yield error
-    else:
-        yield from (read_bytes if file.named else read_found)(
-            data, source, settings, partial(_beside, file.path, settings)
-        )
+def on_disk(path: Path, named: bool = True) -> File:
+    return File(str(path), lambda: path.open("rb"), named, partial(_beside, path), not os.path.isfile(path))  # noqa: PTH113
 
 
-def read_found(
-    data: bytes, source: str, settings: Settings, beside: Beside = lambda pattern: []
-) -> Iterator[Run | LogError | Skipped]:
-    """Read a file that came with a folder: if it holds something else than a log, that is no error."""
-    named_like_a_log = Path(source).suffix.casefold() in _LOG_SUFFIXES
-    for item in read_bytes(data, source, settings, beside):
-        if not isinstance(item, LogError) or item.source != source:
-            yield item
-        elif isinstance(item, NotALogError):
-            yield Skipped(source, item.cause if named_like_a_log else None)
-        else:
-            yield item if named_like_a_log or _starts_like_json(data) else Skipped(source)
+def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
+    """Files that were uploaded or pasted, by name. Names may have folders."""
+    return folder_of({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)
 
 
-def read_bytes(
-    data: bytes, source: str, settings: Settings, beside: Beside = lambda pattern: []
-) -> Iterator[Run | LogError]:
-    """Read a file's contents. `source` is the name to show for it."""
-    try:
-        document, warnings = _document(data, source, settings, beside)
-    except LogError as error:
-        yield error
-    else:
-        yield from read_document(document, hashlib.sha256(data).hexdigest()[:24], warnings)
+def folder_of(openers: Mapping[str, Opener], prefix: str, named: bool) -> list[File]:
+    """Files that are not on disk, in the order and with the neighbours that they would have there."""
+    files: dict[tuple[str, ...], File] = {}
+
+    def beside(own: tuple[str, ...], pattern: str) -> list[File]:
+        depth, wanted = len(own) - 1, PurePath(pattern).parts
+        return [
+            file
+            for parts, file in files.items()
+            if parts != own and parts[:depth] == own[:depth] and _matches(parts[depth:], wanted)
+        ]
+
+    for name, opener in openers.items():
+        parts = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", ".."))
+        if named or all(map(_is_searched, parts)):
+            files[parts] = File(prefix + "/".join(parts), opener, named, partial(beside, parts))
+    files = dict(sorted(files.items(), key=lambda item: (list(map(natural, item[0][:-1])), natural(item[1].source))))
+    return list(files.values())
 
 
-def _document(data: bytes, source: str, settings: Settings, beside: Beside) -> tuple[Document, list[str]]:
-    _check_size(len(data), source, settings)
-    text = decode(data, source)
-    if not is_json(text):
-        return Document(None, source, settings, text.replace("\r\n", "\n"), beside), []
-    parsed = parse_json(text, source, settings)
-    return Document(parsed.value, source, settings, beside=beside), parsed.warnings
+def natural(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())]
 
 
-def _beside(file: Path, settings: Settings, pattern: str) -> list[Document]:
-    documents = []
-    with suppress(OSError, ValueError, NotImplementedError):
-        for path in sorted(file.parent.glob(pattern), key=lambda path: _natural(str(path))):
-            if path != file and path.is_file() and path.resolve().is_relative_to(file.parent.resolve()):
-                with suppress(OSError, LogError):
-                    documents.append(
-                        _document(_contents(path, settings), str(path), settings, partial(_beside, path, settings))[0]
-                    )
-    return documents
+def _is_searched(name: str) -> bool:
+    return name[0] != "." and name not in _FOLDERS_WITHOUT_LOGS
 
 
-def _contents(path: Path, settings: Settings) -> bytes:
-    most = int(settings.max_file_mb * 1e6) + 1  # a pipe or device tells no size in advance
-    if str(path) == "-":
-        return sys.stdin.buffer.read(most)
-    _check_size(path.stat().st_size, str(path), settings)
-    with path.open("rb") as stream:
-        return stream.read() if path.is_file() else stream.read(most)
+def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    if pattern[:1] == ("**",):
+        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
+    if not parts or not pattern:
+        return parts == pattern
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _may_be_a_log(path: Path) -> bool:
-    if not path.is_file():  # a pipe would block, and a broken link leads nowhere
-        return False
-    with path.open("rb") as stream:
-        return path.suffix.casefold() in {*_LOG_SUFFIXES, ".log", ".txt"} or _starts_like_json(stream.read(256))
-
-
-def _starts_like_json(data: bytes) -> bool:
-    return data[:256].lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
-
-
-def _check_size(size: int, source: str, settings: Settings) -> None:
-    if size > settings.max_file_mb * 1e6:
-        limit = f"{settings.max_file_mb:g} MB"
-        raise LogError(source, f"is larger than the limit of {limit}. Split it, or raise MISSTEP_MAX_FILE_MB.")
+def _beside(file: Path, pattern: str) -> list[File]:
+    with suppress(OSError, ValueError, NotImplementedError, RuntimeError):
+        folder = file.parent.resolve()
+        paths = [] if ".." in PurePath(pattern).parts else file.parent.glob(pattern)
+        inside = [path for path in paths if path != file and path.is_file() and path.resolve().is_relative_to(folder)]
+        return [on_disk(path, named=False) for path in sorted(inside, key=lambda path: natural(str(path)))]
+    return []
 
 
 def _unopened(source: str, error: OSError) -> LogError:
     if isinstance(error, FileNotFoundError):
         return LogError(source, "does not exist. Check the path.")
     return LogError(source, f"cannot be opened ({error.strerror}). Check the path and its permissions.")
-
-
-def _natural(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())]

@@ -8,14 +8,17 @@ from pydantic import BaseModel
 from attribution.core import Label, LogError, Run, Settings, clean, count, same_agent
 from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import without_bracket
+from attribution.readers.limits import check_length
 from attribution.readers.noise import find_noise, flatten
 
+NO_STEPS = "holds no steps. Check that the run started, and that its log was saved whole."
 
-def finish(draft: Draft, *, source: str, format: str, fingerprint: str, settings: Settings) -> Run:
+
+def finish(draft: Draft, source: str, format: str, settings: Settings) -> Run:
+    """The run has no label yet: `with_label` adds one."""
     if not draft.rows:
-        raise LogError(source, "holds no steps. Check that the run started, and that its log was saved whole.")
+        raise LogError(source, NO_STEPS)
     check_length(len(draft.rows), source, settings)
-    label = _checked_label(draft) if draft.label else None
     task = draft.task or next((row.text.strip() for row in draft.rows if row.kind == "user" and row.text.strip()), "")
     run = {
         "trajectory": {
@@ -27,21 +30,36 @@ def finish(draft: Draft, *, source: str, format: str, fingerprint: str, settings
         },
         "source": source,
         "format": format,
-        "system": f"{format}/{_team_shape(draft)}",
-        "fingerprint": fingerprint,
+        "system": getattr(draft, "system", None) or f"{format}/{_team_shape(draft)}",
         "outcome": draft.outcome,
         "reference": draft.reference,
         "symptom": draft.symptom,
-        "label": label,
         "warnings": [text if times == 1 else f"{text} ({times:,} times)" for text, times in draft.warnings.items()],
     }
     return Run.model_validate(_cleaned(run))
 
 
-def check_length(steps: int, source: str, settings: Settings) -> None:
-    if steps > settings.max_steps:
-        limit = f"{settings.max_steps:,}"
-        raise LogError(source, f"has {steps:,} steps, over the limit of {limit}. Raise MISSTEP_MAX_STEPS to read it.")
+def with_label(run: Run, label: Label) -> Run:
+    """Spell agents as the log does, and warn of a label that the log does not bear out. Nothing is clamped."""
+    speakers, step = run.trajectory.speakers, label.step
+
+    def spelt(agent: str) -> str:
+        spellings = (agent, without_bracket(agent))
+        return next((name for wanted in spellings for name in speakers if same_agent(name, wanted)), agent)
+
+    author = run.steps[step].agent if step is not None and 0 <= step < len(run.steps) else None
+    agent = spelt(label.agent) if label.agent else author
+    faults = [{"agent": spelt(fault.agent), "mode": fault.mode} for fault in label.faults]
+    blamed = dict.fromkeys(filter(None, [agent, *(fault["agent"] for fault in faults)]))
+    warnings = [f"The label blames {name}, who has no step in this run." for name in blamed if name not in speakers]
+    if step is not None and author is None:
+        warnings.append(
+            f"The label blames step {step}, but the run has {count(len(run.steps), 'step')}, counted from 0."
+        )
+    elif author and not same_agent(agent, author):
+        warnings.append(f"The label blames {agent} at step {step}, but {author} wrote that step.")
+    label = Label.model_validate(_cleaned(dict(label) | {"agent": agent, "faults": faults}))
+    return run.model_copy(update={"label": label, "warnings": (*run.warnings, *map(clean, warnings))})
 
 
 def _step(index: int, row: Row) -> dict[str, Any]:
@@ -62,27 +80,10 @@ def _cleaned(value: Any) -> Any:
 
 
 def _team_shape(draft: Draft) -> str:
-    """Agents that address one another, one agent alone, or a group that shares a thread."""
+    """A team that follows a plan, agents that address one another, one agent alone, or a group that shares a thread."""
+    if any(row.purpose == "plan" for row in draft.rows):
+        return "planned"
     agents = {row.agent for row in draft.rows if row.kind == "agent"} | set(draft.descriptions)
     if any(row.recipient for row in draft.rows if row.kind == "agent"):
         return "addressed"
     return "solo" if len(agents) < 2 else "group"
-
-
-def _checked_label(draft: Draft) -> Label:
-    """Spell the agent as the log does, and warn of a label that the log does not bear out. Nothing is clamped."""
-    assert draft.label
-    agent, step = draft.label.agent, draft.label.step
-    if agent:
-        speakers = [row.agent for row in draft.rows]
-        spellings = [
-            name for wanted in (agent, without_bracket(agent)) for name in speakers if same_agent(name, wanted)
-        ]
-        if not spellings:
-            draft.warn(f"The label blames {agent}, who has no step in this run.")
-        agent = spellings[0] if spellings else agent
-    if step is not None and not 0 <= step < len(draft.rows):
-        draft.warn(f"The label blames step {step}, but the run has {count(len(draft.rows), 'step')}, counted from 0.")
-    elif step is not None and agent and not same_agent(agent, draft.rows[step].agent):
-        draft.warn(f"The label blames {agent} at step {step}, but {draft.rows[step].agent} wrote that step.")
-    return draft.label.model_copy(update={"agent": agent})

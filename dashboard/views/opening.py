@@ -1,13 +1,12 @@
 """Opening logs: by upload, by path, or the samples."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from attribution.core import LogError, Run, Settings, load_settings
-from attribution.readers import Intake, Skipped, read_bytes, read_found, samples_folder
+from attribution.core import load_settings
+from attribution.readers import File, Intake, in_memory, samples_folder
 from attribution.workspace import Runner
 from dashboard import components, session
 
@@ -27,36 +26,23 @@ def opening() -> None:
         by_path = st.form_submit_button("Open", type="primary")
         samples = st.form_submit_button("Open the samples")
     if files or folder:
-        _open_uploads(files or folder, read_bytes if files else read_found)
+        _open(in_memory({file.name: file.getvalue() for file in files or folder}, named=bool(files)))
         st.session_state["uploads"] += 1
         st.rerun()
     elif samples or (by_path and path):
-        _open_path(samples_folder() if samples else Path(path).absolute() if path == "-" else path)
+        _open([samples_folder() if samples else Path(path).absolute() if path == "-" else path])
     intake = state.intake
     if intake.runs or intake.skipped or intake.problems:
         st.caption(intake.summary)
     components.notice(intake.problems + [f"Skipped {stray}" for stray in intake.strays], key="unreadable")
 
 
-def _open_path(path: str | Path) -> None:
+def _open(paths: Sequence[str | Path | File]) -> None:
     intake, bar = Intake(), st.progress(0)
-    _add(intake, intake.read([path], load_settings(), lambda done, total: bar.progress(done / total, "Reading…")))
-    bar.empty()
-
-
-def _open_uploads(
-    files: list[UploadedFile], read: Callable[[bytes, str, Settings], Iterable[Run | LogError | Skipped]]
-) -> None:
-    intake, settings = Intake(), load_settings()
-    with st.spinner("Reading…"):
-        items = (item for file in files for item in read(file.getvalue(), file.name, settings))
-        _add(intake, ((run, "Uploads") for run in intake.sift(items)))
-
-
-def _add(intake: Intake, runs: Iterable[tuple[Run, str]]) -> None:
     runner, state = Runner(session.workspace()), session.state()
-    for run, collection in runs:
-        runner.add(run, collection, ["heuristic"])
+    for run, collection in intake.read(paths, load_settings(), lambda done, all: bar.progress(done / all, "Reading…")):
+        runner.add(run, collection, ["heuristic"] if intake.admit(run) else [])
+    bar.empty()
     state.intake = intake
     if intake.runs:
         state.cursor = None

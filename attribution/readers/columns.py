@@ -1,0 +1,220 @@
+"""What the columns of a table mean, and its rows as runs in the plain format."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from attribution.core import UsageError
+from attribution.readers.blocks import content_text
+from attribution.readers.decode import unix_lines
+from attribution.readers.envelope import TASK
+from attribution.readers.fields import Record, as_int, as_name, as_text, as_time
+from attribution.readers.messages import KINDS, LISTS, role
+from attribution.readers.parse import nested
+from attribution.readers.tables import Table
+
+RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
+_SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
+_SURE_TEXT = ("message", "content", "text", "response", "output", "utterance", "msg", "reply", "completion")
+FIELDS: dict[str, tuple[str, ...]] = {
+    "agent": (*_SURE_AGENT[:-1], "name", "author", "source", "who"),
+    "text": (*_SURE_TEXT, "body", "said", "value"),
+    "run": (*RUN_KEYS, "thread_id", "chat_id", "dialogue_id", "conversation", "session", "task_id", "case_id", "id"),
+    "step": ("step", "step_index", "step_number", "step_id", "turn", "index", "idx", "order", "seq", "sequence"),
+    "task": (*TASK[:-2], "intent"),
+    "role": ("role", "kind"),
+    "recipient": ("receiver", "recipient", "to"),
+    "time": ("timestamp", "time", "created_at", "ts", "datetime", "date", "start_time"),
+    "tool": ("tool_calls", "tool_call", "function_call", "tool", "tool_name"),
+    "arguments": ("tool_arguments", "tool_args", "tool_input", "arguments", "args"),
+    "result": ("tool_output", "tool_result", "observation", "result"),
+    "error": ("error", "is_error", "error_message", "exception"),
+    "input": ("model_input", "input_messages"),
+    "steps": (),
+}
+"""The fields that a column can hold, each with the headings that are taken for it, the likeliest first."""
+
+_WORDS = {
+    "agent": {"agent", "speaker", "sender"},
+    "text": {"message", "content", "text", "response", "utterance"},
+    "step": {"step", "turn"},
+    "run": {"run", "trace", "conversation", "session", "episode"},
+}
+_NOT_ITSELF = {"id", "type", "count", "length", "tokens", "time", "total", "mistake", "label", "target", "next", "to"}
+_OF_A_STEP = ("tool_call_id", "call_id", "parent", "saw", "status")
+_OF_A_RUN = ("task_id", "question_id", "agents", "final_answer", "outcome", "is_correct", "symptom", "system", "label")
+_OF_A_LABEL = ("mistake_agent", "mistake_step", "mistake_reason", "ground_truth", "expected_answer", "reference")
+_PROSE = {*FIELDS["text"], *TASK, "answer", "symptom", "reference", "reason"}
+
+
+def check_fields(columns: Mapping[str, str]) -> None:
+    if unknown := [name for name in columns if name not in FIELDS]:
+        raise UsageError(f"A column cannot be mapped to {unknown[0]!r}. Pick from: {', '.join(FIELDS)}.")
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    headings = {column: column for column in columns}
+    return headings.get(name) or Record(headings).get(name)
+
+
+def known_headings(cells: list[str], given: Mapping[str, str]) -> int:
+    """How many cells of a row look like the headings of a log."""
+    headings = Record(dict.fromkeys(cells))
+    names = {*(name for names in FIELDS.values() for name in names), *LISTS, "span_id", "context.span_id", "parent_id"}
+    return sum(map(headings.has, names)) + 2 * sum(map(headings.has, filter(None, given.values())))
+
+
+def guess_columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
+    """The column for each field that has one. What the user gave stands, and the rest is told by the headings."""
+    mapping = {name: found for name, column in given.items() if (found := find_column(column, table.columns))}
+    for exact in (True, False):
+        for name in FIELDS:
+            if name not in mapping and name not in given:
+                free = [column for column in table.columns if column not in mapping.values()]
+                options = [find_column(heading, free) for heading in FIELDS[name]] if exact else _akin(name, free)
+                if column := next((found for found in options if found and _fits(name, found, table)), None):
+                    mapping[name] = column
+    return mapping
+
+
+def holds_steps(table: Table, mapping: Mapping[str, str], named: bool) -> bool:
+    """Many tables have a name and a text. One that was only found in a folder must look more like a conversation."""
+    speaker, text = mapping.get("agent") or mapping.get("role"), mapping.get("text")
+    if not speaker or not text:
+        return False
+    sure = Record({speaker: 1}).has(*_SURE_AGENT) or bool(_akin("agent", [speaker]))
+    if not sure and not Record({text: 1}).has(*_SURE_TEXT) and "step" not in mapping and "role" not in mapping:
+        return False
+    speakers = [as_name(row.get(speaker)) or "" for row in table.rows[:200]]
+    roles = any((as_name(row.get(mapping.get("role", speaker))) or "").casefold() in KINDS for row in table.rows[:200])
+    ordered = "step" in mapping or Record({mapping.get("run"): 1}).has(*RUN_KEYS, "task_id")
+    return (
+        named
+        or roles
+        or ordered
+        or (sure and speaker.casefold() not in ("from", "role"))
+        or (sure and len(set(speakers)) * 2 <= len(speakers))
+    )
+
+
+def holds_runs(rows: list[Any]) -> bool:
+    """Whether each row has a list of steps in one of its cells."""
+    cells = (nested(Record(row).get(key)) for row in rows[:5] for key in (*LISTS, "traj"))
+    return any(isinstance(cell, list) and any(isinstance(item, dict) for item in cell) for cell in cells)
+
+
+def with_nested(row: Any) -> Any:
+    """Read the cells that hold JSON. Cells of prose stay as they are, even if they look like it."""
+    if not isinstance(row, dict):
+        return row
+    return {key: cell if _words(key)[-1] in _PROSE else nested(cell) for key, cell in row.items()}
+
+
+def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
+    """The runs of a table whose column of steps the user named."""
+    keys = {"steps": "steps", "task": "task", "run": "id"}
+    return [
+        with_nested(row | {key: row.get(mapping[name]) for name, key in keys.items() if name in mapping})
+        for row in table.rows
+    ]
+
+
+def step_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
+    """The runs of a table with a row for each step."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    name = ""
+    for row in table.rows:
+        name = as_text(row.get(mapping.get("run", ""))).strip() or name  # a spreadsheet's merged cell is filled once
+        if table.crlf:
+            row = {key: cell and unix_lines(cell) for key, cell in row.items()}
+        groups.setdefault(name, []).append(row)
+    return [_run(name, rows, mapping) for name, group in groups.items() for rows in _in_order(group, mapping)]
+
+
+def _words(heading: str) -> list[str]:
+    return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", heading)] or [""]
+
+
+def _akin(name: str, columns: list[str]) -> list[str | None]:
+    """Headings with a telling word in them, such as `Agent Name` or `step_in_trace`."""
+    barred = _NOT_ITSELF - ({"id"} if name in ("run", "step") else set()) | (_WORDS["step"] if name == "run" else set())
+    return [c for c in columns if _WORDS.get(name, set()) & set(_words(c)) and not barred & set(_words(c))]
+
+
+def _fits(name: str, column: str, table: Table) -> bool:
+    cells = [cell for row in table.rows[:500] if (cell := row.get(column)) is not None and cell != ""]
+    if not cells:
+        return False
+    if name == "step":
+        return sum(as_int(cell) is not None for cell in cells) >= len(cells) * 0.8
+    if name == "run":  # an id that never repeats belongs to the step
+        return len(set(map(as_text, cells))) < len(table.rows[:500])
+    if name == "text":
+        return any(re.search(r"[^\W\d]", as_text(cell)) for cell in cells)
+    return True
+
+
+def _in_order(rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> list[list[dict[str, Any]]]:
+    """Sort by step number, and start another run where the numbers start again."""
+    numbers = [number for row in rows if (number := as_int(row.get(mapping.get("step", "")))) is not None]
+    if len(numbers) < len(rows):
+        return [rows[::-1] if _newest_first(rows, mapping.get("time", "")) else rows]
+    starts = [0, *(i for i in range(1, len(rows)) if numbers[i] == numbers[0] != numbers[i - 1]), len(rows)]
+    return [[rows[i] for i in sorted(range(start, end), key=numbers.__getitem__)] for start, end in pairwise(starts)]
+
+
+def _newest_first(rows: list[dict[str, Any]], column: str) -> bool:
+    with suppress(ValueError, TypeError):  # a time that cannot be read, or one with a zone beside one without
+        times = (as_time(row.get(column)) for row in rows)
+        return all(one and later and one > later for one, later in pairwise(times))
+    return False
+
+
+def _run(name: str, rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> dict[str, Any]:
+    records = [Record({key: cell for key, cell in row.items() if key not in mapping.values()}) for row in rows]
+    run: dict[str, Any] = {"id": name}
+    for key in (*_OF_A_RUN, *_OF_A_LABEL):
+        cells = {as_text(cell): cell for record in records if (cell := record.get(key)) is not None}
+        if len(cells) == 1:  # otherwise the column tells of steps, not of the run
+            run[key] = cells.popitem()[1]
+    run |= with_nested(run)
+    run["task"] = next((task for row in rows if (task := row.get(mapping.get("task", "")))), None)
+    run["steps"] = steps = []
+    for row, rest in zip(rows, records, strict=True):
+        cells = {name: row.get(column) for name, column in mapping.items()}
+        step = _step(cells, "role" in mapping) | {key: nested(rest.get(key)) for key in _OF_A_STEP if rest.get(key)}
+        _take_from_input(nested(cells.get("input")), step, run)
+        steps.append(step)
+    return run
+
+
+def _step(cells: dict[str, Any], has_roles: bool) -> dict[str, Any]:
+    text, calls = cells.get("text"), nested(cells.get("tool"))
+    if isinstance(calls, str):
+        calls = {"name": calls, "arguments": cells.get("arguments")}
+    if (reply := Record(nested(text))).has("content") and reply.has("role", "tool_calls"):  # a whole message in a cell
+        text, calls = reply.get("content"), calls or reply.get("tool_calls")
+    if has_roles:
+        step = {"role": cells.get("role"), "name": cells.get("agent"), "content": text}
+    else:
+        step = {"speaker": cells.get("agent"), "message": text}
+    if as_text(cells.get("role")).casefold() in ("tool", "function") and Record(calls).has("name"):
+        step["name"], calls = step["name"] or Record(calls).get("name"), None
+    more = {"tool_calls": calls, "tool_output": cells.get("result"), "timestamp": cells.get("time")}
+    more |= {"recipient": cells.get("recipient"), "error": cells.get("error")}
+    return step | {key: cell for key, cell in more.items() if cell is not None}
+
+
+def _take_from_input(messages: Any, step: dict[str, Any], run: dict[str, Any]) -> None:
+    """A table of model calls tells an agent's instructions, and its tools' results, only in the next call's input."""
+    history = [Record(message) for message in messages] if isinstance(messages, list) else []
+    speaker = as_name(step.get("speaker") or step.get("name"))
+    if history and speaker and role(history[0]) == "system" and isinstance(run.setdefault("agents", {}), dict):
+        run["agents"].setdefault(speaker, content_text(history[0].get("content")))
+    results = []
+    while history and role(history[-1]) == "tool":
+        results.append(content_text(history.pop().get("content")))
+    if results and run["steps"] and run["steps"][-1].get("tool_calls") and as_text(step.get("role")) != "tool":
+        run["steps"][-1].setdefault("tool_output", results[::-1])

@@ -1,0 +1,43 @@
+"""Console output that was saved inside something else: a notebook, or a field of a JSON object."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from attribution.readers.fields import Record
+
+_OUTPUT_KEYS = ("stdout", "stderr", "console", "log", "logs", "output", "transcript", "conversation", "history", "text")
+
+
+def is_notebook(value: Any) -> bool:
+    return Record(value).has("nbformat") and Record(value).has("cells")
+
+
+def cell_outputs(notebook: Any) -> list[str]:
+    """What each cell printed, for the cells that did."""
+    cells = (Record(cell).items("outputs") for cell in Record(notebook).items("cells"))
+    return [text for outputs in cells if (text := "".join(_output(Record(output)) for output in outputs)).strip()]
+
+
+def returned_values(notebook: Any) -> list[str]:
+    """The reprs of the values that cells returned."""
+    outputs = (Record(output) for cell in Record(notebook).items("cells") for output in Record(cell).items("outputs"))
+    return [_joined(output.at("data").items("text/plain")) for output in outputs if output.at("data").raw]
+
+
+def long_texts(value: Any, depth: int = 3) -> Iterator[tuple[str, bool]]:
+    """Each string of several lines in an object, and whether its key says that it is a program's output."""
+    for key, item in Record(value).raw.items():
+        if isinstance(item, str) and "\n" in item.strip():
+            yield item, Record({key: item}).has(*_OUTPUT_KEYS)
+        elif depth:
+            yield from long_texts(item, depth - 1)
+
+
+def _output(output: Record) -> str:
+    if output.text("output_type") == "error":
+        return f"\n{output.text('ename')}: {output.text('evalue') or ''}\n"
+    return _joined(output.items("text"))
+
+
+def _joined(lines: list[Any]) -> str:
+    return "".join(line for line in lines if isinstance(line, str))

@@ -1,0 +1,123 @@
+"""Labels that come in a file of their own."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, listing, one_line
+from attribution.readers.archives import Unpacking, decompress
+from attribution.readers.decode import decode
+from attribution.readers.fields import Record, as_int, as_text
+from attribution.readers.files import File
+from attribution.readers.labelled import agentrx
+from attribution.readers.parse import nested, parse
+from attribution.readers.tables import read_arrow, read_csv
+
+_RUN = ("run", "run_id", "id", "source", "file", "file_name", "path", "log", "trajectory_id", "question_id", "task_id")
+_AGENT = ("agent", "agent_name", "mistake_agent", "speaker")
+_STEP = ("step", "step_index", "mistake_step")
+_SHAPE = "A labels file has the columns run, agent and step; see docs/inputs.md."
+
+
+@dataclass
+class Entry:
+    name: str
+    label: Label
+    runs: set[str] = field(default_factory=set)
+    """The ids of the runs that it was given to."""
+
+
+class Labels:
+    """The rows of a labels file, which keep track of the runs that they matched."""
+
+    def __init__(self, file: File, settings: Settings) -> None:
+        self.source = file.source
+        self._entries: list[Entry] = []
+        self._by_name: dict[str, list[Entry]] = {}
+        for number, row in enumerate(_rows(file, settings), 1):
+            names = [_spelt(name) for key in _RUN if (name := row.text(key))]
+            if not names:
+                raise LogError(file.source, f"names no run in row {number:,}. {_SHAPE}")
+            if label := _label(row, number, file.source):
+                self._entries.append(Entry(names[0], label))
+                for name in names:
+                    self._by_name.setdefault(name, []).append(self._entries[-1])
+        if not self._entries:
+            raise LogError(file.source, f"holds no labels. {_SHAPE}")
+
+    def find(self, run: Run, own_names: tuple[str, ...]) -> Entry | None:
+        """The row that names the run most exactly; of several such rows, the last."""
+        for name in [run.id, *_path_names(run.source), *map(_spelt, own_names)]:
+            entries = self._by_name.get(name)
+            # A row that names several things, as an export does, is not matched by a name that other rows share.
+            if entries and (len(entries) == 1 or all(entry.name == name for entry in entries)):
+                return entries[-1]
+        return None
+
+    def take(self, run: Run, own_names: tuple[str, ...]) -> Label | None:
+        entry = self.find(run, own_names)
+        for same in self._by_name[entry.name] if entry else ():
+            same.runs.add(run.id)
+        return entry.label if entry else None
+
+    def report(self) -> list[str]:
+        """What the user should know once all the runs have been read."""
+        lines = []
+        if unmatched := [one_line(entry.name, 60) for entry in self._entries if not entry.runs]:
+            lines.append(f"{self.source}: {count(len(unmatched), 'row')} matched no run: {listing(unmatched)}.")
+        if shared := [one_line(entry.name, 60) for entry in self._entries if len(entry.runs) > 1]:
+            lines.append(f"{self.source}: {listing(shared)} matched several runs. Name each by its id or full source.")
+        return list(map(clean, lines))
+
+
+def _rows(file: File, settings: Settings) -> list[Record]:
+    data, _ = decompress(file.read(settings), file.source, Unpacking(file.source, settings))
+    table = read_arrow(data, file.source, settings)
+    text = "" if table else decode(data, file.source)
+    if parsed := parse(text, file.source, settings):
+        if parsed.damage:
+            raise LogError(file.source, f"is damaged. {parsed.warnings[0]}")
+        return list(map(Record, _listed(parsed.value)))
+    table = table or read_csv(text, lambda cells: sum(map(Record(dict.fromkeys(cells)).has, _RUN + _AGENT + _STEP)))
+    return list(map(Record, table.rows)) if table else []
+
+
+def _listed(value: Any) -> list[Any]:
+    """A list of rows, one row, or an object that has a label for each run's name."""
+    record = Record(value)
+    if isinstance(rows := record.get("labels", "runs") or value, list):
+        return rows
+    return [value] if record.has(*_RUN) else [Record(row).raw | {"run": name} for name, row in Record(rows).raw.items()]
+
+
+def _label(row: Record, number: int, source: str) -> Label | None:
+    if agentrx.is_label(row):
+        return agentrx.read_label(row)
+    row = Record(nested(row.get("label"))) if not row.has(*_AGENT, *_STEP) else row
+    step = row.get(*_STEP)
+    if as_text(step).strip() and as_int(step) is None:
+        raise LogError(source, f"has the step {one_line(as_text(step), 40)!r} in row {number:,}. Give a whole number.")
+    others, faults = (Record({"": nested(row.get(key))}).items("") for key in ("other_steps", "faults"))
+    pairs = [(Record(fault).name("agent"), Record(fault).text("mode")) for fault in faults]
+    label = Label(
+        agent=row.name(*_AGENT),
+        step=as_int(step),
+        other_steps=tuple(index for index in map(as_int, others) if index is not None),
+        faults=tuple(Fault(agent=agent, mode=mode) for agent, mode in pairs if agent and mode),
+        reason=row.text("reason", "mistake_reason"),
+        origin=row.text("origin") or PurePath(source).name,
+    )
+    return label if label.agent or label.step is not None or label.faults else None
+
+
+def _spelt(name: str) -> str:
+    return name.replace("\\", "/").removeprefix("./")
+
+
+def _path_names(source: str) -> list[str]:
+    """From the whole path down to the file's name, and that without its extension."""
+    parts = _spelt(os.path.abspath(source)).split("/")  # noqa: PTH100 (links must stay as the user wrote them)
+    name, mark, number = parts[-1].partition("#")
+    tails = ["/".join(parts[start:]) for start in range(len(parts))]
+    return [_spelt(source), *tails, PurePath(name).stem + mark + number]

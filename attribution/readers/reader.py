@@ -1,0 +1,266 @@
+"""Files, archives, data sets and Python values to runs."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any
+
+from attribution.core import Label, LogError, NotALogError, Run, Settings, clean
+from attribution.readers import hub
+from attribution.readers.archives import Archive, Unpacking, decompress, open_archive
+from attribution.readers.decode import decode, unix_lines
+from attribution.readers.detect import Detector, Findings, Found, reader_error
+from attribution.readers.document import Document
+from attribution.readers.fields import Record
+from attribution.readers.files import File, find_files, folder_of, in_memory, on_disk
+from attribution.readers.finish import finish, with_label
+from attribution.readers.labelled import agentrx
+from attribution.readers.labels import Labels
+from attribution.readers.limits import TooLargeError
+from attribution.readers.objects import as_json, is_frame
+from attribution.readers.options import ReadOptions
+from attribution.readers.parse import Parsed, parse
+from attribution.readers.tables import Table, read_arrow
+
+NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file in a folder that is plainly not a log. One that could be taken for a log has a cause."""
+
+    source: str
+    cause: str | None = None
+
+
+Input = File | hub.DataSet | LogError
+Item = Run | LogError | Skipped
+
+
+def find_inputs(path: str | Path | File) -> list[Input]:
+    if isinstance(path, File):
+        return [path]
+    if hub.is_address(path):
+        return [hub.DataSet(str(path))]
+    return [hub.DataSet(str(found), saved=True) if isinstance(found, Path) else found for found in find_files(path)]
+
+
+class Reader:
+    """One reading of some inputs. What cannot be read is yielded as an error, and the rest go on."""
+
+    def __init__(
+        self, settings: Settings, options: ReadOptions, progress: Callable[[int, int], object] | None = None
+    ) -> None:
+        """Wrong options and an unreadable labels file raise here. `progress` gets the files done, of all."""
+        self.settings, self.options, self.progress = settings, options, progress
+        self.named: set[str] = set()
+        """The sources of the files that the user named."""
+        self._detectors = {named: Detector(options, named) for named in (True, False)}
+        self._labels = Labels(on_disk(Path(options.labels).expanduser()), settings) if options.labels else None
+        self._found_labels: dict[str, tuple[Labels, PurePath | None]] = {}
+        self._done = self._total = 0
+
+    def expect(self, inputs: Sequence[Input]) -> None:
+        """Look over inputs that are about to be read, for AgentRx keeps its labels in a folder beside its runs."""
+        self._total += len(inputs)
+        for file in inputs:
+            if isinstance(file, File) and file.named_like_a_log and agentrx.starts_like_labels(file.head()):
+                with suppress(LogError):
+                    scope = None if file.named else PurePath(file.source).parent.parent
+                    self._found_labels[file.source] = Labels(file, self.settings), scope
+
+    def read(self, found: Input, unpacking: Unpacking | None = None, depth: int = 0) -> Iterator[Item]:
+        if isinstance(found, LogError):
+            yield found
+        elif isinstance(found, hub.DataSet):
+            yield from self._data_set(found)
+        elif found.source in self._found_labels and self._total > 1:
+            yield from () if found.named else [Skipped(found.source)]
+        elif found.named or (not found.once and found.may_be_a_log()):
+            try:
+                yield from self._file(found, unpacking or Unpacking(found.source, self.settings), depth)
+            except LogError as error:
+                yield error if found.named else _in_a_folder(found, error)
+        else:
+            yield Skipped(found.source)
+        self._done += 1
+        if self.progress:
+            self.progress(self._done, max(self._done, self._total))
+
+    def read_value(self, value: Any, source: str) -> Iterator[Item]:
+        """Read what a Python program holds."""
+        document, detector = (
+            Document(as_json(value, source, self.settings), source, self.settings),
+            self._detectors[True],
+        )
+        found = detector.in_table(Table(document.value), document) if is_frame(value) else detector.in_value(document)
+        return self._runs(found, source, "")
+
+    def report(self) -> list[str]:
+        """Tell of rows in the labels file that matched no run, or several."""
+        return self._labels.report() if self._labels else []
+
+    def table(self, file: File) -> Table | None:
+        """The table in a file, for the user to map its columns."""
+        with suppress(LogError):
+            data, _ = decompress(file.read(self.settings), file.source, Unpacking(file.source, self.settings))
+            if table := read_arrow(data, file.source, self.settings):
+                return table
+            text = decode(data, file.source)
+            if not (parsed := parse(text, file.source, self.settings)):
+                return self._detectors[True].as_table(text)
+            if isinstance(parsed.value, list) and parsed.value and all(isinstance(row, dict) for row in parsed.value):
+                return Table(parsed.value)
+        return None
+
+    def _file(self, file: File, unpacking: Unpacking, depth: int) -> Iterator[Item]:
+        """Raises what is wrong with the file as a whole."""
+        data = file.read(self.settings)
+        fingerprint = hashlib.sha256(data).hexdigest()[:24]
+        data, warnings = decompress(data, file.source, unpacking)
+        archive = open_archive(data, file.source, unpacking)
+        if archive and not _is_inspect_log(archive):
+            unpacking.check_depth(depth + 1)
+            yield from self._archive(file, archive, unpacking, depth + 1)
+            return
+        if file.named:
+            self.named.add(file.source)
+        detector = self._detectors[file.named]
+        document = Document(None, file.source, self.settings, beside=partial(self._beside, file))
+        if table := read_arrow(data, file.source, self.settings):
+            found = detector.in_table(table, document)
+        else:
+            text = "" if archive else decode(data, file.source)
+            del data  # a large file is held once, not twice
+            parsed = self._inspect_log(file, archive) if archive else parse(text, file.source, self.settings)
+            if parsed:
+                del text
+                found = detector.in_value(replace(document, value=parsed.value))
+                warnings += parsed.warnings
+                if parsed.damage and not any(isinstance(item, Found) for item in found):
+                    raise parsed.damage
+            else:
+                found = detector.in_text(replace(document, text=text))
+        if len(found) == 1 and isinstance(found[0], NotALogError):
+            raise found[0]
+        yield from self._runs(found, file.source, fingerprint, warnings)
+
+    def _archive(self, file: File, archive: Archive, unpacking: Unpacking, depth: int) -> Iterator[Item]:
+        members = folder_of(archive.members, f"{file.source}/", named=False)
+        if len(members) == 1:
+            members = [replace(members[0], named=file.named)]
+        self.expect(members)
+        holds_logs = False
+        for member in members:
+            for item in self.read(member, unpacking, depth):
+                holds_logs |= not isinstance(item, Skipped)
+                yield item
+        if archive.damage:
+            raise archive.damage
+        if file.named and not holds_logs:
+            raise NotALogError(file.source, NO_LOGS)
+
+    def _inspect_log(self, file: File, archive: Archive) -> Parsed:
+        """Put the members of an Inspect `.eval` together, as its JSON log has them."""
+        log: Parsed = Parsed({})
+        samples = []
+        header = "header.json" if "header.json" in archive.members else "_journal/start.json"
+        for member in folder_of(archive.members, "", named=False):
+            if member.source == header:
+                log.value = Record(self._document(member).value).raw
+            elif member.source.startswith("samples/"):
+                try:
+                    samples.append(self._document(member).value)
+                except LogError as error:
+                    log.warnings.append(f"A sample was left out: {error}")
+        log.value = log.value | {"samples": samples}
+        return log
+
+    def _data_set(self, data_set: hub.DataSet) -> Iterator[Item]:
+        try:
+            for source, part in data_set.load(self.settings):
+                if isinstance(part, Path):
+                    yield from self._file(replace(on_disk(part), source=source), Unpacking(source, self.settings), 0)
+                else:
+                    found = self._detectors[True].in_table(part, Document(None, source, self.settings))
+                    yield from self._runs(found, source, "")
+        except LogError as error:
+            yield error
+
+    def _beside(self, file: File, pattern: str) -> list[Document]:
+        documents = []
+        for other in file.beside(pattern):
+            with suppress(LogError):
+                documents.append(self._document(other))
+        return documents
+
+    def _document(self, file: File) -> Document:
+        data, _ = decompress(file.read(self.settings), file.source, Unpacking(file.source, self.settings))
+        text = decode(data, file.source)
+        parsed = parse(text, file.source, self.settings)
+        value, beside = parsed and parsed.value, partial(self._beside, file)
+        return Document(value, file.source, self.settings, None if parsed else unix_lines(text), beside)
+
+    def _runs(self, found: Findings, source: str, fingerprint: str, warnings: Sequence[str] = ()) -> Iterator[Item]:
+        for number, item in enumerate(found, 1):
+            suffix = f"#{number}" if len(found) > 1 else ""
+            if isinstance(item, LogError):
+                error = type(item)(source + suffix, item.cause)
+                error.__cause__ = item.__cause__
+                yield error
+                continue
+            item.draft.warnings.update(warnings)
+            try:
+                run = finish(item.draft, source + suffix, item.format, self.settings)
+            except LogError as error:
+                yield error
+            except (TypeError, ValueError) as error:
+                yield reader_error(source + suffix, item.format, error)
+            else:
+                format = item.table if item.table and item.format == "plain" else item.format
+                told = {"format": format, "system": clean(self.options.system or run.system)}
+                run = run.model_copy(update=told | {"fingerprint": fingerprint and fingerprint + suffix})
+                label = self._label(run, item)
+                yield with_label(run, label) if label else run
+
+    def _label(self, run: Run, found: Found) -> Label | None:
+        """The labels file's, else that of AgentRx's files, else the log's own."""
+        if self._labels and (label := self._labels.take(run, found.names)):
+            return label
+        for labels, scope in self._found_labels.values():
+            applies = scope is None or (not found.draft.label and PurePath(run.source).is_relative_to(scope))
+            if applies and run.outcome != "succeeded" and (entry := labels.find(run, found.names)):
+                # AgentRx ships its failed runs twice, and each should be scored once.
+                return None if entry.runs else labels.take(run, found.names)
+        return found.draft.label
+
+
+def read_paths(
+    paths: Sequence[str | Path | File], settings: Settings, options: ReadOptions | None = None
+) -> Iterator[Item]:
+    reader = Reader(settings, options or ReadOptions())
+    inputs = [found for path in paths for found in find_inputs(path)]
+    reader.expect(inputs)
+    for found in inputs:
+        yield from reader.read(found)
+
+
+def read_bytes(data: bytes, source: str, settings: Settings, options: ReadOptions | None = None) -> Iterator[Item]:
+    """Read a file's contents. `source` is the name to show for it."""
+    return read_paths([replace(in_memory({"log": data})[0], source=source)], settings, options)
+
+
+def _is_inspect_log(archive: Archive) -> bool:
+    names = archive.members
+    return "_journal/start.json" in names or ("header.json" in names and any(n.startswith("samples/") for n in names))
+
+
+def _in_a_folder(file: File, error: LogError) -> LogError | Skipped:
+    """What is wrong with a file is an error only if its name promises a log."""
+    if file.named_like_a_log:
+        return Skipped(file.source, error.cause) if isinstance(error, NotALogError) else error
+    unread = isinstance(error, TooLargeError) or error.cause.startswith(("is cut off", "is a damaged", "cannot be"))
+    return Skipped(file.source, error.cause if unread else None)

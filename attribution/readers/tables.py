@@ -1,0 +1,147 @@
+"""CSV, TSV, Parquet and Arrow files to rows."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BytesIO, StringIO
+from itertools import islice
+from typing import Any
+
+from attribution.core import LogError, Settings, listing, one_line
+from attribution.readers.limits import check_size
+from attribution.readers.objects import as_json
+
+_DELIMITERS = ",;\t|"
+_END = "\x01"
+_EXPORT = "misstep"
+"""The first column of our own exports, in which an apostrophe keeps a cell from being taken for a formula."""
+
+csv.field_size_limit(2**31 - 1)  # a cell can hold a whole run
+
+
+@dataclass
+class Table:
+    rows: list[dict[str, Any]]
+    kind: str = "table"
+    """`csv` or `parquet` for a file."""
+    warnings: list[str] = field(default_factory=list)
+    crlf: bool = False
+    """Every line of the file ends in CRLF, even those inside cells."""
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for row in self.rows[:200] for column in row))
+
+
+def read_csv(text: str, known: Callable[[list[str]], int]) -> Table | None:
+    """Read delimited text, or give None for other text.
+
+    `known` counts the cells of a row that are expected headings: that finds the delimiter, and the header under titles.
+    """
+    crlf = text.count("\n") == text.count("\r\n")
+    options = [found for delimiter in _DELIMITERS if (found := _header(text[:2_000_000], delimiter, known))]
+    if not options:
+        return None
+    *_, delimiter, skipped = max(options)
+    table = Table([], "csv", crlf=crlf)
+    (_, heading), *rows, (end, last) = islice(_rows(f"{text}\n{_END}", delimiter), skipped, None)
+    columns = _columns(heading)
+    if last != [_END]:  # a quote that was never closed swallowed it
+        table.warnings.append(_cut_off(end - 1))
+    elif rows and len(rows[-1][1]) < len(heading) and text[-1] not in "\r\n":
+        table.warnings.append(_cut_off(rows.pop()[0]))
+    wide = []
+    for line, cells in rows:
+        if cells == heading:  # files that were joined
+            continue
+        if any(cell.strip() for cell in cells[len(columns) :]):
+            wide.append(line)
+            cells[len(columns) - 1 :] = [delimiter.join(cells[len(columns) - 1 :])]
+        cells += [""] * (len(columns) - len(cells))
+        cells = [cell.removeprefix("'") for cell in cells] if columns[0] == _EXPORT else cells
+        table.rows.append({name: cell or None for name, cell in zip(columns, cells, strict=False)})
+    if wide:
+        table.warnings.append(f"Lines {listing(wide)} have too many cells. The extra ones were joined to the last.")
+    return table if table.rows else None
+
+
+def read_arrow(data: bytes, source: str, settings: Settings) -> Table | None:
+    """Read Parquet or an Arrow file or stream, or give None for other data."""
+    parquet, file = data.startswith(b"PAR1"), data.startswith(b"ARROW1")
+    if not (parquet or file or (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow"))):
+        return None
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        if not parquet:
+            opened = pyarrow.ipc.open_file(data) if file else pyarrow.ipc.open_stream(data)
+            batches = map(opened.get_batch, range(opened.num_record_batches)) if file else opened
+            return from_batches(batches, source, settings)
+        opened = pyarrow.parquet.ParquetFile(BytesIO(data))
+        groups = map(opened.metadata.row_group, range(opened.num_row_groups))
+        check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
+        return from_batches(opened.iter_batches(256, use_threads=False), source, settings)
+    except LogError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
+        kind, cause = "Parquet" if parquet else "Arrow", one_line(str(error), 80)
+        raise LogError(source, f"is a damaged or cut-off {kind} file ({cause}). Write or copy it again.") from None
+
+
+def from_batches(batches: Iterable[Any], source: str, settings: Settings) -> Table:
+    """Arrow batches are all measured before any becomes Python values, which is slow."""
+    kept, size = [], 0
+    for batch in batches:
+        size += batch.nbytes
+        check_size(size, source, settings, unpacked=True)
+        batch.validate(full=True)
+        kept.append(batch)
+    rows = [as_json(row, source, settings) for batch in kept for row in batch.to_pylist(maps_as_pydicts="lossy")]
+    return Table(rows, "parquet")
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold something, each with the number of its last line."""
+    reader = csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=_padded(text, delimiter))
+    with suppress(csv.Error):
+        yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+
+
+def _padded(text: str, delimiter: str) -> bool:
+    """Typed by hand as `a, b, c`. Otherwise a space at the start of a cell belongs to it."""
+    head = text[:2000].splitlines()[:10]
+    line = next((line for line in head if delimiter in line), "")
+    return bool(line) and line.count(delimiter) == line.count(delimiter + " ")
+
+
+def _header(text: str, delimiter: str, known: Callable[[list[str]], int]) -> tuple[int, int, str, int] | None:
+    """The likeliest header with this delimiter: its known headings, its width, the delimiter and the rows above it."""
+    rows = [cells for _, cells in islice(_rows(text, delimiter), 40)]
+    options = []
+    for position, cells in enumerate(rows[:15]):
+        names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
+        if len(names) < 2 or not below or any(len(name) > 100 or "\n" in name for name in names):
+            continue
+        score = known(names)
+        fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
+        if fitting >= (len(below) * 0.8 if score < 2 else (len(below) - 1) / 2):
+            options.append((score if score >= 2 else 0, len(names), -position))
+    if not options:
+        return None
+    score, width, position = max(options)
+    return score, width, delimiter, -position
+
+
+def _columns(heading: list[str]) -> list[str]:
+    last = max(position for position, cell in enumerate(heading) if cell.strip())
+    columns: dict[str, None] = {}
+    for number, cell in enumerate(heading[: last + 1], 1):
+        name = cell.strip().removeprefix("# ") or f"column {number}"
+        columns[f"{name} ({number})" if name in columns else name] = None
+    return list(columns)
+
+
+def _cut_off(line: int) -> str:
+    return f"The file is cut off in line {line:,}, inside a row. The rows before that one were read."
