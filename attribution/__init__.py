@@ -4,7 +4,7 @@
 >>> verdict.agent, verdict.step, verdict.reason
 """
 
-from attribution.api import attribute, load_agent_log, load_runs
+from attribution.api import LLMAttributor, attribute, load_agent_log, load_runs
 from attribution.core import MisstepError
 
-__all__ = ["MisstepError", "attribute", "load_agent_log", "load_runs"]
+__all__ = ["LLMAttributor", "MisstepError", "attribute", "load_agent_log", "load_runs"]

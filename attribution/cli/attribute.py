@@ -3,7 +3,7 @@
 from attribution.cli.batch import Batch, Methods, ModelOptions
 from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
 from attribution.cli.terminal import emit, say
-from attribution.core import Run, Verdict, one_line
+from attribution.core import MODES, Run, Verdict, one_line
 from attribution.methods import METHODS
 from attribution.readers import Intake
 from attribution.workspace import Workspace
@@ -14,12 +14,13 @@ def attribute(
 ) -> None:
     """Name the agent and step that made each run fail. The default method is auto."""
     intake, batch = Intake(), Batch(method or ["auto"], models, Workspace())
-    for run, verdicts in batch.attribute(read_runs(paths, inputs, intake)):
+    told: set[str] = set()
+    for run, verdicts in batch.attribute(read_runs(paths, inputs, intake), prints=True):
         if as_json:
             for verdict in verdicts:
                 emit({"id": run.id, "source": run.source, **verdict.model_dump(mode="json")})
         else:
-            _print(run, verdicts)
+            _print(run, verdicts, told)
     finish(intake, batch.failed)
 
 
@@ -32,16 +33,38 @@ def methods(as_json: AsJson = False) -> None:
             say((f"{name:<16}", "bold"), ("model  " if method.needs_model else "free   ", "dim"), method.summary)
 
 
-def _print(run: Run, verdicts: list[Verdict]) -> None:
+def _print(run: Run, verdicts: list[Verdict], told: set[str]) -> None:
+    """`told` holds the failures that were printed before, which are not spelt out again."""
     say((run.source, "bold"), (f"  {run.id}", "dim"))
     if run.task:
         say((one_line(run.task, 110), "dim"), indent=2)
     for verdict in verdicts:
-        sure = "" if verdict.confidence is None else f", confidence {verdict.confidence:.0%}"
-        say((f"{verdict.agent}, step {verdict.step}", "bold red"), (f"  {verdict.ran}{sure}", "dim"), indent=2)
-        say(verdict.reason, indent=4)
-        for quote in verdict.quotes:
-            say((f"step {quote.step}: ", "dim"), (f"“{one_line(quote.text, 200)}”", "italic"), indent=4)
-        if others := [f"step {other.step} ({other.probability:.0%})" for other in verdict.runners_up]:
-            say((f"Runners-up: {', '.join(others)}", "dim"), indent=4)
+        if verdict.status == "ok":
+            _print_blame(verdict)
+        else:
+            again = verdict.reason in told
+            say((verdict.status, "bold yellow"), (f"  {verdict.variant}{', as above' * again}", "dim"), indent=2)
+            if not again:
+                say(verdict.reason, indent=4)
+            told.add(verdict.reason)
     say()
+
+
+def _print_blame(verdict: Verdict) -> None:
+    sure = "" if verdict.confidence is None else f", confidence {verdict.confidence:.0%}"
+    say((f"{verdict.agent}, step {verdict.step}", "bold red"), (f"  {verdict.variant}{sure}", "dim"), indent=2)
+    for line in verdict.reason.splitlines():
+        say(line, indent=4)
+    for quote in verdict.quotes:
+        say((f"step {quote.step}: ", "dim"), (f"“{one_line(quote.text, 200)}”", "italic"), indent=4)
+    if verdict.fix:
+        say(("Suggested fix: ", "green"), one_line(verdict.fix, 600), indent=4)
+    asides = {
+        "Runners-up": ", ".join(f"step {other.step} ({other.probability:.0%})" for other in verdict.runners_up),
+        "Suggested failure mode": ", ".join(dict.fromkeys(MODES.get(f.mode, f.mode) for f in verdict.faults)),
+        "Notes": "; ".join(verdict.notes),
+        "Usage": verdict.usage.summary if verdict.usage.calls else "",
+    }
+    for name, aside in asides.items():
+        if aside:
+            say((f"{name}: {aside}", "dim"), indent=4)

@@ -1,36 +1,101 @@
 """Running methods over the runs that a command names."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from attribution.core import Run, Verdict
-from attribution.methods import get_method
-from attribution.workspace import Runner, Workspace
+from attribution.cli import terminal
+from attribution.cli.models import ModelOptions
+from attribution.core import Run, UsageError, Verdict, count
+from attribution.judges import Deferred, destination, is_batch_input
+from attribution.workspace import Job, Runner, Workspace
+
+__all__ = ["Batch", "Methods", "ModelOptions"]
 
 Methods = Annotated[
     list[str] | None, typer.Option("--method", "-m", metavar="METHOD", help="A method to run; repeat it for several.")
 ]
 
 
-@dataclass(frozen=True)
-class ModelOptions:
-    """The flags that choose a model and limit its use."""
-
-
 class Batch:
     def __init__(self, methods: Sequence[str], options: ModelOptions, workspace: Workspace) -> None:
-        """An unknown method is refused here, before any work is done."""
-        for name in methods:
-            get_method(name)
+        """Wrong usage is refused here, before any work is done."""
         self.methods = list(dict.fromkeys(methods))
-        self.runner = Runner(workspace)
         self.failed = False
         """Whether a verdict failed, is pending or met the budget."""
+        self._out, self._deferred = options.batch_out, _deferred(options)
+        self.runner = Runner(workspace, options.settings(), symptom=options.symptom, deferred=self._deferred)
+        self.runner.check(self.methods)
 
-    def attribute(self, runs: Iterable[tuple[Run, str]]) -> Iterator[tuple[Run, list[Verdict]]]:
+    def attribute(self, runs: Iterable[tuple[Run, str]], prints: bool = False) -> Iterator[tuple[Run, list[Verdict]]]:
         """Store each run under its collection, and yield it with a verdict for each method."""
+        if any(map(self.runner.uses_model, self.methods)):
+            results = self._with_model(runs, prints)
+        else:
+            results = ((run, self.runner.add(run, collection, self.methods)) for run, collection in runs)
+        for run, verdicts in results:
+            self.failed |= any(verdict.status in ("error", "pending") for verdict in verdicts)
+            yield run, verdicts
+
+    def _with_model(self, runs: Iterable[tuple[Run, str]], prints: bool) -> Iterator[tuple[Run, list[Verdict]]]:
+        """All runs are read first, so that the cost can be told before any of it is spent."""
+        ids, sources = [], []
         for run, collection in runs:
-            yield run, self.runner.add(run, collection, self.methods)
+            self.runner.add(run, collection)
+            ids.append(run.id)
+            sources.append(run.source)
+        job = Job(self.runner, ids, self.methods)
+        self._announce(job)
+        with terminal.progress("Attributing", prints) as progress:
+            for done, (place, run, verdicts) in enumerate(job.results(), 1):
+                yield run.model_copy(update={"source": sources[place]}), verdicts
+                progress(done, len(ids))
+        if self._deferred:
+            self._hand_over(self._deferred)
+        else:
+            terminal.note(f"Spent: {job.spent.summary}.")
+
+    def _announce(self, job: Job) -> None:
+        estimates = {name: usage for name, usage in job.estimate().items() if usage.calls}
+        for name, usage in estimates.items():
+            terminal.note(f"{name}: at most {'about ' * job.sampled}{usage.summary}.")
+        where, leaves = destination(self.runner.service.model)
+        if estimates and leaves and not self._deferred:
+            terminal.note(f"The text of {count(len(job.run_ids), 'run')} goes to {where}.")
+
+    def _hand_over(self, deferred: Deferred) -> None:
+        if deferred.replies and not deferred.used and deferred.waiting:
+            terminal.note(
+                "No reply in --batch-in answers an open request. Give the latest output file, "
+                "with the same logs, model and options as for --batch-out.",
+                "yellow",
+            )
+        if self._out:
+            deferred.write_batch(self._out)
+            terminal.note(f"{count(len(deferred.waiting), 'request')} written to {self._out}.")
+
+
+def _deferred(options: ModelOptions) -> Deferred | None:
+    if not options.batch_out and not options.batch_in:
+        return None
+    if not options.settings().model:
+        raise UsageError("A batch file names its model. Give one with --model; it will not be called.")
+    out = options.batch_out
+    if out and not _may_write(out):
+        raise UsageError(f"{out}: cannot take the requests. Give a new file in a folder that exists, or an old batch.")
+    advice = f"Send {out} to the Batch API, then run again with --batch-in and its output."
+    deferred = Deferred(advice if out else "Run again with --batch-out to get the open requests.")
+    for path in options.batch_in or ():
+        for warning in deferred.read_batch(path):
+            terminal.note(warning, "yellow")
+    return deferred
+
+
+def _may_write(path: Path) -> bool:
+    """Never over a log, or over replies that were paid for."""
+    try:
+        return is_batch_input(path) if path.exists() else path.parent.is_dir()
+    except OSError:
+        return False

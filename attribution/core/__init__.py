@@ -1,17 +1,20 @@
 """The types, errors and settings that every other package shares. Nothing here does I/O."""
 
+from attribution.core.cache import AnswerCache, MemoryCache
 from attribution.core.correction import Call, Correction, make_correction
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
-from attribution.core.graph import Edge, Finding, Graph, Relation
+from attribution.core.graph import FINDINGS, Edge, Finding, Graph, Relation
 from attribution.core.modes import MODES
 from attribution.core.run import Fault, Label, Outcome, Run, same_agent
-from attribution.core.settings import Settings, load_settings
-from attribution.core.text import clean, count, listing, one_line, printable
+from attribution.core.settings import Options, Settings, load_settings
+from attribution.core.text import clean, count, dollars, listing, one_line, printable
 from attribution.core.trajectory import Kind, Purpose, Saw, Span, Step, ToolCall, Trajectory, digest
-from attribution.core.verdict import Quote, Ranked, Usage, Verdict
+from attribution.core.verdict import Lead, Quote, Ranked, Stage, Usage, Verdict
 
 __all__ = [
+    "FINDINGS",
     "MODES",
+    "AnswerCache",
     "Call",
     "Correction",
     "Edge",
@@ -20,9 +23,12 @@ __all__ = [
     "Graph",
     "Kind",
     "Label",
+    "Lead",
     "LogError",
+    "MemoryCache",
     "MisstepError",
     "NotALogError",
+    "Options",
     "Outcome",
     "Purpose",
     "Quote",
@@ -32,6 +38,7 @@ __all__ = [
     "Saw",
     "Settings",
     "Span",
+    "Stage",
     "Step",
     "ToolCall",
     "Trajectory",
@@ -42,6 +49,7 @@ __all__ = [
     "clean",
     "count",
     "digest",
+    "dollars",
     "listing",
     "load_settings",
     "make_correction",

@@ -5,6 +5,17 @@ from typing import Literal
 from pydantic import BaseModel, NonNegativeInt
 
 Relation = Literal["depends_on", "repeats", "contradicts", "repairs"]
+FindingKind = Literal["breach", "inherited", "repair"]
+
+FINDINGS: dict[str, tuple[FindingKind, str]] = {
+    "UNVERIFIED_ADOPTION": ("breach", "takes its source's guess, example or unchecked claim for fact"),
+    "INAPPLICABLE_USE": ("breach", "uses its source outside the requirements, or takes a part for the whole"),
+    "MISINTERPRETATION": ("breach", "gets its source's meaning wrong"),
+    "CORRECTION_WITH_NEW_ERROR": ("breach", "fixes its source's fault and makes another"),
+    "PROPAGATION": ("inherited", "passes on its source's fault and adds none"),
+    "CORRECTION": ("repair", "fixes its source's fault cleanly"),
+}
+"""BLADE's labels for a handoff that is not simply in order, each with its kind and what it says of the step."""
 
 
 class Edge(BaseModel, frozen=True):
@@ -24,9 +35,14 @@ class Finding(BaseModel, frozen=True):
 
     step: NonNegativeInt
     source: NonNegativeInt
-    kind: Literal["breach", "inherited", "repair"]
+    kind: FindingKind
     label: str
     probability: float = 1.0
+
+    @property
+    def sentence(self) -> str:
+        meaning = FINDINGS[self.label][1] if self.label in FINDINGS else self.label
+        return f"Step {self.step} {meaning.replace('its source', f'step {self.source}')} ({self.probability:.0%})."
 
 
 class Graph(BaseModel, frozen=True):

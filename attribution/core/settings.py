@@ -1,16 +1,36 @@
 """Settings, read from `MISSTEP_*` variables."""
 
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Annotated, Literal
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from attribution.core.errors import UsageError
 
+Share = Annotated[float, Field(ge=0, le=1)]
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="MISSTEP_", env_ignore_empty=True, frozen=True)
+
+class Options(BaseModel):
+    """The settings that change what a method answers."""
+
+    all_steps: bool = False
+    """Let `step-by-step` and `hybrid` judge the steps of users and tools, and bookkeeping, too."""
+    hints: bool = False
+    """Give `all-at-once` the scores of `ascon`."""
+    ascon_graph: Literal["observed", "blade"] = "observed"
+    blade_threshold: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """The probability from which a relation becomes an edge."""
+    blade_sources: Annotated[int, Field(ge=1, le=10)] = 2
+    """The most handoffs audited for one step."""
+    blade_audit: Literal["dependency", "all", "recent"] = "dependency"
+    blade_graph: Literal["full", "none", "edges", "no-breaches", "breaches", "shuffled"] = "full"
+
+
+class Settings(BaseSettings, Options):
+    model_config = SettingsConfigDict(env_prefix="MISSTEP_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     home: Path = Field(default_factory=lambda: user_data_path("misstep", appauthor=False))
     """The workspace folder."""
@@ -20,9 +40,29 @@ class Settings(BaseSettings):
     max_steps: PositiveInt = 50_000
     max_nesting: PositiveInt = 200
 
+    model: str | None = None
+    """As litellm names it. No model is called unless this is set."""
+    api_base: str | None = None
+    judge: Literal["auto", "chat", "decision"] = "auto"
+    """Which kind of model it is; by default, what litellm's catalogue says."""
+    context: Annotated[int, Field(ge=1024)] | None = None
+    """The tokens that a request and its reply may take together; by default, what the catalogue says."""
+    max_cost: Annotated[float, Field(ge=0)] | None = None
+    max_calls: NonNegativeInt | None = None
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+    timeout: PositiveFloat = 180
+    """Seconds to wait for one reply."""
+    with_reference: bool = False
+    prompts: Path | None = None
+    """A folder of templates that replace the built-in ones of the same name."""
+    mask_secrets: bool = True
+
 
 def load_settings(**given: object) -> Settings:
     """Read the settings. Those `given`, unless None, outrank the variables."""
+    for name in given.keys() - Settings.model_fields.keys():
+        close = get_close_matches(name, Settings.model_fields, 3, 0.5) or Settings.model_fields
+        raise UsageError(f"No setting is called {name!r}. Did you mean {' or '.join(close)}?")
     chosen = {name: value for name, value in given.items() if value is not None}
     try:
         return Settings(**chosen)  # type: ignore[arg-type]

@@ -33,6 +33,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def dollars(cost: float | None) -> str:
+    """`$1.25`, `$0.0031`; and `unknown`, never $0, for a model with no known price."""
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.2f}" if cost >= 0.1 or not cost else "under $0.0001" if cost < 0.0001 else f"${cost:.4f}"
+
+
 def listing(items: Sequence[object], most: int = 6) -> str:
     """`3, 5 and 8`; past `most` items, `3, 5 and 7 more`."""
     words = [str(item) for item in items[:most]]

@@ -6,6 +6,7 @@ from pydantic import BaseModel, NonNegativeInt
 
 from attribution.core.graph import Graph
 from attribution.core.run import Fault
+from attribution.core.text import count, dollars
 
 
 class Ranked(BaseModel, frozen=True):
@@ -20,12 +21,33 @@ class Quote(BaseModel, frozen=True):
     text: str
 
 
+class Lead(BaseModel, frozen=True):
+    """A candidate, trigger, hypothesis or trial that a method weighed."""
+
+    step: NonNegativeInt | None = None
+    text: str
+    dropped: str | None = None
+    """Why it was given up, if it was."""
+    run: str | None = None
+    """The id of a run that shows it, such as a replay."""
+
+
+class Stage(BaseModel, frozen=True):
+    title: str
+    leads: tuple[Lead, ...] = ()
+
+
 class Usage(BaseModel, frozen=True):
     calls: int = 0
     tokens: int = 0
     cost: float | None = 0.0
     """In US dollars; None when the model has no known price."""
     seconds: float = 0.0
+
+    @property
+    def summary(self) -> str:
+        cost = "cost unknown" if self.cost is None else dollars(self.cost)
+        return f"{count(self.calls, 'call')}, {count(self.tokens, 'token')}, {cost}"
 
 
 class Verdict(BaseModel, frozen=True):
@@ -50,6 +72,8 @@ class Verdict(BaseModel, frozen=True):
     faults: tuple[Fault, ...] = ()
     fix: str | None = None
     graph: Graph | None = None
+    working: tuple[Stage, ...] = ()
+    """How the method got there, stage by stage."""
     notes: tuple[str, ...] = ()
     usage: Usage = Usage()
 

@@ -1,0 +1,116 @@
+"""What is known of a model: its provider, kind, context and price. The facts come from the list that litellm ships."""
+
+import logging
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import urlsplit
+
+from attribution.core import Settings, UsageError
+
+_UNKNOWN_CONTEXT = 32_000
+_JEV_CONTEXT = 32_000  # the list gives the limit of a whole request; the state has to fit in half of that
+_THINKING = 8_000
+
+
+@cache
+def litellm() -> Any:
+    """Import litellm, which takes seconds, without letting it fetch anything, read a .env file or print."""
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    import litellm as library
+
+    library.suppress_debug_info = True
+    logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # its messages repeat the server's, keys and all
+    return library
+
+
+@lru_cache(maxsize=8192)
+def count_tokens(text: str) -> int:
+    """By OpenAI's tokenizer, rounded up for others'. It goes piece by piece, as one endless word would stall it."""
+    pieces = (text[start : start + 4000] for start in range(0, len(text), 4000))
+    tokens = sum(len(litellm().encode(model="gpt-4", text=piece)) for piece in pieces)
+    return 1 + int(max(tokens * 1.08, len(text) / 3.9))
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    """As the user gave it."""
+    route: str
+    """As litellm is given it."""
+    provider: str | None
+    api_base: str | None
+    decides: bool
+    """A decision model, which gives probabilities and writes no text."""
+    context: int
+    facts: dict[str, Any] = field(repr=False)
+
+    @property
+    def thinking(self) -> int:
+        """The tokens allowed for reasoning that is not part of the reply."""
+        return min(_THINKING, self.context // 4) if self.facts.get("supports_reasoning") else 0
+
+    @property
+    def priced(self) -> bool:
+        return self.facts.get("input_cost_per_token") is not None
+
+    def cost(self, input_tokens: float, output_tokens: float) -> float | None:
+        """At list price, with no discount for cached input or batches."""
+        if not self.priced:
+            return None
+        return input_tokens * self._rate("input", input_tokens) + output_tokens * self._rate("output", input_tokens)
+
+    def _rate(self, side: str, input_tokens: float) -> float:
+        """Some models charge more for every token of a long request."""
+        tiers = (re.fullmatch(rf"{side}_cost_per_token(?:_above_(\d+)k_tokens)?", name) for name in self.facts)
+        reached = [self.facts[tier[0]] or 0 for tier in tiers if tier and input_tokens >= int(tier[1] or 0) * 1000]
+        return float(max(reached, default=0))
+
+
+def find_model(name: str, settings: Settings) -> Model:
+    """A name that litellm cannot place is taken for a model on an OpenAI-compatible server, if an address is given."""
+    library, route = litellm(), name
+    address = settings.api_base
+    if address and not host_of(address):
+        raise UsageError("The model's address has to be a URL, such as http://127.0.0.1:8080/v1.")
+    prefix, _, rest = name.partition("/")
+    provider, bare = (prefix, rest) if rest and prefix in library.provider_list else (None, name)
+    facts = library.model_cost.get(name) or library.model_cost.get(bare) or {}
+    if provider and name not in library.model_cost and provider not in str(facts.get("litellm_provider")):
+        facts = {}
+    if provider is None and facts:
+        provider = str(facts["litellm_provider"])
+    elif provider is None and (address or settings.judge == "decision"):
+        provider = "typesafe" if settings.judge == "decision" else "openai"
+        route = f"{provider}/{name}"
+    listed_to_decide = provider == "typesafe" or facts.get("mode") in ("evaluation", "decisions")
+    decides = listed_to_decide if settings.judge == "auto" else settings.judge == "decision"
+    context = facts.get("max_input_tokens") or _UNKNOWN_CONTEXT
+    context = min(context, _JEV_CONTEXT) if "jev" in name.casefold() else context
+    return Model(name, route, provider, address, decides, settings.context or int(context), facts)
+
+
+def host_of(address: str) -> str | None:
+    try:
+        parts = urlsplit(address)
+        return parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
+    except ValueError:
+        return None
+
+
+def destination(model: Model) -> tuple[str, bool]:
+    """Where logs go, in words, and whether that is off this machine."""
+    prefix = (model.provider or "").upper().removesuffix("_CHAT")
+    address = model.api_base or os.environ.get(f"{prefix}_API_BASE") or os.environ.get(f"{prefix}_BASE_URL")
+    host = host_of(address) if address else "localhost" if prefix == "OLLAMA" else None
+    if host is None:
+        return f"the API of {model.provider or model.name}", True
+    try:
+        return host, not ip_address(host).is_loopback
+    except ValueError:
+        return host, host != "localhost"

@@ -1,0 +1,109 @@
+"""Answers that come later: from a batch API, or pasted from any chat."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attribution.core import UsageError, one_line
+from attribution.judges.budget import Meter
+from attribution.judges.catalogue import Model
+from attribution.judges.errors import ModelError, Overflow, Pending
+from attribution.judges.live import tokens_of
+from attribution.judges.masking import mask
+from attribution.judges.wire import Request
+
+
+class Deferred:
+    """Stands where a live model would. A request's name depends on its questions alone, so no state is needed."""
+
+    def __init__(self, advice: str) -> None:
+        self.advice = advice
+        """Tells the user how to get the answers in."""
+        self.model: Model | None = None
+        self.waiting: dict[str, Request] = {}
+        """The requests that have no usable reply yet, by name."""
+        self.replies: dict[str, dict[str, Any]] = {}
+        self.used: set[str] = set()
+
+    async def send(self, request: Request, name: str, meter: Meter) -> dict[str, Any]:
+        self.waiting[name] = request  # until the reply proves usable
+        if name not in self.replies:
+            raise Pending(f"Waiting for the model's reply. {self.advice}")
+        self.used.add(name)
+        response = self.replies[name]
+        if error := response.get("error"):
+            if "context_length" in str(error):
+                del self.waiting[name]
+                raise Overflow("the batch API found a request too long")
+            words = error.get("message", error) if isinstance(error, dict) else error
+            raise ModelError(f"The batch request failed ({one_line(mask(str(words)), 200)}). {self.advice}")
+        tokens = tokens_of(response, request)
+        meter.add(1, sum(tokens), self.model.cost(*tokens) if self.model else None)
+        return response
+
+    def prompt(self, name: str) -> str:
+        """A waiting request as one text to paste into a chat."""
+        return "\n\n".join(message["content"] for message in self.waiting[name].body["messages"])
+
+    def paste(self, name: str, text: str) -> None:
+        self.replies[name] = {"choices": [{"message": {"content": text}}]}
+
+    def read_batch(self, path: Path) -> list[str]:
+        """Take the output or error file of OpenAI's Batch API. Returns a warning for each line that is neither."""
+        try:
+            lines = path.read_text("utf-8-sig").split("\n")
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+            raise UsageError(f"{path}: cannot be read ({cause}). Give the batch's output file.") from None
+        results = {number: _result(line) for number, line in enumerate(lines, 1) if line.strip()}
+        if not any(results.values()):
+            raise UsageError(f"{path}: holds no batch results. Give the output file of the Batch API, not its input.")
+        for name, response in filter(None, results.values()):
+            if name not in self.replies or not response.get("error"):
+                self.replies[name] = response
+        return [f"{path}: line {n} is not a batch result, and was left out." for n, read in results.items() if not read]
+
+    def write_batch(self, path: Path) -> None:
+        """Write the waiting requests as an input file for OpenAI's Batch API, whole or not at all."""
+        assert self.model
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            with draft.open("w", encoding="utf-8") as stream:
+                for name, request in sorted(self.waiting.items()):
+                    line = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions"}
+                    print(json.dumps(line | {"body": _batch_body(request.body, self.model)}), file=stream)
+            draft.replace(path)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise UsageError(f"{path}: cannot be written ({error.strerror}). Give another path.") from None
+
+
+def is_batch_input(path: Path) -> bool:
+    """Whether a file is one that `write_batch` could have written."""
+    with path.open("rb") as stream:
+        head = stream.read(200)
+    return not head or (head.startswith(b'{"custom_id": ') and b'"method": "POST"' in head)
+
+
+def _batch_body(body: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """A batch gets no second try, so leave out what the model is known to refuse."""
+    fitted = {"model": model.name.removeprefix(f"{model.provider}/"), **body}
+    if model.facts and not model.facts.get("supports_response_schema"):
+        del fitted["response_format"]
+    if model.thinking:
+        fitted["max_completion_tokens"] = fitted.pop("max_tokens")
+    return fitted
+
+
+def _result(line: str) -> tuple[str, dict[str, Any]] | None:
+    try:
+        record = json.loads(line)
+        name, body = str(record["custom_id"]), (record.get("response") or {}).get("body") or {}
+        if error := record.get("error") or body.get("error"):
+            return name, {"error": error}
+        usable = all(isinstance(choice["message"], dict) for choice in body["choices"])
+        return (name, body) if usable and isinstance(body.get("usage") or {}, dict) else None
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None

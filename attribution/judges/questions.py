@@ -1,0 +1,115 @@
+"""What a method can ask, and what it gets back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
+
+from attribution.core import MODES
+
+NONE = "none"
+"""The label for "no step", where a `PickStep` allows that."""
+
+YES_OR_NO = {"yes": "", "no": ""}
+
+
+@dataclass(frozen=True)
+class State:
+    """What the model is shown, besides the task and the team."""
+
+    steps: Sequence[int]
+    focus: tuple[int, ...] = ()
+    """Steps that get more room when the log has to be shortened."""
+    appendix: str = ""
+    """Comes after the log, and is never shortened."""
+    remarks: Mapping[int, str] = field(default_factory=dict)
+    """A line for some steps, which follows the appendix if that step is shown."""
+
+
+@dataclass(frozen=True)
+class _Question:
+    text: str
+    _: KW_ONLY
+    about: tuple[int, ...] = ()
+    """The steps that it concerns. In a log too long for one request, it is asked in the window that holds them."""
+
+
+@dataclass(frozen=True)
+class PickStep(_Question):
+    candidates: Sequence[int]
+    top: int = 3
+    """How many steps a chat model may name."""
+    or_none: bool = False
+    explain: bool = False
+    """Also ask for a reason, a quote and a failure mode, if the model writes text."""
+
+
+@dataclass(frozen=True)
+class Choice(_Question):
+    labels: Mapping[str, str]
+    """Each label with its meaning, which may be empty."""
+    explain: bool = False
+
+
+@dataclass(frozen=True)
+class Write(_Question):
+    schema: type[BaseModel]
+    """Its fields use the types below, which bound a reply's length and tie its steps to the log."""
+
+
+Question = PickStep | Choice | Write
+Ask = tuple[State, Sequence[Question]]
+
+
+class Answer(BaseModel, frozen=True):
+    probabilities: dict[str, float] = {}
+    """By label, or by step number; the best comes first."""
+    weighed: bool = True
+    """False when the model named its choice but gave no probability."""
+    reason: str = ""
+    quote: str = ""
+    mode: str | None = None
+    written: dict[str, Any] = {}
+    """The answer to a `Write`, which its schema has accepted."""
+
+    @property
+    def label(self) -> str:
+        return next(iter(self.probabilities))
+
+    @property
+    def steps(self) -> dict[int, float]:
+        return {int(label): chance for label, chance in self.probabilities.items() if label != NONE}
+
+
+def _shown(step: int, info: ValidationInfo) -> int:
+    if info.context and step not in info.context["steps"]:
+        raise ValueError(f"there is no step {step} in the log shown")
+    return step
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a step is a number")
+    return value
+
+
+def _mode(value: Any) -> str | None:
+    """A failure mode is only a suggestion, so an unknown one costs nothing but itself."""
+    code = str(value).strip().partition(" ")[0].rstrip(":").casefold()
+    return next((mode for mode in MODES if mode.casefold() == code), None)
+
+
+# The bounds are in the schema for constrained decoding. A longer text or list from another server is no fault.
+StepNumber = Annotated[
+    int, BeforeValidator(_not_a_flag), AfterValidator(_shown), Field(json_schema_extra={"is_step": True})
+]
+Percent = Annotated[float, Field(ge=0, le=100, json_schema_extra={"type": "integer"})]
+Prose = Annotated[str, Field(json_schema_extra={"maxLength": 500})]
+Phrase = Annotated[str, Field(json_schema_extra={"maxLength": 200})]
+Mode = Annotated[Literal[*MODES] | None, BeforeValidator(_mode)]  # type: ignore[valid-type]
+
+
+def list_of(most: int, least: int = 0) -> Any:
+    """The default for a list field of a `Write` schema."""
+    return Field(min_length=least, json_schema_extra={"maxItems": most})

@@ -1,0 +1,42 @@
+"""`all-at-once` (arXiv 2505.00212): one question on the whole log."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from attribution.core import Trajectory, Verdict
+from attribution.judges import Ask, PickStep
+from attribution.methods.blame import blame, whole
+from attribution.methods.context import Context
+from attribution.methods.method import Method
+
+_HINTED_STEPS = 10
+
+
+def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
+    hints = (
+        {ranked.step: ranked.probability for ranked in context.run("ascon").ranking} if context.options.hints else {}
+    )
+    [answer] = context.judge.ask(*_ask(trajectory, context, hints))
+    return blame(context, answer.steps, answer)
+
+
+def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+    yield _ask(trajectory, context, dict.fromkeys(range(len(trajectory.steps)), 0.5) if context.options.hints else {})
+
+
+def _ask(trajectory: Trajectory, context: Context, hints: Mapping[int, float]) -> Ask:
+    state = whole(trajectory)
+    if hints:
+        best = list(hints.items())[: min(_HINTED_STEPS, max(3, len(hints) // 2))]
+        state = replace(state, appendix=context.prompt("all-at-once-hints", hints=best))
+    return state, [PickStep(context.prompt("all-at-once"), state.steps, top=4, explain=True)]
+
+
+METHOD = Method(
+    "all-at-once",
+    all_at_once,
+    "One call on the whole log, for the likeliest steps with probabilities.",
+    needs="model",
+    options=("hints",),
+    most=most,
+)

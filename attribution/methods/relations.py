@@ -1,0 +1,43 @@
+"""Asking a model how each step bears on earlier ones. Methods that do so share the answers through the cache."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from attribution.core import Edge, Relation, Trajectory
+from attribution.judges import Ask, PickStep
+from attribution.methods.blame import whole
+from attribution.methods.context import Context
+
+RELATIONS: tuple[Relation, ...] = get_args(Relation)
+_LATEST = 254
+
+
+def infer_edges(
+    trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",)
+) -> list[Edge]:
+    """An edge for each earlier step that reaches the threshold. A step's likeliest source comes first."""
+    answers = context.judge.ask(*relations_ask(trajectory, context, relations))
+    return [
+        Edge(step=step, source=source, relation=relation, probability=round(chance, 2), observed=False)
+        for (relation, step), answer in zip(_pairs(trajectory, relations), answers, strict=True)
+        for source, chance in answer.steps.items()
+        if chance >= context.options.blade_threshold
+    ]
+
+
+def relations_ask(trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",)) -> Ask:
+    questions = [
+        PickStep(
+            context.prompt("relation", relation=relation, step=step),
+            range(max(0, step - _LATEST), step),
+            top=max(3, context.options.blade_sources),
+            or_none=True,
+            about=(step,),
+        )
+        for relation, step in _pairs(trajectory, relations)
+    ]
+    return whole(trajectory), questions
+
+
+def _pairs(trajectory: Trajectory, relations: Sequence[Relation]) -> list[tuple[Relation, int]]:
+    return [(relation, step) for relation in relations for step in range(1, len(trajectory.steps))]
