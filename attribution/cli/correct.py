@@ -17,6 +17,9 @@ def correct(
     inputs: InputOptions,
     run_id: Annotated[str | None, typer.Option("--run", metavar="ID", help="Which run, if PATH has several.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent, if not the step's author.")] = None,
+    mode: Annotated[
+        str | None, typer.Option("--mode", metavar="MODE", help="The failure mode, such as FM-3.2.")
+    ] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
 ) -> None:
     """Record which step really made a run fail. The log itself is never changed."""
@@ -27,7 +30,7 @@ def correct(
         problem = f"holds {len(chosen)} runs" if chosen else f"holds no run with the id {run_id!r}"
         raise UsageError(f"{path}: {problem}. Pick one with --run: {listing(chosen or list(runs))}.")
     run, collection = runs[chosen[0]]
-    correction = make_correction(run.trajectory, step=step, agent=agent, reason=reason)
+    correction = make_correction(run.trajectory, step=step, agent=agent, mode=mode, reason=reason)
     workspace = Workspace()
     Runner(workspace).add(run, collection, ["heuristic"])
     workspace.add_correction(run.id, correction)

@@ -1,62 +1,97 @@
 """`misstep evaluate`."""
 
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
 from rich import box
 from rich.table import Table
+from rich.text import Text
 
 from attribution.cli import terminal
-from attribution.cli.batch import Batch, Methods, ModelOptions
+from attribution.cli.batch import Methods, ModelOptions
+from attribution.cli.comparison import Comparison
 from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
-from attribution.core import UsageError, count
-from attribution.evaluation import Case, Score, Scores, score, truth_of
+from attribution.core import Run, UsageError
+from attribution.evaluation import Against, Case, Evaluation, Scoreboard, tables
 from attribution.methods import METHODS
 from attribution.readers import Intake
 from attribution.workspace import Workspace
 
+_ONLY_BY_NAME = ("auto", "cascade", "replay")
+_ROOMY = 130
+
 
 def evaluate(
-    paths: Paths, inputs: InputOptions, models: ModelOptions, method: Methods = None, as_json: AsJson = False
+    paths: Paths,
+    inputs: InputOptions,
+    models: ModelOptions,
+    method: Methods = None,
+    against: Annotated[Against, typer.Option(help="With both, a correction outranks the label.")] = "both",
+    details: Annotated[bool, typer.Option("--details", help="Print every measure and split.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Score methods on every labelled or corrected run. The default is every method."""
+    """Score methods on every labelled or corrected run.
+
+    Unless methods are named, this runs the free ones (with --model, the others too) and adds all stored verdicts.
+    """
     intake, workspace = Intake(), Workspace()
-    batch = Batch(
-        method or [name for name, m in METHODS.items() if name != "auto" and not m.needs_model], models, workspace
-    )
-    names = batch.methods
-    cases: dict[str, list[Case]] = {name: [] for name in names}
-    found = read_runs(paths, inputs, intake, prints=False)
-    for run, verdicts in batch.attribute(pair for pair in found if truth_of(pair[0], workspace.correction(pair[0].id))):
-        if truth := truth_of(run, workspace.correction(run.id)):
-            for verdict in verdicts:
-                cases[verdict.method].append(Case(run.source, truth, verdict))
-    scored = len(cases[names[0]])
-    if not scored:
-        raise UsageError("No run has a label or a correction to score against. Record one with `misstep correct`.")
-    if scored < intake.runs:
-        terminal.note(f"Not scored, for want of a label or a correction that blames a step: {intake.runs - scored:,}.")
-    results = [score(name, cases[name]) for name in names]
+    at_hand = [name for name, known in METHODS.items() if models.model or not known.needs_model]
+    comparison = Comparison(method, [name for name in at_hand if name not in _ONLY_BY_NAME], models, workspace)
+    cases: dict[object, Case] = {}
+
+    def with_truth() -> Iterator[tuple[Run, str]]:
+        for run, collection in read_runs(paths, inputs, intake, prints=False):
+            case = Case.of(run, workspace.correction(run.id))
+            if case.truth(against):
+                yield run, collection
+            else:
+                cases[case.id, case.label] = case
+
+    for run, verdicts in comparison.verdicts(with_truth()):
+        case = Case.of(run, workspace.correction(run.id), verdicts)
+        cases[case.id, case.label] = case  # copies of one run count once
+    board = Evaluation(cases.values(), against).board
+    if not board.baselines:
+        raise UsageError(f"{board.basis.summary} Add labels to the logs, or record a call with `misstep correct`.")
+    comparison.check()
     if as_json:
-        for result in results:
-            terminal.emit({"method": result.method} | result.model_dump())
+        terminal.note(board.basis.summary)
+        baselines = {baseline.method: baseline.model_dump(exclude={"method"}) for baseline in board.baselines}
+        for score in board.scores:
+            first = {"method": score.method, "variant": score.variant}
+            terminal.emit(first | score.model_dump() | board.basis.model_dump() | {"baselines": baselines})
     else:
-        _print(results)
-    finish(intake, batch.failed)
+        _print(board, details)
+    finish(intake, comparison.failed)
 
 
-def _print(results: list[Scores]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("Method", overflow="fold")
-    for heading in ("Runs", "Agent", "Step"):
-        table.add_column(heading, justify="right")
-    for result in results:
-        table.add_row(terminal.text(result.method), *_cells(result), style="bold")
-        for folder, part in result.sources.items() if len(result.sources) > 1 else ():
-            table.add_row(terminal.text(f"  {folder}"), *_cells(part))
-    terminal.draw(table)
-    corrected = results[0].corrected
-    against = f"{count(results[0].runs - corrected, 'label')} and {count(corrected, 'correction')}"
-    terminal.say((f"Exact matches, against {against}.", "dim"))
+def _print(board: Scoreboard, details: bool) -> None:
+    shown = [tables.overall(board), *tables.by_source(board)]
+    if details:
+        shown += [*tables.by_length(board), *tables.by_reference(board), tables.differences(board)]
+        shown += tables.details(board)
+    for table in shown:
+        _draw(table)
+    terminal.say(board.basis.summary)
+    terminal.say(board.conclusion)
 
 
-def _cells(part: Score) -> list[str]:
-    shares = (part.agent_accuracy, part.step_accuracy)
-    return [f"{part.runs:,}", *("–" if share is None else f"{share:.1%}" for share in shares)]
+def _draw(table: tables.Table) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for number, heading in enumerate(table.headings):
+        drawn.add_column(heading, justify="right" if number else "left", overflow="fold")
+    if not terminal.out.is_terminal:  # a file or a CI log has no edge to wrap at
+        terminal.out.width = 400
+    for row in table.rows:
+        drawn.add_row(*map(_cell, row.cells), style="italic" if row.baseline else "")
+    terminal.say((table.title, "bold"))
+    terminal.draw(drawn)
+    if table.note:
+        terminal.say((table.note, "dim"))
+    terminal.say()
+
+
+def _cell(cell: tables.Cell) -> Text:
+    aside = f" ({cell.aside})" if terminal.out.width >= _ROOMY else f"\n{cell.aside}"
+    return terminal.text(cell.text) + terminal.text(cell.aside and aside, "dim")

@@ -8,21 +8,25 @@ from typing import Literal
 from pydantic import BaseModel
 
 from attribution.core.errors import UsageError
-from attribution.core.run import same_agent
+from attribution.core.modes import MODES
+from attribution.core.run import Fault, Label, same_agent
 from attribution.core.settings import load_settings
 from attribution.core.text import clean, listing
 from attribution.core.trajectory import Trajectory
 
-Call = Literal["blame", "not_agent", "unsure"]
+Call = Literal["blame", "not_agent", "unsure", "undo"]
+_WORDS = {"not_agent": "Not an agent's fault", "unsure": "Unsure", "undo": "Undo"}
 
 
 class Correction(BaseModel, frozen=True):
-    """Never changed once saved: a later correction of the same run outranks it."""
+    """Never changed once saved: a later correction of the same run outranks it, and an undo takes it back."""
 
     call: Call = "blame"
     agent: str | None = None
     step: int | None = None
     other_steps: tuple[int, ...] = ()
+    mode: str | None = None
+    """The failure mode, a key of `MODES`."""
     reason: str = ""
     blind: bool = False
     """Made with the label and the verdicts hidden."""
@@ -31,9 +35,33 @@ class Correction(BaseModel, frozen=True):
 
     @property
     def summary(self) -> str:
-        if self.call == "blame":
-            return f"{self.agent}, step {self.step}"
-        return "Unsure" if self.call == "unsure" else "Not an agent's fault"
+        return f"{self.agent}, step {self.step}" if self.call == "blame" else _WORDS[self.call]
+
+    @property
+    def label(self) -> Label | None:
+        """The same as a label, if it blames a step."""
+        if self.call != "blame":
+            return None
+        return Label(
+            agent=self.agent,
+            step=self.step,
+            other_steps=self.other_steps,
+            faults=(Fault(agent=self.agent, mode=self.mode),) if self.agent and self.mode else (),
+            reason=self.reason or None,
+            origin="correction",
+        )
+
+    @classmethod
+    def undo(cls) -> "Correction":
+        return cls(call="undo", author=_author(), time=datetime.now(UTC))
+
+    @staticmethod
+    def standing(history: "Sequence[Correction]") -> "Correction | None":
+        """The one that counts in a run's history, given oldest first: the latest that was not taken back."""
+        kept: list[Correction] = []
+        for entry in history:
+            kept = kept[:-1] if entry.call == "undo" else [*kept, entry]
+        return kept[-1] if kept else None
 
 
 def make_correction(
@@ -43,6 +71,7 @@ def make_correction(
     step: int | None = None,
     agent: str | None = None,
     other_steps: Sequence[int] = (),
+    mode: str | None = None,
     reason: str = "",
     blind: bool = False,
 ) -> Correction:
@@ -59,12 +88,14 @@ def make_correction(
     name = next((speaker for speaker in trajectory.speakers if same_agent(speaker, wanted)), None)
     if name is None:
         raise UsageError(f"This run has no agent called {wanted!r}. It has {listing(trajectory.speakers, 12)}.")
+    if mode is not None and mode not in MODES:
+        raise UsageError(f"No failure mode is called {mode!r}. Pick from: {', '.join(MODES)}.")
     others = tuple(sorted(set(other_steps) - {step}))
-    return signed.model_copy(update={"agent": name, "step": step, "other_steps": others})
+    return signed.model_copy(update={"agent": name, "step": step, "other_steps": others, "mode": mode})
 
 
 def _author() -> str:
     try:
-        return load_settings().author or getpass.getuser()
+        return clean(load_settings().author or getpass.getuser())
     except (KeyError, OSError):  # a container's user may have no name
         return "unknown"

@@ -1,5 +1,38 @@
-"""Scoring verdicts against labels and corrections."""
+"""Scoring verdicts against labels and corrections, and finding patterns over many runs."""
 
-from attribution.evaluation.accuracy import Case, Score, Scores, score, truth_of
+from attribution.evaluation import tables
+from attribution.evaluation.alignment import Pair, align
+from attribution.evaluation.baselines import Baseline, baselines
+from attribution.evaluation.bootstrap import Interval, bootstrap_interval
+from attribution.evaluation.cases import Against, Blame, Case
+from attribution.evaluation.doubt import disagreement, disputes, doubt
+from attribution.evaluation.outline import POSITIONS, Outline
+from attribution.evaluation.reasons import Theme, recurring_reasons
+from attribution.evaluation.scores import Accuracy, BaselineScore, Score, Scoreboard, Standing
+from attribution.evaluation.scoring import Evaluation
 
-__all__ = ["Case", "Score", "Scores", "score", "truth_of"]
+__all__ = [
+    "POSITIONS",
+    "Accuracy",
+    "Against",
+    "Baseline",
+    "BaselineScore",
+    "Blame",
+    "Case",
+    "Evaluation",
+    "Interval",
+    "Outline",
+    "Pair",
+    "Score",
+    "Scoreboard",
+    "Standing",
+    "Theme",
+    "align",
+    "baselines",
+    "bootstrap_interval",
+    "disagreement",
+    "disputes",
+    "doubt",
+    "recurring_reasons",
+    "tables",
+]

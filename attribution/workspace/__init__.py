@@ -1,8 +1,25 @@
 """The database that keeps runs, verdicts and corrections, and the runner that fills it."""
 
+from attribution.workspace.history import Entry
 from attribution.workspace.jobs import Job
 from attribution.workspace.listing import Place, RunQuery, RunSummary
+from attribution.workspace.patterns import FACET_TITLES, Facet, Patterns, Share, Whose
 from attribution.workspace.runner import Runner
 from attribution.workspace.store import Workspace
+from attribution.workspace.survey import Survey
 
-__all__ = ["Job", "Place", "RunQuery", "RunSummary", "Runner", "Workspace"]
+__all__ = [
+    "FACET_TITLES",
+    "Entry",
+    "Facet",
+    "Job",
+    "Patterns",
+    "Place",
+    "RunQuery",
+    "RunSummary",
+    "Runner",
+    "Share",
+    "Survey",
+    "Whose",
+    "Workspace",
+]

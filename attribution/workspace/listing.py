@@ -4,11 +4,23 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, select
 
+from attribution.core import clean
 from attribution.workspace.tables import runs
 
-Sort = Literal["opened", "task", "steps", "ending", "blamed_agent", "confidence", "label_step", "review"]
+Sort = Literal[
+    "opened", "task", "steps", "ending", "blamed_agent", "confidence", "label_step", "review", "disagreement", "doubt"
+]
+Only = Literal["judged", "waiting", "disputed", "suspect"]
+
+_ONLY: dict[Only, ColumnElement[bool]] = {
+    "judged": runs.c.labelled | runs.c.review.is_not(None),
+    "waiting": runs.c.review.is_(None) & ~runs.c.succeeded,
+    "disputed": runs.c.disputed.is_(True),
+    "suspect": runs.c.review.is_(None)
+    & (runs.c.label_flawed | ((runs.c.verdicts > 1) & (runs.c.picks == 1) & (runs.c.blamed_step != runs.c.label_step))),
+}
 
 
 class RunSummary(BaseModel, frozen=True):
@@ -18,15 +30,20 @@ class RunSummary(BaseModel, frozen=True):
     steps: int
     ending: str
     warnings: int
+    label_agent: str | None
     label_step: int | None
+    label_flawed: bool
+    """The label points outside the run, or at another agent's step."""
     blamed_agent: str | None
     blamed_step: int | None
     confidence: float | None
     verdicts: int
     picks: int
     """How many different steps the verdicts blame."""
+    why: str
+    """Why it needs a look."""
     review: str | None
-    """The latest correction in a few words."""
+    """The standing correction in a few words."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +53,30 @@ class RunQuery:
     collection: str | None = None
     ending: str | None = None
     reviewed: bool | None = None
+    only: Only | None = None
+    """Runs with a label or correction; failures not yet reviewed; labels that a person disputes, or should look at."""
+    task_key: str | None = None
+    ids: tuple[str, ...] | None = None
     sort: Sort = "opened"
     descending: bool = False
 
     def conditions(self) -> list[ColumnElement[bool]]:
         conditions: list[ColumnElement[bool]] = [runs.c.replaced_by.is_(None)]
-        conditions += [runs.c.searchable.contains(word, autoescape=True) for word in self.words.casefold().split()]
+        conditions += [
+            runs.c.searchable.contains(word, autoescape=True) for word in clean(self.words).casefold().split()
+        ]
         if self.collection is not None:
             conditions.append(runs.c.collection == self.collection)
         if self.ending is not None:
             conditions.append(runs.c.ending == self.ending)
         if self.reviewed is not None:
             conditions.append(runs.c.review.is_not(None) if self.reviewed else runs.c.review.is_(None))
+        if self.only is not None:
+            conditions.append(_ONLY[self.only])
+        if self.task_key is not None:
+            conditions.append(runs.c.task_key == self.task_key)
+        if self.ids is not None:  # written into the statement, as there may be more than a database takes parameters
+            conditions.append(runs.c.id.in_(bindparam(None, list(self.ids), runs.c.id.type, literal_execute=True)))
         return conditions
 
     def order(self) -> list[ColumnElement[Any]]:
@@ -55,8 +84,8 @@ class RunQuery:
         opened: list[ColumnElement[Any]] = [runs.c.opened_at.desc(), runs.c.position, runs.c.id]
         if self.sort == "opened":
             return opened
-        column = runs.c[self.sort]
-        return [(column.desc() if self.descending else column.asc()).nulls_last(), *opened]
+        columns = [runs.c[self.sort], *[runs.c.doubt] * (self.sort == "disagreement")]
+        return [*((column.desc() if self.descending else column.asc()).nulls_last() for column in columns), *opened]
 
 
 @dataclass(frozen=True)
@@ -75,7 +104,8 @@ def count_runs(connection: Connection, query: RunQuery) -> int:
 
 
 def list_runs(connection: Connection, query: RunQuery, offset: int, limit: int) -> list[RunSummary]:
-    page = select(runs).where(*query.conditions()).order_by(*query.order()).offset(offset).limit(limit)
+    columns = select(*(runs.c[name] for name in RunSummary.model_fields))
+    page = columns.where(*query.conditions()).order_by(*query.order()).offset(offset).limit(limit)
     return [RunSummary.model_validate(dict(row)) for row in connection.execute(page).mappings()]
 
 

@@ -1,6 +1,6 @@
 """The tables as they stand after the newest migration."""
 
-from sqlalchemy import Column, Float, ForeignKey, Integer, MetaData, String, Table, Text
+from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, MetaData, String, Table, Text
 
 REVISION = "0001"
 
@@ -17,27 +17,41 @@ runs = Table(
     Column("collection", Text, nullable=False, index=True),
     Column("opened_at", Float, nullable=False),
     Column("position", Integer, nullable=False),
-    Column("task", Text, nullable=False),
-    Column("searchable", Text, nullable=False),
+    Column("task_key", String, nullable=False, index=True),
     Column("steps", Integer, nullable=False),
     Column("ending", String, nullable=False),
+    Column("succeeded", Boolean, nullable=False),
     Column("warnings", Integer, nullable=False),
+    Column("labelled", Boolean, nullable=False),
+    Column("label_agent", Text),
     Column("label_step", Integer),
+    Column("label_flawed", Boolean, nullable=False),
     Column("blamed_agent", Text),
     Column("blamed_step", Integer),
     Column("confidence", Float),
     Column("verdicts", Integer, nullable=False, default=0),
     Column("picks", Integer, nullable=False, default=0),
+    Column("disagreement", Float, nullable=False, default=0),
+    Column("doubt", Float, nullable=False, default=0),
+    Column("why", Text, nullable=False, default=""),
     Column("review", Text),
+    Column("disputed", Boolean, nullable=False, default=False),
+    Column("agents", Text, nullable=False),
+    Column("task", Text, nullable=False),
+    Column("searchable", Text, nullable=False),
 )
 
+# The run comes last, as SQLite reads a row up to the column that is asked for.
 documents = Table(
     "documents",
     metadata,
     Column("run_id", ForeignKey("runs.id"), primary_key=True),
     Column("digest", String, nullable=False),
-    Column("run", Text, nullable=False),
     Column("symptom", Text),
+    Column("label", Text),
+    Column("reference", Text),
+    Column("outline", Text, nullable=False),
+    Column("run", Text, nullable=False),
 )
 
 verdicts = Table(
@@ -65,3 +79,34 @@ answers = Table(
     Column("answer", Text, nullable=False),
     Column("made_at", Float, nullable=False),
 )
+
+# What stands now for each run: its label, its correction and each variant's newest verdict, cut down for counting.
+blames = Table(
+    "blames",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("variant", Text, primary_key=True),
+    Column("standing", Float, nullable=False),  # the lowest leads
+    Column("status", String, nullable=False),
+    Column("step", Integer),
+    Column("agent", Text),
+    Column("handoff", Text),
+    Column("mode", Text),
+    Column("signal", Text),
+    Column("position", Text),
+    Column("reason", Text),
+    Column("blame", Text, nullable=False),
+)
+
+# How many steps each speaker took.
+turns = Table(
+    "turns",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("agent", Text, nullable=False),
+    Column("steps", Integer, nullable=False),
+)
+
+# One row, which gets a new value whenever a run, verdict or correction is written.
+changes = Table("changes", metadata, Column("stamp", String, nullable=False))

@@ -17,25 +17,38 @@ def upgrade() -> None:
         sa.Column("collection", sa.Text, nullable=False, index=True),
         sa.Column("opened_at", sa.Float, nullable=False),
         sa.Column("position", sa.Integer, nullable=False),
-        sa.Column("task", sa.Text, nullable=False),
-        sa.Column("searchable", sa.Text, nullable=False),
+        sa.Column("task_key", sa.String, nullable=False, index=True),
         sa.Column("steps", sa.Integer, nullable=False),
         sa.Column("ending", sa.String, nullable=False),
+        sa.Column("succeeded", sa.Boolean, nullable=False),
         sa.Column("warnings", sa.Integer, nullable=False),
+        sa.Column("labelled", sa.Boolean, nullable=False),
+        sa.Column("label_agent", sa.Text),
         sa.Column("label_step", sa.Integer),
+        sa.Column("label_flawed", sa.Boolean, nullable=False),
         sa.Column("blamed_agent", sa.Text),
         sa.Column("blamed_step", sa.Integer),
         sa.Column("confidence", sa.Float),
         sa.Column("verdicts", sa.Integer, nullable=False),
         sa.Column("picks", sa.Integer, nullable=False),
+        sa.Column("disagreement", sa.Float, nullable=False),
+        sa.Column("doubt", sa.Float, nullable=False),
+        sa.Column("why", sa.Text, nullable=False),
         sa.Column("review", sa.Text),
+        sa.Column("disputed", sa.Boolean, nullable=False),
+        sa.Column("agents", sa.Text, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("searchable", sa.Text, nullable=False),
     )
     op.create_table(
         "documents",
         sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
         sa.Column("digest", sa.String, nullable=False),
-        sa.Column("run", sa.Text, nullable=False),
         sa.Column("symptom", sa.Text),
+        sa.Column("label", sa.Text),
+        sa.Column("reference", sa.Text),
+        sa.Column("outline", sa.Text, nullable=False),
+        sa.Column("run", sa.Text, nullable=False),
     )
     op.create_table(
         "verdicts",
@@ -57,3 +70,30 @@ def upgrade() -> None:
         sa.Column("answer", sa.Text, nullable=False),
         sa.Column("made_at", sa.Float, nullable=False),
     )
+    op.create_table(
+        "blames",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("kind", sa.String, primary_key=True),
+        sa.Column("variant", sa.Text, primary_key=True),
+        sa.Column("standing", sa.Float, nullable=False),
+        sa.Column("status", sa.String, nullable=False),
+        sa.Column("step", sa.Integer),
+        sa.Column("agent", sa.Text),
+        sa.Column("handoff", sa.Text),
+        sa.Column("mode", sa.Text),
+        sa.Column("signal", sa.Text),
+        sa.Column("position", sa.Text),
+        sa.Column("reason", sa.Text),
+        sa.Column("blame", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "turns",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False, index=True),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("steps", sa.Integer, nullable=False),
+    )
+    op.create_table(
+        "changes",
+        sa.Column("stamp", sa.String, nullable=False),
+    )
+    op.execute("INSERT INTO changes (stamp) VALUES ('')")

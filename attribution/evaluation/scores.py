@@ -1,0 +1,146 @@
+"""The results of an evaluation. `misstep evaluate --json` prints these fields. Shares are fractions."""
+
+from pydantic import BaseModel
+
+from attribution.core import count, listing
+from attribution.evaluation.bootstrap import Interval
+from attribution.evaluation.calibration import Calibration
+from attribution.evaluation.cases import Against
+from attribution.evaluation.classes import ClassScores
+
+STATUS_WORDS = {
+    "ok": "answered",
+    "abstained": "abstained",
+    "pending": "pending",
+    "error": "failed",
+    "missing": "not run",
+}
+
+
+class Accuracy(BaseModel, frozen=True):
+    """Each accuracy is over the runs whose truth names an agent, or a step, and None when none does."""
+
+    runs: int
+    agent_accuracy: float | None
+    step_accuracy: float | None
+    agent_interval: Interval | None = None
+    step_interval: Interval | None = None
+
+
+class Standing(Accuracy, frozen=True):
+    """What methods and baselines both have."""
+
+    method: str
+    sources: dict[str, Accuracy]
+    macro: Accuracy
+    """Every source weighs the same."""
+    lengths: dict[str, Accuracy]
+
+    @property
+    def name(self) -> str:
+        """That of its row."""
+        return self.method
+
+
+class BaselineScore(Standing, frozen=True):
+    guesses: dict[str, str]
+    """What it answers in each source."""
+
+    @property
+    def guess(self) -> str:
+        return listing(list(dict.fromkeys(filter(None, self.guesses.values()))), 3)
+
+
+class Difference(BaseModel, frozen=True):
+    """One method's accuracy less another's, on the same runs."""
+
+    agent: float | None
+    step: float | None
+    agent_interval: Interval | None
+    step_interval: Interval | None
+
+
+class Spending(BaseModel, frozen=True):
+    """Totals over the verdicts. Answers that came from the cache count as if paid."""
+
+    verdicts: int
+    calls: int
+    tokens: int
+    cost: float | None
+    seconds: float
+
+    def per_run(self, total: float) -> float:
+        return total / max(self.verdicts, 1)
+
+
+class Score(Standing, frozen=True):
+    variant: str
+    lenient_step_accuracy: float | None
+    within: dict[int, float | None]
+    top: dict[int, float | None]
+    mrr: float | None
+    statuses: dict[str, int]
+    """How many verdicts are ok, abstained, pending, error or missing."""
+    coverage: float
+    answered: Accuracy
+    agents: ClassScores | None
+    modes: ClassScores | None
+    calibration: Calibration | None
+    usage: Spending
+    reference: dict[str, Accuracy]
+    """The verdicts made `with` and `without` the expected answer."""
+    differences: dict[str, Difference]
+    """From every other variant, and from each baseline."""
+
+    @property
+    def name(self) -> str:
+        return self.variant
+
+
+class Basis(BaseModel, frozen=True):
+    """What the runs were scored against."""
+
+    against: Against
+    labelled: int
+    corrected: int
+    set_aside: int
+    """Marked unsure or not an agent's fault."""
+    unlabelled: int
+    injected: int
+    """Injected runs among real ones. They are a source of their own, and in no total."""
+
+    @property
+    def summary(self) -> str:
+        used = [count(n, noun) for n, noun in ((self.labelled, "label"), (self.corrected, "correction")) if n]
+        wanted = {"both": "a label or correction", "labels": "a label", "corrections": "a correction"}[self.against]
+        parts = [f"Scored against {listing(used)}." if used else "Nothing to score against."]
+        left_out = [f"{count(self.unlabelled, 'run')} without {wanted}"] * bool(self.unlabelled)
+        left_out += [f"{count(self.set_aside, 'run')} marked unsure or not an agent's fault"] * bool(self.set_aside)
+        parts += [f"Left out: {listing(left_out)}."] * bool(left_out)
+        parts += [f"Scored apart: {count(self.injected, 'injected run')}."] * bool(self.injected)
+        return " ".join(parts)
+
+
+class Scoreboard(BaseModel, frozen=True):
+    basis: Basis
+    scores: list[Score]
+    """The most accurate first."""
+    baselines: list[BaselineScore]
+
+    @property
+    def conclusion(self) -> str:
+        """Which method leads, and whether by more than noise."""
+        if not self.scores:
+            return ""
+        best = self.scores[0]
+        measure = "agent" if best.step_accuracy is None else "step"
+        baseline = "most common agent" if measure == "agent" else "best constant"
+        rivals = {score.variant: score.variant for score in self.scores[1:2]} | {baseline: f"the {baseline}"}
+        clauses = []
+        for name, spoken in rivals.items():
+            interval = getattr(best.differences[name], f"{measure}_interval")
+            if interval is None:
+                return "One task is too few to compare methods on."
+            verb = "beats" if interval[0] > 0 else "falls below" if interval[1] < 0 else "cannot be told apart from"
+            clauses.append(f"{verb} {spoken}")
+        return f"On the exact {measure}, {best.variant} {' and '.join(clauses)}."

@@ -1,0 +1,102 @@
+"""Corrections, which are only ever added to, and how they follow a run whose id changes."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from attribution.core import Correction, Run, Trajectory
+from attribution.workspace.listing import RunQuery
+from attribution.workspace.summaries import Summary
+from attribution.workspace.tables import corrections, documents, runs
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of the history."""
+
+    number: int
+    run_id: str
+    source: str
+    correction: Correction
+    stands: bool
+    """Whether it is the one that counts for its run."""
+    undone: Correction | None
+    """For an undo, what it took back."""
+
+
+def corrections_of(connection: Connection, run_id: str) -> dict[int, Correction]:
+    """By number, oldest first."""
+    rows = select(corrections.c.id, corrections.c.correction).where(corrections.c.run_id == run_id)
+    return {n: Correction.model_validate_json(text) for n, text in connection.execute(rows.order_by(corrections.c.id))}
+
+
+def standing_number(history: dict[int, Correction]) -> int | None:
+    counts = Correction.standing(list(history.values()))
+    return next((number for number, correction in history.items() if correction is counts), None)
+
+
+def append(connection: Connection, run_id: str, correction: Correction) -> int:
+    summary = Summary(connection, run_id)
+    added = insert(corrections).values(run_id=run_id, correction=correction.model_dump_json())
+    number: int = connection.execute(added.returning(corrections.c.id)).scalar_one()
+    undoes = correction.call == "undo"
+    summary.set_correction(
+        Correction.standing([*corrections_of(connection, run_id).values()]) if undoes else correction
+    )
+    summary.settle()
+    return number
+
+
+def count_entries(connection: Connection, query: RunQuery) -> int:
+    counted = select(func.count()).select_from(corrections.join(runs)).where(*query.conditions())
+    return connection.execute(counted).scalar_one()
+
+
+def list_entries(connection: Connection, query: RunQuery, offset: int, limit: int) -> list[Entry]:
+    page = select(corrections.c.id, runs.c.id, runs.c.source).join(runs).where(*query.conditions())
+    rows = connection.execute(page.order_by(corrections.c.id.desc()).offset(offset).limit(limit)).all()
+    histories = {run_id: corrections_of(connection, run_id) for run_id in {run_id for _, run_id, _ in rows}}
+    entries = []
+    for number, run_id, source in rows:
+        history = histories[run_id]
+        before = [correction for earlier, correction in history.items() if earlier < number]
+        undone = Correction.standing(before) if history[number].call == "undo" else None
+        entries.append(Entry(number, run_id, source, history[number], standing_number(history) == number, undone))
+    return entries
+
+
+def link_earlier_readings(connection: Connection, run: Run) -> None:
+    """When the same bytes now read as a run with another id, old links and corrections move to it.
+
+    If a corrected step cannot be found again, the old reading stays in the list with its corrections.
+    """
+    if not run.fingerprint:
+        return
+    earlier = select(runs.c.id, documents.c.run).join(documents).where(runs.c.fingerprint == run.fingerprint)
+    for old_id, text in connection.execute(earlier.where(runs.c.id != run.id, runs.c.replaced_by.is_(None))).all():
+        old = Run.model_validate_json(text).trajectory
+        moved = [_moved(made, old, run.trajectory) for made in corrections_of(connection, old_id).values()]
+        if None in moved:
+            continue
+        had = corrections_of(connection, run.id).values()
+        for correction in filter(None, moved):
+            if all(correction.time > made.time for made in had):
+                append(connection, run.id, correction)
+        renamed = (runs.c.id == old_id) | (runs.c.replaced_by == old_id)
+        connection.execute(update(runs).where(renamed).values(replaced_by=run.id))
+
+
+def _moved(correction: Correction, old: Trajectory, new: Trajectory) -> Correction | None:
+    def find(index: int) -> int | None:
+        text = old.steps[index].content.strip()
+        alike = [step.index for step in new.steps if text and text in step.content]
+        return min(alike, key=lambda other: abs(other - index), default=None)
+
+    if correction.step is None:
+        return correction
+    step = find(correction.step)
+    if step is None:
+        return None
+    others = tuple(index for index in map(find, correction.other_steps) if index is not None)
+    agent = correction.agent if correction.agent in new.speakers else new.steps[step].agent
+    return correction.model_copy(update={"step": step, "agent": agent, "other_steps": others})

@@ -1,0 +1,47 @@
+import random
+
+import numpy as np
+from pytest import approx  # noqa: PT013
+from scipy import stats
+
+from attribution.evaluation import Evaluation, bootstrap_interval
+from tests.evaluation.made import blame, case
+
+HITS = [1] * 60 + [0] * 140
+
+
+def test_the_interval_agrees_with_scipy():
+    theirs = stats.bootstrap([HITS], np.mean, method="percentile", rng=1).confidence_interval
+    assert bootstrap_interval(HITS, range(200)) == approx(tuple(theirs), abs=0.011)
+
+
+def test_repeating_each_task_does_not_narrow_the_interval():
+    assert bootstrap_interval(HITS * 10, list(range(200)) * 10) == approx(bootstrap_interval(HITS, range(200)))
+
+
+def test_each_source_keeps_its_size():
+    assert bootstrap_interval(HITS, range(200), sources=HITS) == approx((0.3, 0.3))
+
+
+def test_the_order_of_the_runs_plays_no_part():
+    order = random.Random(0).sample(range(200), 200)
+    assert bootstrap_interval([HITS[n] for n in order], order) == bootstrap_interval(HITS, range(200))
+
+
+def test_a_few_hits_and_no_miss_do_not_claim_certainty():
+    exact = stats.binomtest(7, 7).proportion_ci()
+    assert bootstrap_interval([1] * 7, range(7)) == approx(tuple(exact))
+    assert bootstrap_interval([0] * 7, range(7)) == approx((0, 1 - exact.low))
+    assert bootstrap_interval([1, 0], ["one task"] * 2) is None
+
+
+def test_differences_are_paired_so_a_small_steady_lead_shows_though_the_intervals_overlap():
+    cases = [
+        case(blame("A", n), blame("A", n * (n < 58)), other=blame("A", n * (n < 50)), steps=100) for n in range(100)
+    ]
+    board = Evaluation(cases).board
+    ours, theirs = board.scores
+    assert ours.step_interval[0] < theirs.step_interval[1]
+    assert ours.differences["other"].step == approx(0.08)
+    assert ours.differences["other"].step_interval == approx((0.03, 0.14), abs=0.011)
+    assert board.conclusion == "On the exact step, m beats other and beats the best constant."

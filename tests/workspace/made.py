@@ -1,0 +1,28 @@
+"""Filling a workspace in few words."""
+
+from attribution.core import Run, Verdict, make_correction
+from attribution.evidence import Evidence
+from tests.support import trajectory
+
+TEAM = (
+    ("Planner", "Add the bills."),
+    ("Coder", "The sum is ready."),
+    ("Tester", "It looks right."),
+    ("Coder", "Done."),
+)
+
+
+def add(workspace, task="Do the task.", steps=TEAM, **fields):
+    fields = {"source": f"logs/{task[:20]}.json", "format": "plain", "system": "team"} | fields
+    run = Run(trajectory=trajectory(*steps, task=task), **fields)
+    return workspace.add_run(run, Evidence(run.trajectory), "logs", 0, 0)
+
+
+def judge(workspace, run, variant, step, key=None, **fields):
+    agent = None if step is None else run.steps[step].agent
+    fields = {"method": variant, "ran": variant, "reason": "It went wrong here."} | fields
+    workspace.add_verdict(run.id, Verdict(variant=variant, agent=agent, step=step, **fields), key or variant, variant)
+
+
+def correct(workspace, run, step=None, call="blame", **fields):
+    return workspace.add_correction(run.id, make_correction(run.trajectory, call, step=step, **fields))

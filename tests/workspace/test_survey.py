@@ -1,0 +1,94 @@
+import pytest
+from sqlalchemy import event
+
+from attribution.core import Fault, Label
+from attribution.evaluation import Case
+from attribution.workspace import RunQuery, Workspace
+from tests.workspace.made import TEAM, add, correct, judge
+
+
+@pytest.fixture
+def workspace():
+    return Workspace()
+
+
+@pytest.fixture
+def runs(workspace):
+    """`sure` leads on each. It is confirmed on the first, changed on the second and set aside on the third."""
+    made = [add(workspace, f"Task {n}", label=Label(agent="Planner", step=0)) for n in range(5)]
+    for run, (sure, other) in zip(made, [(1, 1), (1, 3), (2, 2), (3, 0), (2, 2)], strict=True):
+        judge(workspace, run, "sure", sure, confidence=0.9, faults=[Fault(agent="Coder", mode="FM-3.1")])
+        judge(workspace, run, "other", other, confidence=0.2)
+    correct(workspace, made[0], 1, mode="FM-1.1")
+    correct(workspace, made[1], 0, reason="The plan leaves out the tax.")
+    correct(workspace, made[2], call="unsure")
+    judge(workspace, add(workspace, "A success", outcome="succeeded"), "sure", 1)
+    return made
+
+
+def counted(patterns, facet):
+    return {share.name: share.runs for share in patterns.shares[facet] if share.runs}
+
+
+def test_the_light_rows_give_the_same_cases_as_the_runs_themselves(workspace, runs):
+    whole = {run.id: Case.of(run, said, workspace.verdicts(run.id)) for run, said in workspace.runs(RunQuery())}
+    assert {case.id: case for case in workspace.survey(RunQuery()).cases()} == whole
+
+
+def test_patterns_count_the_correction_or_else_the_leading_verdict(workspace, runs):
+    patterns = workspace.survey(RunQuery()).patterns()
+    assert [(s.name, s.runs, s.corrected, s.rate) for s in patterns.shares["agent"]] == [
+        ("Coder", 2, 1, "25.0"),
+        ("Planner", 1, 1, "25.0"),
+        ("Tester", 1, 0, "25.0"),
+    ]
+    assert counted(patterns, "mode") == {"Disobey task specification": 1, "Premature termination": 1}
+    assert set(counted(patterns, "handoff")) == {
+        "Planner → Coder",
+        "(start) → Planner",
+        "Tester → Coder",
+        "Coder → Tester",
+    }
+    assert set(patterns.runs_behind("agent", "Coder")) == {runs[0].id, runs[3].id}
+    assert [set(theme.runs) for theme in patterns.themes] == [{runs[0].id, runs[3].id, runs[4].id}]
+    assert patterns.checks.summary == "A person has confirmed 1 of 5 verdicts, changed 1, set aside 1."
+
+
+def test_patterns_can_be_of_labels_or_of_one_variant(workspace, runs):
+    survey = workspace.survey(RunQuery())
+    assert counted(survey.patterns("label"), "position") == {"first fifth": 5}
+    assert counted(survey.patterns("verdict", ["other"]), "agent") == {"Coder": 2, "Tester": 2, "Planner": 1}
+
+
+def test_agreement_needs_no_labels_and_opens_its_runs(workspace, runs):
+    survey = workspace.survey(RunQuery())
+    agreement = survey.agreement()["sure", "other"]
+    assert (agreement.runs, agreement.steps, agreement.agents) == (5, 3, 4)
+    assert set(survey.runs_behind("sure", "other")["differ"]) == {runs[1].id, runs[3].id}
+
+
+def test_the_queue_puts_disagreement_first_and_leaves_out_the_reviewed_and_the_successful(workspace, runs):
+    queue = workspace.list_runs(RunQuery(only="waiting", sort="doubt", descending=True))
+    assert [summary.id for summary in queue] == [runs[3].id, runs[4].id]
+    assert queue[0].why == "2 methods blame 2 steps, 90% sure"
+
+
+def test_runs_can_be_chosen_by_more_ids_than_a_database_takes_parameters(workspace, runs):
+    query = RunQuery(ids=(runs[0].id, "it's", *map(str, range(40_000))))
+    assert (workspace.ids(query), workspace.survey(query).patterns().total) == ([runs[0].id], 1)
+    assert workspace.ids(RunQuery(ids=())) == []
+
+
+def test_tasks_with_several_runs_are_found(workspace, runs):
+    again = add(workspace, "task  1", TEAM[:2])
+    [task] = workspace.survey(RunQuery()).repeated_tasks(10)
+    assert set(workspace.ids(RunQuery(task_key=task.key))) == {runs[1].id, again.id}
+
+
+def test_no_question_about_many_runs_reads_a_transcript_or_a_whole_verdict(workspace, runs):
+    statements = []
+    event.listen(workspace.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    survey = workspace.survey(RunQuery())
+    assert all([list(survey.cases()), survey.agreement(), survey.patterns().shares, survey.patterns().themes])
+    assert all([workspace.list_runs(RunQuery()), workspace.history(RunQuery())])
+    assert [text for text in statements if "documents" in text or "verdicts." in text] == []
