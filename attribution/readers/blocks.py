@@ -4,7 +4,7 @@ from typing import Any
 
 from attribution.core import ToolCall
 from attribution.readers.draft import Row
-from attribution.readers.fields import Record, as_flag, as_text
+from attribution.readers.fields import Record, as_flag, as_text, snake_case
 from attribution.readers.noise import replace_blobs
 
 Block = str | ToolCall | Row
@@ -17,19 +17,26 @@ _MEDIA = {"image", "audio", "video", "file", "document", "binary", "blob", "uri"
 _PAYLOAD = ("source", "data", "url", "uri", "image", "image_url", "image_urls", "audio", "input_audio", "base64")
 _FILE_PAYLOAD = ("file", "file_id", "file_data", "file_url", "mime_type", "media_type")
 _CALL_ENDINGS = ("tool_use", "_call")
-_RESULT_ENDINGS = ("tool_result", "tool_return", "_call_output", "_call_response", "_call_result", "retry_prompt")
+_RESULT_ENDINGS = (
+    *("tool_result", "execution_result", "tool_return", "retry_prompt"),
+    *("_call_output", "_call_response", "_call_result"),
+)
 _CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "id")
 _ARGUMENTS = ("arguments", "args", "input", "parameters", "params", "tool_input", "action", "queries", "code")
 
 
 def block_type(block: Record) -> str:
-    return (block.name("part_kind", "type") or "").casefold().replace("-", "_")
+    """`tool_use`, whether it is spelt `tool-use` or, as a class, `ToolUseBlock`."""
+    kind = block.get("part_kind", "type")
+    return snake_case(kind).removesuffix("_block") if isinstance(kind, str) and len(kind) < 80 else ""
 
 
 def is_item(block: Record) -> bool:
     """Whether a record is a call, a result or a thought that stands in a list of messages by itself."""
     kind = block_type(block)
-    return not block.has("role") and (kind in _THOUGHTS or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS))
+    if block.has("role", "speaker") or (block.has("content", "message", "text") and not block.has(*_CALL_ID)):
+        return False  # a message that is labelled with what it is about
+    return kind in _THOUGHTS or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
 
 
 def read_blocks(content: Any) -> list[Block]:
@@ -64,11 +71,13 @@ def _untyped(block: Record) -> list[Block] | None:
         return [Row("code", "tool", ran.text("output") or "", error=None if outcome.endswith("OK") else outcome)]
     if (medium := block.at("inline_data", "file_data")).raw:
         return [f"[{medium.text('mime_type') or 'file'}]"]
+    if block.has("thinking") and block.has("signature"):
+        return [thought(block.text("thinking") or "")]
     if block.has("text") and (block.has("thought", "thought_signature", "function_call")):
         return [thought(block.text("text") or "") if as_flag(block.get("thought")) else as_text(block.get("text"))]
-    if block.has("name") and block.has("arguments") and block.has("id"):
+    if block.has("name") and block.has("arguments", "input") and block.has("id"):
         return [read_call(block.raw)]
-    return [read_result(block)] if block.has("call_id") and block.has("content") else None
+    return [read_result(block)] if block.has("call_id", "tool_use_id") and block.has("content") else None
 
 
 def thought(text: str) -> str:
@@ -129,7 +138,7 @@ def read_error(record: Record, text: str) -> str | None:
     error = record.get("error", "is_error")
     if error is not None and as_flag(error) is None:
         return Record(error).text("message") or as_text(error)
-    failed = (record.text("status", "outcome") or "").casefold() in ("error", "failed")
+    failed = (record.text("status", "outcome") or "").casefold() in ("error", "failed", "retried", "denied")
     return gist(text) if as_flag(error) or failed else None
 
 

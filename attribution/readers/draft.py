@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from attribution.core import Kind, Label, Outcome, Purpose, Saw, Span, ToolCall
+from attribution.core import Kind, Label, Outcome, Purpose, Saw, Span, ToolCall, one_line
 from attribution.readers.noise import replace_blobs
 
 
@@ -53,6 +53,8 @@ class Draft:
     rows: list[Row] = field(default_factory=list)
     task: str | None = None
     task_id: str | None = None
+    system: str | None = None
+    """The agent system that produced the run, where the log names it."""
     descriptions: dict[str, str] = field(default_factory=dict)
     final_answer: str | None = None
     outcome: Outcome = "unknown"
@@ -64,3 +66,13 @@ class Draft:
 
     def warn(self, warning: str) -> None:
         self.warnings[warning] += 1
+
+    def leave_out(self, kind: str | None) -> None:
+        """Count a record that the format does not know."""
+        named = f"of the unknown type {one_line(kind, 40)!r}" if kind else "with no type"
+        self.warn(f"A record {named} was left out.")
+
+    def stop(self, reason: str, error: bool = False) -> None:
+        """Add the framework's own word on why the run ended."""
+        last_line = reason.strip().rpartition("\n")[2][:300]
+        self.rows.append(Row("system", "system", reason, purpose="stop", error=last_line if error else None))

@@ -12,6 +12,11 @@ def _plain(key: str) -> str:
     return re.sub(r"[\s_-]", "", key).casefold()
 
 
+@lru_cache(maxsize=4096)
+def snake_case(name: str) -> str:
+    return re.sub(r"[\s-]|(?<=[a-z])(?=[A-Z])", "_", name).casefold()
+
+
 class Record:
     """A JSON object whose keys match in any case and spelling: `tool_calls`, `toolCalls`, `Tool Calls`."""
 
@@ -41,6 +46,9 @@ class Record:
         """A list; a lone value counts as a list of one."""
         value = self.get(*names)
         return [] if value is None else value if isinstance(value, list) else [value]
+
+    def records(self, *names: str) -> list["Record"]:
+        return [Record(item) for item in self.items(*names)]
 
     def at(self, *names: str) -> "Record":
         return Record(self.get(*names))
@@ -100,3 +108,11 @@ def _spelt_time(text: str) -> datetime:
     if one != other:
         raise ValueError("is ambiguous")
     return one
+
+
+def as_record(text: str) -> Record:
+    """The JSON object that a string holds, or else an empty one."""
+    try:
+        return Record(json.loads(text) if text.lstrip().startswith("{") else None)
+    except (ValueError, RecursionError):
+        return Record(None)

@@ -1,6 +1,6 @@
 """The engine for logs that are lists of messages. One message becomes one step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -14,13 +14,17 @@ from attribution.readers.blocks import (
     read_blocks,
     read_call,
     read_error,
+    read_result,
     thought,
 )
 from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import TASK, read_envelope
 from attribution.readers.fields import Record, as_int, as_text, as_time
+from attribution.readers.threads import ASSISTANT, join_results, task_after_greeting
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
+_RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
+_WRAPPERS = ("request", "body", "metadata", "state", "values")
 SPEAKER = ("speaker", "agent", "agent_name", "name", "sender", "from", "source", "author", "actor", "agent_id")
 MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output", "parts")
 _RECEIVER = ("receiver", "recipient", "to", "target")
@@ -57,7 +61,7 @@ def role(message: Record) -> str:
 
 
 def is_message(value: Any) -> bool:
-    record = Record(value)
+    record = unwrap(value)
     is_a_run = isinstance(record.get(*LISTS), list)
     return record.has(*SPEAKER, "role") and record.has(*MESSAGE, *_CALLS, *_OUTPUT) and not is_a_run
 
@@ -65,35 +69,48 @@ def is_message(value: Any) -> bool:
 def find_conversation(document: Any) -> Conversation | None:
     """Find the messages: a bare list, a list under a usual key, or a header line followed by messages."""
     if isinstance(document, dict):
-        envelope = Record(document)
-        candidates = [value for key in LISTS if isinstance(value := envelope.get(key), list)]
-        if is_message(document) and envelope.has("role", "speaker", "agent"):  # JSON Lines of one line
-            envelope, candidates = Record(None), [[document]]
+        candidates = list(_lists(Record(document), depth=2))
+        if is_message(document) and unwrap(document).has("role", "speaker", "agent"):  # JSON Lines of one line
+            candidates = [(Record(None), [document])]
     elif isinstance(document, list) and document:
         headed = Record(document[0]).has(*TASK, "label") and not Record(document[0]).has(*LISTS, *MESSAGE)
-        envelope = Record(document[0] if headed else None)
-        candidates = [document[1:] if headed else document]
+        candidates = [(Record(document[0]), document[1:]) if headed else (Record(None), document)]
     else:
         return None
-    for rows in candidates:
+    for envelope, rows in candidates:
         sample = rows[:50]
         if rows and sum(map(is_message, sample)) * 2 >= len(sample):
-            return Conversation(envelope, [Record(row if isinstance(row, dict) else {"text": row}) for row in rows])
+            return Conversation(envelope, [unwrap(row) for row in rows])
     return None
 
 
-def read_conversation(conversation: Conversation, adjust: Callable[[Row, Record], None] | None = None) -> Draft:
-    """Read every message. `adjust` adds what one format knows about a row."""
+def _lists(envelope: Record, depth: int) -> Iterator[tuple[Record, list[Any]]]:
+    """Each list that may hold the messages, with all that surrounds it."""
+    for key in LISTS + _RARER_LISTS:
+        if isinstance(rows := envelope.get(key), list):
+            yield envelope, rows
+    for key in _WRAPPERS if depth else ():
+        if (inner := envelope.at(key)).raw:
+            yield from ((Record(envelope.raw | found.raw), rows) for found, rows in _lists(inner, depth - 1))
+
+
+def read_conversation(
+    conversation: Conversation, adjust: Callable[[Row, Record], None] | None = None, split: bool = False
+) -> Draft:
+    """Read every message as one step. `adjust` adds what one format knows about a row.
+
+    With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
+    """
     draft = read_envelope(conversation.envelope)
-    tools: dict[str, str] = {}
+    split = split and not (draft.label and draft.label.step is not None)
     for message in conversation.messages:
-        row = as_one(read_message(message.raw, draft))
-        tools.update({call.id: call.name for call in row.tool_calls if call.id})
-        if row.kind == "tool" and row.agent == UNNAMED_TOOL:
-            row.agent = tools.get(row.call_id or "", row.agent)
-        if adjust:
-            adjust(row, message)
-        draft.rows.append(row)
+        rows = read_message(message, draft)
+        for row in rows if split else [as_one(rows)]:
+            if adjust:
+                adjust(row, message)
+            draft.rows.append(row)
+    join_results(draft.rows)
+    draft.task = draft.task or task_after_greeting(draft.rows)
     return draft
 
 
@@ -104,8 +121,10 @@ def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
     `draft` takes the warnings, and is not added to.
     """
     draft = draft or Draft()
-    message = unwrap(Record(value if isinstance(value, dict) else {"text": value}))
-    row = _author(message, draft)
+    message = unwrap(value)
+    if responses := message.records("tool_responses"):  # AG2 joins the results into `content`, and keeps them here
+        return [read_result(response) for response in responses]
+    row = read_author(message, draft)
     content = message.raw if is_item(message) else message.get(*MESSAGE, "refusal")
     content = Record(content).get("parts") or content
     blocks: list[Block] = read_blocks(content)
@@ -134,13 +153,17 @@ def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
     return [row, *others] if row.kind == "agent" else [*others, row]
 
 
-def unwrap(message: Record) -> Record:
+def unwrap(value: Any) -> Record:
     """Take a message out of its wrapper, and give it a `role` where its type or class stands for one."""
+    if isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and value[0] in KINDS:
+        value = {"type": value[0], "content": value[1]}
+    message = value if isinstance(value, Record) else Record(value if isinstance(value, dict) else {"text": value})
     kind = message.get("type", "kind")
     if message.has("lc") and message.has("kwargs"):
-        kind, message = [None, *message.items("id")][-1], message.at("kwargs")
+        kind = [None, *message.items("id")][-1]
+        message = Record({"type": kind} | message.at("kwargs").raw)
     elif len(message.raw) == 2 and kind and message.at("data").has("content"):
-        message = message.at("data")
+        message = Record({"type": kind} | message.at("data").raw)
     elif (inner := message.at("message")).has("role") and inner.has("content", "parts", *_CALLS):
         message = Record({key: item for key, item in message.raw.items() if item is not inner.raw} | inner.raw)
     if message.get("role") or not isinstance(kind, str):
@@ -172,9 +195,9 @@ def read_time(value: Any, draft: Draft) -> datetime | None:
         return None
 
 
-def _author(message: Record, draft: Draft) -> Row:
+def read_author(message: Record, draft: Draft) -> Row:
     """A row with all that the message tells but its content."""
-    speaker = "assistant" if is_item(message) else _speaker(message)
+    speaker = (message.name("agent") or ASSISTANT) if is_item(message) else _speaker(message)
     if not speaker:
         draft.warn("A step names no speaker, and is shown as 'unknown'.")
     row = Row(
@@ -194,9 +217,9 @@ def _author(message: Record, draft: Draft) -> Row:
 
 def _speaker(message: Record) -> str | None:
     name = message.name(*SPEAKER)
-    if name and name != "None":  # a null that was saved with str()
+    if name and not (name == "None" and message.has("role")):  # a null that was saved with str()
         return name
-    return "assistant" if role(message) in ("model", "ai") else message.name("role")
+    return ASSISTANT if role(message) in ("model", "ai") else message.name("role")
 
 
 def _kind(message: Record, speaker: str) -> Kind:

@@ -1,15 +1,65 @@
 """The formats by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from pathlib import PurePath
 
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
-from attribution.readers.formats import ag2_history, magentic_json, openai_chat, plain
+from attribution.readers.formats import (
+    adk,
+    ag2_console,
+    ag2_history,
+    agentchat_console,
+    anthropic,
+    atif,
+    autogen_agentchat,
+    claude_code,
+    crewai,
+    inspect_ai,
+    langchain,
+    langgraph,
+    magentic_json,
+    misstep,
+    openai_chat,
+    openai_responses,
+    openhands,
+    plain,
+    plain_transcript,
+    pydantic_ai,
+    smolagents,
+    swe_agent,
+    tau_bench,
+)
 
 FORMATS: dict[str, Callable[[Document], list[Draft]]] = {
+    "misstep": misstep.read,
+    "atif": atif.read,
+    "inspect": inspect_ai.read,
+    "tau_bench": tau_bench.read,
+    "swe_agent": swe_agent.read,
+    "claude_code": claude_code.read,
+    "adk": adk.read,
+    "openhands": openhands.read,
+    "pydantic_ai": pydantic_ai.read,
+    "smolagents": smolagents.read,
+    "crewai": crewai.read,
+    "langgraph": langgraph.read,
+    "autogen_agentchat": autogen_agentchat.read,
+    "langchain": langchain.read,
+    "openai_responses": openai_responses.read,
+    "anthropic": anthropic.read,
     "magentic_json": magentic_json.read,
     "ag2_history": ag2_history.read,
     "openai_chat": openai_chat.read,
     "plain": plain.read,
+    "magentic_console": agentchat_console.read_magentic,
+    "agentchat_console": agentchat_console.read,
+    "ag2_console": ag2_console.read,
+    "plain_transcript": plain_transcript.read,
 }
 """Tried in order, the most particular first. A reader returns no drafts for a document that is not its own."""
+
+
+def is_side_file(path: PurePath, walk: Set[PurePath]) -> bool:
+    """Whether a file is read as part of another one among `walk`, the files of its folder or archive."""
+    return claude_code.is_side_file(path, walk) or atif.is_side_file(path, walk)

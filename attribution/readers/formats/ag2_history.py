@@ -2,13 +2,16 @@
 
 import re
 
+from attribution.readers.blocks import gist
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
+from attribution.readers.envelope import TASK
 from attribution.readers.fields import Record
 from attribution.readers.formats.openai_chat import ROLES
 from attribution.readers.messages import Conversation, read_conversation, role
+from attribution.readers.threads import ASSISTANT, follow_handoffs
 
-_EXIT_CODE = re.compile(r"exitcode: (-?\d+) \(execution \w+\)")
+_EXIT_CODE = re.compile(r"exitcode: (-?\d{1,9}) \(execution \w+\)")
 _NOTHING_TO_RUN = "There is no code from the last"
 _BRIEFING = re.compile(r"You are given: \(1\) a task.*?(?=# Task and suggestions from manager)", re.DOTALL)
 _PEOPLE = {"user", "human", "admin", "user_proxy", "userproxy", "customer"}
@@ -16,11 +19,22 @@ _PEOPLE = {"user", "human", "admin", "user_proxy", "userproxy", "customer"}
 
 def read(document: Document) -> list[Draft]:
     conversation = document.conversation
-    return [read_conversation(conversation, adjust)] if conversation and _is_group_chat(conversation) else []
+    if not conversation or not (_is_ag2(conversation) or document.forced):
+        return []
+    draft = read_conversation(conversation, _adjust, split=True)
+    if not conversation.envelope.has(*TASK, "mistake_step"):
+        _name_the_two(draft, conversation)
+        mark_start(draft)
+    follow_handoffs(draft.rows)
+    return [draft]
 
 
-def _is_group_chat(conversation: Conversation) -> bool:
+def _is_ag2(conversation: Conversation) -> bool:
     """`role` is relative to one agent here, so the others all speak as `user` under their own names."""
+    if any(message.has("tool_responses") for message in conversation.messages):
+        return True
+    if conversation.envelope.has("chat_history") and conversation.envelope.has("chat_id", "human_input"):
+        return True
     named = [message for message in conversation.messages if message.name("name") and role(message) != "tool"]
     if not named or not conversation.roles <= ROLES | {""}:
         return False
@@ -31,12 +45,45 @@ def _is_group_chat(conversation: Conversation) -> bool:
     return conversation.envelope.has("history", "chat_history") or len(others) > 1 or ran_code
 
 
-def adjust(row: Row, message: Record) -> None:
+def _name_the_two(draft: Draft, conversation: Conversation) -> None:
+    """A chat of two may name neither, and calls the one that began it the assistant."""
+    if role(conversation.messages[0]) == "assistant" and not any(m.has("name") for m in conversation.messages):
+        for row in draft.rows:
+            if row.kind != "tool":
+                began = row.agent == ASSISTANT and not row.tool_calls
+                row.agent, row.kind = ("user", "user") if began else (ASSISTANT, "agent")
+
+
+def mark_start(draft: Draft) -> None:
+    """The first message is the task, whoever sent it. A stand-in for a person is no agent."""
+    spoken = [row for row in draft.rows if row.kind in ("user", "agent")]
+    if not spoken or spoken[0].tool_calls:
+        return
+    draft.task = spoken[0].text.strip()
+    for row in spoken:
+        if row is spoken[0] or (row.agent.casefold() in _PEOPLE and not row.tool_calls):
+            row.kind = "user"
+        if row.kind == "user" and not row.text.strip():
+            row.purpose = "routing"
+        if (row.recipient or "").casefold() in _PEOPLE:
+            row.recipient = None
+
+
+def _adjust(row: Row, message: Record) -> None:
     if row.kind == "user" and row.agent.casefold() not in _PEOPLE:
         row.kind = "agent"
+    if row.tool_calls and row.text == "None":  # a group chat turns a null into text
+        row.text = ""
+    mark(row)
+
+
+def mark(row: Row) -> None:
+    """Tell from its text what a message is."""
     if result := _EXIT_CODE.match(row.text):
         row.kind = "tool"
         row.error = result[0] if int(result[1]) else None
+    elif row.kind == "tool" and row.text.startswith("Error: "):
+        row.error = gist(row.text)
     elif row.text.startswith(_NOTHING_TO_RUN):
         row.kind, row.purpose = "tool", "routing"
     elif row.text.strip() == "TERMINATE":

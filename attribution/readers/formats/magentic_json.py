@@ -9,8 +9,8 @@ from attribution.readers.envelope import without_bracket
 from attribution.readers.fields import Record
 from attribution.readers.messages import read_conversation
 
-_NOTE = re.compile(r"\((thought|termination condition|-> ?(.+))\)$", re.IGNORECASE)
-_EXIT_CODE = re.compile(r"The script ran, then exited with Unix exit code: (-?\d+)")
+_NOTE = re.compile(r"\((thought|termination condition|-> ?(.{1,200}))\)$", re.IGNORECASE)
+_EXIT_CODE = re.compile(r"The script ran, then exited with Unix exit code: (-?\d{1,9})")
 _METADATA = re.compile(r"The following metadata was extracted from the webpage:\s*")
 _RECAP = re.compile(r"We are working to address the following user request:.*?(?=\nHere (?:is|are|'s) )", re.DOTALL)
 _PAGE = re.compile(r"Here is a screenshot of |\AAddress: ")
@@ -24,13 +24,21 @@ _FINAL_ANSWER = re.compile(r"^FINAL ANSWER:", re.MULTILINE)
 
 def read(document: Document) -> list[Draft]:
     conversation = document.conversation
-    if not conversation or not any(_NOTE.search(role) for role in conversation.roles):
+    if not conversation or not (any(map(has_note, conversation.roles)) or document.forced):
         return []
     return [read_conversation(conversation, _adjust)]
 
 
 def _adjust(row: Row, message: Record) -> None:
-    note = _NOTE.search(message.name("role") or "")
+    mark_role(row, message.name("role") or "")
+
+
+def has_note(role: str) -> bool:
+    return bool(_NOTE.search(role))
+
+
+def mark_role(row: Row, role: str) -> None:
+    note = _NOTE.search(role)
     row.agent = without_bracket(row.agent) if note else row.agent
     if note and note[2]:
         row.recipient = note[2].strip()
@@ -40,7 +48,11 @@ def _adjust(row: Row, message: Record) -> None:
         row.purpose = "stop"
     else:
         mark_reply(row)
-    # When the run crashes, the console's last words land in whichever step was open.
+    mark_console(row)
+
+
+def mark_console(row: Row) -> None:
+    """When the run ends or crashes, the console's last words land in whichever step was open."""
     if crash := _CRASH.search(row.text):
         answer = _FINAL_ANSWER.search(row.text, crash.start())
         row.mark_output(crash.start(), "console", answer.start() if answer else None)

@@ -1,0 +1,61 @@
+"""What the formats of console text share: cutting it into turns at their headers."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from attribution.core import count
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft
+from attribution.readers.fields import Record
+from attribution.readers.limits import check_length
+from attribution.readers.parse import nested
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Turn:
+    header: re.Match[str]
+    body: str
+    """All up to the next header."""
+
+
+def console_text(document: Document) -> str:
+    text = document.text or ""
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def find_headers(text: str, header: re.Pattern[str], document: Document) -> list[re.Match[str]]:
+    """There are none in a page or program that only quotes a log, inside a code block or a docstring."""
+    found = list(islice(header.finditer(text), 20 * document.settings.max_steps))
+    before = text[: found[0].start()] if found else ""
+    fences = [fence.start() for fence in _FENCE.finditer(before)]
+    quoted = len(fences) % 2 and (before[: fences[-1]].strip() or before.lstrip().startswith('"'))
+    return [] if quoted and not document.forced else found
+
+
+def cut(text: str, headers: list[re.Match[str]], document: Document) -> list[Turn]:
+    if len(headers) > 4 * document.settings.max_steps:
+        check_length(len(headers), document.source, document.settings)
+    ends = [header.start() for header in headers[1:]] + [len(text)]
+    return [Turn(header, text[header.end() : end]) for header, end in zip(headers, ends, strict=True)]
+
+
+def note_preamble(draft: Draft, preamble: str) -> None:
+    if lines := sum(any(map(str.isalnum, line)) for line in preamble.splitlines()):
+        draft.warn(f"Left out {count(lines, 'line')} of output before the first message.")
+
+
+def split_crash(text: str) -> tuple[str, str]:
+    """The text before a traceback, and the traceback with all that follows it."""
+    found = _TRACEBACK.search(text)
+    return (text[: found.start()].rstrip(), text[found.start() :].strip()) if found else (text, "")
+
+
+def from_repr(text: str) -> Any:
+    """The value that Python printed as `text`, with objects as dicts; None if it is cut off or something else."""
+    return Record(nested(f'{{"value": {text}}}')).raw.get("value")

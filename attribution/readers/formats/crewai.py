@@ -1,0 +1,85 @@
+"""CrewAI's `output_log_file`, as text or JSON: each task with its agent and its output, and no tool calls."""
+
+import re
+from datetime import datetime
+
+from attribution.readers.console import console_text, cut, find_headers
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft, Row
+from attribution.readers.events import find_events
+from attribution.readers.fields import Record
+from attribution.readers.formats import crewai_events
+from attribution.readers.messages import read_time
+
+_ENTRY = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d): (?=(?:task_name|task|agent)=)", re.MULTILINE)
+_FIELD = re.compile(r'(?:\A|", |, )(task_name|task|agent|status|output)="?')
+_PAUSE_BETWEEN_RUNS = 30
+
+
+def read(document: Document) -> list[Draft]:
+    if document.text:
+        text = console_text(document)
+        headers = find_headers(text, _ENTRY, document)
+        turns = cut(text, headers, document) if headers else []
+        return _read_log([Record(_fields(turn.body) | {"timestamp": turn.header[1]}) for turn in turns])
+    value = document.value
+    if isinstance(value, list) and value and all(isinstance(item, list) and item for item in value):
+        entries = [Record(entry) for item in value for entry in item] if _is_entry(Record(value[0][0])) else []
+        return _read_log(entries)
+    return _read_log(find_events(document, _is_entry)) or crewai_events.read(document)
+
+
+def _is_entry(entry: Record) -> bool:
+    return entry.has("task_name") and entry.has("agent") and entry.get("status") in ("started", "completed")
+
+
+def _fields(entry: str) -> dict[str, str]:
+    """Quotes inside a value are not escaped, so a value ends only where a key that has not come yet begins."""
+    marks: dict[str, re.Match[str]] = {}
+    for found in _FIELD.finditer(entry):
+        if "output" not in marks:
+            marks.setdefault(found[1], found)
+    ends = [*(found.start() for found in list(marks.values())[1:]), len(entry.rstrip().removesuffix('"'))]
+    return {key: entry[found.end() : end] for (key, found), end in zip(marks.items(), ends, strict=False)}
+
+
+def _read_log(entries: list[Record]) -> list[Draft]:
+    runs: list[list[Record]] = []
+    for entry in entries:
+        if not runs or _starts_again(entry, runs[-1][0], runs[-1][-1]):
+            runs.append([])
+        runs[-1].append(entry)
+    return [_read_run(run) for run in runs]
+
+
+def _starts_again(entry: Record, first: Record, last: Record) -> bool:
+    """Runs are appended. Within one, a task starts as soon as the one before it ends."""
+    if entry.get("status") != "started" or entry.name("agent") != first.name("agent"):
+        return False
+    name = entry.text("task_name")
+    same = entry.text("task") == first.text("task") or (name not in (None, "None") and name == first.text("task_name"))
+    now, then = (_time(record, Draft()) for record in (entry, last))
+    return same or bool(now and then and now.timestamp() - then.timestamp() > _PAUSE_BETWEEN_RUNS)
+
+
+def _time(record: Record, draft: Draft) -> datetime | None:
+    return read_time(record.get("timestamp"), draft)
+
+
+def _read_run(entries: list[Record]) -> Draft:
+    draft = Draft()
+    unfinished: dict[tuple[str, str], None] = {}
+    for entry in entries:
+        agent, task, time = entry.name("agent") or "unknown", entry.text("task") or "", _time(entry, draft)
+        if entry.get("status") == "started":
+            draft.rows.append(Row(crewai_events.CREW, "user", task, recipient=agent, timestamp=time))
+            unfinished[agent, task] = None
+        elif entry.get("status") == "completed":
+            draft.rows.append(Row(agent, text=entry.text("output") or "", timestamp=time))
+            unfinished.pop((agent, task), None)
+        else:
+            draft.warn("An entry is cut off or has no known status, and was left out.")
+    for agent, _ in unfinished:
+        draft.rows.append(Row(agent, error="The task was started and never completed."))
+        draft.outcome = "failed"
+    return crewai_events.with_task(draft)

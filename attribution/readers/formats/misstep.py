@@ -1,0 +1,54 @@
+"""Runs that Misstep wrote itself. They are taken word for word, so that each comes back under the same id."""
+
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from attribution.core import LogError, Purpose, Span
+from attribution.readers.blocks import read_call
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft, Row
+from attribution.readers.envelope import TASK, read_envelope
+from attribution.readers.fields import Record, as_int, as_text
+from attribution.readers.limits import check_length
+from attribution.readers.messages import MESSAGE, SPEAKER, read_author
+
+VERSION = 1
+
+
+def read(document: Document) -> list[Draft]:
+    record = Record(document.value)
+    version = as_int(record.get("misstep"))
+    if version is None:
+        return []
+    if version > VERSION:
+        raise LogError(document.source, "was written by a newer Misstep. Upgrade Misstep to read it.")
+    steps = record.items("steps", "history")
+    check_length(len(steps), document.source, document.settings)
+    draft = read_envelope(record)
+    draft.task = as_text(record.get(*TASK))
+    draft.system = record.text("system")
+    for step in map(Record, steps):
+        draft.rows.append(_row(step, draft))
+    return [draft]
+
+
+def _row(step: Record, draft: Draft) -> Row:
+    row = read_author(step, draft)
+    row.agent = as_text(step.get(*SPEAKER)) or row.agent
+    row.text = as_text(step.get(*MESSAGE))
+    row.tool_calls = [
+        read_call(call.raw).model_copy(update={"name": as_text(call.get("name"))})
+        for call in step.records("tool_calls")
+    ]
+    row.error = as_text(step.get("error")) or None
+    row.purpose = step.get("purpose") if step.get("purpose") in get_args(Purpose) else None
+    row.spans = [span for span in map(_span, step.items("spans")) if span and span.start < span.end <= len(row.text)]
+    return row
+
+
+def _span(value: Any) -> Span | None:
+    try:
+        return Span.model_validate(value)
+    except ValidationError:
+        return None

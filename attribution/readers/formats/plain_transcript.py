@@ -1,0 +1,167 @@
+"""A transcript that someone printed or typed: `Name: text`, or `Name:` on a line of its own below a rule.
+
+Prose, settings and source code have such lines too, so most of this module is about telling them apart.
+"""
+
+import re
+from bisect import bisect
+from collections import Counter
+from itertools import groupby
+from pathlib import PurePath
+
+from attribution.readers.console import Turn, console_text, cut, find_headers, note_preamble
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft, Row
+from attribution.readers.formats.magentic_json import has_note, mark_role
+from attribution.readers.messages import KINDS, read_time
+from attribution.readers.threads import task_after_greeting
+
+_WORDS = r"[^\W\d][\w.'-]{0,39}(?: [\w.'-]{1,20}){0,3}"
+_SPEAKER = rf"""
+    (?:\[?(?P<time>\d{{4}}-\d\d-\d\d[T ][\d:.,]{{5,18}}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{{1,3}})?
+    (?:(?:\[?(?:[Ss]tep|[Tt]urn)[ ]\d{{1,6}}[\]:]?)[ -]{{1,3}})?
+    (?:\*\*|\[)?(?P<name>{_WORDS.replace(": ", ":[ ]")})\]?
+    (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{{1,40}})|[ ](?P<note>\([^()\n]{{1,60}}\)))?
+    (?:\*\*)?:(?:\*\*)?"""
+_INLINE = re.compile(rf"^{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
+_RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}[ \t]*$", re.MULTILINE | re.VERBOSE)
+_FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
+_ROLE = re.compile(
+    r"(?:user|human|customer|assistant|agent|bot|ai|tool|admin|critic|judge|expert|analyst|architect|proxy"
+    r"|(?:plann|cod|review|research|writ|manag|engine|test|solv|verifi|work|surf|programm|develop|debat|summari[sz])er"
+    r"|(?:orchestrat|execut|coordinat|supervis|edit|evaluat|moderat)or)[\s_-]?\w?$",
+    re.IGNORECASE,
+)
+_PEOPLE = {"user", "human", "customer"}
+_TASKS = {"task", "question", "goal", "problem", "objective", "query"}
+_HEADINGS = re.compile(
+    r"""(?:final[ ])?(?:answer|result|output)s? | added|changed|fixed|removed|deprecated|updated|expected
+    | (?:step|part|day|option|example|phase|round|case)[ ]\w+
+    | (?:note|warning|warn|error|info|debug|trace|critical|fatal|notice|hint|tip|todo|caution|important|example|usage
+      | thought|action|action[ ]input|observation|reason|reasoning|plan|summary|conclusion|total|source|input|argument
+      | arg|return|raise|parameter|option|name|title|subject|from|to|cc|date|time|author|version|licen[cs]e|copyright
+      | description|comment|file|status|type|url|link|path|id|q|a|fix|feat|bug|security|pro|con|code|price|cost
+      | default|see|see[ ]also|solution|explanation|requirement|maintainer|homepage|location|address|message)s?
+    | \w+(?:error|exception|warning) | traceback.* | exitcode | code[ ]output""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NOT_TRANSCRIPTS = {
+    ".py",
+    ".pyi",
+    ".js",
+    ".ts",
+    ".css",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".cfg",
+    ".rst",
+    ".jinja",
+    ".j2",
+}
+
+
+def read(document: Document) -> list[Draft]:
+    text = console_text(document)
+    if not text or (PurePath(document.source).suffix.casefold() in _NOT_TRANSCRIPTS and not document.forced):
+        return []
+    headers = _ruled_headers(text, document) or _inline_headers(text, document)
+    if not headers:
+        return []
+    draft = Draft()
+    note_preamble(draft, text[: headers[0].start()])
+    for turn in cut(text, headers, document):
+        if turn.header is headers[0] and turn.header["name"].casefold() in _TASKS:
+            draft.rows.append(Row("user", "user", turn.body.strip()))
+        else:
+            draft.rows.append(_row(turn, draft))
+    draft.task = task_after_greeting(draft.rows)
+    return [draft]
+
+
+def _ruled_headers(text: str, document: Document) -> list[re.Match[str]]:
+    headers = [header for header in find_headers(text, _RULED, document) if not _HEADINGS.fullmatch(header["name"])]
+    names = [header["name"] for header in headers]
+    if len(set(names)) > 1 and (_take_turns(names) or any(map(_ROLE.search, names)) or document.forced):
+        # The rule may close each turn instead of opening it, and then the first name has none above it.
+        first = _INLINE.search(text, 0, headers[0].start())
+        opens = first and not text[: first.start()].strip() and not _HEADINGS.fullmatch(first["name"])
+        return [first, *headers] if first and opens else headers
+    return []
+
+
+def _inline_headers(text: str, document: Document) -> list[re.Match[str]]:
+    first = _INLINE.search(text, 0, 2000)
+    if not document.forced and (not first or len(text[: first.start()].strip().splitlines()) > 3):
+        return []
+    found = _outside_code(text, find_headers(text, _INLINE, document))
+    named = [header for header in found if not _is_heading(header["name"])]
+    times = Counter(header["name"] for header in named)
+    all_headers = len(found) >= 0.8 * sum(bool(line.strip()) for line in text[:1_000_000].splitlines())
+    speakers = {name for name, n in times.items() if _is_speaker(name, n, all_headers or name == named[0]["name"])}
+    headers = [header for header in named if header["name"] in speakers]
+    if found and found[0]["name"].casefold() in _TASKS:
+        headers.insert(0, found[0])
+    return headers if document.forced or (headers and _is_dialogue(text, headers, len(found))) else []
+
+
+def _is_heading(name: str) -> bool:
+    return name.casefold() in _TASKS or (bool(_HEADINGS.fullmatch(name)) and len(name) != 1)
+
+
+def _is_speaker(name: str, times: int, stands_out: bool) -> bool:
+    """A phrase that ends in a colon, such as `Here is the plan:`, is not a name."""
+    if not all(word[0].isupper() or word[0].isdigit() for word in name.split()[1:]):
+        return bool(_ROLE.search(name)) and len(name.split()) == 2 and (times > 1 or stands_out)
+    return (
+        times > 1
+        or stands_out
+        or name.casefold() in KINDS
+        or bool(_ROLE.search(name) or re.search(r"[a-z][A-Z]", name))
+    )
+
+
+def _is_dialogue(text: str, headers: list[re.Match[str]], labelled_lines: int) -> bool:
+    names = [header["name"] for header in headers]
+    preamble = text[: headers[0].start()].strip()
+    if len(set(names)) < 2 or len(preamble.splitlines()) > 3 or len(headers) * 5 < labelled_lines:
+        return False
+    said = [text[header.end() : header.end() + 200].strip().partition("\n")[0] for header in headers[:200]]
+    sentences = sum(len(line.split()) > 2 or line.endswith((".", "?", "!")) for line in said)
+    roles = {name.casefold() for name in names if _ROLE.search(name)}
+    addressed = any(header["to"] for header in headers)
+    if roles & _PEOPLE and len(roles) > 1:
+        return sentences > 0 or _take_turns(names)
+    if sentences * 2 < len(said):
+        return False
+    if not preamble and (roles & _PEOPLE or len(roles) > 1 or (roles and names[0].casefold() in _TASKS)):
+        return True
+    capitalised = all(name[0].isupper() for name in names) and set(names) != {"Q", "A"}
+    return addressed or (_take_turns(names) and bool(roles or (capitalised and len(headers) == labelled_lines)))
+
+
+def _take_turns(names: list[str]) -> bool:
+    """Whether someone speaks again after someone else."""
+    return sum(1 for _ in groupby(names)) > len(set(names))
+
+
+def _outside_code(text: str, headers: list[re.Match[str]]) -> list[re.Match[str]]:
+    fences = [fence.start() for fence in _FENCE.finditer(text)]
+    fences = fences[: len(fences) // 2 * 2]
+    return [header for header in headers if bisect(fences, header.start()) % 2 == 0]
+
+
+def _row(turn: Turn, draft: Draft) -> Row:
+    header = turn.header
+    name, note = header["name"], header["note"] or ""
+    kind = "user" if name.casefold() in _PEOPLE else KINDS.get(name.casefold(), "agent")
+    text = re.sub(r"\n[-=]{10,200}\Z", "", turn.body.strip()).strip()
+    row = Row(name, kind, text, recipient=(header["to"] or "").strip() or None)
+    if header["time"] and header["time"][:4].isdigit():
+        row.timestamp = read_time(header["time"], draft)
+    if has_note(note):
+        mark_role(row, note)
+    elif note.startswith("(to "):
+        row.recipient = note[4:-1]
+    return row

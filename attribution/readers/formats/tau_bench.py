@@ -1,0 +1,26 @@
+"""tau-bench's results: an agent's chat with a simulated user, and the reward that it earned."""
+
+from attribution.core.trajectory import digest
+from attribution.readers.document import Document
+from attribution.readers.draft import Draft
+from attribution.readers.fields import Record, as_flag
+from attribution.readers.messages import Conversation, read_conversation, unwrap
+
+
+def read(document: Document) -> list[Draft]:
+    """`info` holds the user's hidden instruction and the answer key, so none of it reaches the steps."""
+    record = Record(document.value)
+    if not (record.has("traj") and record.has("reward")):
+        return []
+    messages = document.conversation.messages if document.conversation else list(map(unwrap, record.items("traj")))
+    draft = read_conversation(Conversation(record, messages))
+    if record.get("reward") is not None:
+        draft.outcome = "succeeded" if as_flag(record.get("reward")) else "failed"
+    if draft.task_id and (instruction := record.at("info").at("task").text("instruction")):
+        draft.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
+    for row in draft.rows:
+        if row.kind == "tool" and row.text.startswith("Error: "):
+            row.error = row.text[:300]
+        elif row.kind == "user" and row.text.strip() == "###STOP###":
+            row.purpose = "stop"
+    return [draft]

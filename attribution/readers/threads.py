@@ -1,0 +1,193 @@
+"""What ties a run's rows together: calls to their results, handoffs to agents, and subagents to their callers."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from attribution.core import Saw, ToolCall
+from attribution.readers.blocks import UNNAMED_TOOL
+from attribution.readers.draft import Draft, Row
+from attribution.readers.fields import Record, as_record, snake_case
+
+ASSISTANT = "assistant"
+"""The agent of a log that names none."""
+
+_HANDOFF = re.compile(r"(?:transfer|hand_?off|transfer_back)_to_(\w+)")
+_ACCEPTED = re.compile(r"(?:successfully )?transferr?ed (?:back )?to ", re.IGNORECASE)
+_GREETING = re.compile(r"(?:hi|hello|hey|good (?:morning|afternoon|evening))(?: there)?\W*", re.IGNORECASE)
+_CLOSING_CALLS = ("finish", "final_answer")
+
+
+def join_results(rows: Iterable[Row]) -> None:
+    """Name each result after the tool that was called. A result with no id answers the oldest open call that fits."""
+    names: dict[str, str] = {}
+    waiting: dict[str, deque[str]] = defaultdict(deque)
+    for row in rows:
+        if row.kind == "tool" and not row.call_id:
+            queue = waiting[row.agent]
+            row.call_id = queue.popleft() if queue else None
+        if row.kind == "tool" and row.agent == UNNAMED_TOOL:
+            row.agent = names.get(row.call_id or "", row.agent)
+        if row.tool_calls:
+            waiting.clear()
+        for call in row.tool_calls:
+            if call.id:
+                names[call.id] = call.name
+                waiting[call.name].append(call.id)
+                waiting[UNNAMED_TOOL].append(call.id)
+
+
+def follow_handoffs(rows: Sequence[Row]) -> None:
+    """A handoff is its sender's step, addressed to the receiver, who then writes the rows that name nobody."""
+    speakers = {snake_case(row.agent): row.agent for row in rows if row.kind == "agent"}
+    results = {row.call_id: row for row in rows if row.kind == "tool" and row.call_id}
+    active = ASSISTANT
+    for index, row in enumerate(rows):
+        if row.kind != "agent":
+            continue
+        if row.agent == ASSISTANT:
+            row.agent = active
+        for call in row.tool_calls:
+            nearby = (other for other in rows[index + 1 : index + 9] if other.agent == call.name)
+            result = results.get(call.id) if call.id else next(nearby, None)
+            if (receiver := _receiver(call, result, speakers)) and not (result and result.error):
+                active = receiver
+                row.recipient = receiver if receiver != row.agent else row.recipient
+                if result:
+                    result.purpose = "routing"
+                break
+
+
+def _receiver(call: ToolCall, result: Row | None, speakers: dict[str, str]) -> str | None:
+    """`transfer_to_savings(amount=5)` moves money, not the conversation."""
+    found = _HANDOFF.fullmatch(call.name)
+    if not found:
+        return None
+    arguments, answer = as_record(call.arguments), result.text if result else ""
+    named = arguments.name("agent_name") or as_record(answer).name("assistant")
+    name = named or found[1]
+    certain = named or snake_case(name) in speakers or _ACCEPTED.match(answer)
+    return speakers.get(snake_case(name), name) if certain or not arguments.raw else None
+
+
+def close_with_answer(draft: Draft) -> None:
+    """A call that only hands in the answer gets no result, so it is shown as what the agent said."""
+    answered = {row.call_id for row in draft.rows if row.kind == "tool"}
+    for row in draft.rows:
+        call = row.tool_calls[-1] if row.tool_calls else None
+        if call and call.name in _CLOSING_CALLS and not (call.id and call.id in answered):
+            answer = as_record(call.arguments).text("answer", "message", "final_thought") or call.arguments
+            row.tool_calls.pop()
+            row.write("" if answer in row.text else f"Final answer: {answer}" if call.name != "finish" else answer)
+
+
+def task_after_greeting(rows: Iterable[Row]) -> str | None:
+    said = (row.text.strip() for row in rows if row.kind == "user")
+    return next((text for text in said if text and not _GREETING.fullmatch(text)), None)
+
+
+def fan_out(rows: Sequence[Row], starter: int, branches: Sequence[Row]) -> None:
+    """Say that the agents of `branches` worked side by side, each on what the row at `starter` left."""
+    names = dict.fromkeys(row.agent for row in branches if row.kind == "agent")
+    if len(names) > 1 and 0 <= starter < len(rows):
+        rows[starter].recipient = ", ".join(names)
+        for row in branches:
+            row.parent = starter
+
+
+@dataclass
+class Branch:
+    """A subagent's rows. Their `parent` and `saw` count within the branch."""
+
+    caller: int
+    call: ToolCall | None
+    rows: list[Row]
+
+
+def splice(rows: Sequence[Row], branches: Iterable[Branch]) -> list[Row]:
+    """Put each branch right after the row that started it, and number everything anew.
+
+    A row that starts several becomes a row for each, so that two subagents of one name stay apart.
+    """
+    started: dict[int, list[Branch]] = defaultdict(list)
+    for branch in branches:
+        started[branch.caller] += [branch] if branch.rows else []
+    taken = {call.id for row in rows for call in row.tool_calls if call.id}
+    joined: list[Row] = []
+    places: list[int] = []
+    for index, row in enumerate(rows):
+        _renumber(row, places)
+        places.append(len(joined))
+        later = {id(branch.call) for branch in started[index][1:]}
+        row.tool_calls = [call for call in row.tool_calls if id(call) not in later]
+        joined.append(caller := row)
+        at = places[-1]
+        for number, branch in enumerate(started[index]):
+            if number and branch.call:
+                at = len(joined)
+                joined.append(caller := replace(row, text="", tool_calls=[branch.call], spans=[], recipient=None))
+            if caller.kind == "agent" and not caller.recipient:
+                caller.recipient = next((own.agent for own in branch.rows if own.kind == "agent"), None)
+            own_places = range(len(joined), len(joined) + len(branch.rows))
+            for own in branch.rows:
+                _renumber(own, own_places)
+                _keep_ids_apart(own, taken, own_places[0])
+                own.parent = at if own.parent is None else own.parent
+            joined += branch.rows
+    return joined
+
+
+def _keep_ids_apart(row: Row, taken: set[str], branch: int) -> None:
+    """Some frameworks number each agent's calls from 1."""
+    row.call_id = f"{row.call_id}.{branch}" if row.call_id in taken else row.call_id
+    row.tool_calls = [
+        call.model_copy(update={"id": f"{call.id}.{branch}"}) if call.id in taken else call for call in row.tool_calls
+    ]
+
+
+def _renumber(row: Row, places: Sequence[int]) -> None:
+    row.parent = places[row.parent] if row.parent is not None and 0 <= row.parent < len(places) else None
+    if row.saw:
+        steps = tuple(places[step] for step in row.saw.steps if step < len(places))
+        row.saw = Saw(steps=steps, system_prompt=row.saw.system_prompt)
+
+
+def join_team(members: Sequence[Draft], roster: Record) -> Draft:
+    """Join the logs of agents that call one another as tools. The first leads.
+
+    Each other one goes under the call that holds its task, or failing that its name.
+    """
+    lead = members[0]
+    answered: list[ToolCall] = []
+    for member in members[1:]:
+        lead.warnings.update(member.warnings)
+        lead.descriptions = member.descriptions | lead.descriptions
+        work = [row for row in member.rows if row.kind == "agent"]
+        found = _caller(lead.rows, member.task or "", work[0].agent, answered) if work else None
+        if found:
+            answered.append(found[1])
+            lead.rows = splice(lead.rows, [Branch(*found, member.rows)])
+            credit_briefing(lead.rows[found[0]], member.rows)
+        else:
+            places = range(len(lead.rows), len(lead.rows) + len(member.rows))
+            for row in member.rows:
+                _renumber(row, places)
+            lead.rows += member.rows
+    lead.task = roster.text("task") or lead.task
+    return lead
+
+
+def _caller(rows: Sequence[Row], task: str, name: str, answered: list[ToolCall]) -> tuple[int, ToolCall] | None:
+    calls = [(index, call) for index, row in enumerate(rows) for call in row.tool_calls if call not in answered]
+    words = re.findall(r"\w+", task)[:12]
+    by_task = [(i, call) for i, call in calls if words and all(word in call.arguments for word in words)]
+    by_name = [(i, call) for i, call in calls if name in call.name or f"{name}(" in call.arguments]
+    return next((found for found in by_task if found in by_name), None) or next(iter(by_task or by_name[-1:]), None)
+
+
+def credit_briefing(caller: Row, rows: Iterable[Row]) -> None:
+    """What a subagent takes for its user is the agent that called it, whose call already holds the same words."""
+    for row in rows:
+        if row.kind == "user":
+            row.agent, row.kind, row.purpose = caller.agent, "agent", "routing"
