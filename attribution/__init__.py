@@ -4,7 +4,8 @@
 >>> verdict.agent, verdict.step, verdict.reason
 """
 
-from attribution.api import LLMAttributor, attribute, load_agent_log, load_runs
+from attribution.api import LLMAttributor, attribute
 from attribution.core import MisstepError
+from attribution.readers import load_agent_log, load_runs
 
 __all__ = ["LLMAttributor", "MisstepError", "attribute", "load_agent_log", "load_runs"]

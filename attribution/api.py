@@ -1,42 +1,12 @@
-"""The functions that `attribution` exports."""
+"""Attributing runs from Python."""
 
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from attribution.core import LogError, Run, UsageError, Verdict, load_settings
+from attribution.core import Run, UsageError, Verdict, load_settings
 from attribution.methods import get_method
-from attribution.readers import collection_of, read_paths
+from attribution.readers import collection_of
 from attribution.workspace import Runner, Workspace
-
-
-def load_runs(path: str | Path) -> Iterator[Run]:
-    """Yield every run in a file, or in a folder at any depth.
-
-    A log that cannot be read raises `MisstepError`, once all the readable ones have been yielded.
-    """
-    errors, found = [], False
-    for item in read_paths([path], load_settings()):
-        if isinstance(item, Run):
-            found = True
-            yield item
-        elif isinstance(item, LogError):
-            errors.append(item)
-    if errors:
-        for other in errors[1:]:
-            errors[0].add_note(str(other))
-        raise errors[0]
-    if not found:
-        raise LogError(str(path), "holds no agent logs. See docs/formats.md for what can be read.")
-
-
-def load_agent_log(path: str | Path) -> Run:
-    """Read the one run in a log."""
-    first, *more = islice(load_runs(path), 2)
-    if more:
-        raise LogError(str(path), "holds more than one run. Use load_runs to go through them.")
-    return first
 
 
 def attribute(log: Run, method: str = "auto", **settings: Any) -> Verdict:

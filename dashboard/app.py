@@ -7,11 +7,15 @@ import streamlit as st
 from attribution.core import MisstepError
 from dashboard import components, session
 from dashboard.views.inspect import inspect_page
+from dashboard.views.jobs import job_progress
 from dashboard.views.runs import runs_page
+from dashboard.views.sidebar import sidebar
 
 _ASSETS = Path(components.__file__).parent
 
-st.set_page_config(page_title="Misstep", page_icon=_ASSETS / "icon.svg", layout="wide")
+st.set_page_config(
+    page_title="Misstep", page_icon=_ASSETS / "icon.svg", layout="wide", initial_sidebar_state="collapsed"
+)
 st.logo(_ASSETS / "logo.svg")
 components.styles()
 
@@ -21,6 +25,8 @@ pages = {
 }
 session.state().pages = pages
 try:
+    sidebar()
+    job_progress()
     st.navigation(list(pages.values()), position="top").run()
 except MisstepError as error:
     components.notice([str(error)], key="failure")

@@ -1,7 +1,7 @@
 """`misstep attribute` and `misstep methods`."""
 
 from attribution.cli.batch import Batch, Methods, ModelOptions
-from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
+from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_failures
 from attribution.cli.terminal import emit, say
 from attribution.core import MODES, Run, Verdict, one_line
 from attribution.methods import METHODS
@@ -15,7 +15,7 @@ def attribute(
     """Name the agent and step that made each run fail. The default method is auto."""
     intake, batch = Intake(), Batch(method or ["auto"], models, Workspace())
     told: set[str] = set()
-    for run, verdicts in batch.attribute(read_runs(paths, inputs, intake), prints=True):
+    for run, verdicts in batch.attribute(read_failures(paths, inputs, intake), prints=True):
         if as_json:
             for verdict in verdicts:
                 emit({"id": run.id, "source": run.source, **verdict.model_dump(mode="json")})

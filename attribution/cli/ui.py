@@ -15,6 +15,7 @@ import typer
 
 from attribution.cli import terminal
 from attribution.cli.inputs import InputOptions, read_runs
+from attribution.cli.models import ModelSettings
 from attribution.core import UsageError
 from attribution.readers import Intake, samples_folder
 from attribution.workspace import Runner, Workspace
@@ -24,6 +25,7 @@ _HOST = "127.0.0.1"
 
 def ui(
     inputs: InputOptions,
+    models: ModelSettings,
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="[PATH...]", help="Log files or folders. The default is the samples.")
     ] = None,
@@ -34,11 +36,14 @@ def ui(
 ) -> None:
     """Open the dashboard. It can be reached from this machine only."""
     port = _free_port(port)
-    intake, runner = Intake(), Runner(Workspace())
+    intake, runner = Intake(), Runner(Workspace(), models.settings())
     for run, collection in read_runs(paths or [samples_folder()], inputs, intake, prints=False):
-        runner.add(run, collection, ["heuristic"])
+        runner.add(run, collection, ["heuristic"] if intake.admit(run) else [])
+    variables = os.environ | {f"MISSTEP_{name.upper()}": str(value) for name, value in models.given().items()}
     # -P keeps a folder of the user's that is also called `dashboard` off the import path.
-    with subprocess.Popen([sys.executable, "-P", "-m", "dashboard"], stdin=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "dashboard"], stdin=subprocess.PIPE, text=True, env=variables
+    ) as server:
         assert server.stdin
         print(json.dumps({"port": port, "intake": asdict(intake)}), file=server.stdin, flush=True)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

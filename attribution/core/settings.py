@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from attribution.core.errors import UsageError
@@ -16,17 +16,22 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Options(BaseModel):
     """The settings that change what a method answers."""
 
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     all_steps: bool = False
     """Let `step-by-step` and `hybrid` judge the steps of users and tools, and bookkeeping, too."""
     hints: bool = False
     """Give `all-at-once` the scores of `ascon`."""
     ascon_graph: Literal["observed", "blade"] = "observed"
-    blade_threshold: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """The graph that `ascon` reads."""
+    blade_threshold: Annotated[float, Field(ge=0.01, le=1)] = 0.3
     """The probability from which a relation becomes an edge."""
     blade_sources: Annotated[int, Field(ge=1, le=10)] = 2
     """The most handoffs audited for one step."""
     blade_audit: Literal["dependency", "all", "recent"] = "dependency"
+    """Audit each step's inferred sources, every earlier step, or the most recent ones."""
     blade_graph: Literal["full", "none", "edges", "no-breaches", "breaches", "shuffled"] = "full"
+    """What the diagnosis is shown of the blame graph."""
 
 
 class Settings(BaseSettings, Options):

@@ -8,16 +8,19 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from attribution.core import Edge, Graph, count, one_line, printable
 from attribution.evidence import Evidence, preview
+from attribution.figures.blame import blame_path
 from attribution.figures.marks import Pick, lanes
 
 if TYPE_CHECKING:
     from pyvis.network import Network
 
 _PATH_STEPS = 7
+_MOST_ON_PATH = 600
 _COLUMN, _ROW = 62, 62
 
 
@@ -35,6 +38,16 @@ def path_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], step: in
             for edge in into[-negated]:
                 heapq.heappush(frontier, (distance + 1 / max(edge.probability, 0.1), -edge.source))
     return _step_graph(evidence, graph, picks, sorted(reached))
+
+
+def blame_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], last: int) -> "Network":
+    """The way from the blamed step to the failure, with the sources that the blamed step itself used."""
+    path = _marked_path(evidence, graph, picks)
+    sources = [edge for edge in graph.edges if path and edge.step == path[0]]
+    nearest = [edge.source for edge in sorted(sources, key=lambda edge: -edge.probability)[:2]]
+    return _step_graph(
+        evidence, graph, picks, sorted(step for step in {*nearest, *path[:_MOST_ON_PATH]} if step <= last)
+    )
 
 
 def run_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], steps: range) -> "Network":
@@ -84,6 +97,10 @@ def _network() -> "Network":
     return Network(directed=True)
 
 
+def _marked_path(evidence: Evidence, graph: Graph, picks: Sequence[Pick]) -> list[int]:
+    return blame_path(evidence, graph, picks[0].step) if picks and picks[0].kind == "verdict" else []
+
+
 def _step_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], shown: list[int]) -> "Network":
     """Arrows run the way information does, from the earlier step to the later."""
     network = _network()
@@ -106,19 +123,30 @@ def _step_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], shown: 
             x=columns[index] * _COLUMN,
             y=rows[lane_of[index]] * _ROW,
         )
-    for edge in graph.edges:
+    on_path = set(pairwise(_marked_path(evidence, graph, picks)))
+    findings = {(found.source, found.step): found for found in graph.findings}
+    joined = {(edge.source, edge.step) for edge in graph.edges}
+    drawn: Counter[tuple[int, int]] = Counter()
+    audited = [Edge(step=step, source=source, observed=False) for source, step in sorted(findings.keys() - joined)]
+    for edge in [*graph.edges, *audited]:
+        pair = edge.source, edge.step
         if edge.step in columns and edge.source in columns:
+            found = findings.pop(pair, None)
             relation = edge.relation.replace("_", " ")
             basis = "observed" if edge.observed else f"inferred, {edge.probability:.0%}"
-            level = lane_of[edge.step] == lane_of[edge.source]
+            lines = [f"{edge.step} {relation} {edge.source} ({basis})", edge.why, found.sentence if found else ""]
+            skips = lane_of[edge.step] == lane_of[edge.source] and columns[edge.step] - columns[edge.source] > 1
             network.add_edge(
-                edge.source,
-                edge.step,
-                title=printable(f"{edge.step} {relation} {edge.source} ({basis})\n{edge.why}".strip()),
-                label="" if edge.relation == "depends_on" else relation,
-                tone=edge.relation,
+                *pair,
+                title=printable("\n".join(filter(None, lines))),
+                label=", ".join(
+                    filter(None, [relation * (edge.relation != "depends_on"), found.kind if found else ""])
+                ),
+                tone=found.kind if found else edge.relation,
                 dashes=not edge.observed,
                 width=1.6 if edge.probability > 0.5 else 0.7,
-                bend=0.25 if level and columns[edge.step] - columns[edge.source] > 1 else 0,
+                bend=0.25 * (skips + drawn[pair]),
+                on_path=pair in on_path and not drawn[pair],
             )
+            drawn[pair] += 1
     return network

@@ -1,7 +1,8 @@
 """The only code that talks to a model: questions, fitting a log to a context, caching, retries and the budget."""
 
 from attribution.judges.budget import Meter
-from attribution.judges.catalogue import destination
+from attribution.judges.catalogue import destination, warm_up
+from attribution.judges.connection import check_connection
 from attribution.judges.deferred import Deferred, is_batch_input
 from attribution.judges.embedding import embed
 from attribution.judges.errors import Cancelled, ModelError, Pending
@@ -49,8 +50,10 @@ __all__ = [
     "StepNumber",
     "Templates",
     "Write",
+    "check_connection",
     "destination",
     "embed",
     "is_batch_input",
     "list_of",
+    "warm_up",
 ]

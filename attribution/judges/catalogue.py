@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import threading
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from ipaddress import ip_address
@@ -27,6 +28,12 @@ def litellm() -> Any:
     library.suppress_debug_info = True
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # its messages repeat the server's, keys and all
     return library
+
+
+@cache
+def warm_up() -> None:
+    """Import litellm in the background, so that the user does not wait for it later."""
+    threading.Thread(target=litellm, daemon=True).start()
 
 
 @lru_cache(maxsize=8192)

@@ -25,6 +25,8 @@ class Job:
         """For each method, how many verdicts have each status."""
         self.problems: dict[str, None] = {}
         """The first few reasons why verdicts failed."""
+        self.stopped: str | None = None
+        """Why work in the background could not go on."""
         self.running = False
         self._counting = threading.Lock()
         self._calls = any(map(runner.uses_model, methods))
@@ -134,7 +136,7 @@ class Job:
         try:
             deque(self.results(), maxlen=0)
         except MisstepError as error:
-            self.problems = self.problems | {str(error): None}
+            self.stopped = str(error)
         finally:
             self.running = False
 

@@ -39,8 +39,10 @@ class Runner:
         key: str | None = None,
         symptom: str | None = None,
         deferred: Deferred | None = None,
+        keeps_failures: bool = True,
     ) -> None:
         """`symptom` replaces the runs' own. With `deferred`, no model is called."""
+        self._keeps_failures = keeps_failures
         self.workspace, self.settings = workspace, settings or load_settings()
         self._key, self._symptom, self._deferred = key, symptom and clean(symptom), deferred
         self._answers = Answers(workspace.database) if workspace else None
@@ -88,7 +90,7 @@ class Runner:
         method = resolve(name, context)
         key, stored = self._stored(run, method, context)
         verdict = stored or self._make(run, method, context)
-        if self.workspace:
+        if self.workspace and (self._keeps_failures or verdict.status in ("ok", "abstained")):
             self.workspace.add_verdict(run.id, verdict, key=key, variant=verdict.variant)
         return verdict.model_copy(update={"method": name})
 

@@ -8,7 +8,7 @@ from typing import Any
 import streamlit as st
 
 from attribution import figures
-from attribution.core import Edge
+from attribution.core import Edge, Graph, digest
 from attribution.figures import Pick
 from dashboard.case import Case, Scene
 from dashboard.components import mount
@@ -23,24 +23,49 @@ def graph(scene: Scene) -> None:
     first = cursor.step // _MOST_STEPS * _MOST_STEPS
     stretch = range(first, min(first + _MOST_STEPS, scene.last + 1))
     focus = stretch if cursor.scope == "run" else cursor.step if cursor.scope == "path" else scene.last
-    mount("graph", _drawing(case, case.stamp, cursor.scope, focus, scene.picks))
+    # A replay must not show what a model inferred from the whole run.
+    name, inferred = next(
+        ((n, v.graph) for n, v in scene.verdicts.items() if v.graph and scene.until is None), ("", None)
+    )
+    stamp = digest(case.stamp, name, inferred and inferred.model_dump_json())
+    mount("graph", _drawing(case, inferred, stamp, cursor.scope, focus, scene.picks) | {"inferredBy": name})
 
 
 @st.cache_resource(max_entries=16, show_spinner="Drawing the graph…", hash_funcs={range: str, Pick: hash})
-def _drawing(_case: Case, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]) -> dict[str, Any]:
+def _drawing(
+    _case: Case, _inferred: Graph | None, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]
+) -> dict[str, Any]:
     evidence, note, reasons = _case.evidence, "", []
+    graph = figures.overlay(evidence.graph, _inferred)
+    blames = bool(picks) and picks[0].kind == "verdict"
     if isinstance(focus, range):
-        network = figures.run_graph(evidence, evidence.graph, picks, focus)
+        network = figures.run_graph(evidence, graph, picks, focus)
         note = f"Steps {focus.start} to {focus.stop - 1}. " * (len(focus) < len(_case.run.steps))
     elif scope == "path":
-        network = figures.path_graph(evidence, evidence.graph, picks, focus)
-        reasons = [[edge.source, _reason(edge)] for edge in _case.edges_at.get(focus, ()) if edge.step == focus]
+        network = figures.path_graph(evidence, graph, picks, focus)
+        reasons = [[found.source, found.sentence] for found in graph.findings if found.step == focus]
+        reasons += [[edge.source, _reason(edge)] for edge in graph.edges if edge.step == focus]
+    elif scope == "blame" and blames and picks[0].step <= focus:
+        network = figures.blame_graph(evidence, graph, picks, focus)
+        path = [step for step in figures.blame_path(evidence, graph, picks[0].step) if step <= focus]
+        reasons = [[found.step, found.sentence] for found in graph.findings if found.step in path]
+        if path[-1] < figures.failure_step(evidence) <= focus:
+            note = f"No edge leads on from step {path[-1]} to the failure at step {figures.failure_step(evidence)}. "
     else:
-        network = figures.agent_graph(evidence, evidence.graph, picks, focus)
-    return {"scope": scope, "nodes": network.nodes, "edges": network.edges, "note": note, "reasons": reasons}
+        scope, network = "agents", figures.agent_graph(evidence, graph, picks, focus)
+    return {
+        "scope": scope,
+        "nodes": network.nodes,
+        "edges": network.edges,
+        "note": note,
+        "reasons": reasons,
+        "blames": blames,
+    }
 
 
 def _reason(edge: Edge) -> str:
+    if not edge.observed:
+        return f"Step {edge.step} {edge.relation.replace('_', ' ')} it, by inference ({edge.probability:.0%})."
     return edge.why if edge.why[:1].isupper() else f"Step {edge.step} {edge.why}."
 
 

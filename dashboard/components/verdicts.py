@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from attribution.core import Verdict, count, listing, one_line
+from attribution.core import MODES, Lead, Stage, Verdict, count, listing, one_line
 from dashboard.case import Scene
 from dashboard.components import mount
+
+_NO_STEP = {"abstained": "Abstained", "pending": "Pending", "error": "No verdict"}
+_MOST_LEADS = 40
 
 
 def verdict_cards(scene: Scene) -> None:
@@ -37,7 +40,14 @@ def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
     return {
         "kind": "verdict",
         "name": name,
-        "title": f"{verdict.agent}, step {verdict.step}",
+        "title": f"{one_line(verdict.agent or '', 60)}, step {verdict.step}"
+        if verdict.status == "ok"
+        else _NO_STEP[verdict.status],
+        "failed": verdict.status != "ok",
+        "fix": verdict.fix,
+        "modes": ", ".join(dict.fromkeys(MODES.get(fault.mode, fault.mode) for fault in verdict.faults)),
+        "working": [stage.model_dump() for stage in _brief(verdict.working)],
+        "usage": verdict.usage.summary if verdict.usage.calls else "",
         "step": verdict.step,
         "confidence": verdict.confidence,
         "reason": verdict.reason,
@@ -45,6 +55,14 @@ def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
         "notes": verdict.notes,
         "others": runners_up and {"title": "Runners-up", "steps": runners_up},
     }
+
+
+def _brief(working: tuple[Stage, ...]) -> list[Stage]:
+    def leads(stage: Stage) -> tuple[Lead, ...]:
+        more = len(stage.leads) - _MOST_LEADS
+        return (*stage.leads[:_MOST_LEADS], *[Lead(text=f"and {more:,} more")] * (more > 0))
+
+    return [Stage(title=stage.title, leads=leads(stage)) for stage in working]
 
 
 def _acceptable(steps: tuple[int, ...]) -> dict[str, Any] | None:

@@ -89,7 +89,7 @@ def _bar(scene: Scene, place: Place) -> None:
             "Replay to here", key="replay", help="Hide all that comes after the selected step. Step on to reveal it."
         )
         blind_toggle()
-        launcher(scene)
+        launcher([run.id], "launcher")
 
 
 def _symptom(scene: Scene) -> None:

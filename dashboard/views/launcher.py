@@ -1,25 +1,118 @@
-"""Running methods on the open run."""
+"""Choosing methods, seeing what they will cost, and starting them."""
+
+from collections.abc import Sequence
 
 import streamlit as st
 
+from attribution.core import MisstepError, Usage, count, digest, dollars
+from attribution.judges import Meter, destination
 from attribution.methods import METHODS
-from attribution.workspace import Runner
-from dashboard import session
-from dashboard.case import Case, Scene
+from attribution.workspace import Job
+from dashboard import components
+from dashboard.views import jobs, paste
+from dashboard.views.sidebar import current_runner, current_settings
+
+_COLUMNS = 3
 
 
-def launcher(scene: Scene) -> None:
-    with st.popover("Run methods"):
-        chosen = []
-        for name, method in METHODS.items():
-            if st.checkbox(name, value=name == "auto", key=f"method-{name}"):
-                chosen.append(name)
-            st.caption(method.summary)
-        st.button("Run", type="primary", disabled=not chosen, on_click=_run, args=(scene.case, chosen))
+def launcher(run_ids: Sequence[str], key: str) -> None:
+    """Nothing is estimated, and no model is set up, until it is opened."""
+    if st.session_state.pop(f"{key}-launched", False):
+        st.session_state[key] = False
+    popover = st.popover("Run methods", key=key, on_change="rerun", disabled=not run_ids)
+    if popover.open:
+        with popover, st.container(key="launcher-form", gap="xsmall", width=500):
+            _form(run_ids, key)
+    else:
+        st.session_state.pop("estimates", None)
+    paste.dialog()
 
 
-def _run(case: Case, names: list[str]) -> None:
-    runner = Runner(session.workspace())
-    for name in names:
-        runner.attribute(case.run, name, case.evidence)
-    st.toast("The verdicts are in.")
+def estimate(job: Job) -> dict[str, Usage]:
+    """Remembered while the launcher is open, so that ticking one more method estimates only that one."""
+    known = st.session_state.setdefault("estimates", {})
+    stamp = digest(list(job.run_ids), job.runner.settings.model_dump_json())
+    if new := [name for name in job.methods if (stamp, name) not in known]:
+        known |= {(stamp, name): usage for name, usage in Job(job.runner, job.run_ids, new).estimate().items()}
+    return {name: known[stamp, name] for name in job.methods}
+
+
+def going_to(job: Job) -> str:
+    where, leaves = destination(job.runner.service.model)
+    if not leaves:
+        return f"The model is on this machine, at {where}."
+    masked = "with credentials masked" if job.runner.settings.mask_secrets else "credentials and all"
+    whose = "This log's text" if len(job.run_ids) == 1 else f"The text of {len(job.run_ids):,} logs"
+    return f"{whose} goes to {where}, {masked}."
+
+
+@st.fragment
+def _form(run_ids: Sequence[str], key: str) -> None:
+    settings = current_settings()
+    chosen = _ticks("Free", [name for name, m in METHODS.items() if not m.needs_model and name != "auto"])
+    chosen += _ticks("With a model", ["auto"] * bool(settings.model) + [n for n, m in METHODS.items() if m.needs_model])
+    asking = [name for name in chosen if METHODS[name].needs_model]
+    job = None
+    if asking and not settings.model:
+        advice = "Name a model in the sidebar (» at the top left)"
+        advice += ", or use any chat by hand, with no key." if len(run_ids) == 1 else "."
+        components.mount("line", {"text": advice}, key="no-model")
+    elif chosen:
+        job = _priced(run_ids, chosen)
+    with st.container(horizontal=True, gap="xsmall"):
+        label = "Run" if len(run_ids) == 1 else f"Run on {count(len(run_ids), 'run')}"
+        started = st.button(label, key="launch", type="primary", disabled=job is None)
+        by_hand = len(run_ids) == 1 and st.button("Copy prompt, paste reply", key="by-hand", disabled=not asking)
+    if started and job:
+        jobs.start(job)
+    elif by_hand:
+        paste.begin(run_ids[0], [name for name in chosen if name != "auto"])
+    if started or by_hand:
+        st.session_state[f"{key}-launched"] = True
+        st.rerun()
+
+
+def _ticks(title: str, names: list[str]) -> list[str]:
+    st.caption(title)
+    columns = st.columns(_COLUMNS, gap="xsmall")
+    return [
+        name
+        for place, name in enumerate(names)
+        if columns[place % _COLUMNS].checkbox(
+            name, key=f"method-{name}", help=_plain(METHODS[name].summary), persist_state="session"
+        )
+    ]
+
+
+def _plain(text: str) -> str:
+    """A plug-in's summary is not Markdown."""
+    return "".join(f"\\{character}" if character in "\\`*_[]<>$!:~" else character for character in text)
+
+
+def _priced(run_ids: Sequence[str], chosen: list[str]) -> Job | None:
+    """Show the estimate, and return the job; or show why there can be none."""
+    try:
+        with st.spinner("Estimating…"):
+            job = Job(current_runner(), run_ids, chosen)
+            estimates = {name: usage for name, usage in estimate(job).items() if job.runner.uses_model(name)}
+    except MisstepError as error:
+        components.notice([str(error)], key="cannot-launch")
+        return None
+    total = Meter()
+    for usage in estimates.values():
+        total.add(usage.calls, usage.tokens, usage.cost)
+    lines = [going_to(job)] if total.calls else ["These verdicts are stored already."] if estimates else []
+    if estimates and not job.runner.service.budget.covers(total.calls, total.cost):
+        lines.append("That may be more than the sidebar's limit. The launch stops there, and can go on later.")
+    data = {
+        "head": [f"At most{', about' * job.sampled}", "Calls", "Tokens", "Cost"],
+        "rows": [_cells(name, usage) for name, usage in estimates.items()],
+        "total": len(estimates) > 1 and _cells("Together", total.usage),
+        "lines": lines,
+    }
+    components.mount("estimate", data)
+    return job
+
+
+def _cells(name: str, usage: Usage) -> list[str]:
+    return [name, f"{usage.calls:,}", f"{usage.tokens:,}", dollars(usage.cost)]

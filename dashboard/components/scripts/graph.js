@@ -1,4 +1,5 @@
-const SCOPES = { path: "Path to this step", run: "Whole run", agents: "Agents" };
+const SCOPES = { path: "Path to this step", blame: "Blame to failure", run: "Whole run", agents: "Agents" };
+const PANNED = ["run", "blame"];
 
 export default function ({ data, parentElement }) {
   const root = rootOf(parentElement, "graph");
@@ -24,6 +25,9 @@ function draw(root, data, vis, colour, face) {
     repeats: colour("orange"),
     contradicts: colour("red"),
     repairs: colour("green"),
+    breach: colour("red"),
+    inherited: colour("violet"),
+    repair: colour("green"),
   };
   const [paper, ink, selected] = [colour("background"), colour("text"), colour("primary")];
   const nodes = data.nodes.map((node) => ({
@@ -39,17 +43,19 @@ function draw(root, data, vis, colour, face) {
     font: { color: tones[edge.tone], face, size: 12, strokeColor: paper, strokeWidth: 5 },
     arrows: { to: { enabled: true, scaleFactor: 0.55 } },
     smooth: edge.bend ? { type: "curvedCW", roundness: edge.bend } : false,
+    background: { enabled: Boolean(edge.on_path), color: `${tones.blamed}38`, size: 9 },
   }));
 
   const canvas = el(".ms-canvas", { role: "img", "aria-label": `Dependency graph: ${SCOPES[data.scope]}` });
   const tab = ([scope, name]) => el("button.ms-chip", { "aria-pressed": scope === data.scope, onclick: () => go({ scope }) }, name);
-  const inferred = data.edges.some((edge) => edge.dashes) ? "solid if observed, dashed if inferred" : "all observed in the log";
-  const hint = data.scope === "run" ? " Drag to pan." : "";
-  const legend = `${data.note}Arrows lead from a source to its use, ${inferred}.${hint}`;
+  const inferred = data.edges.some((edge) => edge.dashes) ? `solid if observed, dashed if inferred by ${data.inferredBy}` : "all observed in the log";
+  const path = data.edges.some((edge) => edge.on_path) ? " The red band leads from the blamed step towards the failure." : "";
+  const hint = PANNED.includes(data.scope) && data.nodes.length > 9 ? " Drag to pan." : "";
+  const legend = `${data.note}Arrows lead from a source to its use, ${inferred}.${path}${hint}`;
   const reason = ([source, text]) => el("p", null, stepButton(source), " ", text);
   const reasons = data.reasons.length > 0 && el(".ms-reasons", null, data.reasons.map(reason));
   root.network?.destroy();
-  fill(root, el(".ms-scopes", null, Object.entries(SCOPES).map(tab)), canvas, reasons, el("p.ms-dim", null, legend));
+  fill(root, el(".ms-scopes", null, Object.entries(SCOPES).filter(([scope]) => scope !== "blame" || data.blames).map(tab)), canvas, reasons, el("p.ms-dim", null, legend));
 
   const network = (root.network = new vis.Network(canvas, { nodes, edges }, {
     physics: false,
@@ -72,7 +78,7 @@ function frame(network, data, canvas) {
   const [[left, right], [top, bottom]] = [extent("x"), extent("y")];
   const margin = data.scope === "agents" ? 190 : 80;
   const [across, down] = [canvas.clientWidth / (right - left + margin), canvas.clientHeight / (bottom - top + 76)];
-  const scale = Math.min(1.1, down, data.scope === "run" ? Math.max(across, 0.75) : across);
+  const scale = Math.min(1.1, down, PANNED.includes(data.scope) ? Math.max(across, 0.75) : across);
   if (!(scale > 0)) return;
   network.moveTo({ position: { x: (left + right) / 2, y: (top + bottom) / 2 - 8 }, scale });
   follow(network, data, bus.feeds.cursor.step);
@@ -84,7 +90,7 @@ function follow(network, data, step) {
   const near = node ?? data.nodes.find((candidate) => candidate.step > step);
   const width = network.canvas.frame.clientWidth;
   const x = near && network.canvasToDOM(near).x;
-  if (data.scope === "run" && width && (x < 20 || x > width - 20)) {
+  if (PANNED.includes(data.scope) && width && (x < 20 || x > width - 20)) {
     network.moveTo({ position: { x: near.x, y: network.getViewPosition().y } });
   }
 }

@@ -1,0 +1,22 @@
+"""Trying out a model before any log is sent to it."""
+
+import time
+from uuid import uuid4
+
+from attribution.core import Step, Trajectory
+from attribution.judges.judge import Judge
+from attribution.judges.questions import YES_OR_NO, Choice, State
+from attribution.judges.service import Service
+
+
+def check_connection(service: Service) -> str:
+    """Put one small question to the model, and say how it went. A failure raises."""
+    greeting = Step(index=0, agent="Tester", text=f"Hello. ({uuid4().hex[:8]})")  # never in the cache
+    started = time.perf_counter()
+    judge = Judge(service, Trajectory(task="Say hello.", steps=[greeting]))
+    judge.ask(State([0]), [Choice("Does step 0 say hello?", YES_OR_NO)])
+    model = service.model
+    kind, price = "decision" if model.decides else "chat", "" if model.priced else " Its price is unknown."
+    return (
+        f"It answered in {time.perf_counter() - started:.1f} s, as a {kind} model with {model.context:,} tokens.{price}"
+    )
