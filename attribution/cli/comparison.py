@@ -42,7 +42,7 @@ class Comparison:
         """Call it after `verdicts`, to refuse a method that could not run and had left no verdict."""
         if self._unseen:
             raise UsageError(
-                f"{listing(self._unseen)} needs a model, and has no stored verdict on these runs. Name one with --model."
+                f"{listing(self._unseen)} needs a model, as these runs have no verdict of it. Name one with --model."
             )
 
     def _can_run(self, name: str) -> bool:
