@@ -1,0 +1,11 @@
+"""Models that learn from labels and corrections. What is exported here loads neither numpy nor PyTorch.
+
+Training is in `training.py`, and planting faults in `injection/`.
+"""
+
+from attribution.learning.choice import Choice, choose
+from attribution.learning.errors import LearningError
+from attribution.learning.model import KINDS, Member, Model
+from attribution.learning.report import Report
+
+__all__ = ["KINDS", "Choice", "LearningError", "Member", "Model", "Report", "choose"]

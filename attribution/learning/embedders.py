@@ -1,0 +1,138 @@
+"""The models that turn a text into a vector: ONNX ones on this machine, and hosted ones through litellm."""
+
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from attribution.core import UsageError, one_line
+from attribution.learning.arrays import Floats
+from attribution.learning.errors import LearningError
+
+DEFAULT = "all-MiniLM-L6-v2"
+_REPOSITORY, _REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
+_TOKENS = 128
+"""The length that MiniLM was trained on. A longer text keeps its opening and its end, where conclusions stand."""
+_TAIL = 48
+_BATCH = 8
+
+
+class Embedder(Protocol):
+    def __call__(self, texts: Sequence[str]) -> Floats: ...
+
+
+def open_embedder(name: str) -> Embedder:
+    """`name` is the default's, `onnx:FOLDER`, `onnx:OWNER/REPOSITORY` or `litellm:MODEL`."""
+    kind, _, place = name.partition(":")
+    if name == DEFAULT:
+        files = _download(_REPOSITORY, "onnx/model_quantized.onnx", _REVISION, " (23 MB)")
+        # Quantised layers take their scale from the whole batch, so a text would get a vector that depends on its
+        # neighbours. One text a call is exact, and no slower.
+        return _Onnx(*files, batch=1)
+    if kind == "onnx" and place:
+        return _Onnx(*(_in_folder(Path(place)) if _is_path(place) else _download(place, "onnx/model.onnx")), _BATCH)
+    if kind == "litellm" and place:
+        return _Hosted(place)
+    raise UsageError(f"{name!r} names no embedder. Give onnx:FOLDER, onnx:OWNER/REPOSITORY or litellm:MODEL.")
+
+
+def full_name(name: str) -> str:
+    """The name under which a model can find its embedder again from any folder."""
+    kind, _, place = name.partition(":")
+    return f"onnx:{Path(place).expanduser().resolve()}" if kind == "onnx" and place and _is_path(place) else name
+
+
+class _Onnx:
+    def __init__(self, weights: Path, vocabulary: Path, batch: int) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # texts run side by side, which scales better than threads within one
+        options.log_severity_level = 4
+        try:
+            self.session = onnxruntime.InferenceSession(str(weights), options, providers=["CPUExecutionProvider"])
+            self.tokenizer = Tokenizer.from_file(str(vocabulary))
+        except Exception as error:  # neither library has a base class for its errors
+            cause = one_line(str(error), 160)
+            raise LearningError(f"The embedder {weights} cannot be loaded ({cause}). Download it again.") from None
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self.weights, self.batch = weights, batch
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        tokens = [self.tokenizer.encode(text).ids for text in texts]
+        tokens = [ids if len(ids) <= _TOKENS else ids[: _TOKENS - _TAIL] + ids[-_TAIL:] for ids in tokens]
+        order = sorted(range(len(tokens)), key=lambda index: -len(tokens[index]))
+        batches = [[tokens[i] for i in order[start : start + self.batch]] for start in range(0, len(order), self.batch)]
+        with ThreadPoolExecutor(_cores()) as pool:
+            vectors: Floats = np.concatenate(list(pool.map(self._run, batches)))
+        return vectors[np.argsort(order)]
+
+    def _run(self, batch: list[list[int]]) -> Floats:
+        ids = np.zeros((len(batch), max(1, len(batch[0]))), np.int64)
+        mask = np.zeros_like(ids)
+        for row, tokens in enumerate(batch):
+            ids[row, : len(tokens)], mask[row, : len(tokens)] = tokens, 1
+        known = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        try:
+            states: Floats = self.session.run(
+                None, {slot.name: known[slot.name] for slot in self.session.get_inputs()}
+            )[0]
+        except Exception as error:
+            raise LearningError(
+                f"{self.weights} does not run as a text embedder ({one_line(str(error), 160)}). "
+                "Name a model that takes input_ids and attention_mask."
+            ) from None
+        if states.ndim == 3:
+            states = (states * mask[..., None]).sum(1) / np.maximum(1, mask.sum(1, keepdims=True))
+        return states.astype(np.float32)
+
+
+class _Hosted:
+    def __init__(self, model: str) -> None:
+        self.model = model
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        from attribution.judges import embed
+
+        return np.array(embed(self.model, texts), np.float32)
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 8)
+
+
+def _is_path(place: str) -> bool:
+    return place.startswith((".", "~")) or Path(place).is_absolute() or os.path.lexists(place)
+
+
+def _in_folder(folder: Path) -> tuple[Path, Path]:
+    weights = next((path for path in (folder / "model.onnx", folder / "onnx/model.onnx") if path.is_file()), None)
+    if weights is None or not (folder / "tokenizer.json").is_file():
+        raise LearningError(f"{folder} holds no embedder. Put model.onnx and tokenizer.json there.")
+    return weights, folder / "tokenizer.json"
+
+
+def _download(repository: str, weights: str, revision: str | None = None, size: str = "") -> tuple[Path, Path]:
+    """Files that are already in the Hugging Face cache cost no request."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    names = (weights, "tokenizer.json")
+    try:
+        paths = [try_to_load_from_cache(repository, name, revision=revision) for name in names]
+        if not all(isinstance(path, str) for path in paths):
+            print(f"Downloading the embedder {repository}{size} from Hugging Face, once.", file=sys.stderr)
+            paths = [hf_hub_download(repository, name, revision=revision) for name in names]
+    except Exception as error:  # the client raises its own errors, and those of the network and the disk
+        raise LearningError(
+            f"The embedder {repository} cannot be downloaded ({one_line(str(error), 120)}). Check the name and the "
+            "connection, set HF_ENDPOINT to a mirror, or copy the Hugging Face cache from a machine that has it. "
+            "The ranker needs no download."
+        ) from None
+    return Path(str(paths[0])), Path(str(paths[1]))

@@ -1,0 +1,129 @@
+"""Models on disk: JSON for a ranker, and for a network an npz archive that holds the same JSON beside its arrays."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from attribution.core import digest, one_line
+from attribution.learning.errors import DamagedModelError, LearningError
+from attribution.learning.model import FORMAT, Kind, Model
+
+SHIPPED = Path(__file__).with_name("weights")
+_HEADER = "model.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    model: Model
+    path: Path
+    stamp: str
+    """A hash of the file."""
+
+    @property
+    def shipped(self) -> bool:
+        return self.path.parent == SHIPPED
+
+
+def folder_of(home: Path) -> Path:
+    return home / "models"
+
+
+def path_for(folder: Path, kind: Kind, system: str) -> Path:
+    """The name is readable, safe on any file system, and differs for any two systems."""
+    readable = re.sub(r"[^a-z0-9]+", "-", system.lower())[:40].strip("-")
+    return folder / f"{kind}.{readable}-{digest(system)[:6]}{_suffix(kind)}"
+
+
+def paths_in(folder: Path, kind: Kind) -> list[Path]:
+    return sorted(folder.glob(f"{kind}.*{_suffix(kind)}"))
+
+
+def save(model: Model, path: Path) -> None:
+    """A crash leaves the old model in place."""
+    data = model.model_dump_json().encode() if model.kind == "ranker" else _archive(model)
+    try:
+        write_whole(path, data)
+    except OSError as error:
+        advice = "Free some space, or set MISSTEP_HOME to a folder that can be written."
+        raise LearningError(f"The model cannot be saved as {path} ({error.strerror}). {advice}") from None
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        draft = Path(scratch, path.name)
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def load(path: Path) -> Stored:
+    try:
+        status = path.stat()
+        return _load(path, status.st_ino, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise LearningError(f"The model {path} cannot be opened ({error.strerror}). Check its permissions.") from None
+
+
+def damaged(path: Path, cause: object) -> LearningError:
+    advice = "Install Misstep again" if path.parent == SHIPPED else "Delete it, or replace it with `misstep train`"
+    return DamagedModelError(f"The model {path} is damaged ({one_line(str(cause), 100)}). {advice}.")
+
+
+@lru_cache(maxsize=32)
+def _load(path: Path, *version: int) -> Stored:
+    data = path.read_bytes()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data)) if path.suffix == ".npz" else None
+        header = json.loads(archive.read(_HEADER) if archive else data)
+        if header["format"] > FORMAT:
+            raise LearningError(
+                f"The model {path} has format {header['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade Misstep, or delete the file and train again."
+            )
+        model = Model.model_validate(header)
+        if not model.systems or not path.name.startswith(f"{model.kind}."):
+            raise ValueError("it is not the model that its name says")
+        if archive:
+            _read_arrays(archive, model)
+    except LearningError:
+        raise
+    except Exception as error:  # whatever the JSON, zip, zlib and npy readers make of broken bytes
+        raise damaged(path, error) from None
+    return Stored(model, path, hashlib.sha256(data).hexdigest()[:16])
+
+
+def _suffix(kind: Kind) -> str:
+    return ".json" if kind == "ranker" else ".npz"
+
+
+def _archive(model: Model) -> bytes:
+    import numpy as np
+
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:  # entries carry no date, so the same model gives the same bytes
+        archive.writestr(zipfile.ZipInfo(_HEADER), model.model_dump_json(), zipfile.ZIP_DEFLATED)
+        for number, member in enumerate(model.members):
+            for name, array in member.arrays.items():
+                with archive.open(zipfile.ZipInfo(f"{number}/{name}.npy"), "w") as file:
+                    np.save(file, array.astype(np.float16), allow_pickle=False)
+    return data.getvalue()
+
+
+def _read_arrays(archive: zipfile.ZipFile, model: Model) -> None:
+    import numpy as np
+
+    for entry in archive.namelist():
+        if entry != _HEADER:
+            number, name = entry.removesuffix(".npy").split("/")
+            array = np.load(io.BytesIO(archive.read(entry)), allow_pickle=False)
+            model.members[int(number)].arrays[name] = array.astype(np.float32)

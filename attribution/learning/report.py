@@ -1,0 +1,80 @@
+"""What came of training one model, for the terminal and the dashboard alike."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from attribution.core import count
+from attribution.learning.folds import FEWEST_TASKS, Split
+from attribution.learning.model import Kind
+
+
+class Scores(BaseModel, frozen=True):
+    """Out-of-fold, on the same runs: exact step accuracy, or macro-F1 for failure modes."""
+
+    runs: int
+    new: float
+    interval: tuple[float, float] | None
+    """The 95% interval of `new`."""
+    baseline: float
+    """The heuristic's, or for failure modes that of a guess by frequency."""
+    current: float | None
+    """That of the model that answered until now; None if it is damaged."""
+
+
+class Report(BaseModel, frozen=True):
+    model: Kind
+    system: str
+    runs: int
+    outcome: Literal["saved", "worse", "too few"]
+    needs: int | None = None
+    split: Split | None = None
+    real: Scores | None = None
+    injected: Scores | None = None
+    current: str | None = None
+    path: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} for {self.system}"
+
+    def table(self) -> list[list[str]]:
+        """A row of headings, then one row for each contender."""
+        groups = {kind: scores for kind, scores in (("real", self.real), ("injected", self.injected)) if scores}
+        if not groups:
+            return []
+        modes = self.model == "ascon-modes"
+        rows = {"new": "New model", "baseline": "Guess by frequency" if modes else "Heuristic"}
+        if self.current:
+            rows["current"] = f"Before: {self.current}"
+        headings = [count(scores.runs, f"{kind} run") for kind, scores in groups.items()]
+        return [
+            ["Macro-F1, out-of-fold" if modes else "Exact step, out-of-fold", *headings],
+            *([name, *(f"{getattr(scores, row):.1%}" for scores in groups.values())] for row, name in rows.items()),
+        ]
+
+    @property
+    def conclusion(self) -> str:
+        if self.outcome == "too few":
+            return f"Not trained: it has {count(self.runs, 'labelled run')}, and needs {self.needs}."
+        if self.outcome == "worse":
+            return "Not saved: the new model is worse than the one before, which stays in use."
+        if self.model != "ranker":
+            return "Saved."
+        if self.real is None:
+            return "Saved. auto will not use it until it beats the heuristic on real runs."
+        if self.real.new > self.real.baseline:
+            return "Saved. auto now uses it for runs like these."
+        return "Saved. It does not beat the heuristic, so auto keeps to the heuristic."
+
+    @property
+    def caveats(self) -> list[str]:
+        caveats = []
+        if self.split == "run":
+            caveats.append(
+                f"There are fewer than {FEWEST_TASKS} tasks, so the folds are split by run. Expect less on a new task."
+            )
+        if (scores := self.real or self.injected) and scores.interval:
+            low, high = scores.interval
+            caveats.append(f"The new model's 95% interval is {low:.0%} to {high:.0%}.")
+        return caveats

@@ -1,0 +1,220 @@
+"""Prints the tables of docs/accuracy.md: `python -m benchmarks.accuracy [TABLE...]`.
+
+TABLE is methods, seeds, curve, familiarity, strangers, modes or injected; the default is all. Every figure is
+out-of-fold by task. Embeddings are cached in MISSTEP_HOME.
+"""
+
+import random
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from statistics import fmean, quantiles
+
+from attribution import attribute
+from attribution.core import Run, load_settings, same_agent
+from attribution.evaluation import bootstrap_interval
+from attribution.evidence import Evidence
+from attribution.learning import files
+from attribution.learning.crossfit import crossfit
+from attribution.learning.embedders import DEFAULT
+from attribution.learning.embedding import embed
+from attribution.learning.faults import macro_f1
+from attribution.learning.folds import deal, group_tasks
+from attribution.learning.injection import FAULTS, plant
+from attribution.learning.learners import Example, learner_for
+from attribution.learning.networks.inputs import texts_of
+from attribution.learning.shape import Shapes, shape_of
+from benchmarks import public_runs
+from benchmarks.public_runs import LABELLED
+
+METHODS = ("heuristic", "ranker", "stepfinder", "ascon")
+HOME = load_settings().home
+RANKER = learner_for("ranker", None, None)
+labelled, aegis = cache(public_runs.labelled), cache(public_runs.aegis)
+
+
+def methods() -> None:
+    """The shipped weights, through the same call that users make."""
+    steps, agents, near = ({name: [] for name in METHODS} for _ in range(3))
+    guesses = {"any step": [], "best constant step": [], "most common agent": []}
+    for system in LABELLED:
+        examples = labelled(system)
+        embed([text for example in examples for text in texts_of(example.trajectory)], DEFAULT, HOME)
+        for name in METHODS:
+            pairs = [(example.label, _verdict(example, name)) for example in examples]
+            steps[name].append(_rate([label.step == said.step for label, said in pairs], examples))
+            agents[name].append(_rate([same_agent(label.agent, said.agent) for label, said in pairs], examples))
+            top = [label.step in [ranked.step for ranked in said.ranking[:3]] for label, said in pairs]
+            near[name].append(_rate(top, examples))
+        step = Counter(example.label.step for example in examples).most_common(1)[0][0]
+        agent = Counter(example.label.agent for example in examples).most_common(1)[0][0]
+        guesses["any step"].append(f"{100 * fmean(1 / len(example.trajectory.steps) for example in examples):.1f}")
+        guesses["best constant step"].append(_rate([example.label.step == step for example in examples], examples))
+        guesses["most common agent"].append(_rate([example.label.agent == agent for example in examples], examples))
+    common = {"most common agent": guesses.pop("most common agent")}
+    headings = [f"{system} ({len(labelled(system))})" for system in LABELLED]
+    _table("Exact step", headings, steps | guesses)
+    _table("Agent", headings, agents | common)
+    _table("Step in the top 3", headings, near)
+
+
+def seeds() -> None:
+    """The ranker trained afresh on other folds."""
+    rows = {"seed 0": [], "seed 1": [], "seed 2": [], "mean": [], "gain over the heuristic": []}
+    for system in LABELLED:
+        examples = labelled(system)
+        fits = [crossfit(RANKER, examples, seed) for seed in range(3)]
+        hits = [fmean(fit.answers[i] == e.label.step for fit in fits) for i, e in enumerate(examples)]
+        gains = [hit - (fits[0].baseline[i] == examples[i].label.step) for i, hit in enumerate(hits)]
+        for seed, fit in enumerate(fits):
+            rows[f"seed {seed}"].append(f"{100 * fit.model.systems[system].score:.1f}")
+        rows["mean"].append(_rate(hits, examples))
+        low, high = bootstrap_interval([(gain + 1) / 2 for gain in gains], _tasks(examples))
+        rows["gain over the heuristic"].append(
+            f"{100 * fmean(gains):+.1f} ({200 * low - 100:+.0f} to {200 * high - 100:+.0f})"
+        )
+    _table("Ranker, exact step", LABELLED, rows)
+
+
+def curve() -> None:
+    """Train on a few runs drawn from seven eighths of the tasks, and score the other eighth; all eight, twice over."""
+    systems = list(LABELLED)[:3]
+    rows = {size: [] for size in (0, 10, 25, 50, 100)}
+    for system in systems:
+        examples = labelled(system)
+        tables = [RANKER.read(Evidence(example.trajectory)) for example in examples]
+        for size, cells in rows.items():
+            if size > len(examples):
+                cells.append("–")
+                continue
+            hits = [0.0] * len(examples)
+            for seed in range(2):
+                folds = deal(_tasks(examples), 8, seed)
+                for fold in range(8):
+                    pool = [example for example, own in zip(examples, folds, strict=True) if own != fold]
+                    drawn = random.Random(8 * seed + fold).sample(pool, min(size, len(pool)))
+                    members = crossfit(RANKER, drawn, seed).model.members if drawn else ()
+                    for index in (index for index, own in enumerate(folds) if own == fold):
+                        hits[index] += (RANKER.answer(members, tables[index]) == examples[index].label.step) / 2
+            cells.append(_rate(hits, examples))
+    _table("Labels", systems, rows)
+
+
+def familiarity() -> None:
+    """A run of a seen system is measured against the shapes of that system's other tasks, in five folds."""
+    known = {
+        system: Shapes.of([shape_of(run.trajectory) for run in public_runs.runs_of(system)]) for system in LABELLED
+    }
+    rows = {}
+    for system in LABELLED:
+        runs = public_runs.runs_of(system)
+        shapes = [shape_of(run.trajectory) for run in runs]
+        others = [shapes for name, shapes in known.items() if name != system]
+        folds = deal(_tasks(runs), 5, 0)
+        members = [Shapes.of([s for s, own in zip(shapes, folds, strict=True) if own != fold]) for fold in range(5)]
+        rows[f"{system} ({len(runs)})"] = [
+            _rate([any(other.know(shape) for other in others) for shape in shapes], runs),
+            _rate([not members[fold].know(shape) for shape, fold in zip(shapes, folds, strict=True)], runs),
+        ]
+    strangers = {"Aegis": aegis()[1], "AgentProcessBench": public_runs.read("agentprocessbench-hotpotqa")}
+    for name, runs in strangers.items():
+        called = [any(shapes.know(shape_of(run.trajectory)) for shapes in known.values()) for run in runs]
+        rows[f"{name} ({len(runs)})"] = [_rate(called, runs), "–"]
+    _table("System", ["Left out, yet called familiar", "Seen, yet called unfamiliar"], rows)
+
+
+def strangers() -> None:
+    """Each shipped ranker, at full weight, on the systems that it was not trained on."""
+    rows = {}
+    for path in files.paths_in(files.SHIPPED, "ranker"):
+        model = files.load(path).model
+        rows[next(iter(model.systems))] = [
+            "–"
+            if system in model.systems
+            else _rate([_answer(RANKER, model, e) == e.label.step for e in labelled(system)], labelled(system))
+            for system in LABELLED
+        ]
+    _table("Trained on", LABELLED, rows)
+
+
+def modes() -> None:
+    training, testing = aegis()
+    learner = learner_for("ascon-modes", DEFAULT, HOME)
+    model = files.load(files.paths_in(files.SHIPPED, "ascon-modes")[0]).model
+    answers = {
+        "ascon": [_answer(learner, model, example) for example in testing],
+        "guess by frequency": learner.baseline(training, [Evidence(example.trajectory) for example in testing], 0),
+    }
+    views = {
+        "Agent and mode": lambda faults: faults,
+        "Mode alone": lambda faults: {fault.model_copy(update={"agent": ""}) for fault in faults},
+    }
+    rows = {
+        name: [
+            _f1([view(e.faults) for e in testing], list(map(view, said)), _tasks(testing)) for view in views.values()
+        ]
+        for name, said in answers.items()
+    }
+    _table(f"Macro-F1 on {len(testing)} runs", views, rows)
+
+
+def injected() -> None:
+    """Faults planted in the tau-bench runs that succeeded. The ranker is trained on them, out-of-fold."""
+    sound = [run for run in public_runs.runs_of("tau-bench") if run.outcome == "succeeded"]
+    made = [(fault, plant(run, Evidence(run.trajectory), fault, 0)) for run in sound for fault in FAULTS]
+    kinds = [fault for fault, run in made if run]
+    examples = [Example(run.trajectory, run.label, "injected") for _, run in made if run]
+    fit = crossfit(RANKER, examples, 0)
+    rows = {}
+    for fault in FAULTS:
+        own = [index for index, kind in enumerate(kinds) if kind == fault]
+        rows[f"{fault} ({len(own)} of {len(sound)})"] = [
+            _rate([said[i] == examples[i].label.step for i in own], [examples[i] for i in own]) if own else "–"
+            for said in (fit.baseline, fit.answers)
+        ]
+    _table("Planted fault", ["heuristic", "ranker"], rows)
+
+
+def _verdict(example: Example, method: str):
+    verdict = attribute(Run(trajectory=example.trajectory, source="", format="", system=example.system), method)
+    if verdict.status != "ok":
+        sys.exit(verdict.reason)
+    return verdict
+
+
+def _answer(learner, model, example: Example):
+    return learner.answer(model.members_for(example.trajectory), learner.read(Evidence(example.trajectory)))
+
+
+def _tasks(runs: Sequence[Example | Run]) -> list[str]:
+    return group_tasks([run.trajectory for run in runs])[0]
+
+
+def _rate(hits: Sequence[float], runs: Sequence[Example | Run]) -> str:
+    low, high = bootstrap_interval(hits, _tasks(runs)) or (0, 1)
+    return f"{100 * fmean(hits):.1f} ({100 * low:.0f}–{100 * high:.0f})"
+
+
+def _f1(truths: list, answers: list, tasks: list[str]) -> str:
+    by_task = {task: [index for index, own in enumerate(tasks) if own == task] for task in tasks}
+    drawing, scores = random.Random(0), []
+    for _ in range(1000):
+        drawn = [index for runs in drawing.choices(list(by_task.values()), k=len(by_task)) for index in runs]
+        scores.append(macro_f1([truths[index] for index in drawn], [answers[index] for index in drawn]))
+    low, *_, high = quantiles(scores, n=40)
+    return f"{100 * macro_f1(truths, answers):.1f} ({100 * low:.0f}–{100 * high:.0f})"
+
+
+def _table(corner: str, headings: Iterable[str], rows: dict) -> None:
+    lines = [[corner, *headings], *([str(name), *cells] for name, cells in rows.items())]
+    lines.insert(1, ["---"] * len(lines[0]))
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (methods, seeds, curve, familiarity, strangers, modes, injected)}
+    if not set(sys.argv[1:]) <= set(tables):
+        sys.exit(__doc__)
+    for wanted in sys.argv[1:] or tables:
+        tables[wanted]()

@@ -1,0 +1,72 @@
+"""Training on the workspace's labels and corrections."""
+
+import streamlit as st
+
+from attribution.core import MisstepError, count, load_settings
+from attribution.learning import KINDS, Report
+from attribution.workspace import RunQuery
+from dashboard import session
+
+_ABOUT = {
+    "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
+    "stepfinder": "A network over step embeddings. It needs PyTorch, takes minutes, and wants hundreds of labels.",
+    "ascon": "A graph network that also learns failure modes. It needs PyTorch, minutes, and hundreds of labels.",
+}
+
+
+def training_panel() -> None:
+    judged = session.workspace().count_runs(RunQuery(only="judged"))
+    st.caption(
+        f"The workspace has {count(judged, 'labelled or corrected run')}. Each agent system gets its own model, "
+        "which is scored on tasks it never saw and kept only if it is no worse than the one before."
+    )
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="small"):
+        method = st.selectbox("Method to train", list(KINDS), key="train-method", width=200)
+        pressed = st.button("Train", type="primary", disabled=not judged, key="train")
+    st.caption(_ABOUT[method])
+    if pressed:
+        _train(method)
+    reports, problem = st.session_state.get("trained", ([], None))
+    for report in reports:
+        _show(report)
+    if problem:
+        with st.container(border=True):
+            st.badge("Not trained", color="orange")
+            st.text(problem)
+
+
+def _train(method: str) -> None:
+    """Leaving the page stops the work, and what was not finished changes no model."""
+    from attribution.learning import training
+
+    reports: list[Report] = []
+    st.session_state["trained"] = reports, None
+    bar = st.progress(0, "Reading the labels")
+    shown: dict[str, int] = {}
+
+    def progress(stage: str, share: float) -> None:
+        if shown.get(stage) != (percent := round(100 * share)):
+            shown[stage] = percent
+            bar.progress(percent, stage)
+
+    try:
+        examples = training.examples_of(session.workspace().runs(RunQuery(only="judged")))
+        for report in training.train(method, examples, load_settings().home.expanduser(), progress=progress):
+            reports.append(report)
+    except MisstepError as error:
+        st.session_state["trained"] = reports, str(error)
+    bar.empty()
+
+
+def _show(report: Report) -> None:
+    """A system's name may come from a log, so it is shown as plain text only."""
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+            st.badge(
+                {"saved": "Saved", "worse": "Not saved"}.get(report.outcome, "Not trained"),
+                color="green" if report.outcome == "saved" else "orange",
+            )
+            st.text(report.title)
+        if cells := report.table():
+            st.dataframe([dict(zip(cells[0], row, strict=True)) for row in cells[1:]], hide_index=True, width="content")
+        st.caption(" ".join([report.conclusion, *report.caveats]))
