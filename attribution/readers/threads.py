@@ -17,6 +17,7 @@ _HANDOFF = re.compile(r"(?:transfer|hand_?off|transfer_back)_to_(\w+)")
 _ACCEPTED = re.compile(r"(?:successfully )?transferr?ed (?:back )?to ", re.IGNORECASE)
 _GREETING = re.compile(r"(?:hi|hello|hey|good (?:morning|afternoon|evening))(?: there)?\W*", re.IGNORECASE)
 _CLOSING_CALLS = ("finish", "final_answer")
+_CLOSING_TOOLS = (*_CLOSING_CALLS, "submit", "mark_task_complete", "transfer_to_human_agents")
 
 
 def join_results(rows: Iterable[Row]) -> None:
@@ -53,7 +54,9 @@ def follow_handoffs(rows: Sequence[Row]) -> None:
             result = results.get(call.id) if call.id else next(nearby, None)
             if (receiver := _receiver(call, result, speakers)) and not (result and result.error):
                 active = receiver
-                row.recipient = receiver if receiver != row.agent else row.recipient
+                row.recipient = receiver
+                if receiver == row.agent and not row.text:
+                    row.recipient, row.purpose = None, "routing"
                 if result:
                     result.purpose = "routing"
                 break
@@ -72,8 +75,10 @@ def _receiver(call: ToolCall, result: Row | None, speakers: dict[str, str]) -> s
 
 
 def close_with_answer(draft: Draft) -> None:
-    """A call that only hands in the answer gets no result, so it is shown as what the agent said."""
+    """A run that ends by handing in its work was not cut short. Such a call with no result becomes what was said."""
     answered = {row.call_id for row in draft.rows if row.kind == "tool"}
+    if draft.rows and draft.rows[-1].kind == "tool" and draft.rows[-1].agent in _CLOSING_TOOLS:
+        draft.rows[-1].purpose = "stop"
     for row in draft.rows:
         call = row.tool_calls[-1] if row.tool_calls else None
         if call and call.name in _CLOSING_CALLS and not (call.id and call.id in answered):

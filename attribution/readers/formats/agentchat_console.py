@@ -72,6 +72,7 @@ def _message(turn: Turn, draft: Draft) -> Record:
             content = [*blocks, printed.strip()] if printed.strip() and text.startswith(_REPRS[0]) else blocks
         else:
             draft.warn("A tool call or result is cut off or garbled, and is shown as it was printed.")
+            content = text if text.startswith(_REPRS[0]) else {"type": "tool_result", "content": text}
     kind = turn.header["type"]
     kind = "TextMessage" if kind in (None, "ModelClientStreamingChunkEvent") else kind
     return Record({"type": kind, "source": _speaker(turn.header), "content": content})

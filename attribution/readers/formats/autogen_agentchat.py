@@ -21,6 +21,7 @@ _TYPE = re.compile(r"[A-Z]\w*(Message|Event)(\[.*\])?")
 _BOOKKEEPING = {"ModelClientStreamingChunkEvent", "UserInputRequestedEvent"}
 _ROUTING = {"SelectSpeakerEvent", "SelectorEvent"}
 _CUT_SHORT = re.compile(r"max|limit|time.?out|error|exceed|cancel", re.IGNORECASE)
+_SCRIPT = re.compile(r"The script ran.{0,80}POSIX exit code(?: was)?: (-?\d{1,9})")
 _LONGEST_CONTEXT = 200
 
 
@@ -64,8 +65,7 @@ def read_messages(messages: Iterable[Record], draft: Draft) -> Draft:
             draft.rows += [as_one(rows)] if draft.label else rows
     join_results(draft.rows)
     follow_handoffs(draft.rows)
-    if any(row.agent == ORCHESTRATOR for row in draft.rows):
-        _mark_magentic(draft.rows)
+    _mark_work(draft.rows)
     return draft
 
 
@@ -104,11 +104,15 @@ def note_stop(reason: str | None, draft: Draft) -> None:
         draft.stop(reason)
 
 
-def _mark_magentic(rows: list[Row]) -> None:
-    """The orchestrator's instructions name nobody: they are for whoever speaks next."""
+def _mark_work(rows: list[Row]) -> None:
+    """Tell plans, pages and terminal output from the rest. The orchestrator's instructions are for the next speaker."""
     planned = False
     for row, following in pairwise([*rows, Row(ORCHESTRATOR)]):
-        if row.agent != ORCHESTRATOR:
+        if row.kind != "agent":
+            continue
+        if ran := _SCRIPT.match(row.text):
+            row.kind, row.error = "tool", f"exit code {ran[1]}" if int(ran[1]) else None
+        elif row.agent != ORCHESTRATOR:
             mark_reply(row)
         elif row.text.lstrip().startswith("We are working to address"):
             mark_thought(row)

@@ -10,7 +10,7 @@ from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.fields import Record, as_flag, as_int
 from attribution.readers.messages import read_message, read_time, role
-from attribution.readers.threads import ASSISTANT, follow_handoffs, join_results, task_after_greeting
+from attribution.readers.threads import ASSISTANT, close_with_answer, follow_handoffs, join_results, task_after_greeting
 
 _ATTACHMENT = "attachment://"
 _GRADES = {"C": True, "I": False, "N": False, "P": False}
@@ -59,6 +59,7 @@ class _Sample:
         draft = self.draft
         join_results(draft.rows)
         follow_handoffs(draft.rows)
+        close_with_answer(draft)
         if error := self.sample.at("error").text("message"):
             draft.stop(error, error=True)
             draft.outcome = "failed"

@@ -16,21 +16,21 @@ from attribution.readers.formats.magentic_json import has_note, mark_role
 from attribution.readers.messages import KINDS, read_time
 from attribution.readers.threads import task_after_greeting
 
-_WORDS = r"[^\W\d][\w.'-]{0,39}(?: [\w.'-]{1,20}){0,3}"
 _SPEAKER = rf"""
     (?:\[?(?P<time>\d{{4}}-\d\d-\d\d[T ][\d:.,]{{5,18}}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{{1,3}})?
     (?:(?:\[?(?:[Ss]tep|[Tt]urn)[ ]\d{{1,6}}[\]:]?)[ -]{{1,3}})?
-    (?:\*\*|\[)?(?P<name>{_WORDS.replace(": ", ":[ ]")})\]?
+    (?:\*\*|\[)?(?P<name>[^\W\d][\w.'-]{{0,39}}(?:[ ][\w.'-]{{1,20}}){{0,3}})\]?
     (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{{1,40}})|[ ](?P<note>\([^()\n]{{1,60}}\)))?
     (?:\*\*)?:(?:\*\*)?"""
 _INLINE = re.compile(rf"^{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
 _RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}[ \t]*$", re.MULTILINE | re.VERBOSE)
 _FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
 _ROLE = re.compile(
-    r"(?:user|human|customer|assistant|agent|bot|ai|tool|admin|critic|judge|expert|analyst|architect|proxy"
-    r"|(?:plann|cod|review|research|writ|manag|engine|test|solv|verifi|work|surf|programm|develop|debat|summari[sz])er"
-    r"|(?:orchestrat|execut|coordinat|supervis|edit|evaluat|moderat)or)[\s_-]?\w?$",
-    re.IGNORECASE,
+    r"""(?:\bai|user|human|customer|assistant|agent|bot|\btool|admin|critic|judge|expert|analyst|architect|proxy
+    | specialist|scientist|terminal|(?:orchestrat|execut|coordinat|supervis|edit|evaluat|moderat|calculat|validat)or
+    | (?:plann|cod|review|research|writ|manag|engine|test|solv|verifi|work|surf|programm|develop|debat|check|search)er)
+    (?:[\s_-]\w|\d{1,2}|(?-i:[A-Z]))?$""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _PEOPLE = {"user", "human", "customer"}
 _TASKS = {"task", "question", "goal", "problem", "objective", "query"}
@@ -45,26 +45,12 @@ _HEADINGS = re.compile(
     | \w+(?:error|exception|warning) | traceback.* | exitcode | code[ ]output""",
     re.IGNORECASE | re.VERBOSE,
 )
-_NOT_TRANSCRIPTS = {
-    ".py",
-    ".pyi",
-    ".js",
-    ".ts",
-    ".css",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".ini",
-    ".cfg",
-    ".rst",
-    ".jinja",
-    ".j2",
-}
+_CODE_FILE = re.compile(r"\.(?:pyi?|[jt]sx?|css|ya?ml|toml|ini|cfg|rst|jinja|j2)$", re.IGNORECASE)
 
 
 def read(document: Document) -> list[Draft]:
     text = console_text(document)
-    if not text or (PurePath(document.source).suffix.casefold() in _NOT_TRANSCRIPTS and not document.forced):
+    if not text or (_CODE_FILE.search(document.source) and not document.forced):
         return []
     headers = _ruled_headers(text, document) or _inline_headers(text, document)
     if not headers:
@@ -137,7 +123,9 @@ def _is_dialogue(text: str, headers: list[re.Match[str]], labelled_lines: int) -
         return False
     if not preamble and (roles & _PEOPLE or len(roles) > 1 or (roles and names[0].casefold() in _TASKS)):
         return True
-    capitalised = all(name[0].isupper() for name in names) and set(names) != {"Q", "A"}
+    if names.count(names[0]) == 1 and not _ROLE.search(names[0]) and names[0].casefold() not in {*_TASKS, *KINDS}:
+        return addressed  # the first of a block of fields, as in a mail's header
+    capitalised = all(name[0].isupper() and "-" not in name for name in names) and set(names) != {"Q", "A"}
     return addressed or (_take_turns(names) and bool(roles or (capitalised and len(headers) == labelled_lines)))
 
 

@@ -14,6 +14,7 @@ from attribution.readers.threads import ASSISTANT, join_results
 _SHELL = "bash"
 _RETURN_CODE = re.compile(r'(?:<returncode>|\{\s*"returncode": )(-?\d{1,9})')
 _COMMAND = re.compile(r"^```(?:bash|mswea_bash_command)\n", re.MULTILINE)
+_SUBMISSION = re.compile(r"^submit\(|\(submit\b|_FINAL_OUTPUT")
 _ISSUE_STARTS = ("ISSUE:\n", "<pr_description>", "Please solve this issue: ")
 _ISSUE_ENDS = ("\nINSTRUCTIONS:", "</pr_description>", "\nYou can execute bash commands")
 _REFUSED = ("Your proposed edit has introduced new syntax error", "Your output was not formatted correctly")
@@ -36,6 +37,9 @@ def read(document: Document) -> list[Draft]:
     else:
         _read_history(messages, draft)
     join_results(draft.rows)
+    last_call = " ".join(str(call) for row in draft.rows[-2:] for call in row.tool_calls)
+    if _SUBMISSION.search(last_call) and draft.rows[-1].kind == "tool":
+        draft.rows[-1].purpose = "stop"
     draft.task_id = draft.task_id or record.text("instance_id")
     status = record.at("info").text("exit_status") or (messages and messages[-1].at("extra").text("exit_status"))
     if status and status.casefold() != "submitted":

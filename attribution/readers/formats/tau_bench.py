@@ -5,6 +5,7 @@ from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.fields import Record, as_flag
 from attribution.readers.messages import Conversation, read_conversation, unwrap
+from attribution.readers.threads import close_with_answer
 
 
 def read(document: Document) -> list[Draft]:
@@ -23,4 +24,5 @@ def read(document: Document) -> list[Draft]:
             row.error = row.text[:300]
         elif row.kind == "user" and row.text.strip() == "###STOP###":
             row.purpose = "stop"
+    close_with_answer(draft)
     return [draft]
