@@ -7,7 +7,6 @@ import re
 from bisect import bisect
 from collections import Counter
 from itertools import groupby
-from pathlib import PurePath
 
 from attribution.readers.console import Turn, console_text, cut, find_headers, note_preamble
 from attribution.readers.document import Document
@@ -16,11 +15,11 @@ from attribution.readers.formats.magentic_json import has_note, mark_role
 from attribution.readers.messages import KINDS, read_time
 from attribution.readers.threads import task_after_greeting
 
-_SPEAKER = rf"""
-    (?:\[?(?P<time>\d{{4}}-\d\d-\d\d[T ][\d:.,]{{5,18}}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{{1,3}})?
-    (?:(?:\[?(?:[Ss]tep|[Tt]urn)[ ]\d{{1,6}}[\]:]?)[ -]{{1,3}})?
-    (?:\*\*|\[)?(?P<name>[^\W\d][\w.'-]{{0,39}}(?:[ ][\w.'-]{{1,20}}){{0,3}})\]?
-    (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{{1,40}})|[ ](?P<note>\([^()\n]{{1,60}}\)))?
+_SPEAKER = r"""
+    (?:\[?(?P<time>\d{4}-\d\d-\d\d[T ][\d:.,]{5,18}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{1,3})?
+    (?:(?:\[?(?:[Ss]tep|[Tt]urn)[ ]\d{1,6}[\]:]?)[ -]{1,3})?
+    (?:\*\*|\[)?(?P<name>[^\W\d][\w.'-]{0,39}(?:[ ][\w.'-]{1,20}){0,3})\]?
+    (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{1,40})|[ ](?P<note>\([^()\n]{1,60}\)))?
     (?:\*\*)?:(?:\*\*)?"""
 _INLINE = re.compile(rf"^{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
 _RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}[ \t]*$", re.MULTILINE | re.VERBOSE)

@@ -1,0 +1,96 @@
+import json
+
+from attribution import load_agent_log
+from tests.readers.formats.views import LOGS, column, said
+
+HUMAN = {"type": "human", "content": "Add 2 and 2.", "id": "1"}
+AI = {"type": "ai", "content": "It is 5.", "id": "2"}
+
+
+def test_a_constructor_is_known_by_its_class_and_a_call_is_read_once(read):
+    def made(name, **fields):
+        return {"lc": 1, "type": "constructor", "id": ["langchain", "schema", "messages", name], "kwargs": fields}
+
+    call = {"name": "add", "args": {"a": 2}, "id": "c"}
+    twice = {"additional_kwargs": {"tool_calls": [{"id": "c", "function": {"name": "add", "arguments": "{}"}}]}}
+    blocks = [{"type": "tool_use", "id": "c", "name": "add", "input": {"a": 2}}]
+    run = read(
+        [
+            made("HumanMessage", content="Add.", name="None"),
+            made("AIMessage", content=blocks, tool_calls=[call], **twice),
+            made("ToolMessage", content="Too big", tool_call_id="c", status="error"),
+        ]
+    )
+    assert (run.format, said(run)) == (
+        "langchain",
+        [("user", "Add."), ("assistant", 'add({"a": 2})'), ("add", "Too big")],
+    )
+    assert run.steps[2].error == "Too big"
+
+
+def test_output_that_a_graph_put_back_as_a_human_message_is_an_agents(read):
+    run = read({"messages": [HUMAN, HUMAN | {"name": "coder"}, HUMAN | {"content": '{"answer": 5}'}, HUMAN]})
+    assert column(run, "kind") == ["user", "agent", "agent", "user"]
+
+
+def snapshot(step, values, next=(), **more):
+    return {"values": values, "next": list(next), "metadata": {"step": step} | more.pop("metadata", {})} | more
+
+
+def test_each_node_shows_what_it_changed():
+    assert load_agent_log(LOGS / "langgraph/run.json").steps[6].text.endswith("450 EUR.\n\ntotal_eur = 450")
+
+
+def test_nodes_that_ran_side_by_side_are_branches_and_a_crash_is_its_nodes():
+    run = load_agent_log(LOGS / "langgraph/parallel-crash.json")
+    assert column(run, "parent") == [None, None, 1, 1, None]
+    assert run.steps[1].recipient == "researcher, accountant"
+    assert (run.steps[4].agent, run.steps[4].error) == ("writer", "TimeoutError('the rate service timed out')")
+
+
+def test_a_state_without_messages_is_compared_with_the_one_before(read):
+    states = [
+        snapshot(-1, {}, ["__start__"]),
+        snapshot(0, {"question": "Why?", "notes": []}, ["search"]),
+        snapshot(1, {"question": "Why?", "notes": ["a"]}, ["search"]),
+        snapshot(2, {"question": "Why?", "notes": ["a", "b"]}, ["check"]),
+        snapshot(3, {"question": "Why?", "notes": ["a", "b"]}, ["write"]),
+        snapshot(4, {"question": "Why?", "notes": ["a", "b"], "answer": "Because."}),
+    ]
+    run = read(states[::-1])
+    assert (run.format, run.task) == ("langgraph", "Why?")
+    assert said(run)[1:] == [
+        *[("search", 'notes = ["a"]'), ("search", 'notes = ["b"]')],
+        *[("check", "(no change to the state)"), ("write", "answer = Because.")],
+    ]
+
+
+def test_older_histories_name_their_writes_and_a_returned_history_is_not_repeated(read):
+    after = snapshot(1, {"messages": [HUMAN, AI]}, metadata={"writes": {"solver": {"messages": [HUMAN, AI]}}})
+    assert said(read([after, snapshot(0, {"messages": [HUMAN]}, ["x"])])) == [
+        ("user", "Add 2 and 2."),
+        ("solver", "It is 5."),
+    ]
+
+
+def test_messages_that_were_saved_with_str_are_read(read):
+    human = "content='Add a=1 b=2.' additional_kwargs={} response_metadata={} id='1'"
+    ai = "content='' additional_kwargs={} id='2' tool_calls=[{'name': 'add', 'args': {'a': 1}, 'id': 'c'}]"
+    tool = "content='3' name='add' id='3' tool_call_id='c'"
+    states = [
+        snapshot(n, {"messages": [human, ai, tool][: n + 1]}, [node]) for n, node in enumerate(["solver", "tools", "x"])
+    ]
+    assert said(read(states)) == [("user", "Add a=1 b=2."), ("solver", 'add({"a": 1})'), ("add", "3")]
+
+
+def test_only_the_newest_fork_of_a_thread_is_read(read):
+    history = json.loads((LOGS / "langgraph/run.json").read_text("utf-8"))
+    abandoned = history[0] | {"config": {"configurable": {"checkpoint_id": "0"}}}
+    run = read([*history, abandoned])
+    assert run.id == load_agent_log(LOGS / "langgraph/run.json").id
+    assert "earlier fork" in run.warnings[0]
+
+
+def test_a_stream_of_updates_names_its_nodes(read):
+    run = read([{"solver": {"messages": [AI]}}, {"router": {"next": "end"}}], "updates.jsonl")
+    assert said(run) == [("solver", "It is 5."), ("router", "next = end")]

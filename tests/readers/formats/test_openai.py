@@ -1,0 +1,131 @@
+from tests.readers.formats.views import column, said
+
+USER = {"role": "user", "content": "Add 2 and 2."}
+
+
+def calling(name, arguments="{}", id="c1"):
+    call = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def result(text, id="c1"):
+    return {"role": "tool", "tool_call_id": id, "content": text}
+
+
+def reply(text):
+    return {"role": "assistant", "content": text}
+
+
+def request(messages, answer):
+    return {"request": {"model": "m", "messages": messages}, "response": {"choices": [{"message": answer}]}}
+
+
+def test_a_result_is_named_after_the_tool_that_was_called(read):
+    run = read([USER, calling("add", '{"a": 2}'), result("4"), reply("4.")])
+    assert run.format == "openai_chat"
+    assert said(run)[1:] == [("assistant", 'add({"a": 2})'), ("add", "4"), ("assistant", "4.")]
+
+
+def test_the_older_function_calls_are_read(read):
+    call = {"role": "assistant", "function_call": {"name": "add", "arguments": "{}"}}
+    run = read([USER, call, {"role": "function", "name": "add", "content": "4"}])
+    assert (said(run)[1:], run.steps[2].kind) == ([("assistant", "add({})"), ("add", "4")], "tool")
+
+
+def test_a_logged_request_ends_with_its_response(read):
+    assert said(read(request([USER], reply("5."))))[-1] == ("assistant", "5.")
+
+
+def test_requests_that_send_their_history_again_are_one_run(read_all):
+    history = [{"role": "system", "content": "Be brief."}, USER, calling("add"), result("4"), reply("4."), USER]
+    other = request([{"role": "user", "content": "Something else."}], reply("No."))
+    log = [request(history[:2], history[2]), other, request(history[:4], history[4]), request(history, reply("4."))]
+    run, second = read_all(log, "log.jsonl")
+    assert column(run, "text") == ["Be brief.", "Add 2 and 2.", "", "4", "4.", "Add 2 and 2.", "4."]
+    assert (run.steps[4].saw.steps, run.steps[4].saw.system_prompt) == ((0, 1, 2, 3), "Be brief.")
+    assert second.task == "Something else."
+
+
+def test_a_request_that_failed_ends_its_run_with_the_error(read):
+    failed = {"request": {"messages": [USER, calling("add"), result("4")]}, "error": "RateLimitError"}
+    assert column(read([request([USER], calling("add")), failed]), "error") == [None, None, None, "RateLimitError"]
+
+
+def test_a_handoff_names_the_agent_that_speaks_next(read):
+    run = read([USER, calling("transfer_to_math"), result('{"assistant": "Math Agent"}'), reply("5.")])
+    assert column(run, "agent") == ["user", "assistant", "transfer_to_math", "Math Agent"]
+    assert run.steps[1].recipient == "Math Agent"
+
+
+def test_a_transfer_of_money_is_no_handoff(read):
+    run = read([USER, calling("transfer_to_savings", '{"amount": 5}'), result("Done."), reply("Moved.")])
+    assert run.trajectory.agents == ("assistant",)
+    assert not any(column(run, "recipient") + column(run, "purpose"))
+
+
+def test_reasoning_is_kept_and_marked(read):
+    assert read([USER, reply("4.") | {"reasoning_content": "Easy."}]).steps[1].text == "[thinking] Easy.\n4."
+
+
+def item(kind, **fields):
+    return {"type": kind} | fields
+
+
+def test_the_items_of_one_response_are_one_step_and_results_join_on_the_call_id(read):
+    run = read(
+        [
+            USER,
+            item("reasoning", id="r", summary=[item("summary_text", text="Two sums.")]),
+            item("function_call", id="x", call_id="1", name="add", arguments="{}"),
+            item("function_call", id="y", call_id="2", name="check", arguments="{}"),
+            item("function_call_output", call_id="2", output="fine"),
+            item("function_call_output", call_id="1", output=[item("input_text", text="4")]),
+            item("hologram"),
+            item("hologram"),
+        ]
+    )
+    assert run.format == "openai_responses"
+    assert said(run)[1:] == [("assistant", "[thinking] Two sums.\nadd({})\ncheck({})"), ("check", "fine"), ("add", "4")]
+    assert run.warnings == ("A record of the unknown type 'hologram' was left out. (2 times)",)
+
+
+def test_a_response_tells_its_input_its_hosted_tools_and_why_it_stopped(read):
+    search = item("web_search_call", id="w", status="completed", action={"query": "sum"})
+    response = {"object": "response", "output": [search], "incomplete_details": {"reason": "max_output_tokens"}}
+    run = read({"request": {"input": "Add 2 and 2."}, "response": response})
+    assert said(run)[:2] == [("user", "Add 2 and 2."), ("assistant", 'web_search({"query": "sum"})')]
+    assert "max_output_tokens" in run.steps[2].error
+
+
+def test_a_codex_rollout_is_read_without_its_echoes_and_injected_context(read):
+    def line(**payload):
+        return {"timestamp": "2026-01-01T00:00:00Z", "type": "response_item", "payload": payload}
+
+    def typed(text):
+        return line(type="message", role="user", content=[item("input_text", text=text)])
+
+    run = read(
+        [
+            {"type": "session_meta", "payload": {"id": "s"}},
+            typed("<environment_context>bash</environment_context>"),
+            typed("Fix it."),
+            {"type": "event_msg", "payload": {"type": "user_message", "message": "Fix it."}},
+            line(type="function_call", call_id="1", name="shell", arguments="{}"),
+            line(type="function_call_output", call_id="1", output='{"output": "", "metadata": {"exit_code": 2}}'),
+        ],
+        "rollout.jsonl",
+    )
+    assert (run.task, column(run, "kind"), run.warnings) == ("Fix it.", ["system", "user", "agent", "tool"], ())
+    assert run.steps[3].error == "exit code 2"
+    assert all(column(run, "timestamp"))
+
+
+def test_tau_bench_keeps_two_domains_tasks_of_one_number_apart(read_all):
+    traj = [USER, calling("transfer_to_human_agents"), result("Transfer successful")]
+    log = [
+        {"task_id": 0, "reward": n, "info": {"task": {"instruction": f"Hidden {n}"}}, "traj": traj} for n in (0, 1.0)
+    ]
+    failed, passed = read_all(log)
+    assert (failed.format, failed.outcome, passed.outcome) == ("tau_bench", "failed", "succeeded")
+    assert failed.trajectory.task_key != passed.trajectory.task_key
+    assert "Hidden" not in failed.trajectory.model_dump_json()
