@@ -34,7 +34,8 @@ def block_type(block: Record) -> str:
 def is_item(block: Record) -> bool:
     """Whether a record is a call, a result or a thought that stands in a list of messages by itself."""
     kind = block_type(block)
-    if block.has("role", "speaker") or (block.has("content", "message", "text") and not block.has(*_CALL_ID)):
+    worded = isinstance(block.get("content", "message", "text"), str)
+    if block.has("role", "speaker") or (worded and not block.has("call_id", "tool_call_id", "tool_use_id")):
         return False  # a message that is labelled with what it is about
     return kind in _THOUGHTS or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
 
@@ -75,7 +76,9 @@ def _untyped(block: Record) -> list[Block] | None:
         return [thought(block.text("thinking") or "")]
     if block.has("text") and (block.has("thought", "thought_signature", "function_call")):
         return [thought(block.text("text") or "") if as_flag(block.get("thought")) else as_text(block.get("text"))]
-    if block.has("name") and block.has("arguments", "input") and block.has("id"):
+    if block.has("id") and (
+        block.at("function").has("name") or (block.has("name") and block.has("arguments", "input"))
+    ):
         return [read_call(block.raw)]
     return [read_result(block)] if block.has("call_id", "tool_use_id") and block.has("content") else None
 
@@ -137,7 +140,7 @@ def read_error(record: Record, text: str) -> str | None:
     """What went wrong by the record's own account. Where it only has a flag, its text tells."""
     error = record.get("error", "is_error")
     if error is not None and as_flag(error) is None:
-        return Record(error).text("message") or as_text(error)
+        return replace_blobs(Record(error).text("message") or as_text(error))
     failed = (record.text("status", "outcome") or "").casefold() in ("error", "failed", "retried", "denied")
     return gist(text) if as_flag(error) or failed else None
 

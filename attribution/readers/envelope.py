@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from attribution.core import Fault, Label, Outcome
+from attribution.readers.blocks import content_text
 from attribution.readers.draft import Draft
 from attribution.readers.fields import Record, as_flag, as_int, as_text
+from attribution.readers.noise import replace_blobs
 
 TASK = ("task", "question", "query", "problem", "goal", "objective", "instruction", "prompt")
 _REFERENCE = ("expected_answer", "ground_truth", "reference", "reference_answer", "expected", "correct_answer")
@@ -19,7 +21,7 @@ def read_envelope(envelope: Record) -> Draft:
     if isinstance(task, dict):
         task = Record(task).get(*TASK, "description", "text", "content")
     draft = Draft(
-        task=as_text(task).strip() or None,
+        task=replace_blobs(content_text(task) if isinstance(task, list) else as_text(task)).strip() or None,
         task_id=envelope.text("task_id", "question_id"),
         descriptions=_descriptions(envelope.get("agents", "descriptions", "system_prompt")),
         final_answer=envelope.text("final_answer"),

@@ -1,5 +1,6 @@
 """The engine for logs that are lists of messages. One message becomes one step."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,6 +44,7 @@ KINDS: dict[str, Kind] = {
     "ai": "agent",
     "model": "agent",
 }
+_PERSON = re.compile(r"(?:user|human|admin|customer)(?:[ _]?proxy(?:[ _]?agent)?)?", re.IGNORECASE)
 _ROLE_OF_TYPE = {"human": "user", "ai": "assistant", "model": "assistant", "request": "user", "response": "assistant"}
 
 
@@ -58,6 +60,11 @@ class Conversation:
 
 def role(message: Record) -> str:
     return (message.name("role") or "").casefold()
+
+
+def is_person(name: str) -> bool:
+    """Whether a speaker's name is one that frameworks give to the person who set the task, or to a stand-in."""
+    return bool(_PERSON.fullmatch(name))
 
 
 def is_message(value: Any) -> bool:

@@ -8,13 +8,12 @@ from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import TASK
 from attribution.readers.fields import Record
 from attribution.readers.formats.openai_chat import ROLES
-from attribution.readers.messages import Conversation, read_conversation, role
+from attribution.readers.messages import Conversation, is_person, read_conversation, role
 from attribution.readers.threads import ASSISTANT, follow_handoffs
 
 _EXIT_CODE = re.compile(r"exitcode: (-?\d{1,9}) \(execution \w+\)")
 _NOTHING_TO_RUN = "There is no code from the last"
 _BRIEFING = re.compile(r"You are given: \(1\) a task.*?(?=# Task and suggestions from manager)", re.DOTALL)
-_PEOPLE = {"user", "human", "admin", "user_proxy", "userproxy", "customer"}
 
 
 def read(document: Document) -> list[Draft]:
@@ -61,16 +60,16 @@ def mark_start(draft: Draft) -> None:
         return
     draft.task = spoken[0].text.strip()
     for row in spoken:
-        if row is spoken[0] or (row.agent.casefold() in _PEOPLE and not row.tool_calls):
+        if is_person(row.agent) and not row.tool_calls:
             row.kind = "user"
         if row.kind == "user" and not row.text.strip():
             row.purpose = "routing"
-        if (row.recipient or "").casefold() in _PEOPLE:
+        if is_person(row.recipient or ""):
             row.recipient = None
 
 
 def _adjust(row: Row, message: Record) -> None:
-    if row.kind == "user" and row.agent.casefold() not in _PEOPLE:
+    if row.kind == "user" and not is_person(row.agent):
         row.kind = "agent"
     if row.tool_calls and row.text == "None":  # a group chat turns a null into text
         row.text = ""

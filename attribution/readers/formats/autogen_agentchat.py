@@ -51,18 +51,20 @@ def _is_own(message: Record) -> bool:
 
 
 def read_messages(messages: Iterable[Record], draft: Draft) -> Draft:
-    thinking = ""
+    thinking: Row | None = None
     for message in messages:
         kind = message.text("type") or ""
-        if kind == "ThoughtEvent" and not draft.label:
-            thinking = thought(content_text(message.get("content")))
-        elif not message.has("content", "result") and kind != "TaskResult" and not message.has("stop_reason"):
-            draft.leave_out(kind)
-        elif message.has("content", "result") and (draft.label or not _repeats(message, draft.rows)):
+        if not message.has("content", "result"):
+            if not message.has("stop_reason"):
+                draft.leave_out(kind)
+        elif draft.label:
+            draft.rows.append(as_one(_rows(message, draft)))
+        elif not _repeats(message, draft.rows):
             rows = _rows(message, draft)
-            if thinking:
-                rows[0].text, thinking = f"{thinking}\n\n{rows[0].text}".strip(), ""
-            draft.rows += [as_one(rows)] if draft.label else rows
+            if thinking and thinking.agent == rows[0].agent:
+                rows[0].text = f"{draft.rows.pop().text}\n\n{rows[0].text}".strip()
+            thinking = rows[0] if kind == "ThoughtEvent" else None
+            draft.rows += rows
     join_results(draft.rows)
     follow_handoffs(draft.rows)
     _mark_work(draft.rows)
@@ -87,7 +89,9 @@ def _repeats(message: Record, rows: list[Row]) -> bool:
 def _rows(message: Record, draft: Draft) -> list[Row]:
     kind, result = message.text("type"), message.at("result")
     fields = {key: message.get(key) for key in ("source", "content", "target", "created_at")}
-    if kind == "CodeExecutionEvent":
+    if kind == "ThoughtEvent":
+        fields["content"] = thought(content_text(message.get("content")))
+    elif kind == "CodeExecutionEvent":
         code = as_int(result.get("exit_code"))
         fields |= {"source": "code", "role": "tool", "content": result.get("output") or message.get("content")}
         fields |= {"error": f"exit code {code}" if code else None}

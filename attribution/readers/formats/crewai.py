@@ -12,6 +12,7 @@ from attribution.readers.formats import crewai_events
 from attribution.readers.messages import read_time
 
 _ENTRY = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d): (?=(?:task_name|task|agent)=)", re.MULTILINE)
+_CUT_HEADER = re.compile(r'"\n\d[\d: -]{0,20}[a-z_]{0,9}\Z')
 _FIELD = re.compile(r'(?:\A|", |, )(task_name|task|agent|status|output)="?')
 _PAUSE_BETWEEN_RUNS = 30
 
@@ -21,7 +22,10 @@ def read(document: Document) -> list[Draft]:
         text = console_text(document)
         headers = find_headers(text, _ENTRY, document)
         turns = cut(text, headers, document) if headers else []
-        return _read_log([Record(_fields(turn.body) | {"timestamp": turn.header[1]}) for turn in turns])
+        drafts = _read_log([Record(_fields(turn.body) | {"timestamp": turn.header[1]}) for turn in turns])
+        if drafts and turns[-1].body.count('="') and not text.rstrip().endswith('"'):
+            drafts[-1].warn("The log is cut off in its last entry. What comes before the cut was read.")
+        return drafts
     value = document.value
     if isinstance(value, list) and value and all(isinstance(item, list) and item for item in value):
         entries = [Record(entry) for item in value for entry in item] if _is_entry(Record(value[0][0])) else []
@@ -35,6 +39,7 @@ def _is_entry(entry: Record) -> bool:
 
 def _fields(entry: str) -> dict[str, str]:
     """Quotes inside a value are not escaped, so a value ends only where a key that has not come yet begins."""
+    entry = _CUT_HEADER.sub('"', entry)
     marks: dict[str, re.Match[str]] = {}
     for found in _FIELD.finditer(entry):
         if "output" not in marks:
@@ -78,7 +83,7 @@ def _read_run(entries: list[Record]) -> Draft:
             draft.rows.append(Row(agent, text=entry.text("output") or "", timestamp=time))
             unfinished.pop((agent, task), None)
         else:
-            draft.warn("An entry is cut off or has no known status, and was left out.")
+            draft.warn("An entry has no known status, and was left out.")
     for agent, _ in unfinished:
         draft.rows.append(Row(agent, error="The task was started and never completed."))
         draft.outcome = "failed"

@@ -110,6 +110,8 @@ class _Graph:
             if error:
                 own.append(Row(node, text=error, error=error[:300]))
                 own[-1].mark_output(0, "exception")
+            elif not own and after.raw and node != _START:
+                own.append(Row(node, text="(no change to the state)", purpose="routing"))
             for row in own:
                 row.timestamp = time
                 row.saw = Saw(steps=seen) if row.kind == "agent" else None

@@ -5,22 +5,22 @@ Prose, settings and source code have such lines too, so most of this module is a
 
 import re
 from bisect import bisect
-from collections import Counter
+from collections import defaultdict
 from itertools import groupby
 
 from attribution.readers.console import Turn, console_text, cut, find_headers, note_preamble
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.formats.magentic_json import has_note, mark_role
-from attribution.readers.messages import KINDS, read_time
+from attribution.readers.messages import KINDS, is_person, read_time
 from attribution.readers.threads import task_after_greeting
 
 _SPEAKER = r"""
     (?:\[?(?P<time>\d{4}-\d\d-\d\d[T ][\d:.,]{5,18}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{1,3})?
     (?:(?:\[?(?:[Ss]tep|[Tt]urn)[ ]\d{1,6}[\]:]?)[ -]{1,3})?
-    (?:\*\*|\[)?(?P<name>[^\W\d][\w.'-]{0,39}(?:[ ][\w.'-]{1,20}){0,3})\]?
+    (?:\*\*|(?P<bracket>\[))?(?P<name>[^\W\d][\w.'-]{0,39}(?:[ ][\w.'-]{1,20}){0,3})(?(bracket)\])
     (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{1,40})|[ ](?P<note>\([^()\n]{1,60}\)))?
-    (?:\*\*)?:(?:\*\*)?"""
+    (?:(?:\*\*)?:(?:\*\*)?|(?(bracket)(?=[ ]\S)|(?!)))"""
 _INLINE = re.compile(rf"^{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
 _RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}[ \t]*$", re.MULTILINE | re.VERBOSE)
 _FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
@@ -31,7 +31,6 @@ _ROLE = re.compile(
     (?:[\s_-]\w|\d{1,2}|(?-i:[A-Z]))?$""",
     re.IGNORECASE | re.VERBOSE,
 )
-_PEOPLE = {"user", "human", "customer"}
 _TASKS = {"task", "question", "goal", "problem", "objective", "query"}
 _HEADINGS = re.compile(
     r"""(?:final[ ])?(?:answer|result|output)s? | added|changed|fixed|removed|deprecated|updated|expected
@@ -41,7 +40,7 @@ _HEADINGS = re.compile(
       | arg|return|raise|parameter|option|name|title|subject|from|to|cc|date|time|author|version|licen[cs]e|copyright
       | description|comment|file|status|type|url|link|path|id|q|a|fix|feat|bug|security|pro|con|code|price|cost
       | default|see|see[ ]also|solution|explanation|requirement|maintainer|homepage|location|address|message)s?
-    | \w+(?:error|exception|warning) | traceback.* | exitcode | code[ ]output""",
+    | \w+(?:error|exception|warning) | traceback.* | however | remember | reminder | exitcode | code[ ]output""",
     re.IGNORECASE | re.VERBOSE,
 )
 _CODE_FILE = re.compile(r"\.(?:pyi?|[jt]sx?|css|ya?ml|toml|ini|cfg|rst|jinja|j2)$", re.IGNORECASE)
@@ -82,9 +81,11 @@ def _inline_headers(text: str, document: Document) -> list[re.Match[str]]:
         return []
     found = _outside_code(text, find_headers(text, _INLINE, document))
     named = [header for header in found if not _is_heading(header["name"])]
-    times = Counter(header["name"] for header in named)
     all_headers = len(found) >= 0.8 * sum(bool(line.strip()) for line in text[:1_000_000].splitlines())
-    speakers = {name for name, n in times.items() if _is_speaker(name, n, all_headers or name == named[0]["name"])}
+    turns: dict[str, list[re.Match[str]]] = defaultdict(list)
+    for header in named:
+        turns[header["name"]].append(header)
+    speakers = {name for name, own in turns.items() if _is_speaker(name, own, all_headers or own[0] is named[0])}
     headers = [header for header in named if header["name"] in speakers]
     if found and found[0]["name"].casefold() in _TASKS:
         headers.insert(0, found[0])
@@ -95,16 +96,20 @@ def _is_heading(name: str) -> bool:
     return name.casefold() in _TASKS or (bool(_HEADINGS.fullmatch(name)) and len(name) != 1)
 
 
-def _is_speaker(name: str, times: int, stands_out: bool) -> bool:
-    """A phrase that ends in a colon, such as `Here is the plan:`, is not a name."""
+def _is_speaker(name: str, headers: list[re.Match[str]], stands_out: bool) -> bool:
+    """Neither a phrase such as `Here is the plan:` nor the label of a value such as `Seats: 8` is a name."""
+    is_role = name.casefold() in KINDS or bool(_ROLE.search(name))
     if not all(word[0].isupper() or word[0].isdigit() for word in name.split()[1:]):
-        return bool(_ROLE.search(name)) and len(name.split()) == 2 and (times > 1 or stands_out)
-    return (
-        times > 1
-        or stands_out
-        or name.casefold() in KINDS
-        or bool(_ROLE.search(name) or re.search(r"[a-z][A-Z]", name))
-    )
+        return is_role and len(name.split()) == 2 and (len(headers) > 1 or stands_out)
+    first = headers[0]
+    opens_paragraph = first.string.endswith("\n\n", 0, first.start())
+    like_a_name = re.search(r"[a-z][A-Z]", name) or (opens_paragraph and name.endswith(("er", "or")))
+    return is_role or stands_out or (bool(len(headers) > 1 or like_a_name) and _share_of_sentences(headers) >= 0.5)
+
+
+def _share_of_sentences(headers: list[re.Match[str]]) -> float:
+    said = [header.string[header.end() : header.end() + 200].strip().partition("\n")[0] for header in headers[:200]]
+    return sum(len(line.split()) > 2 or line.endswith((".", "?", "!")) for line in said) / len(said)
 
 
 def _is_dialogue(text: str, headers: list[re.Match[str]], labelled_lines: int) -> bool:
@@ -112,15 +117,15 @@ def _is_dialogue(text: str, headers: list[re.Match[str]], labelled_lines: int) -
     preamble = text[: headers[0].start()].strip()
     if len(set(names)) < 2 or len(preamble.splitlines()) > 3 or len(headers) * 5 < labelled_lines:
         return False
-    said = [text[header.end() : header.end() + 200].strip().partition("\n")[0] for header in headers[:200]]
-    sentences = sum(len(line.split()) > 2 or line.endswith((".", "?", "!")) for line in said)
+    sentences = _share_of_sentences(headers)
     roles = {name.casefold() for name in names if _ROLE.search(name)}
+    has_person = any(map(is_person, roles))
     addressed = any(header["to"] for header in headers)
-    if roles & _PEOPLE and len(roles) > 1:
+    if has_person and len(roles) > 1:
         return sentences > 0 or _take_turns(names)
-    if sentences * 2 < len(said):
+    if sentences < 0.5:
         return False
-    if not preamble and (roles & _PEOPLE or len(roles) > 1 or (roles and names[0].casefold() in _TASKS)):
+    if not preamble and (has_person or len(roles) > 1 or (roles and names[0].casefold() in _TASKS)):
         return True
     if names.count(names[0]) == 1 and not _ROLE.search(names[0]) and names[0].casefold() not in {*_TASKS, *KINDS}:
         return addressed  # the first of a block of fields, as in a mail's header
@@ -142,7 +147,7 @@ def _outside_code(text: str, headers: list[re.Match[str]]) -> list[re.Match[str]
 def _row(turn: Turn, draft: Draft) -> Row:
     header = turn.header
     name, note = header["name"], header["note"] or ""
-    kind = "user" if name.casefold() in _PEOPLE else KINDS.get(name.casefold(), "agent")
+    kind = "user" if is_person(name) else KINDS.get(name.casefold(), "agent")
     text = re.sub(r"\n[-=]{10,200}\Z", "", turn.body.strip()).strip()
     row = Row(name, kind, text, recipient=(header["to"] or "").strip() or None)
     if header["time"] and header["time"][:4].isdigit():

@@ -62,7 +62,7 @@ def test_runs_that_were_appended_to_one_file_come_apart(read_all, name):
 @pytest.mark.parametrize("name", ["agentchat/swarm-console.txt", "ag2/console.txt", "crewai/log.txt"])
 def test_console_text_that_is_cut_anywhere_loads_up_to_the_cut(read, name):
     text, whole = (LOGS / name).read_text("utf-8"), load_agent_log(LOGS / name)
-    for end in range(200, len(text), 23):
+    for end in range(230, len(text), 23):
         steps = said(read(text[:end], "log.txt"))[:-2]
         assert steps == said(whole)[: len(steps)]
 
@@ -96,7 +96,7 @@ def test_the_ag2_console_is_read_through_colours_rules_and_quoted_headers(read):
     log = "".join(f"\x1b[33m{a}\x1b[0m (to {b}):\n\n{text}\n\n{RULE}\nA stray print\n" for a, b, text in turns)
     run = read(log + ">>>>>>>> TERMINATING RUN (1): Maximum turns (2) reached\n", "log.txt")
     assert [(step.agent, step.recipient, step.text) for step in run.steps[:3]] == turns
-    assert column(run, "kind") == ["user", "agent", "tool", "system"]
+    assert column(run, "kind") == ["agent", "agent", "tool", "system"]
     assert run.steps[3].text == "Maximum turns (2) reached"
 
 

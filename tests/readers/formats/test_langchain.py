@@ -8,8 +8,8 @@ AI = {"type": "ai", "content": "It is 5.", "id": "2"}
 
 
 def test_a_constructor_is_known_by_its_class_and_a_call_is_read_once(read):
-    def made(name, **fields):
-        return {"lc": 1, "type": "constructor", "id": ["langchain", "schema", "messages", name], "kwargs": fields}
+    def made(kind, **fields):
+        return {"lc": 1, "type": "constructor", "id": ["langchain", "schema", "messages", kind], "kwargs": fields}
 
     call = {"name": "add", "args": {"a": 2}, "id": "c"}
     twice = {"additional_kwargs": {"tool_calls": [{"id": "c", "function": {"name": "add", "arguments": "{}"}}]}}

@@ -23,8 +23,8 @@ def test_labelled_runs_keep_a_step_for_each_row_and_hide_their_labels(shared, fo
         assert run.label.step == int(source["mistake_step"])
         for step, row in zip(run.steps, source["history"], strict=True):
             assert (row.get("name") or row["role"]).startswith(step.agent)
-            assert step.text[:80] == row["content"][:80]
-        assert source["mistake_reason"] not in run.trajectory.model_dump_json()
+            assert step.text == (row["content"] or "") or "base64" in row["content"]
+        assert source.get("mistake_reason", "mistake_step") not in run.trajectory.model_dump_json()
 
 
 @pytest.mark.parametrize(("folder", "ids"), [("who-and-when", "9b4fc8e72c10ec0f"), ("promas", "2c3169e81f6d8858")])
