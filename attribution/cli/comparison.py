@@ -38,6 +38,10 @@ class Comparison:
                 found |= {"auto" if verdict.method == "auto" else verdict.variant: verdict for verdict in made}
             yield run, found
 
+    def store(self, run: Run, collection: str) -> None:
+        """Keep a run that needs no verdict."""
+        self._batch.runner.add(run, collection)
+
     def check(self) -> None:
         """Call it after `verdicts`, to refuse a method that could not run and had left no verdict."""
         if self._unseen:

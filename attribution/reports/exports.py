@@ -1,0 +1,146 @@
+"""Corrections as labelled runs. Reading an export gives the same run ids and labels."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from attribution.core import Run
+from attribution.workspace import RunQuery, Workspace
+
+ExportFormat = Literal["who-and-when", "jsonl", "csv", "parquet"]
+Record = dict[str, Any]
+
+EXPORT_FORMATS: dict[ExportFormat, str] = {
+    "jsonl": ".jsonl",
+    "csv": ".csv",
+    "parquet": ".parquet",
+    "who-and-when": ".json",
+}
+"""Each with the usual suffix of its file."""
+
+_VERSION = 1
+_BATCH = 200
+
+
+def labelled_runs(workspace: Workspace, query: RunQuery) -> Iterator[Record]:
+    """Each run with its correction as the label, or else its own. A run that is left with no label is left out."""
+    for run, correction in workspace.runs(query):
+        label = correction.label if correction else run.label
+        if label:
+            signed = (
+                {"corrected_by": correction.author, "corrected_at": correction.time.isoformat()} if correction else {}
+            )
+            yield _record(run.model_copy(update={"label": label})) | signed
+
+
+def write_export(records: Iterable[Record], format: ExportFormat, file: IO[bytes], lines: bool = False) -> None:
+    """Who&When runs make one JSON array, or JSON Lines if `lines` is set."""
+    if format == "parquet":
+        _write_parquet(iter(records), file)
+    elif format == "csv":
+        _write_csv(records, file)
+    elif format == "jsonl" or lines:
+        file.writelines(_json(record if format == "jsonl" else _who_and_when(record)) + b"\n" for record in records)
+    else:
+        file.write(b"[")
+        file.writelines(b",\n" * bool(n) + _json(_who_and_when(record)) for n, record in enumerate(records))
+        file.write(b"]\n")
+
+
+def write_folder(records: Iterable[Record], folder: Path) -> None:
+    """A numbered file for each run, as Who&When is published."""
+    for number, record in enumerate(records, 1):
+        (folder / f"{number}.json").write_bytes(_json(_who_and_when(record), indent=2) + b"\n")
+
+
+def _record(run: Run) -> Record:
+    """The plain format. Absent text is empty and not null, so that a column has one type from the first row on."""
+    assert run.label
+    trajectory = run.trajectory
+    return {
+        "misstep": _VERSION,
+        "id": run.id,
+        "task": run.task,
+        "task_id": trajectory.task_id or "",
+        "system": run.system,
+        "outcome": run.outcome,
+        "expected_answer": run.reference or "",
+        "final_answer": trajectory.final_answer or "",
+        "symptom": run.symptom or "",
+        "label": run.label.model_dump(mode="json"),
+        "corrected_by": "",
+        "corrected_at": "",
+        "agents": [{"name": name, "description": about} for name, about in trajectory.descriptions.items()],
+        "steps": [step.model_dump(mode="json", exclude={"index"}) for step in run.steps],
+    }
+
+
+def _mistake(record: Record) -> Record:
+    label = record["label"]
+    step = "" if label["step"] is None else str(label["step"])
+    return {"mistake_agent": label["agent"] or "", "mistake_step": step, "mistake_reason": label["reason"] or ""}
+
+
+def _who_and_when(record: Record) -> Record:
+    """Its scripts take the speaker from `name` in one subset and from `role` in the other, so both hold it."""
+    names = {"task": "question", "task_id": "question_ID", "expected_answer": "ground_truth", "steps": "history"}
+    history = [
+        {"name": step["agent"], "role": step["agent"], "content": step["text"]}
+        | {key: value for key, value in step.items() if key not in ("agent", "text")}
+        for step in record["steps"]
+    ]
+    renamed = {names.get(key, key): value for key, value in record.items()}
+    return renamed | {"history": history, "is_correct": record["outcome"] == "succeeded"} | _mistake(record)
+
+
+def _json(value: object, indent: int | None = None) -> bytes:
+    """Some readers of JSON Lines would break a line at the three characters that are spelt out."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
+
+
+def _write_csv(records: Iterable[Record], file: IO[bytes]) -> None:
+    for number, record in enumerate(records):
+        flat = {key: value for key, value in record.items() if not isinstance(value, dict | list)} | _mistake(record)
+        row = flat | {key: _json(value).decode() for key, value in record.items() if key not in flat}
+        text = io.StringIO()
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerows([*[list(row)] * (not number), map(_cell, row.values())])
+        file.write(text.getvalue().encode())
+
+
+def _cell(value: object) -> str:
+    """An apostrophe keeps a spreadsheet from taking text for a formula. The reader drops it again."""
+    text = str(value)
+    return f"'{text}" if text[:1].isspace() or text.startswith(tuple("=+-@'＝＋－＠")) else text
+
+
+def _write_parquet(records: Iterator[Record], file: IO[bytes]) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    text, number = pa.string(), pa.int64()
+
+    def texts(*names: str) -> dict[str, Any]:
+        return dict.fromkeys(names, text)
+
+    step = texts("agent", "kind", "text", "recipient", "call_id", "timestamp", "error", "purpose") | {
+        "tool_calls": pa.list_(pa.struct(texts("name", "arguments", "id"))),
+        "parent": number,
+        "saw": pa.struct({"steps": pa.list_(number), "system_prompt": text}),
+        "spans": pa.list_(pa.struct({"start": number, "end": number} | texts("kind", "label"))),
+    }
+    label = {"agent": text, "step": number, "other_steps": pa.list_(number)} | texts("reason", "origin")
+    schema = pa.schema(
+        {"misstep": number}
+        | texts("id", "task", "task_id", "system", "outcome", "expected_answer", "final_answer", "symptom")
+        | {"label": pa.struct(label | {"faults": pa.list_(pa.struct(texts("agent", "mode")))})}
+        | texts("corrected_by", "corrected_at")
+        | {"agents": pa.list_(pa.struct(texts("name", "description"))), "steps": pa.list_(pa.struct(step))},
+    )
+    with parquet.ParquetWriter(file, schema) as writer:
+        while batch := list(islice(records, _BATCH)):
+            writer.write_table(pa.Table.from_pylist(batch, schema))

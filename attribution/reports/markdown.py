@@ -1,0 +1,90 @@
+"""Markdown, short enough for an issue or a CI summary."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from attribution.core import count, one_line, printable
+from attribution.reports.contents import Chapter, Report, Statement
+from attribution.workspace import FACET_TITLES
+
+_LISTED, _TOLD, _COMMONEST = 200, 20, 8
+# A forge makes links, mentions and emoji of these even when they are escaped, but not in a code span.
+_LIVE = re.compile(r"((?:(?:\w+://|www\.)[\w./?=&%#:~+@-]*|[\w.+-]*@\w[\w./-]*|#\d+|\bGH-\d+|:[a-z+][\w+-]*:)+)", re.I)
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def markdown(report: Report) -> Iterator[str]:
+    yield f"<!-- Made by Misstep -->\n# Misstep report\n\n{report.summary}\n"
+    rows: list[list[str]] = []
+    told: list[str] = []
+    for chapter in islice(report.chapters(), _LISTED):
+        lead = None if chapter.passed else chapter.lead
+        by = ", ".join(filter(None, [lead.name, lead.aside])) if lead else ""
+        rows.append([chapter.name, one_line(chapter.run.task, 70), chapter.outcome, by])
+        if lead and len(told) <= _TOLD:
+            told.append("".join(_chapter(chapter)))
+    if report.has_patterns:
+        yield from _patterns(report)
+    if report.board:
+        yield f"\n## Methods\n\n{text(report.board.basis.summary)} {text(report.board.conclusion)}\n"
+        for table in report.score_tables:
+            cells = [[f"{c.text} ({c.aside})" if c.aside else c.text for c in row.cells] for row in table.rows]
+            yield f"\n### {text(table.title)}\n{_table(table.headings, cells)}" + f"\n{table.note}\n" * bool(table.note)
+    if report.runs > 1:
+        yield f"\n## Runs\n{_table(['Run', 'Task', 'Blame', 'By'], rows)}"
+    if report.runs > _LISTED:
+        yield f"\nThese are the first {_LISTED} of {report.runs:,} runs. The HTML report lists them all.\n"
+    yield from told[:_TOLD]
+    if len(told) > _TOLD:
+        yield f"\nReasons are given for the first {_TOLD} runs. The HTML report has more.\n"
+
+
+def text(value: str, width: int = 1500) -> str:
+    """One line that reads as it was written. It must not open a line, where it could start a list."""
+    parts = _LIVE.split(printable(one_line(value, width)))
+    return "".join(f"`{part}`" if number % 2 else _escaped(part) for number, part in enumerate(parts))
+
+
+def _escaped(part: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", part).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *([text(cell, 240) for cell in row] for row in rows)]
+    return "\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _patterns(report: Report) -> Iterator[str]:
+    patterns = report.patterns
+    yield "\n## Patterns\n"
+    for facet, shares in patterns.shares.items():
+        headings = [FACET_TITLES[facet], "Runs", "Share", *["Per 100 steps"] * (facet == "agent")]
+        rows = [[s.name, f"{s.runs:,}", f"{s.runs / patterns.total:.0%}", s.rate][: len(headings)] for s in shares]
+        rest = [f"{len(rows) - _COMMONEST:,} more", f"{sum(share.runs for share in shares[_COMMONEST:]):,}", "", ""]
+        if rows:
+            yield _table(headings, rows[:_COMMONEST] + [rest[: len(headings)]] * (len(rows) > _COMMONEST))
+    if themes := patterns.themes[:_COMMONEST]:
+        yield _table(["Recurring reason, by example", "Runs"], ([t.example, f"{len(t.runs):,}"] for t in themes))
+
+
+def _chapter(chapter: Chapter) -> Iterator[str]:
+    run = chapter.run
+    yield f"\n## {text(chapter.name)}\n\n"
+    yield f"**Task:** {text(run.task, 500) or '(none)'} ({count(len(run.steps), 'step')}, id `{run.id}`)\n\n"
+    for statement in chapter.statements:
+        yield from _statement(statement, statement is chapter.lead)
+
+
+def _statement(statement: Statement, in_full: bool) -> Iterator[str]:
+    source = text(", ".join(filter(None, [statement.name, statement.aside])))
+    yield f"- **{text(statement.title)}** ({source}) {text(statement.reason, 900 if in_full else 250)}\n"
+    verdict = statement.verdict
+    if not in_full:
+        return
+    if statement.modes:
+        yield f"  - {'Suggested failure' if verdict else 'Failure'} mode: {text(', '.join(statement.modes))}\n"
+    for quote in verdict.quotes[:3] if verdict else ():
+        yield f"  - Step {quote.step}: “{text(quote.text, 240)}”\n"
+    if verdict and verdict.fix:
+        yield f"  - Suggested fix: {text(verdict.fix, 500)}\n"

@@ -1,0 +1,100 @@
+"""Writing a file whole or not at all, and never over a log."""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from attribution.core import UsageError, clean, load_settings
+from attribution.readers import Intake
+from attribution.workspace import Workspace
+
+_OUR_REPORT = re.compile(rb'(?:<!doctype html>\s*)?<!-- Made by Misstep -->|<\?xml[^>]*>\s*<testsuites name="misstep"')
+_OUR_EXPORT = re.compile(rb'\[?\{?\s*"misstep"[:,]')
+
+
+def check_target(target: Path, inputs: Sequence[str], workspace: Workspace) -> None:
+    """Refuse, before any work is done, a place that cannot be written or holds what must not be lost."""
+    with _explained(target):
+        if not target.resolve().parent.is_dir():
+            raise UsageError(f"{target}: its folder does not exist. Make it first, or give --out another place.")
+        if target.is_file() and target.stat().st_size and (what := _precious(target, inputs, workspace)):
+            raise UsageError(f"{target}: is {what}, and will not be written over. Give --out another name.")
+
+
+@contextmanager
+def whole_file(target: Path) -> Iterator[IO[bytes]]:
+    """What is written takes the target's place only once all of it is on the disk."""
+    with _explained(target):
+        if target.exists() and not target.is_file():  # a pipe or a device; a folder is refused by `open`
+            with target.open("wb") as file:
+                yield file
+            return
+        with _draft(target) as draft, draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def whole_folder(target: Path) -> Iterator[Path]:
+    with _explained(target):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise UsageError(f"{target}: is not an empty folder. Give --out a new folder, or a .json file.")
+        with _draft(target) as draft:
+            draft.mkdir()
+            yield draft
+
+
+@contextmanager
+def _draft(target: Path) -> Iterator[Path]:
+    place = target.resolve()
+    draft = place.with_name(f".misstep-{secrets.token_hex(6)}.part")
+    try:
+        yield draft
+        draft.replace(place)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise UsageError(f"{target}: cannot be written ({cause}). Nothing was changed; try another place.") from None
+
+
+def _precious(target: Path, inputs: Sequence[str], workspace: Workspace) -> str | None:
+    place, database = target.resolve(), workspace.database.path.resolve()
+    if place.parent == database.parent and place.name.startswith(database.name):
+        return "the workspace"
+    with place.open("rb") as file:
+        head = file.read(200)
+    if _OUR_REPORT.match(head):
+        return None
+    given = [path.resolve() for path in map(Path.expanduser, map(Path, inputs)) if path.exists()]
+    sources = {Path(re.sub(r"#\d+$", "", source)) for source in workspace.sources(clean(place.name))}
+    if any(map(place.is_relative_to, given)) or any(map(place.samefile, filter(os.path.exists, [*given, *sources]))):
+        return "one of the inputs"
+    if _OUR_EXPORT.match(head) or (head.startswith(b"PAR1") and _is_our_parquet(place)):
+        return None
+    return "an agent log" if any(Intake().read([place], load_settings())) else None
+
+
+def _is_our_parquet(path: Path) -> bool:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        return bool(parquet.read_schema(path).names[:1] == ["misstep"])
+    except ArrowException:
+        return False
