@@ -6,8 +6,11 @@ import streamlit as st
 
 from attribution.core import MisstepError
 from dashboard import components, session
+from dashboard.views.compare import compare_page
 from dashboard.views.inspect import inspect_page
 from dashboard.views.jobs import job_progress
+from dashboard.views.patterns import patterns_page
+from dashboard.views.review import review_page
 from dashboard.views.runs import runs_page
 from dashboard.views.sidebar import sidebar
 
@@ -22,6 +25,9 @@ components.styles()
 pages = {
     "runs": st.Page(runs_page, title="Runs", url_path="runs"),
     "inspect": st.Page(inspect_page, title="Inspect", default=True),
+    "compare": st.Page(compare_page, title="Compare", url_path="compare"),
+    "review": st.Page(review_page, title="Review", url_path="review"),
+    "patterns": st.Page(patterns_page, title="Patterns", url_path="patterns"),
 }
 session.state().pages = pages
 try:

@@ -34,6 +34,9 @@ class State:
     intake: Intake = field(default_factory=lambda: LAUNCH)
     """What came of the files opened last."""
     query: RunQuery = field(default_factory=RunQuery)
+    """The list that the open run came from, which Inspect's previous and next follow."""
+    sort: RunQuery = field(default_factory=RunQuery)
+    """Its order is that of the Runs page."""
     cursor: Cursor | None = None
     address: dict[str, str] = field(default_factory=dict)
     """The query string as last written, by which a followed link or the Back button is noticed."""

@@ -6,13 +6,15 @@ from attribution.evaluation.baselines import Baseline, baselines
 from attribution.evaluation.bootstrap import Interval, bootstrap_interval
 from attribution.evaluation.cases import Against, Blame, Case
 from attribution.evaluation.doubt import disagreement, disputes, doubt
+from attribution.evaluation.hits import is_right
 from attribution.evaluation.outline import POSITIONS, Outline
 from attribution.evaluation.reasons import Theme, recurring_reasons
-from attribution.evaluation.scores import Accuracy, BaselineScore, Score, Scoreboard, Standing
+from attribution.evaluation.scores import STATUS_WORDS, Accuracy, BaselineScore, Score, Scoreboard, Standing
 from attribution.evaluation.scoring import Evaluation
 
 __all__ = [
     "POSITIONS",
+    "STATUS_WORDS",
     "Accuracy",
     "Against",
     "Baseline",
@@ -33,6 +35,7 @@ __all__ = [
     "disagreement",
     "disputes",
     "doubt",
+    "is_right",
     "recurring_reasons",
     "tables",
 ]

@@ -29,10 +29,10 @@ def doubt(answers: Sequence[Blame], label: Blame | None, flawed: bool) -> tuple[
         why.append(f"{count(len(answers), 'method')} blame {len({answer.step for answer in answers})} steps")
     if not answers:
         why.append("no method has answered")
-    elif label and not any(hits.right(label, answer) for answer in answers):
+    elif label and not any(hits.is_right(label, answer) for answer in answers):
         worth += 0.25
         why.append("no method agrees with the label")
-    elif label and hits.right(label, answers[0]):
+    elif label and hits.is_right(label, answers[0]):
         worth -= 0.5
     if sure is not None:
         why.append(f"{'only ' * (sure < _UNSURE)}{sure:.0%} sure")

@@ -36,7 +36,7 @@ def in_top(depth: int, truth: Blame, said: Blame) -> bool | None:
     return None if truth.step is None else truth.step in (said.step, *said.others)[:depth]
 
 
-def right(truth: Blame, said: Blame) -> bool:
+def is_right(truth: Blame, said: Blame) -> bool:
     """By the step, or by the agent where the truth names no step."""
     return bool(right_agent(truth, said) if truth.step is None else right_step(truth, said))
 

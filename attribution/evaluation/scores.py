@@ -135,12 +135,16 @@ class Scoreboard(BaseModel, frozen=True):
         best = self.scores[0]
         measure = "agent" if best.step_accuracy is None else "step"
         baseline = "most common agent" if measure == "agent" else "best constant"
-        rivals = {score.variant: score.variant for score in self.scores[1:2]} | {baseline: f"the {baseline}"}
-        clauses = []
-        for name, spoken in rivals.items():
-            interval = getattr(best.differences[name], f"{measure}_interval")
-            if interval is None:
-                return "One task is too few to compare methods on."
-            verb = "beats" if interval[0] > 0 else "falls below" if interval[1] < 0 else "cannot be told apart from"
-            clauses.append(f"{verb} {spoken}")
-        return f"On the exact {measure}, {best.variant} {' and '.join(clauses)}."
+        gaps = {name: getattr(gap, f"{measure}_interval") for name, gap in best.differences.items()}
+        if gaps[baseline] is None:
+            return "One task is too few to compare methods on."
+        low, high = gaps[baseline]
+        verb = "beats" if low > 0 else "does worse than" if high < 0 else "cannot be told apart from"
+        if len(self.scores) == 1:
+            return f"On the exact {measure}, {best.variant} {verb} the {baseline}."
+        second = self.scores[1].variant
+        if not getattr(best.differences[second], measure):
+            lead = f"is level with {second}"
+        else:
+            lead = f"is ahead of {second}" + ("" if gaps[second][0] > 0 else ", but that may be noise")
+        return f"On the exact {measure}, {best.variant} {lead}. It {verb} the {baseline}."

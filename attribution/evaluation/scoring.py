@@ -182,7 +182,9 @@ class Evaluation:
             answered=self._accuracy(variant, self._counted & (statuses == "ok")),
             agents=class_scores((truth.agents, said.agents) for truth, said in pairs),
             modes=class_scores((truth.modes, said.modes) for truth, said in pairs),
-            calibration=calibration([(s.confidence, hits.right(t, s)) for t, s in pairs if s.confidence is not None]),
+            calibration=calibration(
+                [(s.confidence, hits.is_right(t, s)) for t, s in pairs if s.confidence is not None]
+            ),
             usage=_spending(made),
             reference={use: self._accuracy(variant, rows) for use, rows in uses.items() if rows.any()},
             differences={other: self._difference(variant, other) for other in self._names if other != variant},

@@ -54,7 +54,9 @@ def overall(board: Scoreboard) -> Table:
     headings = ["Method", "Agent", "Step", "Within 2", "Top 3", "Answered", "Per run"]
     rows = [Row([_name(score), *_accuracy(score, score), *cells(score)]) for score in board.scores]
     rows += [Row([_name(guess), *_accuracy(guess, guess), *[Cell("")] * 4], True) for guess in board.baselines]
-    return Table("Scoreboard", headings, rows, "Exact matches, with 95% intervals. No answer counts as wrong.")
+    return Table(
+        "Scoreboard", headings, rows, "Exact matches, with 95% intervals. A run left unanswered counts as wrong."
+    )
 
 
 def by_source(board: Scoreboard) -> list[Table]:

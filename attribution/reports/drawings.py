@@ -6,7 +6,7 @@ from typing import Any
 
 from attribution.core import Graph, one_line
 from attribution.evidence import Evidence, preview
-from attribution.figures import Pick, path_graph
+from attribution.figures import Pick, blame_graph
 from attribution.figures.marks import lanes
 
 _NAMES, _WIDTH, _LANE, _TOP = 170, 880, 20, 30
@@ -46,12 +46,9 @@ def timeline_drawing(evidence: Evidence, picks: Sequence[Pick]) -> dict[str, Any
     }
 
 
-def graph_drawing(evidence: Evidence, graph: Graph, picks: Sequence[Pick], step: int) -> dict[str, Any] | None:
-    """The path into a step and out of it. None if the step has no edge."""
-    users = sorted({edge.step for edge in graph.edges if edge.source == step})
-    network = path_graph(evidence, graph, picks, users[0] if users else step)
-    if step not in network.node_ids:
-        network = path_graph(evidence, graph, picks, step)
+def graph_drawing(evidence: Evidence, graph: Graph, step: int) -> dict[str, Any] | None:
+    """The way from a blamed step to the failure, and the steps that it used. None if it has no edge."""
+    network = blame_graph(evidence, graph, [Pick("", "verdict", step)], len(evidence.trajectory.steps) - 1)
     if not network.edges:
         return None
     left, top = (min(node[axis] for node in network.nodes) for axis in "xy")

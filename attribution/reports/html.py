@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from attribution.core import Step, count, one_line, printable
 from attribution.evidence import Evidence
-from attribution.figures import picks_of
+from attribution.figures import overlay, picks_of
 from attribution.reports.contents import Chapter, Report
 from attribution.reports.drawings import graph_drawing, timeline_drawing
 from attribution.workspace import FACET_TITLES
@@ -75,7 +75,7 @@ def _spread(chapter: Chapter) -> dict[str, Any]:
         "picks": picks,
         "blamed": blamed,
         "timeline": timeline_drawing(evidence, picks),
-        "graph": None if blamed is None else graph_drawing(evidence, inferred or evidence.graph, picks, blamed),
+        "graph": None if blamed is None else graph_drawing(evidence, overlay(evidence.graph, inferred), blamed),
         "passages": [list(_passages(step, [q.text for q in quotes if q.step == step.index])) for step in run.steps],
     }
 

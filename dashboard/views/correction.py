@@ -4,13 +4,24 @@ import re
 
 import streamlit as st
 
-from attribution.core import Call, MisstepError, UsageError, Verdict, make_correction, one_line, printable
+from attribution.core import (
+    MODES,
+    Call,
+    MisstepError,
+    UsageError,
+    Verdict,
+    make_correction,
+    one_line,
+    printable,
+    same_agent,
+)
 from attribution.workspace import Place
 from dashboard import components, session
 from dashboard.case import Scene
 from dashboard.views import selection
 
 _CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
+_MODES = {"": "None"} | MODES
 
 
 def correction_form(scene: Scene, place: Place) -> None:
@@ -28,6 +39,7 @@ def correction_form(scene: Scene, place: Place) -> None:
         )
         step = leading.step if call == "agree" and leading and leading.step is not None else step
         blames = call in ("agree", "blame")
+        suggested = suggested_mode(scene.verdicts, step) if blames else None
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             st.text_input("Reason", key=f"reason-{run.id}", placeholder="Reason", label_visibility="collapsed")
             with st.popover("More", disabled=not blames):
@@ -40,28 +52,47 @@ def correction_form(scene: Scene, place: Place) -> None:
                     key=f"agent-{run.id}",
                 )
                 st.text_input("Other acceptable steps", key=f"others-{run.id}", placeholder="Such as 4, 7")
+                mode = st.selectbox(
+                    "Failure mode",
+                    _MODES,
+                    index=list(_MODES).index(suggested or ""),
+                    format_func=_MODES.__getitem__,
+                    key=f"mode-{run.id}-{suggested}",
+                )
+        notes = [f"Failure mode: {MODES[mode]}{' (suggested)' * (mode == suggested)}."] if mode and blames else []
+        given = None if scene.blind else run.label
+        if blames and given and given.step is not None and step not in (given.step, *given.other_steps):
+            notes.append(f"This disputes the label, step {given.step}.")
+        if notes:
+            st.caption(" ".join(notes))
         kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             label = f"Save: blame step {step}" if blames else "Save"
             st.button(
-                label, key="save", type="primary", width="stretch", on_click=_save, args=(scene, kind, step, None)
+                label, key="save", type="primary", width="stretch", on_click=_save, args=(scene, kind, step, mode, None)
             )
             st.button(
                 "Save, next",
                 key="save-next",
-                disabled=place.next_unreviewed is None,
+                shortcut="Mod+Enter",
                 on_click=_save,
-                args=(scene, kind, step, place.next_unreviewed),
-                help="Save, and open the next run that has no correction.",
+                args=(scene, kind, step, mode, place.next_unreviewed),
+                help="Save, and open the next run that has no correction (Ctrl+Enter).",
             )
         components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
+
+
+def suggested_mode(verdicts: dict[str, Verdict], step: int) -> str | None:
+    """The failure mode that the most trusted verdict on this step gives its agent."""
+    said = ((verdict, fault) for verdict in verdicts.values() if verdict.step == step for fault in verdict.faults)
+    return next((f.mode for verdict, f in said if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
 
 
 def _leading(scene: Scene) -> Verdict | None:
     return next((verdict for verdict in scene.verdicts.values() if verdict.step is not None), None)
 
 
-def _save(scene: Scene, call: Call, step: int, then: str | None) -> None:
+def _save(scene: Scene, call: Call, step: int, mode: str, then: str | None) -> None:
     run, form = scene.case.run, st.session_state
     try:
         correction = make_correction(
@@ -70,6 +101,7 @@ def _save(scene: Scene, call: Call, step: int, then: str | None) -> None:
             step=step,
             agent=form.get(f"agent-{run.id}"),
             other_steps=_steps(form.get(f"others-{run.id}", "")) if call == "blame" else (),
+            mode=mode or None,
             reason=form.get(f"reason-{run.id}", ""),
             blind=scene.blind,
         )

@@ -2,38 +2,37 @@
 
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any, get_args
+from typing import Any
 
 import streamlit as st
 
-from attribution.core import count, printable
-from attribution.evidence import EndingKind
+from attribution.core import count
 from attribution.workspace import RunQuery, RunSummary
 from dashboard import components, session
 from dashboard.views.blind import blind_toggle
+from dashboard.views.filters import bar, filters, pager
+from dashboard.views.grid import follow
 from dashboard.views.opening import opening
 
 PAGE = 25
-_REVIEW = {"Not reviewed": False, "Reviewed": True}
 
 
 def runs_page() -> None:
     state, workspace = session.state(), session.workspace()
     with st.container(gap="xsmall"):
         opening()
-    collections = workspace.collections()
-    if not collections:
+    if not workspace.collections():
         st.info("No runs yet. Upload a log, give a path, or open the samples.")
         return
-    state.query = query = _filters(state.query, collections)
+    with bar():
+        state.query = query = replace(filters(by_review=True), sort=state.sort.sort, descending=state.sort.descending)
+        blind_toggle()
     total = workspace.count_runs(query)
     if not total:
         st.info("No run matches these filters.")
         return
     table = st.container()
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption(count(total, "run"))
-        page = st.pagination(-(-total // PAGE), key=f"page-{query}-{total}") if total > PAGE else 1
+    offset = pager(total, PAGE, count(total, "run"), query)
     columns = [
         {"title": "Run", "sort": "opened"},
         {"title": "Task", "sort": "task", "wide": True},
@@ -47,53 +46,17 @@ def runs_page() -> None:
             {"title": "Label", "sort": "label_step"},
         ]
     columns.append({"title": "Correction", "sort": "review"})
-    rows = [_row(summary, state.blind) for summary in workspace.list_runs(query, (page - 1) * PAGE, PAGE)]
+    rows = [_row(summary, state.blind) for summary in workspace.list_runs(query, offset, PAGE)]
     with table:
         data = {"columns": columns, "rows": rows, "sort": query.sort, "descending": query.descending}
         clicked = components.mount("table", data, on_open_change=lambda: None, on_sort_change=_sort)
     if clicked.get("open"):
-        state.address = {}
-        st.switch_page(state.pages["inspect"], query_params={"run": clicked["open"]})
-
-
-def _filters(query: RunQuery, collections: list[str]) -> RunQuery:
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
-        words = st.text_input(
-            "Filter",
-            placeholder="Filter by task, file or agent",
-            icon=":material/search:",
-            key="words",
-            label_visibility="collapsed",
-            persist_state="session",
-        )
-        collection = _choice("Any folder", collections, 230)
-        ending = _choice("Any ending", list(get_args(EndingKind)), 160)
-        review = _choice("Reviewed or not", list(_REVIEW), 170)
-        blind_toggle()
-    return replace(query, words=words, collection=collection, ending=ending, reviewed=_REVIEW.get(review or ""))
-
-
-def _choice(anything: str, options: list[str], width: int) -> str | None:
-    return st.selectbox(
-        anything,
-        options,
-        index=None,
-        format_func=_short,
-        placeholder=anything,
-        key=anything,
-        label_visibility="collapsed",
-        width=width,
-        persist_state="session",
-    )
-
-
-def _short(path: str) -> str:
-    return printable("/".join(PurePath(path).parts[-2:]))
+        follow({"run": clicked["open"]}, query)
 
 
 def _sort() -> None:
     state, sort = session.state(), st.session_state["table"]["sort"]
-    state.query = replace(state.query, sort=sort, descending=sort == state.query.sort and not state.query.descending)
+    state.sort = RunQuery(sort=sort, descending=sort == state.sort.sort and not state.sort.descending)
 
 
 def _row(run: RunSummary, blind: bool) -> dict[str, Any]:

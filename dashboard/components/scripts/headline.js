@@ -1,0 +1,3 @@
+export default function ({ data, parentElement }) {
+  fill(rootOf(parentElement, "headline"), el("strong", null, data.text), " ", el("span.ms-dim", null, data.aside));
+}

@@ -1,0 +1,35 @@
+// Two runs side by side, a row for each pair of steps.
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  const open = (run, step) => () => setTriggerValue("pick", step == null ? { run: run.id } : { run: run.id, step });
+
+  const heading = (run) =>
+    el("div", null, el("button.ms-who", { onclick: open(run) }, run.name), el("p.ms-dim", null, run.facts));
+
+  const side = (shown, position) => {
+    if (!shown) return el(".gap.ms-dim", null, "no such step");
+    const run = data.runs[position];
+    const picks = run.picks.filter((pick) => pick.step === shown.step);
+    const tags = [...new Map(picks.map((pick) => [pick.kind, pick])).values()].map(pickTag);
+    const name = el("button", { title: "Open this step", onclick: open(run, shown.step) }, el("span.ms-dim", null, shown.step), " ", el("b", null, shown.agent));
+    const words = shown.parts.map(([text, mark]) => (mark ? el("mark.changed", null, text) : text));
+    return el("div", null, el(".ms-tags", null, name, tags), el("p", null, words));
+  };
+
+  const row = ({ sides, same, parting }) => [
+    parting && el(".parting", null, "First divergence"),
+    el(`.row.${same ? "same" : ""}`, null, sides.map(side)),
+  ];
+
+  fill(
+    rootOf(parentElement, "pair"),
+    el("p.summary", null, el("strong", null, data.summary), " ", el("a.ms-link", { href: data.link, target: "_blank" }, "Link to this pair")),
+    el(
+      ".frame",
+      null,
+      el(".row.head", null, data.runs.map(heading)),
+      data.skipped > 0 && el(".skipped.ms-dim", null, `The first ${data.skipped === 1 ? "step is" : `${data.skipped} steps are`} the same in both.`),
+      data.rows.map(row),
+    ),
+  );
+}

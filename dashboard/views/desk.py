@@ -1,0 +1,107 @@
+"""One run of the review queue, with every step that someone blames, to be decided from the keyboard."""
+
+from pathlib import PurePath
+from typing import Any
+
+import streamlit as st
+
+from attribution.core import MODES, MisstepError, Verdict, count, make_correction, one_line
+from attribution.evidence import preview
+from attribution.workspace import RunQuery, RunSummary
+from dashboard import components, session
+from dashboard.case import Case, open_case
+from dashboard.views.correction import suggested_mode
+from dashboard.views.grid import follow
+
+_MOST_CHOICES = 9
+_WITH_RUNNERS_UP = 4
+
+
+def desk(summary: RunSummary, queue: RunQuery) -> None:
+    case = open_case(summary.id)
+    assert case
+    run, evidence = case.run, case.evidence
+    last = st.session_state.get("last-call")
+    facts = {
+        "Task": run.task,
+        "Gave": evidence.answer.text if evidence.answer else "",
+        "Expected": run.reference,
+        "Symptom": run.symptom,
+    }
+    data = {
+        "run": run.id,
+        "name": "/".join(PurePath(run.source).parts[-2:]),
+        "about": f"{count(len(run.steps), 'step')} · {evidence.ending.summary}",
+        "facts": [[name, one_line(text, 600)] for name, text in facts.items() if text],
+        "choices": _choices(case, session.workspace().verdicts(run.id)),
+        "length": len(run.steps),
+        "modes": list(MODES.items()),
+        "last": last and last["told"],
+    }
+    sent = components.mount("desk", data, on_act_change=lambda: _act(queue), on_open_change=lambda: None)
+    follow(sent.get("open"), queue)
+
+
+def undo(run_id: str, number: int) -> None:
+    try:
+        session.workspace().undo(run_id, number)
+    except MisstepError as error:
+        st.session_state["unsaved"] = [f"Not undone. {error}"]
+    else:
+        st.session_state["on-desk"] = run_id
+    st.session_state.pop("last-call", None)
+
+
+def _act(queue: RunQuery) -> None:
+    form, workspace = st.session_state, session.workspace()
+    act = form["desk"]["act"]
+    if act["do"] == "undo":
+        if last := form.get("last-call"):
+            undo(last["run"], last["number"])
+        return
+    case = open_case(act["run"])
+    assert case
+    if act["do"] == "save":
+        try:
+            made = make_correction(
+                case.run.trajectory, act["call"], step=act["step"], mode=act["mode"] or None, reason=act["reason"]
+            )
+            number = workspace.add_correction(case.run.id, made)
+        except MisstepError as error:
+            form["unsaved"] = [f"Not saved. {error}"]
+            return
+        told = f"Saved for {PurePath(case.run.source).name}: {one_line(made.summary, 60)}."
+        form["last-call"] = {"run": case.run.id, "number": number, "told": told}
+    form["on-desk"] = workspace.place(queue, case.run.id).next_unreviewed
+
+
+def _choices(case: Case, verdicts: dict[str, Verdict]) -> list[dict[str, Any]]:
+    """The steps that are blamed, with who says so and why, and then the leading verdict's runners-up."""
+    run = case.run
+    answers = {name: verdict for name, verdict in verdicts.items() if verdict.status == "ok"}
+    says: dict[int, list[dict[str, Any]]] = {}
+    for name, verdict in answers.items():
+        if verdict.step is not None:
+            sure = "" if verdict.confidence is None else f"{verdict.confidence:.0%} sure"
+            says.setdefault(verdict.step, []).append(_saying("verdict", name, sure, verdict.reason))
+    if run.label and run.label.step is not None and 0 <= run.label.step < len(run.steps):
+        says.setdefault(run.label.step, []).append(_saying("label", "label", run.label.agent, run.label.reason))
+    for name, verdict in list(answers.items())[:1]:
+        for other in verdict.runners_up:
+            if other.step not in says and len(says) < _WITH_RUNNERS_UP:
+                says[other.step] = [_saying("", f"runner-up of {name}", f"{other.probability:.0%}", "")]
+    return [
+        {
+            "step": step,
+            "agent": one_line(run.steps[step].agent, 60),
+            "text": preview(run.steps[step], 1500),
+            "signals": [signal.name for signal in case.evidence.signals_by_step.get(step, ())],
+            "says": sayings,
+            "mode": suggested_mode(answers, step),
+        }
+        for step, sayings in list(says.items())[:_MOST_CHOICES]
+    ]
+
+
+def _saying(kind: str, name: str, aside: str | None, reason: str | None) -> dict[str, Any]:
+    return {"kind": kind, "name": name, "aside": aside, "reason": one_line(reason or "", 500)}
