@@ -8,12 +8,13 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from attribution import evaluation
 from attribution.cli import terminal
 from attribution.cli.batch import Methods, ModelOptions
 from attribution.cli.comparison import Comparison
 from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
 from attribution.core import Run, UsageError
-from attribution.evaluation import Against, Case, Evaluation, Scoreboard, tables
+from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS
 from attribution.readers import Intake
 from attribution.workspace import Workspace
@@ -51,7 +52,7 @@ def evaluate(
     for run, verdicts in comparison.verdicts(with_truth()):
         case = Case.of(run, workspace.correction(run.id), verdicts)
         cases[case.id, case.label] = case  # copies of one run count once
-    board = Evaluation(cases.values(), against).board
+    board = evaluation.Evaluation(cases.values(), against).board
     if not board.baselines:
         raise UsageError(f"{board.basis.summary} Add labels to the logs, or record a call with `misstep correct`.")
     comparison.check()

@@ -1,16 +1,21 @@
 """Scoring verdicts against labels and corrections, and finding patterns over many runs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from attribution.evaluation import tables
 from attribution.evaluation.alignment import Pair, align
 from attribution.evaluation.baselines import Baseline, baselines
-from attribution.evaluation.bootstrap import Interval, bootstrap_interval
 from attribution.evaluation.cases import Against, Blame, Case
 from attribution.evaluation.doubt import disagreement, disputes, doubt
 from attribution.evaluation.hits import is_right
 from attribution.evaluation.outline import POSITIONS, Outline
 from attribution.evaluation.reasons import Theme, recurring_reasons
-from attribution.evaluation.scores import STATUS_WORDS, Accuracy, BaselineScore, Score, Scoreboard, Standing
-from attribution.evaluation.scoring import Evaluation
+from attribution.evaluation.scores import STATUS_WORDS, Accuracy, BaselineScore, Interval, Score, Scoreboard, Standing
+
+if TYPE_CHECKING:
+    from attribution.evaluation.bootstrap import bootstrap_interval
+    from attribution.evaluation.scoring import Evaluation
 
 __all__ = [
     "POSITIONS",
@@ -39,3 +44,10 @@ __all__ = [
     "recurring_reasons",
     "tables",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """These two need numpy, which a command that only stores verdicts should not wait for."""
+    if module := {"Evaluation": "scoring", "bootstrap_interval": "bootstrap"}.get(name):
+        return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

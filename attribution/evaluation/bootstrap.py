@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Interval = tuple[float, float]
+from attribution.evaluation.scores import Interval
+
 Floats = NDArray[np.float64]
 
 _RESAMPLES = 2000

@@ -1,8 +1,9 @@
 """Whether a method's confidence means anything."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from statistics import fmean
 
-import numpy as np
 from pydantic import BaseModel
 
 BANDS = 5
@@ -37,25 +38,26 @@ def calibration(verdicts: Sequence[tuple[float, bool]]) -> Calibration | None:
     """From each answer's confidence, and whether it was right."""
     if not verdicts:
         return None
-    sure, right = np.array([c for c, _ in verdicts]), np.array([hit for _, hit in verdicts])
-    numbers = np.array([band_of(confidence) for confidence, _ in verdicts])
     bands = [
-        Band(number=number, runs=int(inside.sum()), confidence=sure[inside].mean(), accuracy=right[inside].mean())
+        Band(
+            number=number,
+            runs=len(inside),
+            confidence=fmean(c for c, _ in inside),
+            accuracy=fmean(h for _, h in inside),
+        )
         for number in range(BANDS)
-        if (inside := numbers == number).any()
+        if (inside := [verdict for verdict in verdicts if band_of(verdict[0]) == number])
     ]
-    hits, misses = sure[right], np.sort(sure[~right])
-    auroc = None
-    if len(hits) and len(misses):
-        beaten = np.searchsorted(misses, hits, "left") + np.searchsorted(misses, hits, "right")  # a tie counts half
-        auroc = float(beaten.sum() / (2 * len(hits) * len(misses)))
+    hits, misses = [sure for sure, hit in verdicts if hit], sorted(sure for sure, hit in verdicts if not hit)
+    beaten = sum(bisect_left(misses, sure) + bisect_right(misses, sure) for sure in hits) / 2  # a tie counts half
+    auroc = beaten / (len(hits) * len(misses)) if hits and misses else None
     return Calibration(
         runs=len(verdicts),
         auroc=auroc,
-        brier=float(((sure - right) ** 2).mean()),
+        brier=fmean((sure - hit) ** 2 for sure, hit in verdicts),
         ece=sum(band.runs * abs(band.confidence - band.accuracy) for band in bands) / len(verdicts),
         bands=bands,
-        reading=_reading(auroc, len(hits), len(misses), float(sure.mean() - right.mean())),
+        reading=_reading(auroc, len(hits), len(misses), fmean(sure - hit for sure, hit in verdicts)),
     )
 
 

@@ -3,10 +3,11 @@
 from pydantic import BaseModel
 
 from attribution.core import count, listing
-from attribution.evaluation.bootstrap import Interval
 from attribution.evaluation.calibration import Calibration
 from attribution.evaluation.cases import Against
 from attribution.evaluation.classes import ClassScores
+
+Interval = tuple[float, float]
 
 STATUS_WORDS = {
     "ok": "answered",

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attribution.core import dollars
-from attribution.evaluation.bootstrap import Interval
 from attribution.evaluation.cases import DEPTH
 from attribution.evaluation.classes import F1, ClassScores
-from attribution.evaluation.scores import STATUS_WORDS, Accuracy, BaselineScore, Score, Scoreboard, Standing
+from attribution.evaluation.scores import STATUS_WORDS, Accuracy, BaselineScore, Interval, Score, Scoreboard, Standing
 from attribution.evaluation.splits import INJECTED
 
 _NOTHING = "–"

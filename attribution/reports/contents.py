@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
+from attribution import evaluation
 from attribution.core import MODES, Correction, Run, Verdict, count
-from attribution.evaluation import Evaluation, Scoreboard, tables
+from attribution.evaluation import Scoreboard, tables
 from attribution.workspace import RunQuery, Workspace
 
 
@@ -90,7 +91,7 @@ class Report:
     @cached_property
     def board(self) -> Scoreboard | None:
         """None unless several runs have a label or a correction to score against."""
-        board = Evaluation(self._workspace.survey(self._query).cases(), variants=self._variants).board
+        board = evaluation.Evaluation(self._workspace.survey(self._query).cases(), variants=self._variants).board
         return board if board.scores and board.scores[0].runs > 1 else None
 
     @property
