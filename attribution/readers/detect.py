@@ -27,6 +27,7 @@ FORMAT_NAMES = sorted([*FORMATS, "csv"])
 _GENERIC = ("magentic_json", "ag2_history", "openai_chat", "plain")
 """Formats that take any list of records with a speaker and a message."""
 _OWN_NAMES = ("id", "run_id", "trajectory_id", "trace_id", "session_id", "instance_id", "question_id", "task_id")
+_PREVIEW = 500
 _PLAIN = "See the plain format in docs/formats.md."
 
 
@@ -56,24 +57,26 @@ class Detector:
         self.given, self.wanted, self.named = options.columns, options.input_format, named
         self.forced = self.wanted in FORMATS
         self.formats = [self.wanted] if self.wanted in FORMATS else list(FORMATS)
+        self.mappable: Table | None = None
+        """The start of the last table that had a row for each step, or could not be read."""
 
     def in_text(self, document: Document) -> Findings:
         """Text that is not JSON from its start: a table, console output, or JSON Lines among other lines."""
         text = document.text or ""
-        table = self.as_table(text)
+        table = read_csv(text, lambda cells: columns.known_headings(cells, self.given))
         found = self.in_table(table, document) if table else []
         if any(not isinstance(item, NotALogError) for item in found):
             return found
         lines = replace(document, text=unix_lines(text))
         if self.wanted != "csv" and (claimed := self._json_lines(lines) or self._claim(lines, self.formats)):
+            self.mappable = None
             return claimed
         return found or [self._unrecognised(document)]
 
-    def as_table(self, text: str) -> Table | None:
-        return read_csv(text, lambda cells: columns.known_headings(cells, self.given))
-
     def in_value(self, document: Document) -> Findings:
         found = [] if self.wanted == "csv" else self._search(document)
+        if not found and _are_records(document.value):
+            self.mappable = Table(document.value[:_PREVIEW])
         return found or [self._unrecognised(document)]
 
     def in_table(self, table: Table, document: Document) -> Findings:
@@ -84,6 +87,8 @@ class Detector:
                 return [NotALogError(document.source, cause)]
             return Detector(ReadOptions(self.wanted), named=False).in_table(table, document)
         found = _warned(self._table(table, document), table.warnings)
+        if not found:
+            self.mappable = replace(table, rows=table.rows[:_PREVIEW])
         if not table.rows:
             return [NotALogError(document.source, NO_STEPS)]
         cause = (
@@ -118,6 +123,7 @@ class Detector:
                 check_length(len(table.rows), document.source, document.settings)
             except LogError as error:
                 return [error]
+        self.mappable = replace(table, rows=table.rows[:_PREVIEW])
         generic = self.formats if self.forced else _GENERIC
         runs = columns.step_rows(table, mapping)
         found = [item for run in runs for item in self._claim(replace(document, value=run), generic)]
@@ -142,7 +148,7 @@ class Detector:
 
     def _records(self, records: list[Any], document: Document) -> Findings:
         """JSON records are a table too when the user mapped their keys, or when they belong to several runs."""
-        if not records or not all(isinstance(record, dict) for record in records):
+        if not _are_records(records):
             return []
         table = Table(records)
         if self.given and not self._missing_columns(table):
@@ -164,10 +170,9 @@ class Detector:
         return [item for _, claim in claims for item in claim] if all(claim for _, claim in claims) else []
 
     def _guessed(self, records: list[Any], document: Document) -> Findings:
-        table = Table([record for record in records if isinstance(record, dict)])
+        table = Table(records if _are_records(records) else [])
         mapping = columns.guess_columns(table, {})
-        fits = len(table.rows) == len(records) and columns.holds_steps(table, mapping, named=False)
-        return self._steps(table, mapping, document) if fits else []
+        return self._steps(table, mapping, document) if columns.holds_steps(table, mapping, named=False) else []
 
     def _items(self, items: list[Any], document: Document, depth: int, formats: list[str] | None = None) -> Findings:
         """A list may hold a run in each item. If it does, the items that are not runs are errors."""
@@ -269,6 +274,10 @@ def _warned(found: Findings, warnings: list[str]) -> Findings:
         if isinstance(item, Found):
             item.draft.warnings.update(warnings)
     return found
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
 def _names(value: Any) -> tuple[str, ...]:

@@ -108,6 +108,10 @@ def on_disk(path: Path, named: bool = True) -> File:
     return File(str(path), lambda: path.open("rb"), named, partial(_beside, path), not os.path.isfile(path))  # noqa: PTH113
 
 
+def as_file(path: str | Path | File) -> File:
+    return path if isinstance(path, File) else on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111
+
+
 def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
     """Files that were uploaded or pasted, by name. Names may have folders."""
     return folder_of({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)

@@ -10,6 +10,7 @@ from attribution.readers import hub
 from attribution.readers.files import File, samples_folder
 from attribution.readers.options import ReadOptions
 from attribution.readers.reader import Item, Reader, find_inputs
+from attribution.readers.tables import Table
 
 SAMPLES = "Samples"
 
@@ -35,6 +36,8 @@ class Intake:
 
     def __post_init__(self) -> None:
         self._named: set[str] = set()
+        self.table: Table | None = None
+        """The start of the last named table whose columns the user may want to map."""
 
     @property
     def summary(self) -> str:
@@ -62,6 +65,7 @@ class Intake:
                 if isinstance(item, Run):
                     yield item, collection
         self.notes += reader.report()
+        self.table = reader.table
 
     def admit(self, run: Run) -> bool:
         """Whether to attribute a run. One that succeeded needs a label, or to be alone in a file that was named."""

@@ -15,7 +15,7 @@ from attribution.readers.decode import decode, unix_lines
 from attribution.readers.detect import Detector, Findings, Found, reader_error
 from attribution.readers.document import Document
 from attribution.readers.fields import Record
-from attribution.readers.files import File, find_files, folder_of, in_memory, on_disk
+from attribution.readers.files import File, as_file, find_files, folder_of, in_memory, on_disk
 from attribution.readers.finish import finish, with_label
 from attribution.readers.labelled import agentrx
 from attribution.readers.labels import Labels
@@ -59,7 +59,7 @@ class Reader:
         self.named: set[str] = set()
         """The sources of the files that the user named."""
         self._detectors = {named: Detector(options, named) for named in (True, False)}
-        self._labels = Labels(on_disk(Path(options.labels).expanduser()), settings) if options.labels else None
+        self._labels = Labels(as_file(options.labels), settings) if options.labels else None
         self._found_labels: dict[str, tuple[Labels, PurePath | None]] = {}
         self._done = self._total = 0
 
@@ -103,18 +103,10 @@ class Reader:
         """Tell of rows in the labels file that matched no run, or several."""
         return self._labels.report() if self._labels else []
 
-    def table(self, file: File) -> Table | None:
-        """The table in a file, for the user to map its columns."""
-        with suppress(LogError):
-            data, _ = decompress(file.read(self.settings), file.source, Unpacking(file.source, self.settings))
-            if table := read_arrow(data, file.source, self.settings):
-                return table
-            text = decode(data, file.source)
-            if not (parsed := parse(text, file.source, self.settings)):
-                return self._detectors[True].as_table(text)
-            if isinstance(parsed.value, list) and parsed.value and all(isinstance(row, dict) for row in parsed.value):
-                return Table(parsed.value)
-        return None
+    @property
+    def table(self) -> Table | None:
+        """The start of the last named table whose columns the user may want to map."""
+        return self._detectors[True].mappable
 
     def _file(self, file: File, unpacking: Unpacking, depth: int) -> Iterator[Item]:
         """Raises what is wrong with the file as a whole."""
@@ -222,7 +214,7 @@ class Reader:
             else:
                 format = item.table if item.table and item.format == "plain" else item.format
                 told = {"format": format, "system": clean(self.options.system or run.system)}
-                run = run.model_copy(update=told | {"fingerprint": fingerprint and fingerprint + suffix})
+                run = run.model_copy(update=told | {"fingerprint": fingerprint and f"{fingerprint}#{number}"})
                 label = self._label(run, item)
                 yield with_label(run, label) if label else run
 

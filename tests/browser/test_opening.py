@@ -1,0 +1,77 @@
+import json
+
+from playwright.sync_api import expect
+
+from tests.browser.driver import settle
+from tests.support import write_json
+
+
+def run(task):
+    return {"task": task, "steps": [{"speaker": "Planner", "message": task}, {"speaker": "Coder", "message": "Done."}]}
+
+
+def upload(page, name, text):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": text.encode()}
+    page.locator("input[type=file]").first.set_input_files(file)
+
+
+def choose(page, field, column):
+    page.get_by_role("combobox", name=field).click()
+    page.get_by_role("option", name=column, exact=True).click()
+    settle(page)
+
+
+def test_logs_open_by_upload_folder_path_and_paste_and_bad_ones_say_why(dashboard, page, tmp_path):
+    page.goto(dashboard().url + "/runs")
+    upload(page, "one.json", json.dumps(run("Count the herons")))
+    expect(page.get_by_text("Count the herons")).to_be_visible()
+
+    write_json(tmp_path / "logs/two.json", run("Weigh the otters"))
+    write_json(tmp_path / "logs/fine.json", run("Feed the newts") | {"outcome": "succeeded"})
+    (tmp_path / "logs/README.md").write_text("About these logs")
+    page.get_by_label("Open a path on this machine").fill(str(tmp_path / "logs"))
+    page.get_by_role("button", name="Open", exact=True).click()
+    expect(page.get_by_text("2 runs read, 1 that succeeded not attributed, 1 other file skipped.")).to_be_visible()
+    expect(page.get_by_text("Weigh the otters")).to_be_visible()
+
+    write_json(tmp_path / "sent/deep/three.json", run("Ring the swifts"))
+    write_json(tmp_path / "sent/package.json", {"name": "birds", "version": "1.0.0"})
+    page.locator("input[type=file]").nth(1).set_input_files(tmp_path / "sent")
+    expect(page.get_by_text("Ring the swifts")).to_be_visible()
+    expect(page.get_by_text("1 run read, 1 other file skipped.")).to_be_visible()
+
+    page.get_by_role("button", name="Paste a log").click()
+    page.get_by_label("Log text").fill(repr(run("Tag the seals")))
+    page.get_by_role("button", name="Read it").click()
+    expect(page.get_by_label("Log text")).to_be_hidden()
+    expect(page.get_by_text("Tag the seals")).to_be_visible()
+
+    upload(page, "![x](x.png).json", '{"steps": [{"speaker": "A", "mess')
+    expect(page.get_by_role("alert").filter(has_text="![x](x.png).json: is cut off in line 1")).to_be_visible()
+    expect(page.get_by_text("Count the herons")).to_be_visible()
+
+
+def test_a_table_opens_once_its_columns_are_mapped(dashboard, page):
+    page.goto(dashboard().url + "/runs")
+    upload(page, "chat.csv", "Wer;Was;Auftrag\nPlanner;Zähle sie;Count the storks\nCoder;Sieben;\n")
+    expect(page.get_by_role("alert").filter(has_text="'Wer', 'Was' and 'Auftrag'")).to_be_visible()
+    confirm = page.get_by_role("button", name="Open with these columns")
+    expect(confirm).to_be_disabled()
+    for field, column in (("Speaker", "Wer"), ("Message", "Was"), ("Task", "Auftrag")):
+        choose(page, field, column)
+    expect(page.get_by_text("The first has 2 steps.")).to_be_visible()
+    expect(page.get_by_text("Task: Count the storks")).to_be_visible()
+    confirm.click()
+    expect(page.get_by_text("1 run read.")).to_be_visible()
+    expect(page.get_by_text("Count the storks", exact=True)).to_be_visible()
+
+
+def test_reading_options_apply_to_the_next_upload(dashboard, page):
+    page.goto(dashboard().url + "/runs")
+    page.get_by_role("button", name="Reading options").click()
+    labels = {"name": "labels.csv", "mimeType": "text/csv", "buffer": b"run,agent,step\none,Coder,1\nlost,Coder,1\n"}
+    page.get_by_test_id("stPopoverBody").locator("input[type=file]").set_input_files(labels)
+    expect(page.get_by_role("button", name="Reading options (1 set)")).to_be_visible()
+    page.keyboard.press("Escape")
+    upload(page, "one.json", json.dumps(run("Count the herons")))
+    expect(page.get_by_role("alert").filter(has_text="labels.csv: 1 row matched no run: lost.")).to_be_visible()
