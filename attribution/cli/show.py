@@ -25,6 +25,8 @@ def _record(run: Run, correction: Correction | None) -> dict[str, object]:
         "id": run.id,
         "source": run.source,
         "format": run.format,
+        "system": run.system,
+        "outcome": run.outcome,
         "task": run.task,
         "steps": [step.model_dump(mode="json", exclude={"spans", "purpose"}) for step in run.steps],
         "label": run.label and run.label.model_dump(mode="json"),
@@ -41,6 +43,7 @@ def _print(run: Run, correction: Correction | None) -> None:
         "Gave": evidence.answer and evidence.answer.text,
         "Expected": run.reference,
         "Ended": evidence.ending.summary,
+        "Outcome": None if run.outcome == "unknown" else run.outcome,
         "Label": run.label and run.label.summary,
         "Corrected": correction and correction.summary,
     }

@@ -19,7 +19,7 @@ from attribution.readers.options import ReadOptions
 from attribution.readers.parse import parse, parse_lines
 from attribution.readers.tables import Table, read_csv
 
-FORMATS: dict[str, Callable[[Document], list[Draft]]] = {**labelled.FORMATS, **spans.FORMATS, **formats.FORMATS}
+FORMATS: dict[str, Callable[[Document], list[Draft]]] = {"misstep": formats.FORMATS["misstep"], **labelled.FORMATS, **spans.FORMATS, **formats.FORMATS}
 """Tried in order, the most particular first."""
 
 FORMAT_NAMES = sorted([*FORMATS, "csv"])
@@ -92,8 +92,8 @@ class Detector:
         if not table.rows:
             return [NotALogError(document.source, NO_STEPS)]
         cause = (
-            f"is a table with the columns {_quoted(table.columns)}, and which hold the speaker and the message is not "
-            "clear. If it is a log, name them: --column agent=NAME --column text=NAME."
+            f"is a table with the columns {_quoted(table.columns)}, and it is not clear which hold the speaker and the "
+            "message. If it is a log, map them, as with --column agent=NAME --column text=NAME."
         )
         return found or [NotALogError(document.source, self._not_as_forced() or cause)]
 

@@ -19,7 +19,8 @@ def finish(draft: Draft, source: str, format: str, settings: Settings) -> Run:
     if not draft.rows:
         raise LogError(source, NO_STEPS)
     check_length(len(draft.rows), source, settings)
-    task = draft.task or next((row.text.strip() for row in draft.rows if row.kind == "user" and row.text.strip()), "")
+    asked = (row.text.strip() for row in draft.rows if row.kind == "user" and row.text.strip())
+    task = next(asked, "") if draft.task is None else draft.task
     run = {
         "trajectory": {
             "task": task,
@@ -30,7 +31,7 @@ def finish(draft: Draft, source: str, format: str, settings: Settings) -> Run:
         },
         "source": source,
         "format": format,
-        "system": getattr(draft, "system", None) or f"{format}/{_team_shape(draft)}",
+        "system": draft.system or f"{format}/{_team_shape(draft)}",
         "outcome": draft.outcome,
         "reference": draft.reference,
         "symptom": draft.symptom,

@@ -15,6 +15,7 @@ _PREFIX = re.compile(r"hf://?(datasets/)?|https://huggingface\.co/datasets/")  #
 _ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.+?))?/?")
 _IN_A_PAGE = re.compile(r"(blob|resolve)/(?P<revision>[^/]+)/(?P<part>.+)")
 _FILE = re.compile(r".+\.(jsonl?|ndjson|parquet|csv|tsv|txt|log|zip|eval|tar|gz|tgz|xz|zst)", re.IGNORECASE)
+_UNREACHABLE = re.compile("Connect|Offline|Timeout|Proxy|LocalEntryNotFound")
 _TEXT_PARTS = {"leoxx/whowhen_pro": "data/text.jsonl"}
 """The file to read of data sets whose other parts are images and video."""
 
@@ -29,12 +30,12 @@ class DataSet:
     saved: bool = False
     """A folder that `save_to_disk` wrote, as opposed to an address on the hub."""
 
-    def load(self, settings: Settings) -> Iterator[tuple[str, Table | Path]]:
-        """Yield each split as a table, or the one file that the address names, with the name to show for it."""
+    def load(self, settings: Settings) -> list[tuple[str, Table | Path]]:
+        """Each split as a table, or the one file that the address names, with the name to show for it."""
         with _explained(self.source, self.saved):
-            yield from self._saved(settings) if self.saved else self._remote(settings)
+            return list(self._saved(settings) if self.saved else self._remote(settings))
 
-    def _saved(self, settings: Settings) -> Iterator[tuple[str, Table]]:
+    def _saved(self, settings: Settings) -> Iterator[tuple[str, Table | Path]]:
         loaded = _datasets().load_from_disk(self.source)
         yield from _splits(loaded if isinstance(loaded, dict) else {"": loaded}, self.source, settings)
 
@@ -44,20 +45,47 @@ class DataSet:
             raise LogError(self.source, "is not a data set's address. Write hf://OWNER/NAME, or add /CONFIG or /FILE.")
         repo, within = address["repo"], _IN_A_PAGE.fullmatch(address["part"] or "") or address
         revision, part = within["revision"], within["part"] or _TEXT_PARTS.get(repo.casefold())
-        if part and _FILE.fullmatch(part):
-            yield f"hf://{repo}/{part}", _download(repo, part, revision, self.source, settings)
-            return
-        datasets = _datasets()
-        configs = datasets.get_dataset_config_names(repo, revision=revision)
-        chosen = [name for name in configs if not part or name.casefold() == part.casefold()]
-        if not chosen:
-            raise LogError(self.source, f"has no config called {part!r}. Pick from: {listing(configs, 20)}.")
-        for config in chosen:
-            source = f"hf://{repo}/{config}" if len(configs) > 1 else f"hf://{repo}"
-            builder = datasets.load_dataset_builder(repo, config, revision=revision)
-            check_size(builder.info.download_size or 0, source, settings)
-            builder.download_and_prepare()
-            yield from _splits(builder.as_dataset(), source, settings)
+        with _connection(repo, revision) as online:
+            if part and _FILE.fullmatch(part):
+                yield f"hf://{repo}/{part}", _download(repo, part, revision, online, settings)
+                return
+            configs = _datasets().get_dataset_config_names(repo, revision=revision) if online else _cached_configs(repo)
+            chosen = [name for name in configs if not part or name.casefold() == part.casefold()]
+            if not chosen and not online:
+                raise ConnectionError
+            if not chosen:
+                raise LogError(self.source, f"has no config called {part!r}. Pick from: {listing(configs, 20)}.")
+            for config in chosen:
+                source = f"hf://{repo}" if config == "default" else f"hf://{repo}/{config}"
+                builder = _datasets().load_dataset_builder(repo, config, revision=revision)
+                check_size(builder.info.download_size or 0, source, settings)
+                builder.download_and_prepare()
+                yield from _splits(builder.as_dataset(), source, settings)
+
+
+@contextmanager
+def _connection(repo: str, revision: str | None) -> Iterator[bool]:
+    """Tells whether the hub answers. If not, the libraries are put offline, or each request would retry for long."""
+    from huggingface_hub import HfApi, constants
+
+    try:
+        HfApi().dataset_info(repo, revision=revision, timeout=10)
+        online = True
+    except Exception as error:
+        if not _UNREACHABLE.search(_kinds(error)):
+            raise
+        online = False
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, not online
+    try:
+        yield online
+    finally:
+        constants.HF_HUB_OFFLINE = before
+
+
+def _cached_configs(repo: str) -> list[str]:
+    datasets, (owner, name) = _datasets(), repo.split("/")
+    folder = Path(datasets.config.HF_DATASETS_CACHE, f"{owner}___{datasets.naming.camelcase_to_snakecase(name)}")
+    return sorted({info.parents[2].name for info in folder.glob("*/*/*/dataset_info.json")})
 
 
 def _datasets() -> Any:
@@ -68,17 +96,12 @@ def _datasets() -> Any:
     return datasets
 
 
-def _download(repo: str, name: str, revision: str | None, source: str, settings: Settings) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import DryRunError
+def _download(repo: str, name: str, revision: str | None, online: bool, settings: Settings) -> Path:
+    from huggingface_hub import HfApi
 
-    try:
-        planned = hf_hub_download(repo, name, repo_type="dataset", revision=revision, dry_run=True)
-    except DryRunError:  # the download itself will tell why, or find a copy in the cache
-        pass
-    else:
-        check_size(planned.file_size or 0, source, settings)
-    return Path(hf_hub_download(repo, name, repo_type="dataset", revision=revision))
+    for found in HfApi().get_paths_info(repo, name, revision=revision, repo_type="dataset") if online else ():
+        check_size(getattr(found, "size", 0), f"hf://{repo}/{name}", settings)
+    return Path(HfApi().hf_hub_download(repo, name, repo_type="dataset", revision=revision))
 
 
 def _splits(splits: dict[str, Any], source: str, settings: Settings) -> Iterator[tuple[str, Table]]:
@@ -95,10 +118,10 @@ def _explained(source: str, saved: bool) -> Iterator[None]:
     except LogError:
         raise
     except Exception as error:
-        kinds = " ".join(kind.__name__ for link in _chain(error) for kind in type(link).__mro__)
+        kinds = _kinds(error)
         if saved:
             cause = f"is a saved data set that cannot be loaded ({one_line(str(error), 160)}). Save it again."
-        elif re.search("Connect|Offline|Timeout|Proxy", kinds):
+        elif _UNREACHABLE.search(kinds):
             cause = (
                 "cannot be fetched: the Hugging Face hub is out of reach, and there is no copy in its cache. Check the "
                 "network and HF_HUB_OFFLINE, or download the files elsewhere and open their folder."
@@ -112,7 +135,6 @@ def _explained(source: str, saved: bool) -> Iterator[None]:
         raise LogError(source, cause) from None
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__
+def _kinds(error: BaseException | None) -> str:
+    """The names of an error's classes, and of its causes'."""
+    return " ".join([*(kind.__name__ for kind in type(error).__mro__), _kinds(error.__cause__)]) if error else ""

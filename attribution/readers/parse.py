@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from attribution.core import LogError, Settings, listing, one_line
+from attribution.core import LogError, Settings, count, listing, one_line
 from attribution.readers.limits import check_nesting, too_deep
 
 _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # line breaks may stand in strings
@@ -22,6 +22,7 @@ _COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 _OBJECT = re.compile(rf"({_STRING})|<([\w.]++: )?([^<>\n]{{1,200}})>", re.DOTALL)
 _BRACKET = re.compile(rf"{_STRING}|([\[\]{{}}()])", re.DOTALL)
+_EDGE = re.compile(r"^([\[\]{}])\r?$", re.MULTILINE)
 _CLOSER = {"[": "]", "{": "}", "(": ")"}
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "NaN": None}
 
@@ -53,10 +54,9 @@ def parse(text: str, source: str, settings: Settings) -> Parsed | None:
 
 
 def parse_lines(text: str, source: str, settings: Settings) -> Parsed | None:
-    """Read JSON Lines that start mid-line, or that a logger mixed with other lines or gave a prefix."""
+    """Read JSON values that start mid-line, have a logger's prefix, or stand among a program's other output."""
     with suppress(RecursionError):
-        if _mostly_lines(text):
-            parsed = _lines(text)
+        if parsed := _lines(text) if _mostly_lines(text) else _blocks(text):
             check_nesting(parsed.value, source, settings)
             return parsed
     return None
@@ -94,6 +94,8 @@ def _repaired(text: str, start: int, values: list[Any], damage: LogError) -> Par
         return Parsed(_whole([*values, value]), [_cut_off(_last_line(text))], damage)
     if not values:
         raise damage
+    if (blocks := _blocks(text)) and isinstance(blocks.value, list) and len(blocks.value) > len(values):
+        return Parsed(blocks.value, blocks.warnings, damage)
     line = text.count("\n", 0, start) + 1
     return Parsed(
         _whole(values), [f"From line {line:,} on, the file is cut off or not JSON, and was left out."], damage
@@ -135,6 +137,22 @@ def _lines(text: str) -> Parsed:
     return Parsed(_whole(values), notes)
 
 
+def _blocks(text: str) -> Parsed | None:
+    """Indented values whose outer brackets have lines to themselves, if they make up most of the text."""
+    values, size, start, lines = [], 0, None, text.rstrip().count("\n") + 1
+    for edge in _EDGE.finditer(text):
+        if edge[1] in "[{":
+            start = edge.start()
+        elif start is not None:
+            block, start = text[start : edge.end()], None
+            if (value := _lenient(block)) is not None:
+                values.append(value)
+                size, lines = size + len(block), lines - block.count("\n") - 1
+    if size * 2 < len(text):
+        return None
+    return Parsed(_whole(values), [f"Text between the JSON values was left out: {count(lines, 'line')}."])
+
+
 def _cut_off(line: int) -> str:
     return f"The file is cut off in line {line:,}. What comes before the cut was read."
 
@@ -168,10 +186,14 @@ def _lenient(text: str) -> Any:
         return _DECODER.decode(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
     # `<Role.USER: 'user'>` stands for its value, and `<Client object at 0x7f>` for its words.
     text = _OBJECT.sub(lambda found: found[1] or (found[3] if found[2] else repr(found[3])), text)
-    with suppress(ValueError, SyntaxError, MemoryError), warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text.strip(), mode="eval").body
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text.strip(), mode="eval").body
         return _literal(tree) if isinstance(tree, ast.Dict | ast.List | ast.Call) else None
-    return None
+    except (ValueError, SyntaxError, MemoryError) as error:
+        if "too many nested" in str(error) or isinstance(error, MemoryError):  # how the parser says "too deep"
+            raise RecursionError from None
+        return None
 
 
 def _literal(node: ast.expr | None) -> Any:

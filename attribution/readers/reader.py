@@ -17,6 +17,7 @@ from attribution.readers.document import Document
 from attribution.readers.fields import Record
 from attribution.readers.files import File, as_file, find_files, folder_of, in_memory, on_disk
 from attribution.readers.finish import finish, with_label
+from attribution.readers.formats import is_side_file
 from attribution.readers.labelled import agentrx
 from attribution.readers.labels import Labels
 from attribution.readers.limits import TooLargeError
@@ -61,15 +62,19 @@ class Reader:
         self._detectors = {named: Detector(options, named) for named in (True, False)}
         self._labels = Labels(as_file(options.labels), settings) if options.labels else None
         self._found_labels: dict[str, tuple[Labels, PurePath | None]] = {}
+        self._side_files: set[str] = set()
         self._done = self._total = 0
 
     def expect(self, inputs: Sequence[Input]) -> None:
-        """Look over inputs that are about to be read, for AgentRx keeps its labels in a folder beside its runs."""
+        """Look over inputs that are about to be read, for files that belong to others: subagents' logs, and labels."""
         self._total += len(inputs)
-        for file in inputs:
-            if isinstance(file, File) and file.named_like_a_log and agentrx.starts_like_labels(file.head()):
+        files = {PurePath(file.source): file for file in inputs if isinstance(file, File)}
+        for path, file in files.items():
+            if is_side_file(path, files.keys()):
+                self._side_files.add(file.source)
+            elif file.named_like_a_log and agentrx.starts_like_labels(file.head()):
                 with suppress(LogError):
-                    scope = None if file.named else PurePath(file.source).parent.parent
+                    scope = None if file.named else path.parent.parent
                     self._found_labels[file.source] = Labels(file, self.settings), scope
 
     def read(self, found: Input, unpacking: Unpacking | None = None, depth: int = 0) -> Iterator[Item]:
@@ -77,6 +82,8 @@ class Reader:
             yield found
         elif isinstance(found, hub.DataSet):
             yield from self._data_set(found)
+        elif found.source in self._side_files:
+            pass  # its parent's reader takes it in
         elif found.source in self._found_labels and self._total > 1:
             yield from () if found.named else [Skipped(found.source)]
         elif found.named or (not found.once and found.may_be_a_log()):

@@ -58,7 +58,9 @@ def _preview(table: Table, columns: dict[str, str]) -> list[Run]:
 
 def _show_steps(runs: list[Run]) -> None:
     first = runs[0]
-    st.caption(f"Preview: the first rows make {count(len(runs), 'run')}. The first has {count(len(first.steps), 'step')}.")
+    st.caption(
+        f"Preview: the first rows make {count(len(runs), 'run')}. The first has {count(len(first.steps), 'step')}."
+    )
     if first.task:
         st.text(f"Task: {one_line(first.task, 160)}")
     rows = [{"Step": s.index, "Agent": s.agent, "Text": _cell(s.content)} for s in first.steps[:_SHOWN]]

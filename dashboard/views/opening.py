@@ -19,14 +19,20 @@ def opening() -> None:
     single, whole, typed = st.columns([1, 1, 2.2], gap="small")
     files = single.file_uploader("Upload files", accept_multiple_files=True, key=f"files-{batch}")
     folder = whole.file_uploader("Upload a folder", accept_multiple_files="directory", key=f"folder-{batch}")
-    with typed.container(gap="xsmall"):
-        with st.form("path-form", border=False), _row():
-            path = st.text_input("Open a path on this machine", placeholder="A file, a folder or hf://OWNER/NAME")
-            by_path = st.form_submit_button("Open", type="primary")
-            samples = st.form_submit_button("Open the samples")
-        with _row():
-            pasted = _paste_box(batch)
-            _options()
+    with (
+        typed,
+        st.form("path-form", border=False),
+        st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"),
+    ):
+        path = st.text_input("Open a path on this machine", placeholder="A file, a folder or hf://OWNER/NAME")
+        by_path = st.form_submit_button("Open", type="primary")
+        samples = st.form_submit_button("Open the samples")
+    intake = session.state().intake
+    with st.container(horizontal=True, vertical_alignment="center"):
+        pasted = _paste_box(batch)
+        _options()
+        if intake.runs or intake.skipped or intake.problems:
+            st.caption(intake.summary, text_alignment="right")
     path = path.strip("\"' ")
     if files or folder:
         _open(in_memory({file.name: file.getvalue() for file in files or folder}, named=bool(files)))
@@ -34,11 +40,7 @@ def opening() -> None:
         _open(in_memory({"pasted text": pasted.encode("utf-8", "replace")}))
     elif samples or (by_path and path):
         _open([samples_folder() if samples else Path(path).absolute() if path == "-" else path])
-    _outcome(session.state().intake)
-
-
-def _row() -> st.delta_generator.DeltaGenerator:
-    return st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall")
+    _outcome(intake)
 
 
 def _paste_box(batch: int) -> str | None:
@@ -62,8 +64,6 @@ def _options() -> None:
 
 
 def _outcome(intake: Intake) -> None:
-    if intake.runs or intake.skipped or intake.problems:
-        st.caption(intake.summary)
     strays = [f"Skipped {stray}" for stray in intake.strays[:_MOST_STRAYS]]
     components.notice(intake.problems + intake.notes + strays, key="unreadable")
     paths, columns = st.session_state.get("opened", ((), {}))

@@ -30,7 +30,7 @@ def test_logs_open_by_upload_folder_path_and_paste_and_bad_ones_say_why(dashboar
     write_json(tmp_path / "logs/fine.json", run("Feed the newts") | {"outcome": "succeeded"})
     (tmp_path / "logs/README.md").write_text("About these logs")
     page.get_by_label("Open a path on this machine").fill(str(tmp_path / "logs"))
-    page.get_by_role("button", name="Open", exact=True).click()
+    page.keyboard.press("Enter")
     expect(page.get_by_text("2 runs read, 1 that succeeded not attributed, 1 other file skipped.")).to_be_visible()
     expect(page.get_by_text("Weigh the otters")).to_be_visible()
 

@@ -13,7 +13,7 @@ def read(document: Document) -> list[Draft]:
     if not (record.has("history") and record.has("mistake_step") and document.conversation):
         return []
     numbers = [as_int(message.get("step")) for message in document.conversation.messages]
-    has_task = record.get(*TASK) is not None or record.raw.get("question") == ""
+    has_task = record.get(*TASK) is not None
     if has_task and set(numbers) == {None}:
         return []
     [draft] = magentic_json.read(document) or ag2_history.read(document) or plain.read(document)

@@ -39,8 +39,8 @@ def read(document: Document) -> list[Draft]:
         reference=task.text("answer"),
         final_answer=answers[-1] if answers else extras.text("final_answer"),
         outcome="failed",
+        system=f"whowhen_pro/{framework}",
     )
-    vars(draft)["system"] = f"whowhen_pro/{framework}"
     if framework not in _STEPS:
         draft.warn(f"The framework {framework!r} is not known, so only entries with an agent and its output were read.")
     turns = [entry for entry in entries if entry.text("kind") != "final_answer"]
