@@ -17,20 +17,25 @@ def snake_case(name: str) -> str:
     return re.sub(r"[\s-]|(?<=[a-z])(?=[A-Z])", "_", name).casefold()
 
 
+@lru_cache(maxsize=4096)
+def _all_plain(keys: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(_plain(str(key)) for key in keys)
+
+
 class Record:
     """A JSON object whose keys match in any case and spelling: `tool_calls`, `toolCalls`, `Tool Calls`."""
 
     def __init__(self, value: Any) -> None:
         self.raw: dict[Any, Any] = value if isinstance(value, dict) else {}
-        self._values = {_plain(str(key)): item for key, item in self.raw.items()}
+        self._values = dict(zip(_all_plain(tuple(self.raw)), self.raw.values(), strict=True))
 
     def has(self, *names: str) -> bool:
-        return any(_plain(name) in self._values for name in names)
+        return not self._values.keys().isdisjoint(_all_plain(names))
 
     def get(self, *names: str) -> Any:
         """The value of the first of these keys that holds something."""
-        for name in names:
-            value = self._values.get(_plain(name))
+        for name in _all_plain(names):
+            value = self._values.get(name)
             if value is not None and value != "" and value != [] and value != {}:
                 return value
         return None

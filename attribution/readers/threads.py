@@ -1,14 +1,14 @@
 """What ties a run's rows together: calls to their results, handoffs to agents, and subagents to their callers."""
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from attribution.core import Saw, ToolCall
 from attribution.readers.blocks import UNNAMED_TOOL
 from attribution.readers.draft import Draft, Row
-from attribution.readers.fields import Record, as_record, snake_case
+from attribution.readers.fields import Record, as_record, as_text, snake_case
 
 ASSISTANT = "assistant"
 """The agent of a log that names none."""
@@ -124,12 +124,13 @@ def splice(rows: Sequence[Row], branches: Iterable[Branch]) -> list[Row]:
     for index, row in enumerate(rows):
         _renumber(row, places)
         places.append(len(joined))
-        later = {id(branch.call) for branch in started[index][1:]}
+        later = {id(branch.call) for branch in started[index] if branch.call is not started[index][0].call}
         row.tool_calls = [call for call in row.tool_calls if id(call) not in later]
         joined.append(caller := row)
         at = places[-1]
-        for number, branch in enumerate(started[index]):
-            if number and branch.call:
+        for branch in started[index]:
+            if branch.call and id(branch.call) in later:
+                later.remove(id(branch.call))
                 at = len(joined)
                 joined.append(caller := replace(row, text="", tool_calls=[branch.call], spans=[], recipient=None))
             if caller.kind == "agent" and not caller.recipient:
@@ -159,22 +160,19 @@ def _renumber(row: Row, places: Sequence[int]) -> None:
 
 
 def join_team(members: Sequence[Draft], roster: Record) -> Draft:
-    """Join the logs of agents that call one another as tools. The first leads.
-
-    Each other one goes under the call that holds its task, or failing that its name.
-    """
-    lead = members[0]
-    answered: list[ToolCall] = []
-    for member in members[1:]:
+    """Join the logs of agents that call one another as tools. The first leads, and a caller comes before its callee."""
+    lead, callers = members[0], _find_callers(members)
+    branches: dict[int, list[Branch]] = defaultdict(list)
+    for number, member in reversed(list(enumerate(members))):
+        member.rows = splice(member.rows, branches[number][::-1])
+        if number in callers:
+            caller, index, call = callers[number]
+            credit_briefing(members[caller].rows[index], member.rows)
+            branches[caller].append(Branch(index, call, member.rows))
+    for number, member in enumerate(members[1:], 1):
         lead.warnings.update(member.warnings)
-        lead.descriptions = member.descriptions | lead.descriptions
-        work = [row for row in member.rows if row.kind == "agent"]
-        found = _caller(lead.rows, member.task or "", work[0].agent, answered) if work else None
-        if found:
-            answered.append(found[1])
-            lead.rows = splice(lead.rows, [Branch(*found, member.rows)])
-            credit_briefing(lead.rows[found[0]], member.rows)
-        else:
+        lead.descriptions |= member.descriptions
+        if number not in callers:
             places = range(len(lead.rows), len(lead.rows) + len(member.rows))
             for row in member.rows:
                 _renumber(row, places)
@@ -183,12 +181,25 @@ def join_team(members: Sequence[Draft], roster: Record) -> Draft:
     return lead
 
 
-def _caller(rows: Sequence[Row], task: str, name: str, answered: list[ToolCall]) -> tuple[int, ToolCall] | None:
-    calls = [(index, call) for index, row in enumerate(rows) for call in row.tool_calls if call not in answered]
-    words = re.findall(r"\w+", task)[:12]
-    by_task = [(i, call) for i, call in calls if words and all(word in call.arguments for word in words)]
-    by_name = [(i, call) for i, call in calls if name in call.name or f"{name}(" in call.arguments]
-    return next((found for found in by_task if found in by_name), None) or next(iter(by_task or by_name[-1:]), None)
+def _find_callers(members: Sequence[Draft]) -> dict[int, tuple[int, int, ToolCall]]:
+    """For each member, the member, row and call that hold its task, or failing that its name."""
+    names = [next((row.agent for row in member.rows if row.kind == "agent"), None) for member in members]
+    to_come = Counter(names)
+    calls: dict[str | None, deque[tuple[int, int, ToolCall]]] = defaultdict(deque)
+    callers = {}
+    for number, (member, name) in enumerate(zip(members, names, strict=True)):
+        while len(calls[name]) > to_come[name]:  # an agent that keeps one memory keeps that of its last call
+            calls[name].popleft()
+        to_come[name] -= 1
+        if found := calls[member.task] or calls[name]:
+            callers[number] = found.popleft()
+        for index, row in enumerate(member.rows):
+            for call in row.tool_calls:
+                values = (as_text(value).strip() for value in as_record(call.arguments).raw.values())
+                named = (other for other in to_come if other and (other in call.name or f"{other}(" in call.arguments))
+                for key in {*values, *named}:
+                    calls[key].append((number, index, call))
+    return callers
 
 
 def credit_briefing(caller: Row, rows: Iterable[Row]) -> None:

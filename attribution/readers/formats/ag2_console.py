@@ -31,7 +31,7 @@ def read(document: Document) -> list[Draft]:
     drafts = [Draft()]
     note_preamble(drafts[0], text[: headers[0].start()].replace("Starting a new chat....", ""))
     opening, ended = headers[0][0], False
-    turns = _whole_turns(cut(text, headers, document), ruled=bool(_RULE.search(text)))
+    turns = _whole_turns(cut(text, headers, document), ruled=2 * len(_RULE.findall(text)) >= len(headers))
     for turn in turns:
         if ended and turn.header[0] == opening:
             drafts.append(Draft())

@@ -4,6 +4,7 @@ import glob
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Set
+from itertools import pairwise
 from pathlib import PurePath
 
 from attribution.readers.blocks import content_text
@@ -129,7 +130,7 @@ def _read_agent(lines: list[Record], agent: str, chains: Chains, draft: Draft, d
 
 def _spoken(lines: list[Record]) -> Iterator[Record]:
     """Leave out what only the terminal saw, and write a slash command as it was typed."""
-    for line, following in zip(lines, [*lines[1:], Record(None)], strict=True):
+    for line, following in pairwise([*lines, Record(None)]):
         content = line.at("message").get("content")
         text = content if isinstance(content, str) else ""
         if as_flag(line.get("isMeta")) or text.startswith(_LOCAL):
