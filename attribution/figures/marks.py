@@ -7,6 +7,7 @@ from typing import Literal
 from attribution.core import Correction, Run, Trajectory, Verdict
 
 _MOST_LANES = 8
+_LEAST_ODDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,20 @@ class Pick:
     step: int
     others: tuple[int, ...] = ()
     """Runners-up, or other acceptable steps."""
+    odds: tuple[tuple[int, float], ...] = ()
+    """A verdict's steps with their probabilities, but for those too small to see."""
 
 
 def picks_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | None) -> tuple[Pick, ...]:
-    """The leading verdict comes first. A label that points outside the run has no place on a figure."""
+    """The leading verdict comes first. Verdicts without a step, and a label that points outside the run, are left out."""
     picks = [
-        Pick(name, "verdict", verdict.step, tuple(other.step for other in verdict.runners_up))
+        Pick(
+            name,
+            "verdict",
+            verdict.step,
+            tuple(other.step for other in verdict.runners_up),
+            tuple((ranked.step, ranked.probability) for ranked in verdict.ranking if ranked.probability >= _LEAST_ODDS),
+        )
         for name, verdict in verdicts.items()
         if verdict.status == "ok" and verdict.step is not None
     ]

@@ -29,7 +29,6 @@ _SIGNAL_SYMBOLS: dict[SignalKind, str] = {
     "repeat": "square-open",
     "replan": "triangle-right",
 }
-_LANE = 19
 
 
 def window_around(step: int, length: int) -> range:
@@ -46,10 +45,8 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
     last = length - 1 if until is None else until
     steps = [trajectory.steps[index] for index in window if index <= last]
     names, lane_of = lanes(trajectory)
-    rows = [_plain(one_line(name, 26)) for name in names]
-    rows += [
-        f'<span style="color:{_COLOURS[pick.kind]}"><b>{_plain(one_line(pick.name, 30))}</b></span>' for pick in picks
-    ]
+    rows = [_plain(_shortened(name, 28)) for name in names]
+    rows += [f'<span style="color:{_COLOURS[pick.kind]}">{_plain(_shortened(pick.name, 44))}</span>' for pick in picks]
     size = 10 if len(window) <= 80 else 7
     traces = _step_traces(evidence, steps, lane_of, size)
     for row, pick in enumerate(picks, len(names)):
@@ -63,6 +60,9 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
         if r.last >= window.start and r.first < min(window.stop, last + 1)
     ]
     layout: dict[str, Any] = {}
+    if picks:
+        rule = {"x0": 0, "x1": 1, "y0": len(names) - 0.5, "y1": len(names) - 0.5}
+        shapes.append({"type": "line", "xref": "paper", "line": {"color": _GREY, "width": 0.5}} | rule)
     if len(window) < length:
         traces += _overview(evidence, picks, len(rows), last)
         shapes.append(
@@ -72,7 +72,7 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
         rows.append(f"<i>all {length:,} steps</i>")
     layout |= {
         "template": "none",
-        "height": 50 + _LANE * len(rows),
+        "height": 50 + (19 if len(rows) <= 10 else 15) * len(rows),
         "margin": {"l": 8, "r": 8, "t": 22, "b": 28},
         "xaxis": {
             "range": [window.start - 0.6, window.stop - 0.4],
@@ -87,6 +87,7 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
             "range": [len(rows) - 0.45, -0.55],
             "tickvals": list(range(len(rows))),
             "ticktext": rows,
+            "tickfont": {"size": 12 if len(rows) <= 10 else 11},
             "gridcolor": "rgba(128,135,155,0.18)",
             "automargin": True,
             "zeroline": False,
@@ -96,7 +97,9 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
         "showlegend": True,
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 0, "yanchor": "top", "font": {"size": 11}}
         | {"itemclick": False, "itemdoubleclick": False, "title": {"text": ""}, "bgcolor": "rgba(0,0,0,0)"},
+        "barmode": "overlay",
         "hovermode": "closest",
+        "hoverdistance": 8,
         "hoverlabel": {"align": "left"},
         "dragmode": False,
     }
@@ -140,15 +143,27 @@ def _step_traces(evidence: Evidence, steps: list[Step], lane_of: list[int], size
 def _pick_traces(pick: Pick, row: int, shown: range) -> list[dict[str, Any]]:
     symbol, colour = _PICK_SYMBOLS[pick.kind], _COLOURS[pick.kind]
     second = "runner-up" if pick.kind == "verdict" else "also acceptable"
-    traces = []
+    odds = {step: probability for step, probability in pick.odds if step in shown}
+
+    def hover(step: int, word: str) -> str:
+        return f"{_plain(pick.name)}{word}: step {step}" + (f", {odds[step]:.0%}" if step in odds else "")
+
+    traces = [_heat(odds, row, [hover(step, "") for step in odds])] if odds else []
     for steps, marker, word in (
-        (pick.others, {"symbol": f"{symbol}-open", "size": 8, "color": colour}, second),
-        ((pick.step,), {"symbol": symbol, "size": 13, "color": colour}, "blames"),
+        (pick.others, {"symbol": f"{symbol}-open", "size": 7, "color": colour}, f", {second}"),
+        ((pick.step,), {"symbol": symbol, "size": 12, "color": colour}, " blames"),
     ):
         if visible := [step for step in steps if step in shown]:
-            hovers = [f"{_plain(pick.name)}, {word}: step {step}" for step in visible]
-            traces.append(_points(visible, [row] * len(visible), marker, hovers))
+            traces.append(_points(visible, [row] * len(visible), marker, [hover(step, word) for step in visible]))
     return traces
+
+
+def _heat(odds: dict[int, float], row: int, hovers: list[str]) -> dict[str, Any]:
+    """A cell a step, on one scale for all methods. The square root keeps the small odds of a long run in sight."""
+    shade = {"color": _COLOURS["verdict"], "opacity": [round(0.55 * p**0.5, 3) for p in odds.values()]}
+    cells = _points(list(odds), [0.8] * len(odds), shade | {"line": {"width": 0}}, hovers)
+    del cells["mode"]
+    return cells | {"type": "bar", "base": row - 0.4, "width": 0.94}
 
 
 def _overview(evidence: Evidence, picks: Sequence[Pick], row: int, last: int) -> list[dict[str, Any]]:
@@ -167,7 +182,7 @@ def _overview(evidence: Evidence, picks: Sequence[Pick], row: int, last: int) ->
 
 
 def _points(
-    steps: list[int], rows: list[int], marker: dict[str, Any], hovers: list[str] | None = None, name: str = ""
+    steps: list[int], rows: Sequence[float], marker: dict[str, Any], hovers: list[str] | None = None, name: str = ""
 ) -> dict[str, Any]:
     return {
         "x": steps,
@@ -192,6 +207,12 @@ def _hover(evidence: Evidence, step: Step) -> str:
     flags = ", ".join(signal.name for signal in evidence.signals_by_step.get(step.index, ()))
     head = f"<b>{step.index} · {_plain(one_line(step.agent, 40))}</b>" + (f" ({flags})" if flags else "")
     return "<br>".join([head, *map(_plain, textwrap.wrap(preview(step, 120), 62))])
+
+
+def _shortened(name: str, width: int) -> str:
+    """Cut from the middle, since like names tend to differ at the end."""
+    name = " ".join(name.split())
+    return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
 
 
 def _plain(text: str) -> str:
