@@ -24,6 +24,7 @@ _VALUE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d)T(?=\d)")
+_ESCAPE = re.compile(r"\\(?:u[\da-fA-F]{4}|[nt](?=\d))")
 _NAME = re.compile(r"[A-Z][a-z]{2,20}(?: [A-Z][a-z]{1,20}){1,4}")
 _UNIT = re.compile(r"[ -]?(%|°?[A-Za-z]{1,16})")
 _CURRENCIES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy"}
@@ -64,6 +65,8 @@ class Value(NamedTuple):
 
 
 def find_values(text: str, offset: int = 0) -> Iterator[Value]:
+    if "\\" in text:  # JSON's escapes are no identifiers
+        text = _ESCAPE.sub(lambda found: " " * len(found[0]), text)
     for found in _VALUE.finditer(_STAMP.sub(" ", text) if "T" in text else text):
         kind: ValueKind = found.lastgroup  # type: ignore[assignment]
         yield Value(_key(kind, found[0]), kind, found[0], offset + found.start(), offset + found.end())

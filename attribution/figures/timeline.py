@@ -51,6 +51,9 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
     traces = _step_traces(evidence, steps, lane_of, size)
     for row, pick in enumerate(picks, len(names)):
         traces += _pick_traces(pick, row, range(window.start, min(window.stop, last + 1)))
+    if any(pick.odds for pick in picks):  # the legend's entry for all the heat strips
+        shade = {"symbol": "square", "size": 11, "color": _COLOURS["verdict"], "opacity": 0.3}
+        traces.append({"x": [None], "y": [None], "mode": "markers", "marker": shade, "name": "probability"})
     if picks and picks[0].kind == "verdict" and picks[0].step in window and picks[0].step <= last:
         ring = {"symbol": "circle-open", "size": size + 8, "color": _COLOURS["verdict"], "line": {"width": 2}}
         traces.append(_points([picks[0].step], [lane_of[picks[0].step]], ring, name="blamed") | {"hoverinfo": "skip"})

@@ -33,7 +33,8 @@ def marks(scene: Scene) -> None:
         "query": scene.query,
         "hits": [[hit.step, hit.count, scene.cursor.find and _excerpt(steps[hit.step].content, hit)] for hit in hits],
         "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in scene.picks],
-        "condition": chosen and {"mentions": chosen.mentions, "dropped": chosen.dropped_at},
+        "condition": chosen
+        and {"mentions": [step for step in chosen.mentions if step <= scene.last], "dropped": chosen.dropped_at},
     }
     mount("marks", data)
 

@@ -1,14 +1,24 @@
-"""The switch for blind mode, which holds across pages."""
+"""The switch for blind mode, which holds across pages and, through the address, across a reload."""
 
 import streamlit as st
 
-from dashboard import session
+from dashboard import components, session
+
+
+def is_blind() -> bool:
+    """A tab that opens on an address with `blind` in it starts blind. After that, the switch decides."""
+    state = session.state()
+    if not st.session_state.get("blind-settled"):
+        st.session_state["blind-settled"] = True
+        state.blind = "blind" in st.query_params
+    return state.blind
 
 
 def blind_toggle() -> None:
+    components.mount("blind", is_blind(), key="blind-address")
     st.toggle(
         "Blind",
-        value=session.state().blind,
+        value=is_blind(),
         key="blind",
         on_change=_switch,
         help="Hide each run's label and verdicts until you have saved your own call.",

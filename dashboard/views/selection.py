@@ -11,6 +11,7 @@ from attribution.workspace import RunQuery
 from dashboard import session
 from dashboard.case import Case, Scene, open_case
 from dashboard.session import Cursor
+from dashboard.views.blind import is_blind
 
 _ADDRESS = ("run", "step", "find")
 
@@ -18,8 +19,11 @@ _ADDRESS = ("run", "step", "find")
 def current_scene() -> tuple[Scene | None, list[str]]:
     """Settle which run and step to show. Also returns what was wrong with the link, if anything."""
     state, workspace = session.state(), session.workspace()
-    asked = {key: clean(st.query_params[key]) for key in _ADDRESS if key in st.query_params}
-    asked = asked if asked != state.address else {}
+    given = {key: clean(st.query_params[key]) for key in _ADDRESS if key in st.query_params}
+    # The address is news only if a link or Back changed it. With a message from the script, it may just lag behind.
+    known = (state.address, st.session_state.get("address-before-amending"))
+    arrived = not st.session_state.pop("messaged", False) and given not in known
+    asked = given if arrived else {}
     latest = (summary.id for summary in workspace.list_runs(RunQuery(), limit=1)) if not state.cursor else iter(())
     run_id = asked.get("run") or (state.cursor.run if state.cursor else state.intake.first or next(latest, None))
     case = open_case(run_id) if run_id else None
@@ -28,7 +32,7 @@ def current_scene() -> tuple[Scene | None, list[str]]:
         return None, [missing] if run_id else []
 
     run = case.run
-    blind = state.blind and run.id not in state.revealed
+    blind = is_blind() and run.id not in state.revealed
     verdicts = {} if blind else workspace.verdicts(run.id)
     correction = None if blind else workspace.correction(run.id)
     picks = () if blind else picks_of(run, verdicts, correction)
@@ -39,10 +43,18 @@ def current_scene() -> tuple[Scene | None, list[str]]:
     problems = _follow(asked, case, state.cursor) if asked else []
     cursor = state.cursor
     state.until = max(state.until or 0, cursor.step) if st.session_state.get("replay") else None
-    state.address = {"run": run.id, "step": str(cursor.step)} | ({"find": cursor.find} if cursor.find else {})
-    if st.query_params.to_dict() != state.address:
-        st.query_params.from_dict(state.address)
+    _write_address(cursor, given, arrived)
     return Scene(case, replace(cursor), state.until, blind, verdicts, correction, picks), problems
+
+
+def _write_address(cursor: Cursor, given: dict[str, str], arrived: bool) -> None:
+    """A move to another step goes into the browser's history. Any other change is made in place, by the script."""
+    state = session.state()
+    moved = not arrived and (state.address.get("run"), state.address.get("step")) != (cursor.run, str(cursor.step))
+    state.address = {"run": cursor.run, "step": str(cursor.step)} | ({"find": cursor.find} if cursor.find else {})
+    st.session_state["address-before-amending"] = None if moved else given
+    if moved:
+        st.query_params.from_dict(state.address | ({"blind": "1"} if state.blind else {}))
 
 
 def _follow(asked: dict[str, str], case: Case, cursor: Cursor) -> list[str]:
@@ -65,6 +77,7 @@ def hear(message: dict[str, Any]) -> None:
     """Take a click or key press from the page's script."""
     state = session.state()
     state.heard = message["number"]
+    st.session_state["messaged"] = True
     if state.cursor and message["run"] == state.cursor.run:
         changes: dict[str, Any] = {
             key: clean(value) if isinstance(value, str) else value for key, value in message["changes"].items()

@@ -6,6 +6,8 @@ import shutil
 import socket
 import subprocess
 
+from playwright.sync_api import expect
+
 from tests.support import COMMAND
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -45,6 +47,53 @@ class Dashboard:
     def stop(self):
         self.process.terminate()
         self.process.communicate(timeout=60)
+
+
+def selected_row(page):
+    return page.locator("[data-step][aria-selected=true]")
+
+
+def expect_step(page, step):
+    """Wait until the transcript, the step pane and the address all show this step."""
+    expect(selected_row(page)).to_have_attribute("data-step", str(step))
+    expect(page.locator(".ms-step h2")).to_have_text(f"Step {step}")
+    expect(page).to_have_url(re.compile(rf"[?&]step={step}(&|$)"))
+
+
+def visit(page, address):
+    """Open the Inspect page, and wait until all of it is drawn."""
+    page.goto(address)
+    page.wait_for_selector(".ms-band", state="attached")
+    page.wait_for_selector(".st-key-save button")
+
+
+def click_timeline(page, step, row=0):
+    """Click at a step's place in a row, counted from the top; -1 is the last."""
+    x, y = page.locator(".st-key-timeline .js-plotly-plot").evaluate(
+        """(chart, [step, row]) => {
+            const area = chart.querySelector(".nsewdrag").getBoundingClientRect();
+            const { xaxis, xaxis2, yaxis } = chart.layout;
+            const [first, last] = (row < 0 && xaxis2 ? xaxis2 : xaxis).range;
+            const [bottom, top] = yaxis.range;
+            const down = (yaxis.tickvals.at(row) - top) / (bottom - top);
+            return [area.left + ((step - first) / (last - first)) * area.width, area.top + down * area.height];
+        }""",
+        [step, row],
+    )
+    page.mouse.click(x, y)
+
+
+def click_node(page, node):
+    """Click a node of the graph, once it is drawn."""
+    place = page.wait_for_function(
+        """(id) => {
+            const network = document.querySelector(".ms-graph")?.network;
+            const position = network?.body?.nodes[id] && network.getPositions([id])[id];
+            return position && network.canvasToDOM(position);
+        }""",
+        arg=node,
+    )
+    page.locator(".ms-canvas").click(position=place.json_value())
 
 
 def settle(page):

@@ -216,6 +216,11 @@ def test_values_from_the_task_and_a_callers_own_limits_have_a_source():
     assert signals(*steps, task="Plan a trip for $1450.") == []
 
 
+def test_counters_and_json_escapes_are_no_values():
+    assert signals(say("A", "Reading page 101 of the book."), say("B", "I am on page 102 now.")) == []
+    assert signals(call("A", "post", r'{"text": "It\u2019s here:\n1450"}'), task="Post 1450.") == []
+
+
 def test_noise_yields_no_evidence():
     text = "Saved. trace 48,300"
     assert signals(say("Scout", text)) == [(0, "unsourced")]

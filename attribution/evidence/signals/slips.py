@@ -16,6 +16,7 @@ _NOT_A_CLAIM = re.compile(
     re.IGNORECASE,
 )
 _RESULT = re.compile(r"(?:[=≈]|\\approx)[\s$€£*\\({-]{0,8}\Z")
+_COUNTER = re.compile(r"\b(?:turn|step|round|page|line|row|iteration|attempt|epoch|batch|chunk) #?\Z", re.IGNORECASE)
 _LOOK_BACK = 8
 _MOST_VALUES = 30
 """Of one step's new values, so that a table of thousands costs no more than a paragraph."""
@@ -40,7 +41,7 @@ def find_slips(reading: Reading) -> Iterator[Signal]:
 
 
 def _new_values(reading: Reading, passage: Passage) -> list[Value]:
-    """Values that the author states, here first, and not as the result of a sum that it shows."""
+    """Values that the author states, here first, and not as a counter or the result of a sum that it shows."""
     seen = {value.key for value in passage.given_values} if not passage.step.tool_calls else set()
     returned = {value.key for value in passage.given_values}
     new = []
@@ -51,7 +52,8 @@ def _new_values(reading: Reading, passage: Passage) -> list[Value]:
         if (value.key in returned and not called) or not (called or passage.in_prose(value)):
             continue
         seen.add(value.key)
-        if not _RESULT.search(passage.content, max(0, value.start - 16), value.start):
+        lead_in = passage.content[max(0, value.start - 16) : value.start]
+        if not _RESULT.search(lead_in) and not _COUNTER.search(lead_in):
             new.append(value)
             if len(new) == _MOST_VALUES:
                 break

@@ -26,13 +26,15 @@ export default function ({ data, parentElement, setTriggerValue }) {
     sent.timer = setTimeout(() => setTriggerValue("message", message), delay);
   };
 
+  const { run, step, find } = data.cursor;
+  amendAddress({ run, step, find, blind: bus.blind ? "1" : null });
   document.onkeydown = (event) => onKey(event, data);
   const background = getComputedStyle(parentElement).getPropertyValue("--st-background-color");
   document.documentElement.style.setProperty("--ms-page", background);
   announce();
 
   // The chart is drawn some time after this runs, and again on every resize.
-  const follow = () => (fitPanes(), markTimeline());
+  const follow = () => (fitPanes(), markTimeline(data.length));
   clearInterval(bus.follower);
   bus.follower = setInterval(follow, 120);
   const stop = watch("cursor", follow);
@@ -70,24 +72,47 @@ function fitPanes() {
   if (style.getPropertyValue("--ms-pane") !== height) style.setProperty("--ms-pane", height);
 }
 
-/** The selection is a band laid over the chart: moving it inside the figure would redraw every point. */
-function markTimeline() {
+/** The selection and the hits are laid over the chart: moving them inside the figure would redraw every point. */
+function markTimeline(length) {
   const chart = document.querySelector(".st-key-timeline .js-plotly-plot");
-  const area = chart?.querySelector(".nsewdrag")?.getBoundingClientRect();
-  if (!area || !chart.on) return;
-  chart.removeAllListeners("plotly_click"); // a redraw may or may not have dropped ours
-  chart.on("plotly_click", ({ points }) => go({ step: points[0].customdata }));
-  const band = chart.querySelector(".ms-band") ?? chart.appendChild(el(".ms-band"));
+  const surface = chart?.querySelector(".nsewdrag");
+  if (!surface || !chart.on) return;
+  const [area, frame] = [surface.getBoundingClientRect(), chart.getBoundingClientRect()];
   const [first, last] = chart.layout.xaxis.range;
-  const { step } = bus.feeds.cursor;
-  const frame = chart.getBoundingClientRect();
   const unit = area.width / (last - first);
+  const centre = (step) => area.left - frame.left + (step - first) * unit;
+  const top = area.top - frame.top;
+  takeClicks(chart, length);
+
+  const { step } = bus.feeds.cursor;
+  const whole = chart.layout.xaxis2 ? rowHeight(chart, area) : 0; // the strip for the whole run has its own scale
   const width = Math.min(unit, 34);
+  const band = chart.querySelector(".ms-band") ?? chart.appendChild(el(".ms-band"));
   band.hidden = step < first || step > last;
-  Object.assign(band.style, {
-    left: `${area.left - frame.left + (step - first) * unit - width / 2}px`,
-    top: `${area.top - frame.top}px`,
-    width: `${width}px`,
-    height: `${area.height}px`,
-  });
+  band.style.cssText = `left: ${centre(step) - width / 2}px; top: ${top}px; width: ${width}px; height: ${area.height - whole}px`;
+
+  const { marks } = bus.feeds;
+  const layer = chart.querySelector(".ms-ticks") ?? chart.appendChild(el(".ms-ticks"));
+  const place = [first, area.left, area.width, top].join();
+  if (layer.marks === marks && layer.place === place) return;
+  Object.assign(layer, { marks, place });
+  const [kind, steps] = marks?.condition ? ["mention", marks.condition.mentions] : ["hit", marks?.hits.map(([hit]) => hit) ?? []];
+  const tick = (at) => el(`i.${kind}`, { style: `left: ${centre(at) - width / 2 + 1}px; top: ${top - 4}px; width: ${width - 2}px` });
+  fill(layer, steps.filter((at) => at > first && at < last).map(tick));
+}
+
+const rowHeight = (chart, area) => area.height / chart.layout.yaxis.tickvals.length;
+
+/** A click on a point selects its step, and one beside the points selects the step of that column. */
+function takeClicks(chart, length) {
+  chart.removeAllListeners("plotly_click"); // a redraw may or may not have dropped ours
+  chart.on("plotly_click", ({ points }) => (chart.clicked = points[0].customdata));
+  chart.onclick = ({ clientX, clientY }) => {
+    const area = chart.querySelector(".nsewdrag").getBoundingClientRect();
+    const inWhole = chart.layout.xaxis2 && clientY > area.bottom - rowHeight(chart, area);
+    const [first, last] = chart.layout[inWhole ? "xaxis2" : "xaxis"].range;
+    const step = chart.clicked ?? Math.round(first + ((clientX - area.left) / area.width) * (last - first));
+    chart.clicked = null;
+    if (clientX >= area.left && clientY <= area.bottom && step < length) go({ step });
+  };
 }

@@ -19,6 +19,16 @@ function watch(name, watcher) {
 /** Move the cursor. The page answers at once, and the server hears of it after `delay` milliseconds. */
 const go = (changes, delay = 0) => bus.go?.(changes, delay);
 
+/** Set or remove parts of the address in place. The server can only add to the history, which would trap Back. */
+function amendAddress(parts) {
+  const address = new URL(location.href);
+  for (const [name, value] of Object.entries(parts)) {
+    if (value === null || value === "") address.searchParams.delete(name);
+    else address.searchParams.set(name, value);
+  }
+  if (address.href !== location.href) history.replaceState(history.state, "", address);
+}
+
 // Control characters and direction overrides would be invisible, or reorder what is around them.
 const HIDDEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const spell = (code) => (code < 256 ? "\\x" + code.toString(16).padStart(2, "0") : "\\u" + code.toString(16));

@@ -16,7 +16,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       setTriggerValue("open", id);
     };
     const cell = ({ text, under, title, tone = "" }, position) => {
-      const main = position ? text : el("a", { href: `./?run=${id}` }, text);
+      const main = position ? text : el("a", { href: `./?run=${id}${bus.blind ? "&blind=1" : ""}` }, text);
       return el(`td${classes(data.columns[position])}`, { title }, el(`.main.${tone}`, null, main), under && el(".ms-dim", null, under));
     };
     return el("tr", { onclick: open }, cells.map(cell));

@@ -1,0 +1,70 @@
+"""Redraw the pictures in docs/images from the samples: `python -m docs.screenshots`, with the dev extra and Chromium."""
+
+import io
+import os
+import tempfile
+
+from PIL import Image
+from playwright.sync_api import Page, expect, sync_playwright
+
+from attribution import load_agent_log
+from tests.browser.driver import Dashboard, expect_step, launch, settle, visit
+from tests.support import ROOT, SAMPLES
+
+IMAGES = ROOT / "docs/images"
+WIDTH, HEIGHT = 1360, 860
+
+
+def save(page: Page, name: str, top: str | None = None, bottom: str | None = None) -> None:
+    """Keep the page from the top of one element to the bottom of another, in 256 colours."""
+    page.mouse.move(WIDTH / 2, 5)
+    page.evaluate("document.activeElement.blur()")
+    settle(page)
+    page.wait_for_timeout(1500)  # scrolling and the graph's framing have no end to wait for
+    first = page.locator(top).bounding_box()["y"] - 6 if top else 0
+    box = page.locator(bottom).bounding_box() if bottom else None
+    last = box["y"] + box["height"] + 6 if box else HEIGHT
+    picture = Image.open(io.BytesIO(page.screenshot(clip={"x": 0, "y": first, "width": WIDTH, "height": last - first})))
+    picture = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    picture.save(IMAGES / f"{name}.png", optimize=True)
+    print(IMAGES / f"{name}.png")
+
+
+def tour(page: Page, url: str) -> None:
+    trip, laptop = (load_agent_log(SAMPLES / name).id for name in ("1-trip-budget.json", "5-laptop-search.json"))
+    visit(page, f"{url}/?run={trip}")
+    save(page, "inspect")
+
+    visit(page, f"{url}/?run={trip}&step=15&find=$168")
+    page.get_by_role("button", name="Graph", exact=True).click()
+    expect(page.locator(".ms-canvas canvas")).to_be_visible()
+    save(page, "trace", top=".st-key-timeline")
+
+    visit(page, f"{url}/?run={laptop}")
+    page.get_by_role("button", name="Fold rounds").click()
+    page.get_by_role("button", name="under 1.4 kg", exact=True).click()
+    expect(page.locator(".ms-tracked")).to_be_visible()
+    expect_step(page, 23)
+    save(page, "condition", top=".st-key-case")
+
+    page.goto(f"{url}/runs")
+    expect(page.locator(".ms-table tbody tr")).to_have_count(7)
+    save(page, "runs", bottom=".ms-table")
+
+
+def main() -> None:
+    IMAGES.mkdir(exist_ok=True)
+    expect.set_options(timeout=120_000)
+    with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("MISSTEP_")}
+        server = Dashboard(env=plain | {"MISSTEP_HOME": home})
+        try:
+            page = launch(playwright).new_page(viewport={"width": WIDTH, "height": HEIGHT}, color_scheme="light")
+            page.set_default_timeout(120_000)
+            tour(page, server.url)
+        finally:
+            server.stop()
+
+
+if __name__ == "__main__":
+    main()
