@@ -17,8 +17,11 @@ _SENTENCE = re.compile(r"[^\W\d_](?:[^.!?\n]|[.!?](?=\S)|(?<=:)\n+)*[.!?]?")
 _LIMIT = re.compile(
     r"\bmax(?:imum|\.)?[ _](?:number of )?(rounds?|turns?|steps?|time|iterations?|messages?)\b"
     r".{0,30}(?:reached|exceeded)"
-    r"|\b(step|turn|time|recursion|iteration) limit\b.{0,20}(?:reached|exceeded)",
+    r"|\b(step|turn|time|token|cost|recursion|iteration) limit\b.{0,20}(?:reached|exceeded)",
     re.IGNORECASE,
+)
+_STOPPED_BY = re.compile(
+    r"(?:max\w*[ _](?:number of )?|exit_)(turn|step|round|iteration|message|time|cost)|limit", re.I
 )
 _PROVIDER = re.compile(r"content.?filter|RateLimitError|BadRequestError|APIError|context.length.exceeded", re.I)
 
@@ -54,6 +57,8 @@ def find_answer(reading: Reading) -> Answer | None:
         return None
     if found := _STATED.findall(spoken[-1].prose):
         return _answer(found[-1], spoken[-1], reading, stated=True)
+    if spoken[-1].prose.lstrip().startswith(('{"', '[{"', "{\n")):  # structured output has no sentences
+        return _answer(spoken[-1].prose, spoken[-1], reading, stated=False)
     # Runs often close on pleasantries, so take the late sentence that adds a value to the task's own words.
     wanted = stems(reading.trajectory.task)
     candidates = [
@@ -81,14 +86,18 @@ def find_origin(reading: Reading, answer: Answer | None) -> int | None:
 
 def find_ending(reading: Reading, errors: list[Signal]) -> Ending:
     last = reading.steps[-1]
-    error = errors[-1] if errors and not reading.after(errors[-1].step, 1) else None
+    closed = last.kind == "system" and last.purpose == "stop"  # the framework's own word on why it stopped
+    limit = _LIMIT.search(last.text[:400]) or (closed and _STOPPED_BY.search(f"{last.text[:400]} {last.error}"))
+    error = errors[-1] if errors and not (closed and limit) else None
+    if error and any(passage.step is not last or not closed for passage in reading.after(error.step, 2)):
+        error = None
     if error and _PROVIDER.search(reading.steps[error.step].text[-3000:] + error.detail):
         return Ending("provider error", error.step, f"provider error at step {error.step}")
     if error:
         return Ending("error", error.step, f"error at step {error.step}")
-    if limit := _LIMIT.search(last.text[:400]):
-        what = (limit[1] or limit[2]).lower().removesuffix("s")
-        return Ending("limit", last.index, f"{what} limit reached at step {last.index}")
+    if limit:
+        what = next(filter(None, limit.groups()), "").lower().removesuffix("s")
+        return Ending("limit", last.index, f"{what} limit reached at step {last.index}".lstrip())
     if _is_left_waiting(reading):
         return Ending("unfinished", last.index, f"stopped mid-work at step {last.index}")
     return Ending("finished", last.index, f"finished at step {last.index}")
@@ -96,7 +105,7 @@ def find_ending(reading: Reading, errors: list[Signal]) -> Ending:
 
 def _is_left_waiting(reading: Reading) -> bool:
     last = reading.passages[-1]
-    if last.step.purpose == "routing":
+    if last.step.purpose in ("routing", "stop"):
         return False
     return last.step.kind == "tool" or (bool(last.step.tool_calls) and not _FINAL.search(last.step.text))
 

@@ -15,7 +15,9 @@ def find_requests(steps: Sequence[Step]) -> dict[int, int]:
         if step.purpose == "routing":
             continue
         request = addressed.get(step.agent.casefold())
-        if not step.tool_calls:  # an agent that calls tools is still at work on its instruction
+        if request is not None and steps[request].kind == "system" and step.saw and request not in step.saw.steps:
+            request = None  # a prompt for another agent of the same name
+        elif not step.tool_calls:  # an agent that calls tools is still at work on its instruction
             addressed.pop(step.agent.casefold(), None)
         if step.kind == "tool":
             known = (calls.get(step.call_id or ""), request, last_agent.get(step.parent))

@@ -25,6 +25,7 @@ def observed_graph(reading: Reading, signals: list[Signal], repaired: dict[int, 
     latest: dict[Branch, Step] = {}
     ended: dict[Branch, dict[Branch, int]] = defaultdict(dict)
     """For each branch, the last step of those that it started and has not yet heard from."""
+    unread: dict[Branch, list[int]] = defaultdict(list)
 
     def add(step: int, source: int, relation: Relation, why: str, probability: float = 1) -> None:
         if source < step and (step, source) not in edges:
@@ -49,8 +50,12 @@ def observed_graph(reading: Reading, signals: list[Signal], repaired: dict[int, 
             add(step.index, last, "depends_on", "takes up its branch's work")
         if here != MAIN:
             ended[branch[here[0]]][here] = step.index
-        if previous and step.kind == "agent" and previous.kind == "tool":
-            add(step.index, previous.index, "depends_on", "reads its result")
+        results = unread.pop(here, []) if step.kind == "agent" else []
+        if step.kind == "tool":
+            unread[here].append(step.index)
+        if results:  # several, where calls ran side by side
+            for result in results:
+                add(step.index, result, "depends_on", "reads its result")
         elif previous and step.kind == "agent" and previous.kind != "system" and step.index not in asked:
             add(step.index, previous.index, "depends_on", "follows it", 0.5)
         elif not previous and step.parent is not None:

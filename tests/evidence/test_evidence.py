@@ -38,6 +38,7 @@ def test_each_word_from_the_user_opens_a_round():
     ("closing", "answer"),
     [
         ("That settles it.\nFINAL ANSWER: Lake Bled", "Lake Bled"),
+        ('{"cost": 1240, "unit": "usd"}', '{"cost": 1240, "unit": "usd"}'),
         ("**Final answer:** 42", "42"),
         ("So the answer is 17 crates.", "17 crates."),
         ("The trip costs $1,240 in all. Let me know if you need more!", "The trip costs $1,240 in all."),
@@ -69,12 +70,20 @@ def test_the_answer_comes_in_with_the_agent_that_called_the_tool():
         (result("search", "Error: index is gone"), "error"),
         (say("Scout", "", error="RateLimitError: slow down"), "provider error"),
         (say("Lead", "Maximum number of turns reached."), "limit"),
+        (say("runtime", "Reached max_turns (1)", kind="system", purpose="stop", error="stopped"), "limit"),
         (result("search", "three hits"), "unfinished"),
+        (result("search", "handed in", purpose="stop"), "finished"),
     ],
 )
 def test_the_ending_says_how_the_run_stopped(last, kind):
     ending = evidence(call("Scout", "search"), last).ending
     assert (ending.kind, ending.step) == (kind, 1)
+
+
+def test_the_frameworks_last_word_does_not_hide_an_error_just_before_it():
+    closing = say("runtime", "The team has stopped.", kind="system", purpose="stop")
+    ending = evidence(call("A", "x"), result("x", "Error: no"), closing).ending
+    assert (ending.kind, ending.step) == ("error", 1)
 
 
 def test_an_error_that_the_run_outlived_is_not_its_ending():

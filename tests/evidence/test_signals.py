@@ -19,6 +19,7 @@ def relayed(returned, said):
         '{"ok": false}',
         "HTTP 503 Service Unavailable",
         "exit code 1",
+        "Invalid `folder` parameter: it has to be absolute.",
         "2 failed, 14 passed in 0.31s",
         "bash: pandoc: command not found",
         "Traceback (most recent call last):\n  File \"a.py\", line 2\nKeyError: 'price'",
@@ -202,6 +203,11 @@ def test_a_value_changed_from_the_task_into_a_call_is_changed():
     assert signals(*steps, task="Reserve room A-1034 for 6 guests.") == [(0, "changed")]
 
 
+def test_a_caller_may_change_its_own_settings_and_number_its_files():
+    steps = call("A", "run", '{"cmd": "touch file1", "max_tokens": 25000}'), result("run", "made file1")
+    assert signals(*steps, call("A", "run", '{"cmd": "touch file2", "max_tokens": 2500}'), result("run", "ok")) == []
+
+
 def test_only_the_first_to_state_a_wrong_value_is_flagged():
     steps = call("Finder", "rates"), result("rates", "$186 per night"), say("Finder", "It is $168 per night.")
     assert signals(*steps, say("Writer", "We pay $168 per night.")) == [(2, "changed")]
@@ -256,6 +262,8 @@ def test_saying_the_opposite_is_a_contradiction(returned, said):
 @pytest.mark.parametrize(
     ("returned", "said"),
     [
+        ("I'd like the parcel delivered today.", "I cannot get the parcel delivered today."),
+        ("A non-member cannot borrow books.", "A member can borrow books."),
         ("Room A is not available.", "Room B is available."),
         ("The museum is closed on Monday.", "The museum is open on Tuesday."),
         ("The blue kettle is out of stock.", "The red kettle is in stock."),

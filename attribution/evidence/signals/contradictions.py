@@ -46,7 +46,7 @@ _CLAUSE_END = re.compile(r"; |(?<=[a-z]): (?=the |[A-Z])|, (?:and|so|which) |,? 
 _SUPPOSING = re.compile(r"\?|\b(?:if|whether|unless|until|once|when|check|verify|ensure|confirm|find|sure|no such)\b")
 _HEDGED = re.compile(
     r"\b(?:should|must|would|could|might|may (?:be|have|not)|will|please|needs?|wants?|yet|now|let|try|any"
-    r"|ha(?:s|ve) to)\b|'ll\b"
+    r"|ha(?:s|ve) to)\b|['’](?:ll|d)\b"
 )
 _VERB = re.compile(
     r"\b(?:is|are|was|were|has|have|had|does|do|did|can|cannot|(?:in|de)creased|declined|dropped|fell"
@@ -125,6 +125,8 @@ def _statements(passage: Passage, offset: int, text: str, spoken: bool) -> Itera
             if (spoken and not stated) or _HEDGED.search(lowered):
                 continue
             negations = list(_NEGATION.finditer(lowered))
+            if sum(bool(negation["denied"]) for negation in negations) > 1:  # two may cancel, or may not
+                continue
             denied = {word for negation in negations for word in _denied(negation)}
             words = stems(_NEGATION.sub(lambda n: n["denied"] or "", lowered) if negations else lowered) | denied
             if (stated or negations or words & _STATES) and len(words) > 1:

@@ -20,6 +20,7 @@ _FAILURE = re.compile(
     | \b(?:exit[ ]?code|exit[ ]status|return[ ]?code|exited[ ]with(?:[ ]code)?)\W{1,3}[1-9]
     | \b(?:http|status(?:[ _]code)?)\W{1,3}[45]\d\d\b
     | \b[45]\d\d:?[ ](?:bad|unauth|forbidden|not[ ]found|conflict|unproc|too[ ]many|internal|service|gateway|client)
+    | \A\W{0,4}invalid[ ]\S{1,40}[ ](?:parameter|argument|option|value)\b | \Ainvalid[ ](?:param|argument|input|request)
     | \b[1-9]\d*[ ](?:tests?[ ])?failed\b | \[errno[ ]\d
     | \b(?:timed[ ]out|permission[ ]denied|access[ ]denied|connection[ ]refused|no[ ]such[ ](?:file|table|column)
         |command[ ]not[ ]found|rate[ ]limit[ ]exceeded|quota[ ]exceeded)\b""",

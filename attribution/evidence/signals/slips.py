@@ -12,7 +12,7 @@ from attribution.evidence.words import STOP_WORDS, sentence, sentence_bounds, st
 
 _NOT_A_CLAIM = re.compile(
     r"\?|\b(?:e\.g|examples?|for instance|such as|suppose|if|let's|let us|try|say|propos\w+|suggest\w*|instead"
-    r"|correct(?:ed|ion)|actually|rather than|format)\b",
+    r"|correct(?:ed|ion)|actually|rather than|format|something like)\b",
     re.IGNORECASE,
 )
 _RESULT = re.compile(r"(?:[=≈]|\\approx)[\s$€£*\\({-]{0,8}\Z")
@@ -73,6 +73,8 @@ def _changed(passage: Passage, value: Value, sources: list[Passage]) -> Signal |
         for old in values:
             if old.kind != value.kind or old.key in own or (crowded and len(old.key) != len(value.key)):
                 continue
+            if _is_own_choice(passage, value, source, old):
+                continue
             nearness = _nearness(old, value)
             if crowded and nearness < 2:
                 continue
@@ -93,6 +95,14 @@ def _changed(passage: Passage, value: Value, sources: list[Passage]) -> Signal |
     if is_derived(passage, value, sources, shown=_nearness(old, value) == 2):
         return None
     return _change(passage, value, source, old, min(1.0, (score - 1) / 2))
+
+
+def _is_own_choice(passage: Passage, value: Value, source: Passage, old: Value) -> bool:
+    """A caller is free to change an argument that it made up itself, and to go on from `file1` to `file2`."""
+    if value.start < len(passage.step.text):
+        return False
+    argument = old.start >= len(source.step.text) and source.step.agent == passage.step.agent
+    return (argument and old.kind == "number") or (value.kind == "id" and not value.is_telling and value.text.islower())
 
 
 def _changed_units(reading: Reading, passage: Passage, sources: list[Passage]) -> list[Signal]:
