@@ -1,4 +1,4 @@
-"""Redraw the pictures in docs/images from the samples: `python -m docs.screenshots`, with the dev extra and Chromium."""
+"""Redraw the pictures in docs/images from the samples: `python -m docs.screenshots`. It needs Chromium."""
 
 import io
 import os

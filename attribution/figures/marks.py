@@ -24,7 +24,7 @@ class Pick:
 
 
 def picks_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | None) -> tuple[Pick, ...]:
-    """The leading verdict comes first. Verdicts without a step, and a label that points outside the run, are left out."""
+    """The leading verdict comes first. A verdict without a step, or a label outside the run, is left out."""
     picks = [
         Pick(
             name,

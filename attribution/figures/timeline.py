@@ -1,15 +1,15 @@
 """The timeline: steps from left to right in agent lanes, with every pick on the same axis."""
 
-import html
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import plotly.graph_objects as go
 
-from attribution.core import Step, one_line, printable
+from attribution.core import Step, one_line
 from attribution.evidence import SIGNAL_NAMES, Evidence, SignalKind, preview
 from attribution.figures.marks import Pick, lanes
+from attribution.figures.text import plain
 
 WINDOW = 150
 """The most steps that can be told apart and clicked. A longer run gets a strip for the whole beneath."""
@@ -45,8 +45,8 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
     last = length - 1 if until is None else until
     steps = [trajectory.steps[index] for index in window if index <= last]
     names, lane_of = lanes(trajectory)
-    rows = [_plain(_shortened(name, 28)) for name in names]
-    rows += [f'<span style="color:{_COLOURS[pick.kind]}">{_plain(_shortened(pick.name, 44))}</span>' for pick in picks]
+    rows = [plain(_shortened(name, 28)) for name in names]
+    rows += [f'<span style="color:{_COLOURS[pick.kind]}">{plain(_shortened(pick.name, 44))}</span>' for pick in picks]
     size = 10 if len(window) <= 80 else 7
     traces = _step_traces(evidence, steps, lane_of, size)
     for row, pick in enumerate(picks, len(names)):
@@ -149,7 +149,7 @@ def _pick_traces(pick: Pick, row: int, shown: range) -> list[dict[str, Any]]:
     odds = {step: probability for step, probability in pick.odds if step in shown}
 
     def hover(step: int, word: str) -> str:
-        return f"{_plain(pick.name)}{word}: step {step}" + (f", {odds[step]:.0%}" if step in odds else "")
+        return f"{plain(pick.name)}{word}: step {step}" + (f", {odds[step]:.0%}" if step in odds else "")
 
     traces = [_heat(odds, row, [hover(step, "") for step in odds])] if odds else []
     for steps, marker, word in (
@@ -208,16 +208,11 @@ def _band(first: int, last: int, top: float, bottom: float, axis: str = "x", col
 
 def _hover(evidence: Evidence, step: Step) -> str:
     flags = ", ".join(signal.name for signal in evidence.signals_by_step.get(step.index, ()))
-    head = f"<b>{step.index} · {_plain(one_line(step.agent, 40))}</b>" + (f" ({flags})" if flags else "")
-    return "<br>".join([head, *map(_plain, textwrap.wrap(preview(step, 120), 62))])
+    head = f"<b>{step.index} · {plain(one_line(step.agent, 40))}</b>" + (f" ({flags})" if flags else "")
+    return "<br>".join([head, *map(plain, textwrap.wrap(preview(step, 120), 62))])
 
 
 def _shortened(name: str, width: int) -> str:
     """Cut from the middle, since like names tend to differ at the end."""
     name = " ".join(name.split())
     return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
-
-
-def _plain(text: str) -> str:
-    """Plotly reads some HTML, live links included, and LaTeX between dollar signs."""
-    return html.escape(printable(text), quote=False).replace("$", "&#36;")

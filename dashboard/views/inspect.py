@@ -6,7 +6,7 @@ import streamlit as st
 
 from attribution.core import count
 from attribution.figures import window_around
-from attribution.workspace import Place
+from attribution.workspace import Place, RunQuery
 from dashboard import components, session
 from dashboard.case import Scene
 from dashboard.components.cursor import cursor, marks
@@ -17,6 +17,7 @@ from dashboard.components.verdicts import verdict_cards
 from dashboard.views import selection
 from dashboard.views.blind import blind_toggle
 from dashboard.views.correction import correction_form
+from dashboard.views.downloads import report_menu
 from dashboard.views.launcher import launcher
 
 
@@ -89,6 +90,7 @@ def _bar(scene: Scene, place: Place) -> None:
             "Replay to here", key="replay", help="Hide all that comes after the selected step. Step on to reveal it."
         )
         blind_toggle()
+        report_menu(RunQuery(ids=(run.id,)), disabled=scene.blind)
         launcher([run.id], "launcher")
 
 

@@ -7,6 +7,7 @@ TRAP = '<img src="/trap.png"><b>bold</b> ![x](/trap.png) [y](/trap) **stars** $a
 """Markup of every kind. If any were obeyed, the text would change or the page would ask for `/trap`."""
 TRAP_SHOWN = TRAP.replace("\x1b", "\\x1b")
 
+_TRACEBACK = 'Traceback (most recent call last):\n  File "timetable.py", line 3\nKeyError: 7'
 _WORDS = "harbour ferry ticket museum garden bridge market lantern orchard station village meadow tower canal".split()  # noqa: SIM905
 
 
@@ -46,6 +47,14 @@ def awkward_runs():
         "trapped": trapped_run(),
         "one-step": {"task": "Say hello.", "steps": [{"speaker": "Greeter", "message": "Goodbye."}]},
         "no-task": {"steps": [{"speaker": "A", "message": "One."}, {"speaker": "B", "message": ""}]},
+        "retry": {
+            "task": "Get the ferry times.",
+            "steps": [
+                {"speaker": "Scout", "message": "I am looking for the ferry times on the harbour site today."},
+                {"speaker": "Shell", "kind": "tool", "message": _TRACEBACK},
+                {"speaker": "Scout", "message": "I am looking for the ferry times on the harbour site again."},
+            ],
+        },
         "crowd": long_run(120, agents=40),
         "long-names": {
             "task": "Unbroken" * 400,

@@ -16,7 +16,7 @@ def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     for name, run in awkward_runs().items():
         write_json(folder / f"{name}.json", run)
-    for steps in range(2, 24):
+    for steps in range(2, 23):
         write_json(folder / f"short-{steps:02}.json", long_run(steps))
     (folder / "cut-off __x__.json").write_text('{"steps": [{"speaker": "A", "mess')
     return folder
@@ -59,6 +59,18 @@ def test_an_odd_run_fits_the_page_in_text_and_graph(show, page, name, text):
     expect(page.locator("[data-testid=stException]")).to_have_count(0)
     expect(page.get_by_role("button", name="Next step (j)")).to_be_in_viewport(ratio=1)
     assert page.locator("[data-testid=stMain]").evaluate("main => main.scrollWidth <= main.clientWidth")
+
+
+def test_noise_is_folded_until_a_search_finds_something_in_it_and_a_repeat_shows_what_changed(show, page):
+    show("retry")
+    page.locator("[data-step='1']").click()
+    expect(page.locator(".ms-fold summary")).to_contain_text("traceback")
+    expect(page.locator(".ms-fold .ms-text")).to_be_hidden()
+    page.get_by_role("searchbox").fill("timetable.py")
+    expect(page.locator(".ms-fold mark.hit")).to_be_visible()
+    page.locator("[data-step='2']").click()
+    open_view(page, "Diff")
+    expect(page.locator(".ms-text mark")).to_have_text(["today.", "again."])
 
 
 def test_the_timeline_of_a_long_run_follows_the_selection_and_reaches_its_end(show, page):

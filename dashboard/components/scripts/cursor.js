@@ -13,7 +13,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     bus.publish("cursor", { ...cursor, until: data.until === null ? null : Math.max(data.until, cursor.step) });
   };
 
-  bus.go = (changes, delay) => {
+  const move = (changes, delay) => {
     if ("step" in changes) {
       changes = { quote: null, ...changes, step: Math.min(Math.max(changes.step, 0), data.length - 1) };
     }
@@ -28,6 +28,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const { run, step, find } = data.cursor;
   amendAddress({ run, step, find, blind: bus.blind ? "1" : null });
+  bus.go = move;
   document.onkeydown = (event) => onKey(event, data);
   const background = getComputedStyle(parentElement).getPropertyValue("--st-background-color");
   document.documentElement.style.setProperty("--ms-page", background);
@@ -40,6 +41,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
   const stop = watch("cursor", follow);
   return () => {
     stop();
+    if (bus.go !== move) return; // on a remount, the new instance has taken over already
     clearInterval(bus.follower);
     document.onkeydown = bus.go = null;
   };

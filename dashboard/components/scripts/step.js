@@ -62,7 +62,8 @@ function head(data) {
 function content(data) {
   if (data.view === "diff") {
     const key = [el("mark.removed", null, "only there"), " ", el("mark.added", null, "only here")];
-    return [el("p.ms-dim", null, "Against step ", stepButton(data.repeats), ": ", key), el(".ms-text", null, marked(data.diff))];
+    const differs = data.diff.some(([, kind]) => kind);
+    return [el("p.ms-dim", null, "Against step ", stepButton(data.repeats), ": ", differs ? key : "word for word the same"), el(".ms-text", null, marked(data.diff))];
   }
   if (data.view === "given") return given(data.given);
   return [
@@ -78,7 +79,7 @@ function context({ step, agent, text }, lead) {
 }
 
 function signal({ name, kind, detail, other }) {
-  const diff = el("button.ms-link", { onclick: () => go({ view: "diff" }) }, "Show the difference");
+  const diff = el("button.ms-link", { onclick: () => go({ view: "diff" }) }, "Compare the two");
   const see = el("button.ms-link", { onclick: () => go({ step: other }) }, `See step ${other}`);
   return el("p.ms-signal", null, el("span.ms-tag.signal", null, name), " ", detail, " ", kind === "repeat" ? diff : other !== null && see);
 }
