@@ -73,7 +73,9 @@ def agentchat_console(turns: int) -> str:
 
 def table(turns: int) -> str:
     out = io.StringIO()
-    csv.writer(out).writerows([("step", "agent", "text"), *((f"{n:06}", f"agent{n % 4}", words(n)) for n in range(turns * 2))])
+    csv.writer(out).writerows(
+        [("step", "agent", "text"), *((f"{n:06}", f"agent{n % 4}", words(n)) for n in range(turns * 2))]
+    )
     return out.getvalue()
 
 
@@ -102,7 +104,9 @@ def main() -> None:
         small, large = write(TURNS).encode(), write(TURNS * 10).encode()
         steps = len(load_agent_log(large).steps)
         growth = len(large) / len(small)
-        report.check(f"{name}: {len(large) / 1e6:.1f} MB, {growth:.2f} times the bytes, {steps:,} steps", steps >= TURNS * 19)
+        report.check(
+            f"{name}: {len(large) / 1e6:.1f} MB, {growth:.2f} times the bytes, {steps:,} steps", steps >= TURNS * 19
+        )
         times = best_of(partial(load_agent_log, large), partial(load_agent_log, small), clock=time.process_time)
         report.ratio(f"{name}, time", times[0], times[1], LIMIT)
         report.ratio(f"{name}, memory", peak_megabytes(large), peak_megabytes(small), LIMIT, "MB")

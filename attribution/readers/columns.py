@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
-from attribution.core import UsageError
+from attribution.core import UsageError, count
 from attribution.readers.blocks import content_text
 from attribution.readers.decode import unix_lines
 from attribution.readers.envelope import TASK
@@ -90,13 +91,8 @@ def holds_steps(table: Table, mapping: Mapping[str, str], named: bool) -> bool:
     speakers = [as_name(row.get(speaker)) or "" for row in table.rows[:200]]
     roles = any((as_name(row.get(mapping.get("role", speaker))) or "").casefold() in KINDS for row in table.rows[:200])
     ordered = "step" in mapping or Record({mapping.get("run"): 1}).has(*RUN_KEYS, "task_id")
-    return (
-        named
-        or roles
-        or ordered
-        or (sure and speaker.casefold() not in ("from", "role"))
-        or (sure and len(set(speakers)) * 2 <= len(speakers))
-    )
+    takes_turns = len(set(speakers)) * 2 <= len(speakers)
+    return named or roles or ordered or (sure and (takes_turns or speaker.casefold() not in ("from", "role")))
 
 
 def holds_runs(rows: list[Any]) -> bool:
@@ -124,12 +120,17 @@ def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
 def step_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
     """The runs of a table with a row for each step."""
     groups: dict[str, list[dict[str, Any]]] = {}
-    name = ""
+    name, blank = "", 0
     for row in table.rows:
+        if all(row.get(mapping.get(field, "")) is None for field in ("agent", "role", "text", "tool", "result")):
+            blank += 1  # totals, units and notes
+            continue
         name = as_text(row.get(mapping.get("run", ""))).strip() or name  # a spreadsheet's merged cell is filled once
         if table.crlf:
             row = {key: cell and unix_lines(cell) for key, cell in row.items()}
         groups.setdefault(name, []).append(row)
+    if blank:
+        table.warnings.append(f"Left out: {count(blank, 'row')} with neither a speaker nor a message.")
     return [_run(name, rows, mapping) for name, group in groups.items() for rows in _in_order(group, mapping)]
 
 
@@ -202,9 +203,16 @@ def _step(cells: dict[str, Any], has_roles: bool) -> dict[str, Any]:
         step = {"speaker": cells.get("agent"), "message": text}
     if as_text(cells.get("role")).casefold() in ("tool", "function") and Record(calls).has("name"):
         step["name"], calls = step["name"] or Record(calls).get("name"), None
-    more = {"tool_calls": calls, "tool_output": cells.get("result"), "timestamp": cells.get("time")}
+    more = {"tool_calls": calls, "tool_output": cells.get("result"), "timestamp": _dated(cells.get("time"))}
     more |= {"recipient": cells.get("recipient"), "error": cells.get("error")}
     return step | {key: cell for key, cell in more.items() if cell is not None}
+
+
+def _dated(cell: Any) -> Any:
+    """A spreadsheet that lost a cell's format shows the days since 1899."""
+    if re.fullmatch(r"[45]\d{4}(\.\d+)?", as_text(cell)):
+        return (datetime(1899, 12, 30) + timedelta(seconds=round(float(cell) * 86_400))).isoformat()
+    return cell
 
 
 def _take_from_input(messages: Any, step: dict[str, Any], run: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from attribution.core import LogError, NotALogError, UsageError, listing, one_line
@@ -10,7 +11,7 @@ from attribution.readers.decode import unix_lines
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.envelope import read_envelope
-from attribution.readers.fields import Record
+from attribution.readers.fields import Record, as_text
 from attribution.readers.finish import NO_STEPS
 from attribution.readers.labelled import agentrx
 from attribution.readers.limits import check_length, too_deep
@@ -19,7 +20,12 @@ from attribution.readers.options import ReadOptions
 from attribution.readers.parse import parse, parse_lines
 from attribution.readers.tables import Table, read_csv
 
-FORMATS: dict[str, Callable[[Document], list[Draft]]] = {"misstep": formats.FORMATS["misstep"], **labelled.FORMATS, **spans.FORMATS, **formats.FORMATS}
+FORMATS: dict[str, Callable[[Document], list[Draft]]] = {
+    "misstep": formats.FORMATS["misstep"],
+    **labelled.FORMATS,
+    **spans.FORMATS,
+    **formats.FORMATS,
+}
 """Tried in order, the most particular first."""
 
 FORMAT_NAMES = sorted([*FORMATS, "csv"])
@@ -28,6 +34,8 @@ _GENERIC = ("magentic_json", "ag2_history", "openai_chat", "plain")
 """Formats that take any list of records with a speaker and a message."""
 _OWN_NAMES = ("id", "run_id", "trajectory_id", "trace_id", "session_id", "instance_id", "question_id", "task_id")
 _PREVIEW = 500
+_SAMPLE = 20
+"""How many items of a list or object are tried before it is taken to hold no runs."""
 _PLAIN = "See the plain format in docs/formats.md."
 
 
@@ -81,6 +89,8 @@ class Detector:
 
     def in_table(self, table: Table, document: Document) -> Findings:
         document = replace(document, text=None)
+        if not table.rows:
+            return [NotALogError(document.source, NO_STEPS)]
         if missing := self._missing_columns(table):
             cause = f"has no column called {missing[0]!r}. Its columns are {_quoted(table.columns, 20)}."
             if self.named:
@@ -89,8 +99,6 @@ class Detector:
         found = _warned(self._table(table, document), table.warnings)
         if not found:
             self.mappable = replace(table, rows=table.rows[:_PREVIEW])
-        if not table.rows:
-            return [NotALogError(document.source, NO_STEPS)]
         cause = (
             f"is a table with the columns {_quoted(table.columns)}, and it is not clear which hold the speaker and the "
             "message. If it is a log, map them, as with --column agent=NAME --column text=NAME."
@@ -152,7 +160,7 @@ class Detector:
             return []
         table = Table(records)
         if self.given and not self._missing_columns(table):
-            return self._table(table, document)
+            return _warned(self._table(table, document), table.warnings)
         key = next(filter(None, (columns.find_column(key, table.columns) for key in columns.RUN_KEYS)), None)
         runs: dict[str, list[Any]] = {}
         for record in records if key else ():
@@ -172,18 +180,19 @@ class Detector:
     def _guessed(self, records: list[Any], document: Document) -> Findings:
         table = Table(records if _are_records(records) else [])
         mapping = columns.guess_columns(table, {})
-        return self._steps(table, mapping, document) if columns.holds_steps(table, mapping, named=False) else []
+        found = self._steps(table, mapping, document) if columns.holds_steps(table, mapping, named=False) else []
+        return _warned(found, table.warnings)
 
     def _items(self, items: list[Any], document: Document, depth: int, formats: list[str] | None = None) -> Findings:
         """A list may hold a run in each item. If it does, the items that are not runs are errors."""
-        parts = [replace(document, value=item) for item in items[:20]]
+        parts = [replace(document, value=item) for item in items[:_SAMPLE]]
         claims = [self._search(part, depth, formats) for part in parts]
         # A few items that pass for runs of one step are only the messages among other events.
         real = (isinstance(item, LogError) or len(item.draft.rows) > 1 for claim in claims for item in claim)
         if not (any(real) or (claims and sum(map(bool, claims)) * 2 > len(claims) and columns.holds_runs(items))):
             return []
-        parts += [replace(document, value=item) for item in items[20:]]
-        claims += [self._search(part, depth, formats) for part in parts[20:]]
+        parts += [replace(document, value=item) for item in items[_SAMPLE:]]
+        claims += [self._search(part, depth, formats) for part in parts[_SAMPLE:]]
         return [item for part, claim in zip(parts, claims, strict=True) for item in claim or [self._unrecognised(part)]]
 
     def _object(self, document: Document, depth: int) -> Findings:
@@ -193,10 +202,11 @@ class Detector:
         if decoded and (found := self._claim(replace(document, value=value), self.formats)):
             return found
         found = []
-        for key, item in value.items():
-            if isinstance(item, list | dict) and _may_hold_runs(item):
-                for inner in self._search(replace(document, value=item), depth):
-                    found.append(replace(inner, names=(key, *inner.names)) if isinstance(inner, Found) else inner)
+        for tried, key in enumerate(key for key, item in value.items() if _may_hold_runs(item)):
+            if tried >= _SAMPLE and not found:
+                break
+            for inner in self._search(replace(document, value=value[key]), depth):
+                found.append(replace(inner, names=(key, *inner.names)) if isinstance(inner, Found) else inner)
         for text, is_output in () if found else embedded.long_texts(value):
             formats = [name for name in self.formats if is_output or self.forced or name != "plain_transcript"]
             if found := self._claim(replace(document, value=None, text=unix_lines(text)), formats):
@@ -287,13 +297,14 @@ def _names(value: Any) -> tuple[str, ...]:
 
 def _may_hold_runs(value: Any) -> bool:
     """Settings files are full of lists of names and values, which no wrapper makes a conversation."""
-    if not isinstance(value, list):
-        return True
-    first = Record(value[0] if value else None)
+    if isinstance(value, dict):
+        return any(isinstance(item, dict | list) or "\n" in as_text(item) for item in islice(value.values(), 200))
+    if not isinstance(value, list) or not value:
+        return False
+    first = Record(value[0])
     is_nested = any(isinstance(first.get(key), list) for key in (*LISTS, "traj", "events", "spans"))
-    return bool(value) and (
-        isinstance(value[0], list) or is_nested or first.has("role", "speaker", "agent", "content", "type", "span_id")
-    )
+    is_a_list_of_lists = isinstance(value[0], list) and _may_hold_runs(value[0])
+    return is_nested or is_a_list_of_lists or first.has("role", "speaker", "agent", "content", "type", "span_id")
 
 
 def _wrapped(found: Findings, wrapper: Record) -> Findings:

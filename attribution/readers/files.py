@@ -17,8 +17,11 @@ from attribution.readers.limits import check_size, most_bytes
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
 _TEXT_SUFFIXES = {"", ".txt", ".log", ".out", ".stdout", ".dat", ".csv", ".tsv", ".tab"}
-_PACKED_SUFFIXES = {".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".zst", ".parquet", ".pq", ".arrow", ".feather"}
-_DOCUMENTS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|changes|authors|makefile|dockerfile)\b", re.I)
+_PACKED_SUFFIXES = {".zip", ".tar", ".tgz", ".parquet", ".pq", ".arrow", ".feather"}
+_COMPRESSED = re.compile(r"\.(gz|xz|bz2|zst)$")
+_DOCUMENTS = re.compile(
+    r"(readme|licen[cs]e|copying|copyright|notice|changelog|changes|news|authors|makefile|dockerfile)\b"
+)
 _FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages", "__MACOSX"}
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -38,9 +41,11 @@ class File:
 
     @property
     def named_like_a_log(self) -> bool:
-        path = PurePath(self.source.casefold())
-        packed = path.suffix in _PACKED_SUFFIXES
-        return (PurePath(path.stem) if packed else path).suffix in _JSON_SUFFIXES
+        return self._uncompressed.suffix in _JSON_SUFFIXES
+
+    @property
+    def _uncompressed(self) -> PurePath:
+        return PurePath(_COMPRESSED.sub("", self.source.casefold()))
 
     def head(self) -> bytes:
         with suppress(OSError, LogError):
@@ -67,8 +72,8 @@ class File:
 
     def may_be_a_log(self) -> bool:
         """Source code and documents can quote a log, so text counts only under the names that logs are given."""
-        path = PurePath(self.source.casefold())
-        if self.named_like_a_log or path.suffix in _PACKED_SUFFIXES:
+        path = self._uncompressed
+        if path.suffix in _JSON_SUFFIXES | _PACKED_SUFFIXES:
             return True
         if path.suffix in _TEXT_SUFFIXES or path.suffix[1:2].isdigit() or ".log" in path.suffixes:
             return not _DOCUMENTS.match(path.name)

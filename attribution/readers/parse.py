@@ -16,7 +16,6 @@ _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # l
 _VALUE_START = re.compile(r"[^\s\ufeff,\x1e]")
 _JSON_START = re.compile(r"""\s*+(\{\s*+(["'}]|/[/*]|\Z)|\[\s*+([\[{"'\]]|/[/*]|\Z|[-\d.\s,]++\]\s*+\Z))""")
 _MAY_START = re.compile(r"""\s*+(\[?\s*+[A-Z]\w*+\(\s*+\w++=|"\s*+[\[{]|/[/*])""")
-_FENCE = re.compile(r"\s*+```\w*+\s*\n")
 _STRING = r"""\"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)|'(?:[^'\\]++|\\.)*+(?:'|\\?\Z)"""
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
@@ -38,8 +37,6 @@ class Parsed:
 
 def parse(text: str, source: str, settings: Settings) -> Parsed | None:
     """Read text that starts like JSON or a repr; other text gives None."""
-    if fence := _FENCE.match(text):
-        text = text[fence.end() :].rstrip().removesuffix("```")
     try:
         if _JSON_START.match(text):
             parsed = _values(text, source)

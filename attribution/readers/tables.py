@@ -43,7 +43,7 @@ def read_csv(text: str, known: Callable[[list[str]], int]) -> Table | None:
     options = [found for delimiter in _DELIMITERS if (found := _header(text[:2_000_000], delimiter, known))]
     if not options:
         return None
-    *_, delimiter, skipped = max(options)
+    score, _, delimiter, skipped = max(options)
     table = Table([], "csv", crlf=crlf)
     (_, heading), *rows, (end, last) = islice(_rows(f"{text}\n{_END}", delimiter), skipped, None)
     columns = _columns(heading)
@@ -53,7 +53,7 @@ def read_csv(text: str, known: Callable[[list[str]], int]) -> Table | None:
         table.warnings.append(_cut_off(rows.pop()[0]))
     wide = []
     for line, cells in rows:
-        if cells == heading:  # files that were joined
+        if cells == heading or (len(cells) == 1 and cells[0].startswith("#")):  # files that were joined, or a comment
             continue
         if any(cell.strip() for cell in cells[len(columns) :]):
             wide.append(line)
@@ -63,7 +63,7 @@ def read_csv(text: str, known: Callable[[list[str]], int]) -> Table | None:
         table.rows.append({name: cell or None for name, cell in zip(columns, cells, strict=False)})
     if wide:
         table.warnings.append(f"Lines {listing(wide)} have too many cells. The extra ones were joined to the last.")
-    return table if table.rows else None
+    return table if table.rows or score else None
 
 
 def read_arrow(data: bytes, source: str, settings: Settings) -> Table | None:
@@ -122,11 +122,11 @@ def _header(text: str, delimiter: str, known: Callable[[list[str]], int]) -> tup
     options = []
     for position, cells in enumerate(rows[:15]):
         names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
-        if len(names) < 2 or not below or any(len(name) > 100 or "\n" in name for name in names):
+        if len(names) < 2 or any(len(name) > 100 or "\n" in name for name in names):
             continue
         score = known(names)
         fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
-        if fitting >= (len(below) * 0.8 if score < 2 else (len(below) - 1) / 2):
+        if fitting >= (max(1, len(below) * 0.8) if score < 2 else (len(below) - 1) / 2):
             options.append((score if score >= 2 else 0, len(names), -position))
     if not options:
         return None

@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 
@@ -95,6 +96,7 @@ def test_broken_lines_are_named_and_the_rest_is_kept():
         (b"", "is empty"),
         (b"\xef\xbb\xbf \r\n", "is empty"),
         (b"[]", "holds no steps"),
+        (b"agent,text\n", "holds no steps"),
         (b'{"steps": []}', "holds no steps"),
         (b'{"task": "x", "steps": [{"speaker": "A", "mess', "is cut off in line 1"),
         (b'{"tags": [{"a": 1}], "steps": [{"speaker": "A", "mess', "is cut off in line 1"),
@@ -124,6 +126,7 @@ def test_ordinary_files_in_a_folder_are_skipped_and_counted(tmp_path):
     ordinary = {
         "README.md": console,
         "README.txt": console,
+        "changelog.gz": gzip.compress(console.encode()),
         "team.py": f"EXAMPLE = '''\n{console}'''\n",
         "package.json": '{"name": "app", "contributors": [{"name": "A", "value": "b"}], "main": "index.js"}',
         "tsconfig.json": '{\n  // strict\n  "compilerOptions": {"strict": true,},\n}',

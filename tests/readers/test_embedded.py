@@ -17,7 +17,9 @@ def printed(text):
 
 
 def test_each_cell_of_a_notebook_that_ran_a_team_is_a_run():
-    runs = read(notebook([printed("Installing...\n")], [printed(CONSOLE[:200]), printed(CONSOLE[200:])], [printed(CONSOLE)]))
+    runs = read(
+        notebook([printed("Installing...\n")], [printed(CONSOLE[:200]), printed(CONSOLE[200:])], [printed(CONSOLE)])
+    )
     assert [run.id for run in runs] == [one_run(CONSOLE).id] * 2
 
 
@@ -37,16 +39,26 @@ def test_console_text_in_a_column_gives_a_run_for_each_row():
 
 def session(*messages, **more):
     line = {"sessionId": "s", "parentUuid": None, "isSidechain": False} | more
-    records = [line | {"uuid": f"{more}{n}", "type": role, "message": {"role": role, "content": content}} for n, (role, content) in enumerate(messages)]
+    records = [
+        line | {"uuid": f"{more}{n}", "type": role, "message": {"role": role, "content": content}}
+        for n, (role, content) in enumerate(messages)
+    ]
     return "\n".join(map(json.dumps, records))
 
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_subagents_file_is_read_once_as_part_of_its_parent(tmp_path, packed):
-    call = {"type": "tool_use", "id": "t", "name": "Task", "input": {"prompt": "Count them", "subagent_type": "counter"}}
+    call = {
+        "type": "tool_use",
+        "id": "t",
+        "name": "Task",
+        "input": {"prompt": "Count them", "subagent_type": "counter"},
+    }
     files = {
         "s.jsonl": session(("user", "Count the storks"), ("assistant", [call])),
-        "s/subagents/agent-1.jsonl": session(("user", "Count them"), ("assistant", "Seven"), isSidechain=True, agentId="1"),
+        "s/subagents/agent-1.jsonl": session(
+            ("user", "Count them"), ("assistant", "Seven"), isSidechain=True, agentId="1"
+        ),
     }
     [run], intake = opened(write_files(tmp_path, {"all.zip": zipped(files)} if packed else files))
     assert (("counter", "Seven") in said(run), intake.summary) == (True, "1 run read.")

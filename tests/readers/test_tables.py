@@ -32,9 +32,10 @@ def as_csv(rows, delimiter=",", header=None):
         as_csv(ROWS, header=["Step No", " Agent Name ", "MESSAGE_TEXT", "Question"]),
         as_csv(ROWS[::-1]),
         as_csv(ROWS[:1]) + as_csv(ROWS[1:]),
+        f"```csv\n{as_csv(ROWS)}# the end\n```\n",
         parquet(ROWS),
     ],
-    ids=["csv", "excel", "tsv", "title", "two-cell title", "headings", "unsorted", "joined", "parquet"],
+    ids=["csv", "excel", "tsv", "title", "two-cell title", "headings", "unsorted", "joined", "fenced", "parquet"],
 )
 def test_a_row_per_step_gives_the_run_that_json_would(data):
     run = one_run(data, "wrong.json")
@@ -113,6 +114,12 @@ def test_a_cut_off_table_keeps_its_whole_rows(cut):
     run = one_run(text[: text.index(cut) + len(cut)])
     assert said(run) == SAID[:1]
     assert "cut off" in run.warnings[0]
+
+
+def test_a_spreadsheets_totals_are_left_out_and_its_day_numbers_are_dates():
+    run = one_run("time,agent,text,tokens\n45688.5,A,one,3\n45688.75,B,two,4\nTotal,,,7\n")
+    assert [step.timestamp.isoformat() for step in run.steps] == ["2025-01-31T12:00:00", "2025-01-31T18:00:00"]
+    assert run.warnings == ("Left out: 1 row with neither a speaker nor a message.",)
 
 
 def test_commas_that_nobody_quoted_stay_in_the_text():
