@@ -41,6 +41,11 @@ class Overview:
         return self.survey.repeated_tasks(_MOST_TASKS)
 
     @cached_property
+    def in_common(self) -> tuple[str, ...]:
+        """The ids of the runs that every variant has been run on."""
+        return tuple(case.id for case in self._cases if len(case.verdicts) == len(self.variants))
+
+    @cached_property
     def _cases(self) -> list[Case]:
         return list(self.survey.cases())
 

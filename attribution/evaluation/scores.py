@@ -49,7 +49,8 @@ class BaselineScore(Standing, frozen=True):
 
     @property
     def guess(self) -> str:
-        return listing(list(dict.fromkeys(filter(None, self.guesses.values()))), 3)
+        guesses = set(self.guesses.values()) - {""}
+        return "per source" if len(guesses) > 1 else "".join(guesses)
 
 
 class Difference(BaseModel, frozen=True):

@@ -84,7 +84,7 @@ def by_reference(board: Scoreboard) -> list[Table]:
 def differences(board: Scoreboard) -> Table:
     table = Table(
         "Paired differences",
-        ["Method", "Less", "Agent", "Step"],
+        ["Method", "Minus", "Agent", "Step"],
         note="In points, on the same runs. Where an interval takes in 0, the difference may be noise.",
     )
     for place, score in enumerate(board.scores):
@@ -110,7 +110,7 @@ def differences(board: Scoreboard) -> Table:
 def details(board: Scoreboard) -> list[Table]:
     """The remaining measures. A table that would be empty is left out."""
     depths = range(1, DEPTH + 1)
-    sets = [f"{average} {figure}" for average in ("Micro", "Macro") for figure in ("P", "R", "F1")]
+    sets = ["Runs"] + [f"{average} {figure}" for average in ("Micro", "Macro") for figure in ("P", "R", "F1")]
     tables = [
         _each(
             board,
@@ -212,10 +212,9 @@ def _confidence(score: Score) -> list[Cell]:
 
 def _classes(scores: ClassScores | None, score: Score, measure: str) -> list[Cell]:
     if scores is None:
-        return [Cell(_NOTHING)] * 6
-    return [
-        _decimal(getattr(f1, name), score, measure) for f1 in (scores.micro, scores.macro) for name in F1.model_fields
-    ]
+        return [Cell(_NOTHING)] * 7
+    figures = [getattr(f1, name) for f1 in (scores.micro, scores.macro) for name in F1.model_fields]
+    return [Cell(f"{scores.runs:,}"), *(_decimal(figure, score, measure) for figure in figures)]
 
 
 def _usage(score: Score) -> list[Cell]:

@@ -84,6 +84,8 @@ def _passages(step: Step, quotes: list[str]) -> Iterator[dict[str, Any]]:
     """A step's text in stretches. Each is cut into parts, of which every second one is a quote."""
     stretches: list[tuple[str, str, str]] = []
     stretches += [(text, span.kind if span else "", span.label if span else "") for _, text, span in step.pieces()]
+    if step.purpose == "routing" and len(step.text) > 200 and not quotes:
+        stretches = [(step.text, "noise", "bookkeeping")]
     stretches += [(str(call), "call", "") for call in step.tool_calls]
     stretches += [(step.error, "error", "")] if step.error and step.error not in step.text else []
     for text, kind, label in stretches:

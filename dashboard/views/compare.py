@@ -8,6 +8,7 @@ import streamlit as st
 
 from attribution.core import count
 from attribution.evaluation import Against, Scoreboard, tables
+from attribution.workspace import RunQuery
 from dashboard import components
 from dashboard.components.sheets import score_sheet, sheets
 from dashboard.overview import Overview, overview
@@ -44,6 +45,7 @@ def compare_page() -> None:
     if not seen.ids:
         st.info("No run matches these filters.")
         return
+    seen = _on_equal_terms(seen)
     with st.spinner("Scoring…"):
         board = seen.evaluation(against).board
     _scoreboard(seen, against, board)
@@ -55,6 +57,15 @@ def compare_page() -> None:
         if tab.open:
             with tab:
                 view(seen, against)
+
+
+def _on_equal_terms(seen: Overview) -> Overview:
+    """A method that was tried on some of the runs has the others counted as wrong, unless they are left out."""
+    common = seen.in_common
+    if len(seen.variants) < 2 or len(common) in (0, len(seen.ids)):
+        return seen
+    label = f"Only the {count(len(common), 'run')} that every method has been run on"
+    return overview(RunQuery(ids=common)) if st.toggle(label, key="in-common", persist_state="session") else seen
 
 
 def _scoreboard(seen: Overview, against: Against, board: Scoreboard) -> None:
@@ -136,7 +147,7 @@ def _splits(seen: Overview, against: Against) -> None:
 
 def _details(seen: Overview, against: Against) -> None:
     found = tables.details(seen.evaluation(against).board)
-    _open(seen, against, sheets([score_sheet(table) for table in found], "details"))
+    _open(seen, against, sheets([score_sheet(table, "roomy") for table in found], "details"))
 
 
 def _open(seen: Overview, against: Against, behind: dict[str, Any] | None) -> None:

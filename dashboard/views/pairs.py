@@ -7,6 +7,7 @@ import streamlit as st
 
 from attribution.core import clean, count, one_line, printable
 from attribution.evaluation import Pair, align
+from attribution.evidence import preview
 from attribution.figures import picks_of
 from attribution.workspace import RunQuery
 from dashboard import components, session
@@ -101,12 +102,12 @@ def _sides(left: Case, right: Case, pair: Pair) -> list[dict[str, Any] | None]:
     steps = [
         None if index is None else case.run.steps[index] for case, index in ((left, pair.left), (right, pair.right))
     ]
-    texts = [" ".join(step.content[:100_000].split()) if step else "" for step in steps]
+    texts = [preview(step, 100_000) if step else "" for step in steps]
     differs = next(
         (at for at, (one, other) in enumerate(zip(*texts, strict=False)) if one != other), min(map(len, texts))
     )
     start = 0 if pair.same or differs < _SHOWN // 2 else differs - 120
-    width = 160 if pair.same else _SHOWN
+    width = 160 if pair.same or all(step.purpose == "routing" for step in steps if step) else _SHOWN
     texts = ["…" * bool(start) + one_line(text[start:], width) for text in texts]
     parts = [[[text, ""]] for text in texts]
     if all(steps) and not pair.same:

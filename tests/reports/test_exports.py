@@ -1,0 +1,97 @@
+import csv
+import json
+
+import pytest
+
+from attribution import load_runs
+from attribution.core import ToolCall
+from attribution.reports import labelled_runs, whole_file, write_export
+from attribution.workspace import Runner, RunQuery, Workspace
+from tests.support import ROOT, SAMPLES, misstep
+from tests.workspace.made import add, correct
+
+FILES = {"runs.jsonl": "jsonl", "runs.csv": "csv", "runs.parquet": "parquet", "runs.json": "who-and-when"}
+AWKWARD = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "'quoted", ' {"a": 1} ', "007", "null", "a\r\nb\rc\u2028d", ""]
+
+
+def exported(workspace, path, query=None):
+    with whole_file(path) as file:
+        write_export(labelled_runs(workspace, query or RunQuery(reviewed=True)), FILES[path.name], file)
+    return path
+
+
+def told(runs):
+    return {run.id: (run.label, run.steps, run.trajectory.task_key, run.reference, run.system) for run in runs}
+
+
+@pytest.fixture
+def corrected():
+    """The workspace, and its runs as they should come back."""
+    workspace = Workspace()
+    runs = [*load_runs(SAMPLES), *load_runs(ROOT / "tests/fixtures/logs/langgraph/run.json")]
+    for run in runs:
+        Runner(workspace).add(run, "logs")
+    for text in AWKWARD:
+        steps = [
+            (text.strip() or "A (thought)", text),
+            ("user", "", {"tool_calls": [ToolCall(name="f", arguments=text)]}),
+        ]
+        runs.append(add(workspace, text, steps))
+    for number, run in enumerate(runs):
+        more = {"other_steps": [1], "mode": "FM-2.6", "reason": AWKWARD[number % len(AWKWARD)]} if number else {}
+        correct(workspace, run, 0, **more)
+    correct(workspace, add(workspace, "Not a label"), call="unsure")
+    add(workspace, "Not corrected")
+    return workspace, [run.model_copy(update={"label": workspace.correction(run.id).label}) for run in runs]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_export_reads_back_with_the_same_ids_steps_and_labels(corrected, tmp_path, name):
+    workspace, runs = corrected
+    assert told(load_runs(exported(workspace, tmp_path / name))) == told(runs)
+
+
+def test_datasets_reads_every_format(corrected, tmp_path):
+    import datasets
+
+    workspace, runs = corrected
+    for name, format in FILES.items():
+        load = {"csv": datasets.Dataset.from_csv, "parquet": datasets.Dataset.from_parquet}.get(format)
+        rows = (load or datasets.Dataset.from_json)(str(exported(workspace, tmp_path / name)), cache_dir=str(tmp_path))
+        labels = [json.loads(label) if format == "csv" else label for label in rows["label"]]
+        assert dict(zip(rows["id"], [label["agent"] for label in labels], strict=True)) == {
+            r.id: r.label.agent for r in runs
+        }
+
+
+def test_no_cell_of_a_csv_export_is_a_formula(corrected, tmp_path):
+    with exported(corrected[0], tmp_path / "runs.csv").open(encoding="utf-8", newline="") as file:
+        cells = [cell for row in csv.reader(file) for cell in row]
+    assert "'=1+1" in cells
+    assert [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))] == []
+
+
+def test_the_command_writes_a_folder_in_the_shape_of_who_and_when(tmp_path):
+    log, out = SAMPLES / "6-leap-year-bug.json", tmp_path / "labelled"
+    nothing = misstep("export", "--format", "who-and-when", "--out", out)
+    assert (nothing.returncode, "misstep correct" in nothing.stderr, out.exists()) == (2, True, False)
+    misstep("correct", log, "--step", 2, "--reason", "Wrong rule.")
+    assert misstep("export", "--format", "who-and-when", "--out", out).returncode == 0
+    run = json.loads((out / "1.json").read_text("utf-8"))
+    assert [run["mistake_agent"], run["mistake_step"], run["history"][2]["name"]] == ["Coder", "2", "Coder"]
+    assert [run.id for run in load_runs(out)] == [run.id for run in load_runs(log)]
+    assert misstep("export", "--format", "who-and-when", "--out", out).returncode == 2
+
+
+def test_the_command_adds_labelled_runs_on_request_and_can_replace_its_own_file(tmp_path):
+    for _ in range(2):
+        assert misstep("export", SAMPLES, "--include-labelled", "--out", tmp_path / "all.parquet").returncode == 0
+    assert told(load_runs(tmp_path / "all.parquet")) == told(load_runs(SAMPLES))
+
+
+def test_who_and_when_survives_every_format(shared, tmp_path):
+    workspace, runs = Workspace(), list(load_runs(shared / "data/who-and-when"))[::6]
+    for run in runs:
+        Runner(workspace).add(run, "logs")
+    for name in FILES:
+        assert told(load_runs(exported(workspace, tmp_path / name, RunQuery()))) == told(runs)

@@ -1,0 +1,194 @@
+import json
+import shutil
+from html.parser import HTMLParser
+from io import BytesIO
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from attribution.core import Fault, Label, Quote, UsageError, one_line, printable
+from attribution.reports import Report, check_target, whole_file, write_report
+from attribution.reports.markdown import text
+from attribution.workspace import RunQuery, Workspace
+from tests.support import SAMPLES, misstep, write_json
+from tests.workspace.made import TEAM, add, correct, judge
+
+MARKUP = '</pre>"><img src=x> ![a](x) [b](y) `|` **c** $d$ __init__ ]]> {{ 7 * 7 }} \x1b[2J \ufffe &amp;'
+MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def written(workspace, format):
+    file = BytesIO()
+    write_report(Report(workspace, RunQuery()), format, file)
+    return file.getvalue().decode()
+
+
+@pytest.fixture
+def marked_up():
+    """Markup in every place that a log, a model or a person can fill."""
+    workspace = Workspace()
+    for number in range(2):
+        steps = [
+            (MARKUP, f"Use 4711. {MARKUP}"),
+            ("B", f"It is 4711. {MARKUP}", {"recipient": MARKUP, "error": MARKUP}),
+        ]
+        label = Label(agent=MARKUP, step=number, reason=MARKUP, origin=MARKUP)
+        fields = dict.fromkeys(("source", "system", "reference", "symptom"), MARKUP)
+        run = add(workspace, f"{MARKUP} {number}", steps, label=label, warnings=[MARKUP], **fields)
+        quotes, faults = [Quote(step=0, text=MARKUP)], [Fault(agent=MARKUP, mode=MARKUP)]
+        judge(workspace, run, MARKUP, 0, reason=MARKUP, fix=MARKUP, quotes=quotes, faults=faults, notes=[MARKUP])
+    correct(workspace, run, 0, reason=MARKUP)
+    return workspace
+
+
+def test_log_text_stays_text_in_html_which_refers_to_nothing_outside_itself(marked_up):
+    page = Page(written(marked_up, "html"))
+    assert not page.tags & {"img", "script", "iframe"}
+    assert printable(MARKUP) in page.text
+    places = {f"#{value}" for name, value in page.attributes if name == "id"}
+    assert {value for name, value in page.attributes if name in ("href", "src")} <= places | {"data:,"}
+
+
+def test_log_text_stays_text_in_markdown(marked_up):
+    page = Page(MARKDOWN.render(written(marked_up, "markdown")))
+    assert page.tags <= {
+        "h1",
+        "h2",
+        "h3",
+        "p",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+        "ul",
+        "li",
+        "strong",
+        "code",
+    }
+    assert printable(MARKUP) in page.text
+
+
+@given(st.lists(st.sampled_from([*"\\`*_[]()<>|~&$#!@:.-a1 \n", "http://", "www.", "&amp;"])).map("".join))
+def test_any_text_reads_as_written_in_a_markdown_table(value):
+    page = Page(MARKDOWN.render(f"| {text(value)} |\n| --- |"))
+    assert page.tags <= {"table", "thead", "tr", "th", "code"}
+    assert page.text.strip() == one_line(value, 1500)
+
+
+def test_markdown_mentions_nobody_and_links_nowhere():
+    assert text("Ask @ops about #12 at https://example.com/a") == "Ask `@ops` about `#12` at `https://example.com/a`"
+
+
+def test_log_text_stays_text_in_xml(marked_up):
+    failure = ElementTree.fromstring(written(marked_up, "junit")).find("testsuite/testcase/failure")
+    assert (len(failure), "<img src=x> ![a](x)" in failure.text) == (0, True)
+
+
+def test_junit_has_one_failure_for_each_blamed_run_and_for_no_other():
+    workspace = Workspace()
+    runs = {name: add(workspace, name) for name in ("blamed", "corrected", "cleared", "abstained", "broken", "untried")}
+    add(workspace, "fine", outcome="succeeded")
+    for name in ("blamed", "corrected", "cleared"):
+        judge(workspace, runs[name], "one", 1)
+        judge(workspace, runs[name], "two", 1)
+    correct(workspace, runs["corrected"], 2, reason="It never ran the tests.")
+    correct(workspace, runs["cleared"], call="not_agent")
+    judge(workspace, runs["abstained"], "one", None, status="abstained")
+    judge(workspace, runs["broken"], "one", None, status="error")
+    suite = ElementTree.fromstring(written(workspace, "junit"))[0]
+    results = {test.get("file")[5:-5]: [(child.tag, child.get("message")) for child in test] for test in suite}
+    assert results == {
+        "blamed": [("failure", "Coder, step 1: It went wrong here.")],
+        "corrected": [("failure", "Tester, step 2: It never ran the tests.")],
+        "cleared": [("skipped", "Not an agent's fault")],
+        "abstained": [("skipped", "Abstained: It went wrong here.")],
+        "broken": [("error", "Failed: It went wrong here.")],
+        "untried": [("skipped", "No verdict")],
+        "fine": [],
+    }
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["7", "2", "1", "3"]
+
+
+@pytest.mark.parametrize("format", ["html", "markdown"])
+def test_a_single_run_with_no_verdict_gets_no_patterns_or_scores(format):
+    workspace = Workspace()
+    add(workspace, "Add up the bills", TEAM[:1])
+    report = written(workspace, format)
+    assert ("Add up the bills" in report, "Handoff" in report, "Scoreboard" in report) == (True, False, False)
+
+
+def test_markdown_on_many_runs_fits_an_issue_and_says_what_it_leaves_out():
+    workspace = Workspace()
+    for number in range(210):
+        judge(workspace, add(workspace, f"{number} {'long task ' * 90}"), "m", 1, reason="A long reason. " * 90)
+    report = written(workspace, "markdown")
+    assert (len(report) < 65_536, "first 200 of 210 runs" in report) == (True, True)
+
+
+def test_the_command_reports_on_a_folder_and_can_do_so_again_into_it(tmp_path):
+    logs = shutil.copytree(SAMPLES, tmp_path / "logs")
+    misstep("correct", logs / "6-leap-year-bug.json", "--step", 2, "--mode", "FM-1.1")
+    for name in ("r.md", "r.html", "r.xml", "r.md"):
+        assert misstep("report", logs, "-m", "heuristic", "--out", logs / name).returncode == 0
+    summary = (logs / "r.md").read_text("utf-8")
+    assert "7 runs, 7 blamed. A person has confirmed 0 of 7 verdicts, changed 1." in summary
+    assert "| Disobey task specification | 1 |" in summary
+    assert len(ElementTree.parse(logs / "r.xml").findall(".//failure")) == 7
+    assert {"svg", "blockquote", "mark"} <= Page((logs / "r.html").read_text("utf-8")).tags
+
+
+def test_the_command_never_writes_over_its_input(tmp_path):
+    log = shutil.copy(SAMPLES / "1-trip-budget.json", tmp_path / "run.json")
+    result = misstep("report", log, "--format", "html", "--out", log)
+    assert (result.returncode, "one of the inputs" in result.stderr) == (2, True)
+    assert log.read_bytes() == (SAMPLES / "1-trip-budget.json").read_bytes()
+
+
+def test_no_log_is_written_over_under_any_name(tmp_path, home):
+    workspace = Workspace()
+    log = write_json(tmp_path / "logs/run.json", {"steps": [{"agent": "A", "text": "Hello."}]})
+    (tmp_path / "logs/cut.json").write_text('{"steps": [')
+    (tmp_path / "link.html").symlink_to(log)
+    (tmp_path / "old.html").write_text("An old page.")
+    export = write_json(tmp_path / "export.jsonl", {"misstep": 1} | json.loads(log.read_text()))
+    for harmless in (tmp_path / "old.html", export):
+        check_target(harmless, [str(log.parent)], workspace)
+    add(workspace, source=f"{export}#3")
+    refused = [(tmp_path / "logs/cut.json", [str(log.parent)]), (tmp_path / "link.html", []), (log, []), (export, [])]
+    for target, inputs in [*refused, (home / "workspace.db", [])]:
+        with pytest.raises(UsageError, match="will not be written over"):
+            check_target(target, inputs, workspace)
+    with pytest.raises(UsageError, match="its folder does not exist"):
+        check_target(tmp_path / "absent/report.html", [], workspace)
+
+
+def test_a_write_that_fails_half_way_leaves_the_old_file_and_nothing_else(tmp_path):
+    def fill_the_disk():
+        with whole_file(target) as file:
+            file.write(b"half")
+            raise OSError(28, "No space left on device")
+
+    target = tmp_path / "report.html"
+    target.write_text("old")
+    with pytest.raises(UsageError, match=r"report\.html: cannot be written \(No space left"):
+        fill_the_disk()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.html": "old"}
