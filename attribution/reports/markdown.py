@@ -22,7 +22,7 @@ def markdown(report: Report) -> Iterator[str]:
         lead = None if chapter.passed else chapter.lead
         by = ", ".join(filter(None, [lead.name, lead.aside])) if lead else ""
         rows.append([chapter.name, one_line(chapter.run.task, 70), chapter.outcome, by])
-        if lead and len(told) <= _TOLD:
+        if (lead or report.runs == 1) and len(told) <= _TOLD:
             told.append("".join(_chapter(chapter)))
     if report.has_patterns:
         yield from _patterns(report)
@@ -72,6 +72,8 @@ def _chapter(chapter: Chapter) -> Iterator[str]:
     run = chapter.run
     yield f"\n## {text(chapter.name)}\n\n"
     yield f"**Task:** {text(run.task, 500) or '(none)'} ({count(len(run.steps), 'step')}, id `{run.id}`)\n\n"
+    if chapter.passed or not chapter.lead:
+        yield f"{chapter.outcome}.\n\n"
     for statement in chapter.statements:
         yield from _statement(statement, statement is chapter.lead)
 

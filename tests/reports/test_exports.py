@@ -33,7 +33,7 @@ def corrected():
         Runner(workspace).add(run, "logs")
     for text in AWKWARD:
         steps = [
-            (text.strip() or "A (thought)", text),
+            (" ".join(text.split()) or "A (thought)", text),
             ("user", "", {"tool_calls": [ToolCall(name="f", arguments=text)]}),
         ]
         runs.append(add(workspace, text, steps))
