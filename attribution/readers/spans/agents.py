@@ -3,12 +3,11 @@
 import re
 from collections import Counter
 
-from attribution.readers.fields import Record
+from attribution.readers.fields import Record, as_int, as_name
 from attribution.readers.spans.node import Node
 from attribution.readers.spans.payloads import decoded
 from attribution.readers.spans.tree import descend
-
-UNNAMED = "assistant"
+from attribution.readers.threads import ASSISTANT
 
 _DECORATION = re.compile(r"^(?:invoke_agent|agent_run|agent run:?) \[?|\]$|\.(?:agent|task|run|_execute_core)$", re.I)
 _NO_NAME = re.compile(r"agent workflow|invoke_agent|agent run|langgraph|[0-9a-f-]{32,36}|", re.IGNORECASE)
@@ -24,11 +23,15 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 
+def read_names(root: Node) -> None:
+    """Find the agent that each span itself names. A node of a graph is an agent, unless it is part of one."""
+    for node in descend(root):
+        _read_name(node)
+
+
 def name_agents(root: Node) -> None:
     """Give each span the agent that it works for, if there is one. Every model call gets one."""
     nodes = descend(root)
-    for node in nodes:
-        _read_name(node)
     callers: dict[Node, str | None] = {}
     for node in nodes:
         above = node.parent.agent if node.parent else None
@@ -48,13 +51,14 @@ def name_agents(root: Node) -> None:
 
 def _read_name(node: Node) -> None:
     metadata = Record(decoded(node.metadata))
-    step = metadata.name("langgraph_node") or ""
-    is_a_part = _is_a_part(step)
+    step, name = (as_name(decoded(metadata.get(key))) or "" for key in ("langgraph_node", "lc_agent_name"))
+    is_a_part = _is_a_part(step) or step.endswith(("_tools", "_tool_node"))
     is_the_step = bool(step) and _bare(node.name) == step and node.kind not in ("model", "tool")
     if is_the_step:
         node.kind = "chain" if is_a_part else "agent"
+        node.round = as_int(metadata.get("langgraph_step"))
     if not node.agent and step:
-        node.agent = metadata.name("lc_agent_name") if is_a_part else step
+        node.agent = name if is_a_part else step
         graph = node.parent
         if is_the_step and is_a_part and graph and graph.parent and graph.kind == "chain" and not graph.agent:
             graph.agent = _bare(graph.name)
@@ -95,6 +99,6 @@ def _name_by_prompt(calls: list[Node]) -> None:
         system = next((row.text.strip() for row in node.given if row.kind == "system"), "")
         opening = _FIRST_SENTENCE.findall(system)[0]
         if introduced or not opening:
-            node.agent = introduced[1] if introduced else UNNAMED
+            node.agent = introduced[1] if introduced else ASSISTANT
         else:
-            node.agent = names.setdefault(opening, f"{UNNAMED} {len(names) + 1}" if names else UNNAMED)
+            node.agent = names.setdefault(opening, f"{ASSISTANT} {len(names) + 1}" if names else ASSISTANT)

@@ -4,10 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from attribution.readers.fields import Record, as_int, as_text
+from attribution.readers.fields import Record, as_flag, as_int, as_text
+from attribution.readers.spans.errors import FAILED
 from attribution.readers.spans.node import Node
 from attribution.readers.spans.payloads import decoded
 
+DROPPED = (
+    "Content is missing: the tracer dropped some of a span's attributes or events. "
+    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT, and run again."
+)
 _GROUPS = (
     "resource_spans",
     "batches",
@@ -26,7 +31,7 @@ _ID = ("span_id", "context.span_id")
 _NAME = ("name", "span_name", "operation_name")
 _START = ("start_time_unix_nano", "start_time", "start_time_ns", "start_timestamp", "timestamp")
 _ATTRIBUTES = ("attributes", "span_attributes", "tags")
-_DROPPED = ("dropped_attributes_count", "dropped_events_count", "dropped_attributes", "dropped_events")
+_DROP_COUNTS = ("dropped_attributes_count", "dropped_events_count", "dropped_attributes", "dropped_events")
 _SNIFFED = 20
 
 
@@ -49,7 +54,7 @@ class Span:
 
     def get(self, *names: str) -> Any:
         """The first of these attributes that holds something."""
-        return next((value for name in names if (value := self.attributes.get(name)) not in (None, "", "{}")), None)
+        return next((value for name in names if (value := self.attributes.get(name)) not in (None, "")), None)
 
     def text(self, *names: str) -> str | None:
         return as_text(self.get(*names)).strip() or None
@@ -132,11 +137,8 @@ def _span(record: Record) -> Span:
         span.attributes.setdefault("span_kind", kind)
     _read_times(record, node)
     node.error = _error(record, span)
-    if any(as_int(record.get(key) or span.get(f"otel.{key}")) for key in _DROPPED):
-        node.warnings.append(
-            "Content is missing: the tracer dropped some of a span's attributes or events. "
-            "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT, and run again."
-        )
+    if any(as_int(record.get(key) or span.get(f"otel.{key}")) for key in _DROP_COUNTS):
+        node.warnings.append(DROPPED)
     return span
 
 
@@ -149,7 +151,7 @@ def _identifier(value: Any) -> str | None:
 def _read_times(record: Record, node: Node) -> None:
     ends = ("end_time_unix_nano", "end_time", "end_time_ns", "end_timestamp")
     node.set_times(record.get(*_START), record.get(*ends))
-    duration = as_int(record.get("duration"))
+    duration = as_int(as_text(record.get("duration")).partition(".")[0])
     if node.start and not node.end and duration is not None:
         node.end = node.start + duration * (1 if record.has("span_name") else 1000)  # ClickHouse counts nanoseconds
     node.unfinished = bool(node.start and record.has(*ends) and not node.end and not node.warnings)
@@ -164,7 +166,8 @@ def _error(record: Record, span: Span) -> str | None:
     message = status.text("message", "description") or record.text("status_message")
     thrown = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
     exception = ": ".join(as_text(thrown[key]) for key in ("exception.type", "exception.message") if thrown.get(key))
-    return message or span.text("otel.status_description") or exception or span.text("error.type") or "error"
+    tagged = span.text("error") if flagged and as_flag(span.get("error")) is None else None  # Zipkin's is the message
+    return message or span.text("otel.status_description") or exception or tagged or span.text("error.type") or FAILED
 
 
 def _events(record: Record) -> list[Logged]:

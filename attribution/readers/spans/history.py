@@ -1,18 +1,22 @@
 """What a model was sent, held against the steps so far. Most of it is history; the rest becomes new steps."""
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Hashable, Sequence
 from datetime import datetime
 
 from attribution.core import Kind, ToolCall, listing
 from attribution.readers.draft import Row
-from attribution.readers.spans.transcript import Branch, Call, Quotation, Transcript, call_keys, text_key
+from attribution.readers.spans.payloads import is_from_a_person
+from attribution.readers.spans.transcript import Branch, Call, Index, Quotation, Transcript, call_keys, text_key
+from attribution.readers.threads import ASSISTANT
 
 PROMPT = "prompt"
 """The speaker of text that the program, not a person, put before a model."""
 
 _OBSERVATION = re.compile(r"\s*(?:Call id: .*\n)?(?:Observation:|Error:\n|exitcode: |<returncode>)")
 _RETOLD_CALLS = re.compile(r"Calling tools:\n")
+_RETOLD_STEP = re.compile(r"\[([\w -]{1,80})\] (?:said:|called tool|`([^`\n]{1,200})` tool returned)")
 _LABELS = re.compile(r"(?:[^\n]{0,60}:)?[\W_]*")
 
 
@@ -29,8 +33,10 @@ class Hearing:
         self._calls: dict[str, Call] = {}
         self._open: list[Call] = []
         self._follows_a_reply = False
+        self._context = branch.contexts.get(agent, {})
+        self._matched: dict[Hashable, list[int]] = {}
 
-    def hear(self, given: Sequence[Row]) -> tuple[int, ...]:
+    def hear(self, given: Sequence[Row], before_the_task: bool = False) -> tuple[int, ...]:
         """Return the steps that the model was given."""
         messages = [
             row for row in given if row.kind != "system" and (row.text.strip() or row.tool_calls or row.call_id)
@@ -41,12 +47,14 @@ class Hearing:
                 self._result(message, keys[position])
             elif not self._known_calls(message) and not self._known_text(keys[position], len(messages) == 1):
                 if message.kind == "agent":
-                    self._reply(message, keys)
+                    self._reply(message)
                 else:
-                    more = position + 1 < len(messages) and messages[position + 1].kind == "user"
-                    self._request(message, first=position == 0, followed=more)
+                    more = messages[position + 1].kind == "user" if position + 1 < len(messages) else before_the_task
+                    self._request(message, alone=len(messages) == 1, followed=more)
         for system in (row for row in given if row.kind == "system"):
             self._see(*(step for quoted in self.transcript.quotations(system.text) for step in quoted.steps))
+        if self._matched:
+            self.branch.contexts[self.agent] = self._matched
         return tuple(sorted(self.seen))
 
     def _see(self, *steps: int, verbatim: bool = False) -> None:
@@ -62,14 +70,28 @@ class Hearing:
         return bool(known)
 
     def _find_call(self, made: ToolCall) -> Call | None:
-        index = self.transcript.by_call
+        own = self._asked()
         for key in call_keys(made):
-            number = index.first_after(key, self.branch, self._after_call)
-            number = index.last(key, self.branch) if number is None else number
+            number = self._find(self.transcript.by_call, key, self._after_call, own[0].number if own else 0)
             if number is not None:
                 self._after_call = number
                 return self.transcript.calls[number]
         return None
+
+    def _find(self, index: Index, key: Hashable, after: int, recent: int) -> int | None:
+        """Of several that read alike, take the one that the agent was given last time, or else one since then."""
+        before = self._context.get(key, [])
+        position = bisect_right(before, after)
+        candidates = (
+            before[position] if position < len(before) else None,
+            index.first_after(key, self.branch, max(after, recent - 1)),
+            index.first_after(key, self.branch, after),
+            index.last(key, self.branch),
+        )
+        found = next((number for number in candidates if number is not None), None)
+        if found is not None and found > after:
+            self._matched.setdefault(key, []).append(found)
+        return found
 
     def _expect(self, made: ToolCall, call: Call) -> None:
         self._calls[made.id or ""] = call
@@ -78,15 +100,14 @@ class Hearing:
         self._open.append(call)
 
     def _known_text(self, key: str, alone: bool) -> bool:
-        index, rows = self.transcript.by_text, self.transcript.rows
-        step = index.first_after(key, self.branch, self._after_step)
-        if step is None:
-            step = index.last(key, self.branch)
-            if step is None or step in self.seen:
-                return False
-        if alone and step > 0 and rows[step].kind == "user" and self.branch.replies.get(self.agent, 0) > step:
+        rows, own = self.transcript.rows, self.branch.replies.get(self.agent, 0)
+        # An input may begin anywhere in the history, so its first message is matched with the earliest like it.
+        step = self._find(self.transcript.by_text, key, self._after_step, own if self.seen else 0)
+        if step is None or step in self.seen or (step <= self._after_step and key in self._matched):
+            return False
+        if alone and 0 < step < own and rows[step].kind == "user":
             return False  # only the newest input is logged, and the user has said the same again
-        self._see(step, verbatim=text_key(rows[step].text) == key)
+        self._see(*self.transcript.quoted_in.get(step, ()), step, verbatim=text_key(rows[step].text) == key)
         return True
 
     def _result(self, message: Row, key: str) -> None:
@@ -114,13 +135,13 @@ class Hearing:
             self._open.remove(call)
         return call
 
-    def _reply(self, message: Row, keys: list[str]) -> None:
+    def _reply(self, message: Row) -> None:
         """A model's words that no span has: its own last reply reworded, or a turn that was not traced."""
         transcript = self.transcript
         own = self.branch.replies.get(self.agent)
-        name = self.agent if message.agent == "assistant" else message.agent
+        name = self.agent if message.agent == ASSISTANT else message.agent
         quoted = transcript.quotations(message.text)
-        if own is not None and name == self.agent and self._rewords(message, own, keys):
+        if own is not None and name == self.agent and self._rewords(message, own):
             reply = transcript.rows[own]
             if not reply.text and not reply.tool_calls:
                 reply.text = message.text
@@ -135,29 +156,49 @@ class Hearing:
         else:
             self._add_calls(self._add(name, "agent", message.text), message)
 
-    def _rewords(self, message: Row, own: int, keys: list[str]) -> bool:
+    def _rewords(self, message: Row, own: int) -> bool:
         if _RETOLD_CALLS.search(message.text):
             return True
-        return own > self._after_step and text_key(self.transcript.rows[own].text) not in filter(None, keys)
+        said, retold = _words(self.transcript.rows[own]), _words(message)
+        return own not in self.seen and len(said & retold) >= 0.8 * min(len(said), len(retold))
 
     def _add_calls(self, step: int, message: Row) -> None:
         calls = self.transcript.add_calls(step, message.tool_calls, self.branch)
         for made, call in zip(message.tool_calls, calls, strict=True):
             self._expect(made, call)
 
-    def _request(self, message: Row, first: bool, followed: bool) -> None:
+    def _request(self, message: Row, alone: bool, followed: bool) -> None:
         """The role `user` also marks tool output, other agents' words and the program's own prompts."""
         rows, own = self.transcript.rows, self.branch.replies.get(self.agent)
         quoted = self.transcript.quotations(message.text)
-        goes_on = first and (not rows or (own is not None and own == self.branch.last))
-        if own is not None and _OBSERVATION.match(message.text):
-            self._tell("observation", "tool", message, quoted)
-        elif message.agent.casefold() not in ("user", "human"):
+        goes_on = not rows or (alone and own is not None and own == self.branch.last)
+        if retold := self._retold(message.text):
+            self._see(*retold)
+        elif own is not None and _OBSERVATION.match(message.text):
+            self._tell("observation", "tool", message, quoted or self._short_result(message.text))
+        elif message.agent == self.agent:
+            self._tell(PROMPT, "system", message, quoted)
+        elif not is_from_a_person(message):
             self._tell(message.agent, "agent" if rows else "user", message, quoted)
         elif self.branch.parent is None and not quoted and not followed and (goes_on or self._follows_a_reply):
             self._add("user", "user", message.text)
         else:
             self._tell(PROMPT, "system", message, quoted)
+
+    def _short_result(self, text: str) -> list[Quotation]:
+        """An observation may be nothing but a result that is too short to count as a quotation elsewhere."""
+        results = [call.result for call in self._asked()[-1:] if call.result is not None]
+        said = text.partition(":")[2].strip()
+        same = [step for step in results if self.transcript.rows[step].text.strip() == said]
+        return [Quotation(text.index(":") + 1, len(text), (step,)) for step in same if said]
+
+    def _retold(self, text: str) -> list[int]:
+        """Google ADK tells an agent of the others' steps in words of its own."""
+        steps = []
+        for agent, tool in _RETOLD_STEP.findall(text) if text.startswith("For context:") else ():
+            step = self.transcript.by_speaker.first_after(tool or agent, self.branch, self._after_step)
+            steps += [] if step is None else [step]
+        return steps
 
     def _tell(self, speaker: str, kind: Kind, message: Row, quoted: list[Quotation]) -> None:
         """Add what is new in a message, with a pointer in place of each step that it quotes."""
@@ -169,14 +210,14 @@ class Hearing:
         if quoted and all(_LABELS.fullmatch(line) for part in between for line in part.splitlines()):
             transcript.may_be_quoted(text, steps)
             return
-        row = Row(speaker, kind, between[0], recipient=self.agent if kind == "system" else None, timestamp=self.time)
-        for quotation, rest in zip(quoted, between[1:], strict=True):
-            pointer = f"[{'step' if len(quotation.steps) == 1 else 'steps'} {listing(quotation.steps, 3)}]"
-            row.text += pointer + rest
+        pointers = [f"[step{'s' * (len(each.steps) > 1)} {listing(each.steps, 3)}]" for each in quoted]
+        told = "".join(part + pointer for part, pointer in zip(between, [*pointers, ""], strict=True))
+        row = Row(speaker, kind, told.strip(), recipient=self.agent if kind == "system" else None, timestamp=self.time)
         unanswered = next((call for call in self._asked() if call.result is None), None) if kind == "tool" else None
         step = transcript.answer(unanswered, row) if unanswered else transcript.add(row, self.branch)
         transcript.by_text.add(text_key(text), self.branch, step)
         transcript.may_be_quoted(text, (*steps, step))
+        transcript.quoted_in[step] = steps
         self._see(step)
 
     def _asked(self) -> list[Call]:
@@ -188,3 +229,7 @@ class Hearing:
         step = self.transcript.add(Row(speaker, kind, text, error=error, timestamp=self.time), self.branch)
         self._see(step, verbatim=True)
         return step
+
+
+def _words(row: Row) -> set[str]:
+    return set(re.findall(r"\w+", " ".join([row.text, *map(str, row.tool_calls)])))

@@ -4,11 +4,12 @@ from typing import Any
 
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
-from attribution.readers.fields import Record
+from attribution.readers.fields import Record, as_int
+from attribution.readers.spans.errors import FAILED
 from attribution.readers.spans.node import Node, NodeKind
 from attribution.readers.spans.payloads import decoded, is_message, read_result
+from attribution.readers.spans.runs import read_traces
 from attribution.readers.spans.scores import apply_scores
-from attribution.readers.spans.steps import read_traces
 
 _KINDS: dict[str, NodeKind] = {"GENERATION": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
 
@@ -17,14 +18,17 @@ def read(document: Document) -> list[Draft]:
     value = Record(document.value).get("data") or document.value
     items = value if isinstance(value, list) else [value]
     if any(map(_is_an_observation, items[:5])):
-        return _read_trace(Record(None), items)
+        drafts, paging = _read_trace(Record(None), items), Record(document.value).at("meta")
+        for draft in drafts if paging.get("cursor") or (as_int(paging.get("total_pages")) or 1) > 1 else ():
+            draft.warn("Steps may be missing: the export has more pages than this one. Save them all in one list.")
+        return drafts
     if not any(_is_an_observation(first) for item in items[:5] for first in _observations(Record(item))[:1]):
         return []
     exports = map(Record, items)
     return [
         draft
         for export in exports
-        for draft in _read_trace(Record(export.raw | export.at("trace").raw), _observations(export)) or [Draft()]
+        for draft in _read_trace(Record(export.raw | export.at("trace").raw), _observations(export))
     ]
 
 
@@ -50,7 +54,7 @@ def _read_trace(trace: Record, observations: list[Any]) -> list[Draft]:
         for node in tops:
             node.parent_id = whole.id
         nodes.append(whole)
-    drafts = [draft for runs in read_traces(nodes).values() for draft in runs]
+    drafts = read_traces(nodes) or [Draft()]
     scores = [score for item in trace.items("scores") if not (score := Record(item)).get("observation_id")]
     for draft in drafts:
         apply_scores(draft, [(score.name("name"), score.get("string_value", "value")) for score in scores])
@@ -72,7 +76,7 @@ def _node(observation: Record) -> Node:
         output=observation.get("output"),
         metadata=metadata.raw,
         call_id=attributes.text("gen_ai.tool.call.id", "ai.toolCall.id"),
-        error=(observation.text("status_message") or "error") if failed else None,
+        error=(observation.text("status_message") or FAILED) if failed else None,
     )
     node.set_times(observation.get("start_time"), observation.get("end_time"))
     is_an_event = (observation.text("type") or "").upper() == "EVENT"

@@ -5,10 +5,10 @@ from typing import Any
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.fields import Record
+from attribution.readers.spans.errors import FAILED
 from attribution.readers.spans.node import Node, NodeKind
 from attribution.readers.spans.payloads import decoded
-from attribution.readers.spans.scores import apply_scores
-from attribution.readers.spans.steps import read_traces
+from attribution.readers.spans.runs import read_traces
 
 _KINDS: dict[str, NodeKind] = {"llm": "model", "chat_model": "model", "tool": "tool", "retriever": "tool"}
 
@@ -18,11 +18,7 @@ def read(document: Document) -> list[Draft]:
     if not any(Record(record).has("run_type") and Record(record).has("id", "inputs") for record in records[:20]):
         return []
     runs = _merged(records)
-    traces = read_traces([_node(run_id, run, runs) for run_id, run in runs.items()])
-    for trace, drafts in traces.items():
-        feedback = Record(decoded(runs[trace].get("feedback_stats"))).raw if trace in runs else {}
-        apply_scores(drafts[0], [(name, Record(stats).get("avg")) for name, stats in feedback.items()])
-    return [draft for drafts in traces.values() for draft in drafts]
+    return read_traces([_node(run_id, run, runs) for run_id, run in runs.items()]) or [Draft()]
 
 
 def _records(value: Any) -> list[Any]:
@@ -30,7 +26,7 @@ def _records(value: Any) -> list[Any]:
     records = []
     for item in value if isinstance(value, list) else [value]:
         batch = Record(item)
-        records += [*batch.items("runs"), *batch.items("post"), *batch.items("patch")] or [item]
+        records += [*batch.items("runs", "items"), *batch.items("post"), *batch.items("patch")] or [item]
         if len(records) == 20 and not any(Record(record).has("run_type", "dotted_order") for record in records):
             return []
     return records
@@ -57,22 +53,22 @@ def _node(run_id: str, run: Record, runs: dict[str, Record]) -> Node:
     node = Node(
         name=run.name("name") or "run",
         id=run_id,
-        parent_id=run.text("parent_run_id") or (path[-2] if len(path) > 1 else None),
+        parent_id=run.text("parent_run_id") or next(map(str, reversed(path[:-1] or run.items("parent_run_ids"))), None),
         trace=run.text("trace_id") or path[0] or None,
         kind=_KINDS.get((run.text("run_type") or "").casefold(), "chain"),
         input=run.get("inputs"),
         output=run.get("outputs"),
         metadata=extra.get("metadata") or run.get("metadata"),
         call_id=extra.text("tool_call_id"),
-        error=run.text("error") or ("error" if run.text("status") == "error" else None),
+        error=run.text("error") or (FAILED if (run.text("status") or "").casefold() == "error" else None),
     )
     node.set_times(run.get("start_time"), run.get("end_time"))
+    feedback = Record(decoded(run.get("feedback_stats"))).raw
+    node.scores = [(name, Record(stats).get("avg")) for name, stats in feedback.items()]
     node.unfinished = bool(node.start) and not run.get("end_time", "outputs")
     children = run.items("direct_child_run_ids") or run.items("child_run_ids")
     if any(str(child) not in runs for child in children):
-        node.warnings.append(
-            "Steps are missing: a run's children are not in the file. Export it with load_child_runs=True."
-        )
+        node.warnings.append("Steps are missing: a run's children are not in the file. Export every run of its trace.")
     if not run.has("run_type"):
         node.warnings.append("The start of a run is missing: the file has only the patch that ended it.")
     return node

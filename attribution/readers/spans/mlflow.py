@@ -8,8 +8,8 @@ from attribution.readers.fields import Record, as_name
 from attribution.readers.spans.envelopes import Span, read_spans
 from attribution.readers.spans.node import NodeKind
 from attribution.readers.spans.payloads import decoded
+from attribution.readers.spans.runs import read_traces
 from attribution.readers.spans.scores import apply_scores
-from attribution.readers.spans.steps import read_traces
 
 _KINDS: dict[str, NodeKind] = {
     "LLM": "model",
@@ -24,7 +24,7 @@ def read(document: Document) -> list[Draft]:
     value = Record(document.value).get("traces") or document.value
     traces = [Record(item) for item in value] if isinstance(value, list) and _is_a_trace(value[:1]) else [Record(value)]
     if _is_a_trace([trace.raw for trace in traces[:1]]):
-        return [draft for trace in traces for draft in _read_trace(trace)]
+        return [draft for trace in traces for draft in _read_trace(trace) or [Draft()]]
     return []
 
 
@@ -39,8 +39,6 @@ def fill(span: Span) -> None:
     node.metadata = span.get("metadata")
     node.call_id = as_name(decoded(span.get("tool_call_id"))) if span.get("tool_call_id") != "null" else None
     node.output = None if node.output == "null" else node.output
-    if recipient := as_name(decoded(span.get("to_agent"))):
-        node.hand_off(recipient)
 
 
 def _is_a_trace(values: list[Any]) -> bool:
@@ -59,7 +57,7 @@ def _read_trace(trace: Record) -> list[Draft]:
         fill(span)
         if not span.node.parent_id and span.node.input is None:
             span.node.input = info.get("request", "request_preview")
-    drafts = [draft for runs in read_traces([span.node for span in spans]).values() for draft in runs]
+    drafts = read_traces([span.node for span in spans])
     assessments = [Record(item) for item in info.items("assessments") if Record(item).get("valid") is not False]
     for draft in drafts:
         if (info.text("state", "status") or "").upper().endswith("ERROR"):

@@ -8,11 +8,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 from attribution.readers.draft import Row
-from attribution.readers.fields import as_text, as_time
-from attribution.readers.spans.payloads import read_arguments, read_prompt, read_reply, read_result
+from attribution.readers.fields import Record, as_text, as_time
+from attribution.readers.spans.payloads import canonical, decoded, read_arguments, read_prompt, read_reply, read_result
 
 NodeKind = Literal["model", "tool", "agent", "chain", "plumbing"]
 """A chain is a piece of the program that its framework traced. Plumbing is the rest, such as HTTP requests."""
+
+WORK = ("model", "tool", "agent")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"\d{1,22}(\.\d+)?(e\+?\d\d?)?", re.IGNORECASE)
@@ -42,12 +44,15 @@ class Node:
     """On a tool that is a handoff, the agent that takes over."""
     error: str | None = None
     unfinished: bool = False
+    scores: list[tuple[str | None, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     parent: "Node | None" = field(default=None, repr=False)
     children: list["Node"] = field(default_factory=list, repr=False)
     thinks: bool = False
     """Whether a model call or an agent lies below it."""
+    round: int | None = None
+    """A graph runs the nodes of one round side by side, however quick they are."""
     parallel: bool = False
     """Whether it works at the same time as a sibling."""
 
@@ -70,6 +75,12 @@ class Node:
     @cached_property
     def result(self) -> Row:
         return read_result(self.output)
+
+    @cached_property
+    def returned(self) -> set[str]:
+        """Its output in canonical form, with and without the tracer's wrapper."""
+        output = decoded(self.output)
+        return {canonical(value) for value in (output, Record(output).get("outputs", "output")) if value}
 
     def hand_off(self, recipient: str) -> None:
         """Become the tool that a model calls to pass the work on."""

@@ -4,7 +4,7 @@ from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.fields import Record
 from attribution.readers.spans.node import Node, NodeKind
-from attribution.readers.spans.steps import read_traces
+from attribution.readers.spans.runs import read_traces
 
 _KINDS: dict[str, NodeKind] = {"agent": "agent", "function": "tool", "generation": "model", "response": "model"}
 
@@ -14,7 +14,7 @@ def read(document: Document) -> list[Draft]:
     if not any(record.has("span_data") for item in items[:20] for record in _records(item)[:20]):
         return []
     nodes = [_node(record) for item in items for record in _records(item) if record.has("span_data")]
-    return [draft for runs in read_traces(nodes).values() for draft in runs]
+    return read_traces(nodes) or [Draft()]
 
 
 def _records(item: object) -> list[Record]:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from attribution.readers.fields import Record
-from attribution.readers.spans.envelopes import Span
+from attribution.readers.spans.envelopes import DROPPED, Span
 from attribution.readers.spans.node import NodeKind
 from attribution.readers.spans.payloads import decoded, read_prompt, read_reply
 
@@ -29,10 +29,7 @@ def fill(span: Span) -> None:
     node.input, node.output = span.get("input.value"), span.get("output.value")
     node.metadata = span.get("metadata")
     if node.kind == "model":
-        # Past the limit on attributes the flattened messages are partial, while the raw request stays whole.
-        flattened = _messages(span.listed("llm.input_messages")) or span.listed("llm.prompts")
-        if not node.warnings or not read_prompt(node.input):
-            node.input = flattened or node.input
+        node.input = _request(span)
         reply = _messages(span.listed("llm.output_messages"))
         node.output = reply if any(row.text or row.tool_calls for row in read_reply(reply)) else node.output or reply
     elif handoff := _HANDOFF.fullmatch(node.name):
@@ -42,6 +39,16 @@ def fill(span: Span) -> None:
         node.call_id = span.text("tool.id", "tool_call.id")
         if documents := _items(span.listed("retrieval.documents")):
             node.output = "\n\n".join(document.at("document").text("content") or "" for document in documents)
+
+
+def _request(span: Span) -> Any:
+    """Past the limit on attributes the first messages are dropped, but the raw request may still be whole."""
+    numbered = any(key.startswith("llm.input_messages.") for key in span.attributes)
+    if numbered and not span.get("llm.input_messages.0.message.role") and DROPPED not in span.node.warnings:
+        span.node.warnings.append(DROPPED)  # not every exporter counts what it drops
+    if DROPPED in span.node.warnings and read_prompt(span.node.input):
+        return span.node.input
+    return _messages(span.listed("llm.input_messages")) or span.listed("llm.prompts") or span.node.input
 
 
 def _messages(listed: Any) -> list[dict[str, Any]]:

@@ -3,9 +3,9 @@
 from attribution.core import LogError, count
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
-from attribution.readers.spans import openinference, otel_genai
+from attribution.readers.spans import mlflow, openinference, otel_genai
 from attribution.readers.spans.envelopes import Span, read_spans
-from attribution.readers.spans.steps import read_traces
+from attribution.readers.spans.runs import read_traces
 
 
 def read_openinference(document: Document) -> list[Draft]:
@@ -22,11 +22,9 @@ def read_otel_genai(document: Document) -> list[Draft]:
 def _read(spans: list[Span], document: Document) -> list[Draft]:
     spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
     for span in spans:
-        if openinference.claims(span):
-            openinference.fill(span)
-        elif otel_genai.claims(span):
-            otel_genai.fill(span)
-    drafts = [draft for runs in read_traces([span.node for span in spans]).values() for draft in runs]
+        if convention := next((known for known in (mlflow, openinference, otel_genai) if known.claims(span)), None):
+            convention.fill(span)
+    drafts = read_traces([span.node for span in spans])
     if not drafts:
         raise LogError(
             document.source,

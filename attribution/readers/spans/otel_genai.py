@@ -7,7 +7,8 @@ from attribution.readers.spans.envelopes import Logged, Span
 from attribution.readers.spans.node import NodeKind
 from attribution.readers.spans.payloads import decoded
 
-_PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.")
+_AUTOGEN = "recipient_agent_class"
+_PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.", _AUTOGEN)
 _OPERATION = ("gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type", "llm.request.type")
 _KINDS: dict[str, NodeKind] = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm", "completion", "generation"), "model"),
@@ -29,17 +30,23 @@ def claims(span: Span) -> bool:
 def fill(span: Span) -> None:
     node = span.node
     given, said = _from_events(span)
+    if span.get("gcp.vertex.agent.llm_response") == "{}":  # a tool's span, or content that is switched off
+        span.attributes = {key: value for key, value in span.attributes.items() if ".agent.llm_re" not in key}
     node.input = span.get(*_INPUT) or _numbered(span, "gen_ai.prompt") or given or span.get(*_ANY_INPUT)
     node.output = span.get(*_OUTPUT) or _numbered(span, "gen_ai.completion") or said or _dialect_reply(span)
     node.kind = _kind(span)
-    node.agent = span.text("gen_ai.agent.name", "agent_name")
+    node.agent = span.text("gen_ai.agent.name", "agent_name", "ai.telemetry.functionid")
+    if span.text(_AUTOGEN) == "MagenticOneOrchestrator":  # it calls its model outside any agent's span
+        node.agent = span.text(_AUTOGEN)
     node.description = span.text("gen_ai.agent.description")
     node.system_prompt = _instructions(span.get("gen_ai.system_instructions"))
     node.metadata = {
         key.rpartition(".")[2]: value
         for key, value in span.attributes.items()
-        if key.endswith((".langgraph_node", ".lc_agent_name"))
+        if key.endswith((".langgraph_node", ".langgraph_step", ".lc_agent_name"))
     }
+    if node.kind == "chain":
+        node.name = span.text("traceloop.entity.name") or node.name
     if recipient := span.text("gen_ai.handoff.to_agent"):
         node.hand_off(recipient)
     elif node.kind == "tool":
@@ -98,7 +105,7 @@ def _from_events(span: Span) -> tuple[list[Any], list[Any]]:
             message = message if isinstance(message, dict) else {"content": fields.get("message")}
             said += [_without_quotes({"role": "assistant"} | message)] if Record(message).get(*message) else []
         elif event.name.startswith("gen_ai.") and event.name.endswith(".message"):
-            role = event.name.split(".")[1]
+            role = event.name.removeprefix("gen_ai.").removesuffix(".message")
             parts = {key: fields[key] for key in ("content", "tool_calls", "name") if key in fields}
             given.append(_without_quotes({"role": role, "tool_call_id": fields.get("id")} | parts))
         elif event.name.startswith("gen_ai."):

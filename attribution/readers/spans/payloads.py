@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ _REPLY = ("generations", "choices", "candidates", "output", "message", "messages
 _TASK = ("task", "question", "query", "prompt", "user_prompt", "input", "user_input", "new_message", "message", "q")
 _ANSWER = ("final_answer", "answer", "final_output", "final_result", "output", "result", "response", "raw")
 _WRAPPERS = ("inputs", "outputs", "update", "kwargs", "args")
+_FLATTENED = re.compile(r"(?:\A|\n)(System|Human|AI|Tool): ")
 _LONGEST_REPR = 200_000
 _DEEPEST = 8
 
@@ -42,28 +44,54 @@ def _literal(text: str) -> Any:
 
 
 def is_message(value: Any) -> bool:
-    record = unwrap(Record(value))
+    record = unwrap(value)
     return bool(role(record)) or is_item(record)
+
+
+def is_from_a_person(message: Row) -> bool:
+    """Frameworks also give the role `user` to other agents' words, but under those agents' names."""
+    return message.kind == "user" and message.agent.casefold() in ("user", "human")
+
+
+def read_requests(messages: list[Row]) -> list[str]:
+    requests = [row for row in messages if row.kind == "user" and row.text.strip()]
+    return [row.text.strip() for row in list(filter(is_from_a_person, requests)) or requests[:1]]
 
 
 def read_prompt(payload: Any, depth: int = 0) -> list[Row]:
     """The messages of a request to a model, in order."""
     value = decoded(payload) if depth == 0 else payload
     if isinstance(value, str):
-        return [Row("user", "user", value)] if value.strip() else []
+        return _read_text_prompt(value)
     if depth > _DEEPEST:
         return []
+    if is_message(value):
+        return _read_sent(unwrap(value))
     if isinstance(value, list):
-        if len(value) == 2 and value[0] in ("user", "human", "system", "assistant", "ai"):  # LangChain's pairs
-            return read_message({"role": value[0], "content": value[1]})
         return [row for item in value for row in read_prompt(item, depth + 1)]
     request = Record(value)
-    if is_message(value):
-        is_a_definition = role(request) == "tool" and request.at("content").has("function", "input_schema")
-        return [] if is_a_definition else read_message(value)
     system = content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM))
     history = request.get(*_HISTORY, *_TASK, *_WRAPPERS)
     return ([Row("system", "system", system)] if system else []) + read_prompt(history, depth + 1)
+
+
+def _read_sent(message: Record) -> list[Row]:
+    if role(message) == "tool" and message.at("content").has("function", "input_schema"):
+        return []  # Langfuse lists a tool's definition among the messages
+    if role(message).startswith("messagerole."):  # an enum that was saved with str()
+        word = role(message).partition(".")[2]
+        message = Record(message.raw | {"role": {"tool_call": "assistant", "tool_response": "user"}.get(word, word)})
+    return read_message(message)
+
+
+def _read_text_prompt(text: str) -> list[Row]:
+    """LangChain also flattens a list of messages to one text, with each role before its content."""
+    before, *parts = _FLATTENED.split(text)
+    if before:
+        return [Row("user", "user", text)] if text.strip() else []
+    roles = (word.lower().replace("human", "user") for word in parts[::2])
+    pairs = zip(roles, parts[1::2], strict=True)
+    return [row for word, content in pairs for row in read_message({"role": word, "content": content})]
 
 
 def read_reply(payload: Any) -> list[Row]:
@@ -89,11 +117,11 @@ def _replies(value: Any, depth: int) -> Iterator[Row]:
     record = Record(value)
     if depth > _DEEPEST:
         return
-    if isinstance(value, list):
+    if is_message(value):
+        yield from read_message(value)
+    elif isinstance(value, list):
         for item in value:
             yield from _replies(item, depth + 1)
-    elif is_message(value):
-        yield from read_message(value)
     elif is_message(record.get("content")):
         yield from read_message(record.get("content"))
     elif alternatives := record.items("choices", "candidates", "generations"):
@@ -125,6 +153,18 @@ def read_arguments(payload: Any) -> str:
     return as_text(value) if value not in ({}, []) else ""
 
 
+def canonical(payload: Any) -> str:
+    """The same for the same JSON, however it is spaced, ordered or wrapped in strings."""
+    return json.dumps(decoded(payload) or {}, sort_keys=True, default=str)
+
+
+def texts_in(arguments: str) -> Iterator[str]:
+    """The ways in which a call's arguments are passed on to an agent: whole, or one text among them."""
+    value = decoded(arguments)
+    parts = [arguments, json.dumps(value), *value.values()] if isinstance(value, dict) else [value]
+    return (part.strip() for part in parts if isinstance(part, str) and part.strip())
+
+
 def read_result(payload: Any) -> Row:
     """What a tool returned, with the id of its call and its error where the payload has them."""
     value = original = decoded(payload)
@@ -132,6 +172,8 @@ def read_result(payload: Any) -> Row:
     if record.has("output") and {*record.raw} <= {"output", "kwargs"}:
         value = record.raw.get("output")
         record = Record(value)
+    if record.has("name") and record.has("response") and len(record.raw) <= 3:  # Gemini's function response
+        value = record.get("response")
     if record.has("goto", "update"):  # a LangGraph command, whose last message answers the call
         value = [value, *record.at("update").items("messages")][-1]
     if is_message(value) and (result := read_message(value)[0]).kind == "tool":
@@ -144,7 +186,7 @@ def read_result(payload: Any) -> Row:
         text = content_text(record.get("content"))
         return Row("tool", "tool", text, error=gist(text) if as_flag(record.get("is_error")) else None)
     as_written = value is original and isinstance(payload, str) and isinstance(value, dict)
-    return Row("tool", "tool", payload if as_written else content_text(value))
+    return Row("tool", "tool", payload if as_written else content_text(value) or as_text(value))
 
 
 def read_task(payload: Any, depth: int = 0) -> str:
@@ -153,10 +195,18 @@ def read_task(payload: Any, depth: int = 0) -> str:
     if isinstance(value, str) or depth > _DEEPEST:
         return value.strip() if isinstance(value, str) else ""
     if isinstance(value, list) or is_message(value):
-        return next((row.text.strip() for row in reversed(read_prompt(value)) if row.kind == "user"), "")
+        return next(reversed(read_requests(read_prompt(value))), "")
     state = Record(value)
     places = (state.get(key) for key in (*_TASK, *_HISTORY, *_WRAPPERS))
     return next(filter(None, (read_task(place, depth + 1) for place in places if place)), "")
+
+
+def read_messages(payload: Any) -> list[Row]:
+    """The messages in a graph's state, or in the update that a node made to it."""
+    state = Record(decoded(payload))
+    for wrapper in ("outputs", "output", "update"):
+        state = state.at(wrapper) if state.at(wrapper).raw else state
+    return read_prompt([message for message in state.items("messages") if is_message(message)])
 
 
 def read_answer(payload: Any, depth: int = 0) -> str:
@@ -164,10 +214,10 @@ def read_answer(payload: Any, depth: int = 0) -> str:
     value = decoded(payload)
     if isinstance(value, str | int | float) or depth > _DEEPEST:
         return as_text(value).strip()
-    if isinstance(value, list):
-        return read_answer(value[-1], depth + 1) if value and is_message(value[-1]) else ""
     if is_message(value):
         return read_message(value)[-1].text.strip()
+    if isinstance(value, list):
+        return read_answer(value[-1], depth + 1) if value and is_message(value[-1]) else ""
     state = Record(value)
     places = (state.get(key) for key in (*_ANSWER, "messages", "outputs", "update"))
     return next(filter(None, (read_answer(place, depth + 1) for place in places if place is not None)), "")

@@ -1,6 +1,5 @@
 """The steps of a trace as they are added, indexed so that a message which is sent again is known again."""
 
-import json
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
@@ -10,8 +9,7 @@ from typing import NamedTuple
 from attribution.core import ToolCall
 from attribution.readers.draft import Draft, Row
 from attribution.readers.spans.agents import plain
-from attribution.readers.spans.payloads import decoded
-from attribution.readers.spans.tree import texts_in
+from attribution.readers.spans.payloads import canonical, texts_in
 
 _SHORTEST_QUOTE = 16
 
@@ -28,6 +26,8 @@ class Branch:
     """Its latest step that is not a tool's."""
     replies: dict[str, int] = field(default_factory=dict)
     """Each agent's latest reply from its model."""
+    contexts: dict[str, dict[Hashable, list[int]]] = field(default_factory=dict)
+    """For each agent, the steps and calls that its last input matched, by key."""
 
 
 @dataclass(eq=False)
@@ -77,6 +77,8 @@ class Transcript:
         self.rows = self.draft.rows
         self.calls: list[Call] = []
         self.calls_of: dict[int, list[Call]] = defaultdict(list)
+        self.quoted_in: dict[int, tuple[int, ...]] = {}
+        self.by_speaker = Index()
         self.by_text = Index()
         self.by_call = Index()
         self._ids: set[str] = set()
@@ -89,6 +91,7 @@ class Transcript:
         self.rows.append(row)
         if row.kind != "tool":
             branch.last = index
+        self.by_speaker.add(row.agent, branch, index)
         self.also_reads(index, row.text, branch)
         self.add_calls(index, calls, branch)
         return index
@@ -175,7 +178,3 @@ def call_keys(call: ToolCall) -> list[Hashable]:
     """What a call is known by, the surest first. Some models give no ids, and some the same id to every call."""
     deed = (plain(call.name), canonical(call.arguments))
     return [(call.id, *deed), (call.id,), deed] if call.id else [deed]
-
-
-def canonical(arguments: object) -> str:
-    return json.dumps(decoded(arguments) or {}, sort_keys=True, default=str)
