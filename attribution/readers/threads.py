@@ -134,7 +134,8 @@ def splice(rows: Sequence[Row], branches: Iterable[Branch]) -> list[Row]:
                 at = len(joined)
                 joined.append(caller := replace(row, text="", tool_calls=[branch.call], spans=[], recipient=None))
             if caller.kind == "agent" and not caller.recipient:
-                caller.recipient = next((own.agent for own in branch.rows if own.kind == "agent"), None)
+                workers = (own.agent for own in branch.rows if own.kind == "agent" and own.purpose != "routing")
+                caller.recipient = next(workers, None)
             own_places = range(len(joined), len(joined) + len(branch.rows))
             for own in branch.rows:
                 _renumber(own, own_places)
@@ -206,4 +207,4 @@ def credit_briefing(caller: Row, rows: Iterable[Row]) -> None:
     """What a subagent takes for its user is the agent that called it, whose call already holds the same words."""
     for row in rows:
         if row.kind == "user":
-            row.agent, row.kind, row.purpose = caller.agent, "agent", "routing"
+            row.agent, row.kind, row.purpose = caller.agent, caller.kind, "routing"
