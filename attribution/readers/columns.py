@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -102,10 +103,19 @@ def holds_runs(rows: list[Any]) -> bool:
 
 
 def with_nested(row: Any) -> Any:
-    """Read the cells that hold JSON. Cells of prose stay as they are, even if they look like it."""
+    """A row without its empty cells, and with those that hold JSON read."""
     if not isinstance(row, dict):
         return row
-    return {key: cell if _words(key)[-1] in _PROSE else nested(cell) for key, cell in row.items()}
+    return {key: _nested_cell(key, cell) for key, cell in row.items() if cell is not None}
+
+
+def _nested_cell(heading: str, cell: Any) -> Any:
+    """Prose stays as it is even if it looks like JSON, unless it is a whole message or a message's blocks."""
+    if (word := _words(heading)[-1]) not in _PROSE:
+        return nested(cell)
+    value = nested(cell) if word in ("content", "message", "output") else None
+    first = value[0] if isinstance(value, list) and value else None
+    return value if Record(value).has("role", "stdout") or Record(first).has("type") else cell
 
 
 def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -117,12 +127,13 @@ def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
     ]
 
 
-def step_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
-    """The runs of a table with a row for each step."""
+def split_runs(table: Table, mapping: Mapping[str, str]) -> list[tuple[str, list[dict[str, Any]]]]:
+    """The name and the rows of each run, of a table with a row for each step."""
     groups: dict[str, list[dict[str, Any]]] = {}
+    telling = [mapping[field] for field in ("agent", "role", "text", "tool", "result") if field in mapping]
     name, blank = "", 0
     for row in table.rows:
-        if all(row.get(mapping.get(field, "")) is None for field in ("agent", "role", "text", "tool", "result")):
+        if all(row.get(column) is None for column in telling):
             blank += 1  # totals, units and notes
             continue
         name = as_text(row.get(mapping.get("run", ""))).strip() or name  # a spreadsheet's merged cell is filled once
@@ -131,9 +142,28 @@ def step_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
         groups.setdefault(name, []).append(row)
     if blank:
         table.warnings.append(f"Left out: {count(blank, 'row')} with neither a speaker nor a message.")
-    return [_run(name, rows, mapping) for name, group in groups.items() for rows in _in_order(group, mapping)]
+    return [(name, rows) for name, group in groups.items() for rows in _in_order(group, mapping)]
 
 
+def plain_run(name: str, rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> dict[str, Any]:
+    records = [Record({key: cell for key, cell in row.items() if key not in mapping.values()}) for row in rows]
+    run: dict[str, Any] = {"id": name}
+    for key in (*_OF_A_RUN, *_OF_A_LABEL):
+        cells = {as_text(cell): cell for record in records if (cell := record.get(key)) is not None}
+        if len(cells) == 1:  # otherwise the column tells of steps, not of the run
+            run[key] = cells.popitem()[1]
+    run |= with_nested(run)
+    run["task"] = next((task for row in rows if (task := row.get(mapping.get("task", "")))), None)
+    run["steps"] = steps = []
+    for row, rest in zip(rows, records, strict=True):
+        cells = {name: row.get(column) for name, column in mapping.items()}
+        step = _step(cells, "role" in mapping) | {key: nested(rest.get(key)) for key in _OF_A_STEP if rest.get(key)}
+        _take_from_input(nested(cells.get("input")), step, run)
+        steps.append(step)
+    return run
+
+
+@lru_cache(maxsize=1024)
 def _words(heading: str) -> list[str]:
     return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", heading)] or [""]
 
@@ -171,24 +201,6 @@ def _newest_first(rows: list[dict[str, Any]], column: str) -> bool:
         times = (as_time(row.get(column)) for row in rows)
         return all(one and later and one > later for one, later in pairwise(times))
     return False
-
-
-def _run(name: str, rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> dict[str, Any]:
-    records = [Record({key: cell for key, cell in row.items() if key not in mapping.values()}) for row in rows]
-    run: dict[str, Any] = {"id": name}
-    for key in (*_OF_A_RUN, *_OF_A_LABEL):
-        cells = {as_text(cell): cell for record in records if (cell := record.get(key)) is not None}
-        if len(cells) == 1:  # otherwise the column tells of steps, not of the run
-            run[key] = cells.popitem()[1]
-    run |= with_nested(run)
-    run["task"] = next((task for row in rows if (task := row.get(mapping.get("task", "")))), None)
-    run["steps"] = steps = []
-    for row, rest in zip(rows, records, strict=True):
-        cells = {name: row.get(column) for name, column in mapping.items()}
-        step = _step(cells, "role" in mapping) | {key: nested(rest.get(key)) for key in _OF_A_STEP if rest.get(key)}
-        _take_from_input(nested(cells.get("input")), step, run)
-        steps.append(step)
-    return run
 
 
 def _step(cells: dict[str, Any], has_roles: bool) -> dict[str, Any]:

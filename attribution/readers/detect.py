@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,7 +19,7 @@ from attribution.readers.limits import check_length, too_deep
 from attribution.readers.messages import LISTS
 from attribution.readers.options import ReadOptions
 from attribution.readers.parse import parse, parse_lines
-from attribution.readers.tables import Table, read_csv
+from attribution.readers.tables import PROBE_ROWS, Table, read_csv
 
 FORMATS: dict[str, Callable[[Document], list[Draft]]] = {
     "misstep": formats.FORMATS["misstep"],
@@ -33,7 +34,6 @@ FORMAT_NAMES = sorted([*FORMATS, "csv"])
 _GENERIC = ("magentic_json", "ag2_history", "openai_chat", "plain")
 """Formats that take any list of records with a speaker and a message."""
 _OWN_NAMES = ("id", "run_id", "trajectory_id", "trace_id", "session_id", "instance_id", "question_id", "task_id")
-_PREVIEW = 500
 _SAMPLE = 20
 """How many items of a list or object are tried before it is taken to hold no runs."""
 _PLAIN = "See the plain format in docs/formats.md."
@@ -71,8 +71,9 @@ class Detector:
     def in_text(self, document: Document) -> Findings:
         """Text that is not JSON from its start: a table, console output, or JSON Lines among other lines."""
         text = document.text or ""
-        table = read_csv(text, lambda cells: columns.known_headings(cells, self.given))
-        found = self.in_table(table, document) if table else []
+        as_table = partial(read_csv, text, lambda cells: columns.known_headings(cells, self.given))
+        start = as_table(most_rows=PROBE_ROWS)
+        found = self.in_long_table(start, as_table, document) if start else []
         if any(not isinstance(item, NotALogError) for item in found):
             return found
         lines = replace(document, text=unix_lines(text))
@@ -84,8 +85,15 @@ class Detector:
     def in_value(self, document: Document) -> Findings:
         found = [] if self.wanted == "csv" else self._search(document)
         if not found and _are_records(document.value):
-            self.mappable = Table(document.value[:_PREVIEW])
+            self.mappable = Table(document.value[:PROBE_ROWS])
         return found or [self._unrecognised(document)]
+
+    def in_long_table(self, start: Table, whole: Callable[[], Table | None], document: Document) -> Findings:
+        """Most large tables are not logs, so the rest is read only if the start looks like one."""
+        found = self.in_table(start, document)
+        if start.whole or all(isinstance(item, NotALogError) for item in found):
+            return found
+        return self.in_table(whole() or start, document)
 
     def in_table(self, table: Table, document: Document) -> Findings:
         document = replace(document, text=None)
@@ -98,7 +106,7 @@ class Detector:
             return Detector(ReadOptions(self.wanted), named=False).in_table(table, document)
         found = _warned(self._table(table, document), table.warnings)
         if not found:
-            self.mappable = replace(table, rows=table.rows[:_PREVIEW])
+            self.mappable = replace(table, rows=table.rows[:PROBE_ROWS])
         cause = (
             f"is a table with the columns {_quoted(table.columns)}, and it is not clear which hold the speaker and the "
             "message. If it is a log, map them, as with --column agent=NAME --column text=NAME."
@@ -116,25 +124,24 @@ class Detector:
         if not told and columns.holds_runs(table.rows):
             return self._search(replace(document, value=[columns.with_nested(row) for row in table.rows]))
         particular = [name for name in self.formats if name not in _GENERIC]
-        rows = replace(document, value=[] if told else [columns.with_nested(row) for row in table.rows])
-        if found := self._claim(rows, particular):
-            return found
-        if columns.holds_steps(table, mapping, self.named) or (
-            told and {"agent", "role"} & set(mapping) and "text" in mapping
-        ):
+        start = replace(document, value=[] if told else [columns.with_nested(row) for row in table.rows[:PROBE_ROWS]])
+        mapped = told and "text" in mapping and ("agent" in mapping or "role" in mapping)
+        if not self._claim(start, particular) and (mapped or columns.holds_steps(table, mapping, self.named)):
             return self._steps(table, mapping, document)
-        return self._items(rows.value, document, depth=1, formats=particular)
+        rows = replace(document, value=[] if told else [columns.with_nested(row) for row in table.rows])
+        return self._claim(rows, particular) or self._items(rows.value, document, depth=1, formats=particular)
 
     def _steps(self, table: Table, mapping: Mapping[str, str], document: Document) -> Findings:
-        if "run" not in mapping and "step" not in mapping:
+        self.mappable = replace(table, rows=table.rows[:PROBE_ROWS])
+        found: Findings = []
+        for name, rows in columns.split_runs(table, mapping):
             try:
-                check_length(len(table.rows), document.source, document.settings)
+                check_length(len(rows), document.source, document.settings)
             except LogError as error:
-                return [error]
-        self.mappable = replace(table, rows=table.rows[:_PREVIEW])
-        generic = self.formats if self.forced else _GENERIC
-        runs = columns.step_rows(table, mapping)
-        found = [item for run in runs for item in self._claim(replace(document, value=run), generic)]
+                found.append(error)
+            else:
+                run = replace(document, value=columns.plain_run(name, rows, mapping))
+                found += self._claim(run, self.formats if self.forced else _GENERIC)
         return [replace(item, table=table.kind) if isinstance(item, Found) else item for item in found]
 
     def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Findings:
@@ -198,7 +205,7 @@ class Detector:
     def _object(self, document: Document, depth: int) -> Findings:
         """Runs under a wrapper or by name, JSON in a string, or console output in a field."""
         value = columns.with_nested(document.value)
-        decoded = any(value[key] is not item for key, item in document.value.items())
+        decoded = any(item is not document.value[key] for key, item in value.items())
         if decoded and (found := self._claim(replace(document, value=value), self.formats)):
             return found
         found = []

@@ -9,7 +9,9 @@ _OUTPUT_KEYS = ("stdout", "stderr", "console", "log", "logs", "output", "transcr
 
 
 def is_notebook(value: Any) -> bool:
-    return Record(value).has("nbformat") and Record(value).has("cells")
+    """A notebook that was cut off has lost its `nbformat`, which comes last."""
+    cells = value.get("cells") if isinstance(value, dict) else None
+    return isinstance(cells, list) and ("nbformat" in value or Record(cells[0] if cells else None).has("cell_type"))
 
 
 def cell_outputs(notebook: Any) -> list[str]:

@@ -172,6 +172,8 @@ def _closed(text: str) -> str:
                 return ""
             if stack[-1] == "]":
                 end, closers = token.end(), "".join(reversed(stack))
+        elif token.end() == len(text) and set(stack) == {"}"} and (last := text.rfind("\\n", token.start())) > 0:
+            end, closers = last, token[0][0] + "}" * len(stack)  # console text in a field keeps its whole lines
     return text[:end] + closers
 
 

@@ -16,7 +16,7 @@ from attribution.readers.detect import Detector, Findings, Found, reader_error
 from attribution.readers.document import Document
 from attribution.readers.fields import Record
 from attribution.readers.files import File, as_file, find_files, folder_of, in_memory, on_disk
-from attribution.readers.finish import finish, with_label
+from attribution.readers.finish import NO_STEPS, finish, with_label
 from attribution.readers.formats import is_side_file
 from attribution.readers.labelled import agentrx
 from attribution.readers.labels import Labels
@@ -24,7 +24,7 @@ from attribution.readers.limits import TooLargeError
 from attribution.readers.objects import as_json, is_frame
 from attribution.readers.options import ReadOptions
 from attribution.readers.parse import Parsed, parse
-from attribution.readers.tables import Table, read_arrow
+from attribution.readers.tables import PROBE_ROWS, Table, read_arrow
 
 NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 
@@ -129,8 +129,8 @@ class Reader:
             self.named.add(file.source)
         detector = self._detectors[file.named]
         document = Document(None, file.source, self.settings, beside=partial(self._beside, file))
-        if table := read_arrow(data, file.source, self.settings):
-            found = detector.in_table(table, document)
+        if start := read_arrow(data, file.source, self.settings, most_rows=PROBE_ROWS):
+            found = detector.in_long_table(start, partial(read_arrow, data, file.source, self.settings), document)
         else:
             text = "" if archive else decode(data, file.source)
             del data  # a large file is held once, not twice
@@ -139,7 +139,7 @@ class Reader:
                 del text
                 found = detector.in_value(replace(document, value=parsed.value))
                 warnings += parsed.warnings
-                if parsed.damage and not any(isinstance(item, Found) for item in found):
+                if parsed.damage and all(map(_is_nothing, found)):
                     raise parsed.damage
             else:
                 found = detector.in_text(replace(document, text=text))
@@ -255,6 +255,10 @@ def read_bytes(data: bytes, source: str, settings: Settings, options: ReadOption
 def _is_inspect_log(archive: Archive) -> bool:
     names = archive.members
     return "_journal/start.json" in names or ("header.json" in names and any(n.startswith("samples/") for n in names))
+
+
+def _is_nothing(item: Found | LogError) -> bool:
+    return not item.draft.rows if isinstance(item, Found) else isinstance(item, NotALogError) or item.cause == NO_STEPS
 
 
 def _in_a_folder(file: File, error: LogError) -> LogError | Skipped:

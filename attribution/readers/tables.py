@@ -1,6 +1,7 @@
 """CSV, TSV, Parquet and Arrow files to rows."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,9 +11,15 @@ from typing import Any
 
 from attribution.core import LogError, Settings, listing, one_line
 from attribution.readers.limits import check_size
+from attribution.readers.messages import is_message
 from attribution.readers.objects import as_json
 
+PROBE_ROWS = 512
+"""Enough of a table to tell whether it is a log, and to preview it."""
+
 _DELIMITERS = ",;\t|"
+_ONE_COLUMN = re.compile(r'"?\w{1,40}"?\r?\n"\[\{')
+_BATCH = 256
 _END = "\x01"
 _EXPORT = "misstep"
 """The first column of our own exports, in which an apostrophe keeps a cell from being taken for a formula."""
@@ -28,25 +35,29 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     crlf: bool = False
     """Every line of the file ends in CRLF, even those inside cells."""
+    whole: bool = True
+    """False if only the first rows were asked for, and there may be more."""
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for row in self.rows[:200] for column in row))
+        return list(dict.fromkeys(column for row in self.rows[:PROBE_ROWS] for column in row))
 
 
-def read_csv(text: str, known: Callable[[list[str]], int]) -> Table | None:
+def read_csv(text: str, known: Callable[[list[str]], int], most_rows: int | None = None) -> Table | None:
     """Read delimited text, or give None for other text.
 
     `known` counts the cells of a row that are expected headings: that finds the delimiter, and the header under titles.
     """
     crlf = text.count("\n") == text.count("\r\n")
     options = [found for delimiter in _DELIMITERS if (found := _header(text[:2_000_000], delimiter, known))]
+    options = [(0, 1, ",", 0)] if _ONE_COLUMN.match(text) else options
     if not options:
         return None
     score, _, delimiter, skipped = max(options)
     table = Table([], "csv", crlf=crlf)
-    (_, heading), *rows, (end, last) = islice(_rows(f"{text}\n{_END}", delimiter), skipped, None)
-    columns = _columns(heading)
+    (_, heading), *rows = islice(_rows(f"{text}\n{_END}", delimiter), skipped, most_rows and skipped + most_rows + 2)
+    columns, table.whole = _columns(heading), most_rows is None or len(rows) <= most_rows
+    end, last = rows.pop() if rows else (1, [])
     if last != [_END]:  # a quote that was never closed swallowed it
         table.warnings.append(_cut_off(end - 1))
     elif rows and len(rows[-1][1]) < len(heading) and text[-1] not in "\r\n":
@@ -66,7 +77,7 @@ def read_csv(text: str, known: Callable[[list[str]], int]) -> Table | None:
     return table if table.rows or score else None
 
 
-def read_arrow(data: bytes, source: str, settings: Settings) -> Table | None:
+def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | None = None) -> Table | None:
     """Read Parquet or an Arrow file or stream, or give None for other data."""
     parquet, file = data.startswith(b"PAR1"), data.startswith(b"ARROW1")
     if not (parquet or file or (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow"))):
@@ -82,7 +93,10 @@ def read_arrow(data: bytes, source: str, settings: Settings) -> Table | None:
         opened = pyarrow.parquet.ParquetFile(BytesIO(data))
         groups = map(opened.metadata.row_group, range(opened.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
-        return from_batches(opened.iter_batches(256, use_threads=False), source, settings)
+        batches = islice(opened.iter_batches(_BATCH, use_threads=False), most_rows and most_rows // _BATCH)
+        table = from_batches(batches, source, settings)
+        table.whole = len(table.rows) == opened.metadata.num_rows
+        return table
     except LogError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
@@ -99,7 +113,18 @@ def from_batches(batches: Iterable[Any], source: str, settings: Settings) -> Tab
         batch.validate(full=True)
         kept.append(batch)
     rows = [as_json(row, source, settings) for batch in kept for row in batch.to_pylist(maps_as_pydicts="lossy")]
-    return Table(rows, "parquet")
+    return Table([_unpadded(row) for row in rows], "parquet")
+
+
+def _unpadded(value: Any) -> Any:
+    """Arrow gives each object every key that any of them has. Only a speaker's empty message is worth keeping."""
+    if isinstance(value, list):
+        return [_unpadded(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    filled = {key: _unpadded(item) for key, item in value.items() if item is not None}
+    silent = len(filled) < len(value) and is_message(value) and not is_message(filled) and "type" not in filled
+    return value | filled if silent else filled
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

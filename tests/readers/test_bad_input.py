@@ -172,6 +172,7 @@ def test_paths_that_lead_nowhere_say_so(tmp_path):
     [
         ("MISSTEP_MAX_FILE_MB", "0.0001", run_json()),
         ("MISSTEP_MAX_STEPS", "2", run_json()),
+        ("MISSTEP_MAX_STEPS", "2", LINES + '{"spea'),
         ("MISSTEP_MAX_STEPS", "2", "agent,text\nA,x\nB,y\nA,z\n"),
         ("MISSTEP_MAX_NESTING", "2", run_json()),
         ("MISSTEP_MAX_NESTING", "", "[" * 300 + "]" * 300),

@@ -9,7 +9,7 @@ CONSOLE = (ROOT / "tests/fixtures/logs/ag2/console.txt").read_text("utf-8")
 
 
 def notebook(*cells):
-    return json.dumps({"nbformat": 4, "cells": [{"source": ["team.run()"], "outputs": outputs} for outputs in cells]})
+    return json.dumps({"cells": [{"cell_type": "code", "outputs": outputs} for outputs in cells], "nbformat": 4})
 
 
 def printed(text):
@@ -35,6 +35,15 @@ def test_console_text_in_a_field_is_read_with_the_label_beside_it():
 def test_console_text_in_a_column_gives_a_run_for_each_row():
     cell = '"' + CONSOLE.replace('"', '""') + '"'
     assert [run.id for run in read(f"task_id,log\n1,{cell}\n2,{cell}\n")] == [one_run(CONSOLE).id] * 2
+
+
+@pytest.mark.parametrize(
+    "text", [notebook([printed(CONSOLE)], [printed("Done")]), json.dumps({"out": {"stdout": CONSOLE}})]
+)
+def test_console_text_survives_a_cut_in_the_json_around_it(text):
+    run = one_run(text[:-40])
+    assert said(run)[:3] == said(one_run(CONSOLE))[:3]
+    assert any("cut off" in warning for warning in run.warnings)
 
 
 def session(*messages, **more):

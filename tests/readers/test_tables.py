@@ -48,6 +48,13 @@ def test_rows_are_grouped_by_run_and_where_numbers_start_again():
     assert [said(run) for run in read(as_csv(ROWS * 2))] == [SAID, SAID]
 
 
+@pytest.mark.parametrize("write", [as_csv, parquet])
+@pytest.mark.parametrize("length", [511, 512, 513, 514, 1200])
+def test_a_long_table_is_read_to_its_end(write, length):
+    run = one_run(write([{"agent": "AB"[n % 2], "text": f"Line {n}"} for n in range(length)]))
+    assert (len(run.steps), run.warnings) == (length, ())
+
+
 def test_an_id_that_never_repeats_is_not_a_run_id():
     assert one_run(as_csv([{"id": f"m{row['step']}"} | row for row in ROWS])).id == ID
 
@@ -101,6 +108,18 @@ def test_a_row_per_run_keeps_text_exactly_even_if_it_looks_like_json():
     reprs = [{key: item if key == "task" else repr(item) for key, item in run.items()} for run in runs]
     for data in (as_csv(cells), as_csv(reprs), parquet(runs), parquet(cells)):
         assert [(run.task, said(run), run.label.step) for run in read(data)] == [(run["task"], SAID, 1) for run in runs]
+
+
+def test_the_keys_that_parquet_pads_objects_with_are_not_shown():
+    calls = [{"name": "count", "args": {"bird": "stork"}}, {"name": "stop", "args": {"why": "done"}}]
+    run = RUN | {
+        "steps": [*STEPS, {"speaker": "Counter", "tool_calls": calls}, {"speaker": "Planner", "message": None}]
+    }
+    assert one_run(parquet([run])).trajectory == one_run(json.dumps(run)).trajectory
+
+
+def test_a_table_of_one_column_of_runs_is_a_table():
+    assert said(one_run(as_csv([{"messages": json.dumps(STEPS)}]))) == SAID
 
 
 def test_the_column_of_steps_can_be_named():
