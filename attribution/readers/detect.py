@@ -153,7 +153,8 @@ class Detector:
             return found
         if isinstance(value, list) and columns.holds_runs(value):
             document = replace(document, value=[columns.with_nested(item) for item in value])
-        if found := self._claim(document, formats or self.formats):
+        found = self._claim(document, formats or self.formats)
+        if found and not self._only_looks_plain(found, value):
             return found
         if not depth:
             return []
@@ -161,7 +162,19 @@ class Detector:
             return self._items(document.value, document, depth - 1) or self._guessed(value, document)
         return self._object(document, depth - 1) if isinstance(value, dict) else []
 
-    def _records(self, records: list[Any], document: Document) -> Findings:
+    def _only_looks_plain(self, found: Findings, value: Any) -> bool:
+        """The plain format takes any record with a name and a value, and much data that is no log has those."""
+        if self.forced or not isinstance(found[0], Found) or found[0].format != "plain":
+            return False
+        if isinstance(value, dict):  # a line of JSON Lines by itself, or a file of settings
+            return not self.named and not Record(value).has(*LISTS, "speaker", "agent", "content", "message")
+        first, speakers = Record(value[0]), [row.agent for row in found[0].draft.rows]
+        if not first.has("name", "author", "source") or first.has("speaker", "agent", "agent_name", "role", "sender"):
+            return False
+        takes_turns = len(set(speakers)) < len(speakers)
+        return not first.has("content", "message") and not (first.has("text") and (self.named or takes_turns)) and first.has("value", "body", "text")
+
+self, records: list[Any], document: Document) -> Findings:
         """JSON records are a table too when the user mapped their keys, or when they belong to several runs."""
         if not _are_records(records):
             return []
