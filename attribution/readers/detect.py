@@ -172,9 +172,11 @@ class Detector:
         if not first.has("name", "author", "source") or first.has("speaker", "agent", "agent_name", "role", "sender"):
             return False
         takes_turns = len(set(speakers)) < len(speakers)
-        return not first.has("content", "message") and not (first.has("text") and (self.named or takes_turns)) and first.has("value", "body", "text")
+        if first.has("content", "message") or not first.has("value", "body", "text"):
+            return False
+        return first.has("value") or not (self.named or takes_turns)
 
-self, records: list[Any], document: Document) -> Findings:
+    def _records(self, records: list[Any], document: Document) -> Findings:
         """JSON records are a table too when the user mapped their keys, or when they belong to several runs."""
         if not _are_records(records):
             return []
