@@ -4,18 +4,22 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, func, select
 
 from attribution.core import clean
-from attribution.workspace.tables import runs
+from attribution.workspace.tables import blames, runs
 
 Sort = Literal[
     "opened", "task", "steps", "ending", "blamed_agent", "confidence", "label_step", "review", "disagreement", "doubt"
 ]
-Only = Literal["judged", "waiting", "disputed", "suspect"]
+Only = Literal["judged", "corrected", "waiting", "disputed", "suspect"]
 
 _ONLY: dict[Only, ColumnElement[bool]] = {
     "judged": runs.c.labelled | runs.c.review.is_not(None),
+    "corrected": runs.c.review.is_not(None)
+    & exists()
+    .where(blames.c.run_id == runs.c.id, blames.c.kind == "correction", blames.c.status == "ok")
+    .correlate(runs),
     "waiting": runs.c.review.is_(None) & ~runs.c.succeeded,
     "disputed": runs.c.disputed.is_(True),
     "suspect": runs.c.review.is_(None)
@@ -54,7 +58,8 @@ class RunQuery:
     ending: str | None = None
     reviewed: bool | None = None
     only: Only | None = None
-    """Runs with a label or correction; failures not yet reviewed; labels that a person disputes, or should look at."""
+    """`judged` has a label or a correction, `corrected` a correction that blames a step, and `waiting` is a failure
+    that nobody has reviewed. A `disputed` label has a person against it, and a `suspect` one the log or all methods."""
     task_key: str | None = None
     ids: tuple[str, ...] | None = None
     sort: Sort = "opened"

@@ -1,6 +1,5 @@
 """Reports and exports as downloads. A file is made only when its button is pressed."""
 
-from dataclasses import replace
 from functools import partial
 from io import BytesIO
 
@@ -33,7 +32,7 @@ def report_menu(query: RunQuery, disabled: bool = False) -> None:
 def export_menu(query: RunQuery, disabled: bool) -> None:
     with st.popover("Export corrections", key="export", disabled=disabled):
         for format, label in _EXPORTS.items():
-            make = partial(_export, session.workspace(), replace(query, reviewed=True), format)
+            make = partial(_export, session.workspace(), query, format)
             _button(label, make, f"misstep-corrections{reports.EXPORT_FORMATS[format]}", f"export-{format}")
 
 

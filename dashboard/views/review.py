@@ -1,5 +1,6 @@
 """The Review page: which runs need a person's eye, and what people have decided."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from dashboard.views.desk import desk, undo
 from dashboard.views.downloads import export_menu
 from dashboard.views.filters import bar, filters, has_runs, pager
 from dashboard.views.grid import follow
+from dashboard.views.training import training_panel
 
 _PAGE = 25
 
@@ -25,10 +27,15 @@ def review_page() -> None:
     with bar():
         seen = overview(filters())
         blind_toggle()
-        reviewed = seen.count(replace(seen.query, reviewed=True))
-        export_menu(seen.query, disabled=not reviewed)
+        corrected = replace(seen.query, only="corrected")
+        export_menu(corrected, disabled=not seen.count(corrected))
     components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
-    views = {"Queue": _queue, "History": _history, "Disputed labels": _disputes}
+    views: dict[str, Callable[[Overview], None]] = {
+        "Queue": _queue,
+        "History": _history,
+        "Disputed labels": _disputes,
+        "Training": lambda _: training_panel(),
+    }
     for tab, view in zip(st.tabs(list(views), key="review-tab", on_change="rerun"), views.values(), strict=True):
         if tab.open:
             with tab:

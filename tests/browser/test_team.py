@@ -1,0 +1,160 @@
+"""Compare, Review and Patterns."""
+
+import os
+import re
+
+from playwright.sync_api import expect
+
+from attribution import load_runs
+from attribution.core import Fault, Label
+from attribution.workspace import RunQuery, Workspace
+from tests.browser.driver import expect_step, settle
+from tests.support import SAMPLES
+from tests.workspace.made import TEAM, add, judge
+
+TRAP = "![x](/trap) <img src=/trap> $a$"
+
+
+def go_to(page, name):
+    page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
+
+
+def row(page, sheet, text):
+    return page.locator(f".st-key-{sheet} tbody tr").filter(has_text=text).first
+
+
+def download(page, menu, key, path):
+    page.get_by_role("button", name=menu).click()
+    with page.expect_download() as started:
+        page.locator(f".st-key-{key} button").click()
+    started.value.save_as(path)
+    return path
+
+
+def test_a_team_compares_two_methods_corrects_a_disagreement_and_shares_the_report(
+    dashboard, page, browser, model_server, tmp_path
+):
+    model_server.fault_at = 3
+    model = {"MISSTEP_MODEL": model_server.chat["model"], "MISSTEP_API_BASE": model_server.url}
+    page.goto(dashboard(SAMPLES, env=os.environ | model).url + "/compare")
+    page.get_by_role("button", name="Run methods").click()
+    for name in ("heuristic", "all-at-once"):
+        page.locator(f".st-key-method-{name} label").first.click()
+        expect(page.locator(f".st-key-method-{name} input")).to_be_checked()
+    expect(page.locator(".ms-estimate")).to_contain_text("all-at-once")
+    page.get_by_role("button", name="Run on 7 runs").click()
+    expect(page.get_by_text("14 verdicts in")).to_be_visible()
+    step_accuracy = row(page, "scoreboard", "all-at-once").locator("td").nth(2)
+    expect(step_accuracy).to_contain_text(re.compile(r"^0\.0%"))
+
+    disagreement = row(page, "grid", "6-leap-year-bug")
+    expect(disagreement).to_contain_text("split 2 ways")
+    disagreement.get_by_text("step 3").click()
+    expect_step(page, 3)
+    expect(page.get_by_text("This disputes the label, step 2.")).to_be_visible()
+    page.get_by_placeholder("Reason").fill("The tests skip the century years.")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_text("Your call is saved.")).to_be_visible()
+    expect(page.locator(".ms-title h1")).not_to_contain_text("6-leap-year-bug")
+
+    go_to(page, "Compare")
+    expect(step_accuracy).to_contain_text("14.3%")
+    expect(page.get_by_text("Scored against 6 labels and 1 correction.")).to_be_visible()
+    report = download(page, "Report", "report-html", tmp_path / "report.html")
+
+    offline = browser.new_context(offline=True)
+    reader, asked = offline.new_page(), []
+    reader.on("request", lambda request: asked.append(request.url))
+    reader.goto(report.as_uri())
+    expect(reader.locator("header")).to_contain_text("A person has confirmed 1 of 7 verdicts.")
+    run = reader.locator("article").filter(has_text="6-leap-year-bug")
+    for part in (".timeline svg", ".graph svg", ".card.verdict >> nth=1"):
+        expect(run.locator(part)).to_be_visible()
+    expect(run.locator(".card.correction")).to_contain_text("The tests skip the century years.")
+    run.locator(".card.correction h4 a").click()
+    expect(run.locator(".step.blamed")).to_be_in_viewport()
+    assert asked == [report.as_uri()]
+    offline.close()
+
+
+def test_the_queue_is_worked_from_the_keyboard_and_undo_is_a_new_entry(dashboard, page, tmp_path):
+    server, workspace = dashboard(SAMPLES / "1-trip-budget.json"), Workspace()
+    split, unsure = add(workspace, "Split", label=Label(agent="Coder", step=1)), add(workspace, "Unsure")
+    judge(workspace, split, "one", 1, confidence=0.9)
+    judge(workspace, split, "two", 2, confidence=0.8, faults=[Fault(agent="Tester", mode="FM-3.3")])
+    judge(workspace, unsure, "one", 1, confidence=0.1)
+    page.goto(server.url + "/review")
+    desk, keys = page.locator(".ms-desk"), page.keyboard
+
+    expect(desk.locator("h2")).to_have_text("logs/Split.json")
+    keys.press("Enter")
+    expect(desk).to_contain_text("Choose a step first")
+    keys.type("2wIt ran no test.")
+    expect(desk).to_contain_text("a method's suggestion. This disputes the label, step 1.")
+    keys.press("Enter")
+    expect(desk.locator("h2")).to_have_text("logs/Unsure.json")
+    saved = workspace.correction(split.id)
+    assert (saved.summary, saved.reason, saved.mode) == ("Tester, step 2", "It ran no test.", "FM-3.3")
+    keys.type("o3\n")
+    expect(desk.locator("h2")).to_contain_text("1-trip-budget.json")
+    keys.press("z")
+    expect(desk.locator("h2")).to_have_text("logs/Unsure.json")
+    keys.press("s")
+    expect(desk.locator("h2")).to_contain_text("1-trip-budget.json")
+    assert [(made.call, made.step) for made in workspace.corrections(unsure.id)] == [("blame", 3), ("undo", None)]
+
+    page.get_by_role("tab", name="Disputed labels").click()
+    expect(row(page, "labels-disputed", "Split.json")).to_contain_text("It ran no test.")
+    export = download(page, "Export corrections", "export-csv", tmp_path / "labels.csv")
+    assert [(run.id, run.label.step) for run in load_runs(export)] == [(split.id, 2)]
+    keys.press("Escape")
+    page.get_by_role("tab", name="History").click()
+    expect(row(page, "history", "Split.json")).to_contain_text(saved.author)
+    row(page, "history", "Split.json").get_by_role("button", name="Undo").click()
+    expect(page.locator(".st-key-history tbody tr")).to_have_count(4)
+    assert workspace.count_runs(RunQuery(reviewed=True)) == 0
+
+
+def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard, page):
+    server, workspace = dashboard(SAMPLES / "1-trip-budget.json"), Workspace()
+    runs = [
+        add(
+            workspace, TRAP, [*TEAM[:2], (TRAP, f"{TRAP} The bill is {bill} dollars.")], label=Label(agent=TRAP, step=2)
+        )
+        for bill in (40, 50)
+    ]
+    for run in runs:
+        judge(workspace, run, TRAP, 2, reason=f"The bill was misread {TRAP}", confidence=0.7)
+        judge(workspace, run, "heuristic", 1, confidence=0.2)
+    page.goto(server.url + "/patterns")
+    dialog = page.get_by_role("dialog")
+
+    def opens(target, runs):
+        settle(page)
+        target.click(force=True)
+        expect(dialog.locator("tbody tr")).to_have_count(runs)
+        dialog.get_by_label("Close").click()
+        expect(dialog).to_be_hidden()
+
+    opens(row(page, "patterns", "Coder → ").get_by_role("button"), 2)
+    opens(row(page, "patterns", "misread").get_by_role("button"), 2)
+    go_to(page, "Compare")
+    opens(row(page, "scoreboard", TRAP).locator("td").nth(2), 1)
+    page.get_by_role("tab", name="Agreement").click()
+    opens(page.locator(".st-key-agreement button").first, 2)
+    page.get_by_role("tab", name="Charts").click()
+    expect(page.locator(".legend")).to_contain_text(TRAP)
+    opens(page.locator(".scatterlayer .point").first, 1)
+    for tab, drawn in (("Splits", ".st-key-by-reference"), ("All measures", ".st-key-details")):
+        page.get_by_role("tab", name=tab).click()
+        expect(page.locator(drawn)).to_contain_text(TRAP)
+    page.get_by_role("tab", name="Side by side").click()
+    expect(page.locator(".ms-pair")).to_contain_text("The runs part after 2 steps in common.")
+
+    page.goto(f"{server.url}/compare?run={runs[0].id}&beside={runs[1].id}")
+    parting = page.locator(".parting + .row")
+    expect(parting.locator("mark")).to_have_text(["40", "50"])
+    parting.get_by_role("button").last.click()
+    expect(page).to_have_url(re.compile(f"run={runs[1].id}&step=2"))
+    go_to(page, "Review")
+    expect(page.locator(".ms-desk")).to_contain_text(TRAP)

@@ -1,0 +1,68 @@
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from attribution.core import Fault, Label
+from attribution.workspace import Workspace
+from tests.workspace.made import add, correct, judge
+
+TABS = {
+    "compare": ["Runs by methods", "Charts", "Agreement", "Splits", "All measures", "Side by side"],
+    "review": ["Queue", "History", "Disputed labels"],
+    "patterns": [None],
+}
+
+
+def advice(page):
+    """All that the page's tabs tell the user, none of which may fail."""
+    told = []
+    for tab in TABS[page]:
+        app = AppTest.from_string(
+            "from dashboard import session\nimport streamlit as st\n"
+            f"from dashboard.views.{page} import {page}_page\n"
+            f"session.state().pages = {{'runs': st.Page({page}_page)}}\n"
+            "st.navigation(list(session.state().pages.values())).run()",
+            default_timeout=300,
+        )
+        app.session_state[f"{page}-tab"] = tab
+        assert not app.run().exception
+        told += [box.value for box in app.info]
+    return " ".join(told)
+
+
+@pytest.mark.parametrize("page", TABS)
+def test_with_no_runs_a_page_says_so(page):
+    assert "No runs yet" in advice(page)
+
+
+def test_with_no_verdicts_the_pages_point_to_the_methods():
+    for task in ("One", "Two"):
+        add(Workspace(), task, label=Label(agent="Coder", step=1))
+    assert "Choose Run methods" in advice("compare")
+    assert "Run a method on Compare" in advice("patterns")
+    assert "No correction yet" in advice("review")
+
+
+def test_with_no_labels_compare_points_to_review():
+    workspace = Workspace()
+    judge(workspace, add(workspace), "m", 1)
+    assert "Correct some runs on Review" in advice("compare")
+
+
+def test_a_single_run_makes_no_pattern_and_no_pair():
+    workspace = Workspace()
+    run = add(workspace)
+    judge(workspace, run, "m", 1)
+    correct(workspace, run, 1)
+    assert "takes more than one run" in advice("patterns")
+    assert "No task here has two runs" in advice("compare")
+    assert "has been reviewed" in advice("review")
+
+
+def test_labels_with_no_step_and_verdicts_that_all_failed_break_no_tab():
+    workspace = Workspace()
+    for task in ("One", "Two"):
+        run = add(workspace, task, label=Label(faults=[Fault(agent="Coder", mode="FM-1.1")]))
+        judge(workspace, run, "m", None, status="error")
+    assert "Agreement takes two methods" in advice("compare")
+    assert "none is blamed" in advice("patterns")
+    assert "No label is disputed" in advice("review")
