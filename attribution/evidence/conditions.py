@@ -64,7 +64,7 @@ def find_conditions(reading: Reading) -> list[Condition]:
         if not numbers and not words:
             continue
         mentions = tuple(passage.index for passage in reading.work if _mentions(passage, numbers, words))
-        last = max((passage.index for passage in carriers if passage.index in set(mentions[-50:])), default=-1)
+        last = max({passage.index for passage in carriers}.intersection(mentions[-50:]), default=-1)
         dropped_at = next((p.index for p in carriers if p.index > last and len(p.own_stems) > 4), None)
         cue = "|".join(
             [re.escape(value.text) for value in find_values(text)] + [rf"{word}\w*" for word in sorted(words)]

@@ -8,7 +8,7 @@ from itertools import islice
 from attribution.core import Quote, Step, Trajectory
 from attribution.evidence.branches import Branches
 from attribution.evidence.exchanges import find_requests
-from attribution.evidence.values import Value, find_names, find_values
+from attribution.evidence.values import Value, find_names, find_values, unit_of
 from attribution.evidence.words import sentence, stems, without_code
 
 TASK = -1
@@ -59,6 +59,15 @@ class Passage:
     @cached_property
     def keys(self) -> set[str]:
         return {value.key for value in self.own_values} | {value.key for value in self.given_values}
+
+    @cached_property
+    def numbers(self) -> dict[str, list[tuple[Value, str | None]]]:
+        """For each number's key, where it stands and in which unit."""
+        numbers = defaultdict(list)
+        for value in self.given_values + self.own_values:
+            if value.kind == "number":
+                numbers[value.key].append((value, unit_of(self.content, value)))
+        return dict(numbers)
 
     @property
     def acts(self) -> bool:

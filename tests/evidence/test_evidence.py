@@ -152,6 +152,13 @@ def test_the_graph_follows_requests_values_signals_and_repairs():
     assert (7, 5) not in found
 
 
+def test_kept_signals_are_taken_back_unless_another_release_kept_them():
+    failed = evidence(call("Scout", "search"), result("search", "Error: down"))
+    quiet = trajectory(say("Scout", "Hm."), say("Lead", "Hm."))
+    assert Evidence(quiet, failed.keep()).signals == failed.signals != []
+    assert Evidence(quiet, "0" + failed.keep()).signals == []
+
+
 def test_bookkeeping_has_no_edges():
     found = edges(say("A", "One."), say("Lead", "next: B", purpose="routing"), say("B", "Two."))
     assert list(found) == [(2, 0)]

@@ -114,11 +114,7 @@ def _changed_units(reading: Reading, passage: Passage, sources: list[Passage]) -
         if unit is None:
             continue
         earlier = [
-            (source, old, unit_of(source.content, old))
-            for source in sources
-            if value.key in source.keys
-            for old in source.given_values + source.own_values
-            if old.key == value.key
+            (source, *old) for source in sources if value.key in source.keys for old in source.numbers[value.key]
         ]
         if any(old_unit == unit for _, _, old_unit in earlier):
             continue
