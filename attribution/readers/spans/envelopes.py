@@ -88,6 +88,11 @@ def read_spans(value: Any) -> list[Span]:
     return read
 
 
+def skim_spans(value: Any) -> Iterator[Span]:
+    """Only the attributes, which tell the convention."""
+    return (Span(Node("span"), _own_attributes(record)) for record in _records(value, 0))
+
+
 def _records(value: Any, depth: int) -> Iterator[Record]:
     if isinstance(value, list):
         found = False
@@ -131,15 +136,18 @@ def _span(record: Record) -> Span:
         parent_id=_identifier(Record(parent).get("span_id") if isinstance(parent, dict) else parent),
         trace=_identifier(record.get("trace_id", "context.trace_id") or context.get("trace_id")),
     )
-    columns = {key[11:]: item for key, item in record.raw.items() if str(key).casefold().startswith("attributes.")}
-    span = Span(node, _attributes(record.get(*_ATTRIBUTES)) | _attributes(columns), _events(record))
-    if kind := record.text("span_kind"):  # Phoenix keeps it in a column
-        span.attributes.setdefault("span_kind", kind)
+    span = Span(node, _own_attributes(record), _events(record))
     _read_times(record, node)
     node.error = _error(record, span)
     if any(as_int(record.get(key) or span.get(f"otel.{key}")) for key in _DROP_COUNTS):
         node.warnings.append(DROPPED)
     return span
+
+
+def _own_attributes(record: Record) -> dict[str, Any]:
+    """Phoenix's table has a column for each attribute, and one for the kind."""
+    columns = {key[11:]: item for key, item in record.raw.items() if str(key)[:11].casefold() == "attributes."}
+    return {"span_kind": record.get("span_kind")} | _attributes(record.get(*_ATTRIBUTES)) | _attributes(columns)
 
 
 def _identifier(value: Any) -> str | None:

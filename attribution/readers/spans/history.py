@@ -2,8 +2,11 @@
 
 import re
 from bisect import bisect_right
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from datetime import datetime
+from functools import cached_property
+from itertools import islice
 
 from attribution.core import Kind, ToolCall, listing
 from attribution.readers.draft import Row
@@ -31,8 +34,10 @@ class Hearing:
         self.seen: dict[int, None] = {}
         self._after_step = self._after_call = -1
         self._calls: dict[str, Call] = {}
-        self._open: list[Call] = []
+        self._open: OrderedDict[Call, None] = OrderedDict()
+        """The calls of the last message that had any, until their results come."""
         self._follows_a_reply = False
+        self._unanswered = (call for call in self._asked() if call.result is None)
         self._context = branch.contexts.get(agent, {})
         self._matched: dict[Hashable, list[int]] = {}
 
@@ -95,9 +100,9 @@ class Hearing:
 
     def _expect(self, made: ToolCall, call: Call) -> None:
         self._calls[made.id or ""] = call
-        if self._open and self._open[-1].step != call.step:
+        if self._open and next(iter(self._open)).step != call.step:
             self._open.clear()
-        self._open.append(call)
+        self._open[call] = None
 
     def _known_text(self, key: str, alone: bool) -> bool:
         rows, own = self.transcript.rows, self.branch.replies.get(self.agent, 0)
@@ -130,9 +135,10 @@ class Hearing:
         if not call and (number := self.transcript.by_call.last((message.call_id,), self.branch)) is not None:
             call = self.transcript.calls[number]
         if not call and self._open:
-            call = next((other for other in self._open if other.made.name == message.agent), self._open[0])
-        if call in self._open:
-            self._open.remove(call)
+            named = (other for other in islice(self._open, 50) if other.made.name == message.agent)
+            call = next(named, next(iter(self._open)))
+        if call:
+            self._open.pop(call, None)
         return call
 
     def _reply(self, message: Row) -> None:
@@ -159,8 +165,12 @@ class Hearing:
     def _rewords(self, message: Row, own: int) -> bool:
         if _RETOLD_CALLS.search(message.text):
             return True
-        said, retold = _words(self.transcript.rows[own]), _words(message)
+        said, retold = self._own_words, _words(message)
         return own not in self.seen and len(said & retold) >= 0.8 * min(len(said), len(retold))
+
+    @cached_property
+    def _own_words(self) -> set[str]:
+        return _words(self.transcript.rows[self.branch.replies[self.agent]])
 
     def _add_calls(self, step: int, message: Row) -> None:
         calls = self.transcript.add_calls(step, message.tool_calls, self.branch)
@@ -213,7 +223,7 @@ class Hearing:
         pointers = [f"[step{'s' * (len(each.steps) > 1)} {listing(each.steps, 3)}]" for each in quoted]
         told = "".join(part + pointer for part, pointer in zip(between, [*pointers, ""], strict=True))
         row = Row(speaker, kind, told.strip(), recipient=self.agent if kind == "system" else None, timestamp=self.time)
-        unanswered = next((call for call in self._asked() if call.result is None), None) if kind == "tool" else None
+        unanswered = next(self._unanswered, None) if kind == "tool" else None
         step = transcript.answer(unanswered, row) if unanswered else transcript.add(row, self.branch)
         transcript.by_text.add(text_key(text), self.branch, step)
         transcript.may_be_quoted(text, (*steps, step))

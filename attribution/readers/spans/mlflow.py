@@ -5,7 +5,7 @@ from typing import Any
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.fields import Record, as_name
-from attribution.readers.spans.envelopes import Span, read_spans
+from attribution.readers.spans.envelopes import Span, read_spans, skim_spans
 from attribution.readers.spans.node import NodeKind
 from attribution.readers.spans.payloads import decoded
 from attribution.readers.spans.runs import read_traces
@@ -42,7 +42,7 @@ def fill(span: Span) -> None:
 
 
 def _is_a_trace(values: list[Any]) -> bool:
-    return any(claims(span) for value in values for span in read_spans(_spans(Record(value))[:5]))
+    return any(claims(span) for value in values for span in skim_spans(_spans(Record(value))[:5]))
 
 
 def _spans(trace: Record) -> list[Any]:

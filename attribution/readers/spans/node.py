@@ -49,6 +49,8 @@ class Node:
 
     parent: "Node | None" = field(default=None, repr=False)
     children: list["Node"] = field(default_factory=list, repr=False)
+    known: dict[str, list[Row]] | None = field(default=None, repr=False)
+    """The messages that have been read so far, shared by the spans of a file."""
     thinks: bool = False
     """Whether a model call or an agent lies below it."""
     round: int | None = None
@@ -59,7 +61,7 @@ class Node:
     @cached_property
     def given(self) -> list[Row]:
         """The messages that a model was sent."""
-        rows = read_prompt(self.input)
+        rows = read_prompt(self.input, self.known)
         if self.system_prompt and not any(row.kind == "system" for row in rows):
             rows.insert(0, Row("system", "system", self.system_prompt))
         return rows

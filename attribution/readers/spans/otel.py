@@ -4,18 +4,18 @@ from attribution.core import LogError, count
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.spans import mlflow, openinference, otel_genai
-from attribution.readers.spans.envelopes import Span, read_spans
+from attribution.readers.spans.envelopes import Span, read_spans, skim_spans
 from attribution.readers.spans.runs import read_traces
 
 
 def read_openinference(document: Document) -> list[Draft]:
-    spans = read_spans(document.value)
-    return _read(spans, document) if any(map(openinference.claims, spans)) else []
+    is_own = any(map(openinference.claims, skim_spans(document.value)))
+    return _read(read_spans(document.value), document) if is_own else []
 
 
 def read_otel_genai(document: Document) -> list[Draft]:
     spans = read_spans(document.value)
-    is_a_trace = any(span.node.id and span.node.start and span.attributes for span in spans[:20])
+    is_a_trace = any(span.node.id and span.node.trace and span.node.start for span in spans[:20])
     return _read(spans, document) if is_a_trace or any(map(otel_genai.claims, spans)) else []
 
 

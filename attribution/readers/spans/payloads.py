@@ -58,21 +58,29 @@ def read_requests(messages: list[Row]) -> list[str]:
     return [row.text.strip() for row in list(filter(is_from_a_person, requests)) or requests[:1]]
 
 
-def read_prompt(payload: Any, depth: int = 0) -> list[Row]:
-    """The messages of a request to a model, in order."""
-    value = decoded(payload) if depth == 0 else payload
+def read_prompt(payload: Any, known: dict[str, list[Row]] | None = None) -> list[Row]:
+    """The messages of a request to a model, in order. `known` saves reading a history again for each request."""
+    return list(_sent(decoded(payload), {} if known is None else known, 0))
+
+
+def _sent(value: Any, known: dict[str, list[Row]], depth: int) -> Iterator[Row]:
     if isinstance(value, str):
-        return _read_text_prompt(value)
-    if depth > _DEEPEST:
-        return []
-    if is_message(value):
-        return _read_sent(unwrap(value))
-    if isinstance(value, list):
-        return [row for item in value for row in read_prompt(item, depth + 1)]
-    request = Record(value)
-    system = content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM))
-    history = request.get(*_HISTORY, *_TASK, *_WRAPPERS)
-    return ([Row("system", "system", system)] if system else []) + read_prompt(history, depth + 1)
+        yield from _read_text_prompt(value)
+    elif depth > _DEEPEST:
+        return
+    elif isinstance(value, list) and not is_message(value):
+        for item in value:
+            if (key := repr(item)) not in known and is_message(item):
+                known[key] = _read_sent(unwrap(item))
+            yield from known[key] if key in known else _sent(item, known, depth + 1)
+    elif is_message(value):
+        yield from _read_sent(unwrap(value))
+    else:
+        request = Record(value)
+        if system := content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM)):
+            yield Row("system", "system", system)
+        if history := request.get(*_HISTORY, *_TASK, *_WRAPPERS):
+            yield from _sent(history, known, depth + 1)
 
 
 def _read_sent(message: Record) -> list[Row]:

@@ -1,7 +1,7 @@
 """The engine for traces, from end to end: the spans of a file become its runs."""
 
 from attribution.core import Saw, count
-from attribution.readers.draft import Draft
+from attribution.readers.draft import Draft, Row
 from attribution.readers.spans.agents import name_agents, read_names
 from attribution.readers.spans.branches import find_branches
 from attribution.readers.spans.doubles import drop_echoes, merge_wrappers
@@ -13,6 +13,9 @@ from attribution.readers.threads import ASSISTANT
 
 def read_traces(nodes: list[Node]) -> list[Draft]:
     """A run for each trace, in the file's order. Traces of mere plumbing are left out, and counted in the others."""
+    known: dict[str, list[Row]] = {}
+    for node in nodes:
+        node.known = known
     roots = grow_trees(nodes)
     for root in roots:
         read_names(root)
