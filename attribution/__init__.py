@@ -5,7 +5,8 @@
 """
 
 from attribution.api import LLMAttributor, attribute
-from attribution.core import MisstepError
+from attribution.core import MisstepError, Verdict
+from attribution.methods import register_method
 from attribution.readers import load_agent_log, load_runs
 
-__all__ = ["LLMAttributor", "MisstepError", "attribute", "load_agent_log", "load_runs"]
+__all__ = ["LLMAttributor", "MisstepError", "Verdict", "attribute", "load_agent_log", "load_runs", "register_method"]

@@ -1,10 +1,11 @@
 """Attributing runs from Python."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from attribution.core import Run, UsageError, Verdict, load_settings
-from attribution.methods import get_method
+from attribution.methods import get_method, load_plugins
 from attribution.readers import collection_of
 from attribution.workspace import Runner, Workspace
 
@@ -24,6 +25,8 @@ class _Attributor:
         **settings: Any,
     ) -> None:
         chosen = load_settings(**settings)
+        for warning in load_plugins(chosen.plugins):
+            warnings.warn(warning, stacklevel=3)
         self._runner = Runner(Workspace(workspace) if workspace else None, chosen, key=api_key, symptom=symptom)
 
     def attribute(self, log: Run, method: str) -> Verdict:
@@ -43,9 +46,9 @@ class LLMAttributor:
     """
 
     def __init__(self, model: str | None = None, method: str = "all-at-once", **settings: Any) -> None:
-        get_method(method)
         self._method = method
         self._attributor = _Attributor(model=model, **settings)
+        get_method(method)
 
     def attribute(self, log: Run, method: str | None = None) -> Verdict:
         """A failure of the model is returned as a verdict whose status is `error`."""

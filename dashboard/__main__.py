@@ -17,6 +17,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from attribution.core import load_settings
+from attribution.methods import load_plugins
 from attribution.readers import Intake
 from dashboard import session
 
@@ -41,6 +42,7 @@ def with_policy(app: ASGIApp) -> ASGIApp:
 def main() -> None:
     launch = json.loads(sys.stdin.readline())
     session.LAUNCH = Intake(**launch["intake"])
+    load_plugins(load_settings().plugins)  # the command has warned of those that are broken
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Streamlit would look for this file beside the launcher. It is in the package once installed, else in the checkout.
     file = next(path for folder in (_HERE, _HERE.parent) if (path := folder / ".streamlit/config.toml").exists())

@@ -17,7 +17,8 @@ from attribution.cli.evaluate import evaluate
 from attribution.cli.groups import with_groups
 from attribution.cli.show import show
 from attribution.cli.ui import ui
-from attribution.core import MisstepError, UsageError
+from attribution.core import MisstepError, UsageError, load_settings
+from attribution.methods import load_plugins
 
 _COMMANDS = {command.__name__: command for command in (ui, show, attribute, evaluate, correct, methods)}
 for _name in ("report", "export", "train", "inject"):
@@ -49,6 +50,8 @@ def _options(
 
 def main() -> None:
     try:
+        for warning in load_plugins(load_settings().plugins):
+            terminal.note(warning, "yellow")
         app(_with_command(sys.argv[1:]), prog_name="misstep")
     except MisstepError as error:
         terminal.complain(str(error))

@@ -55,7 +55,7 @@ class Batch:
         if self._deferred:
             self._hand_over(self._deferred)
         else:
-            terminal.note(f"Spent: {job.spent.summary}.")
+            terminal.note(job.account)
 
     def _announce(self, job: Job) -> None:
         estimates = {name: usage for name, usage in job.estimate().items() if usage.calls}

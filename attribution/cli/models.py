@@ -25,6 +25,7 @@ class ModelSettings:
     concurrency: Annotated[int | None, _flag(metavar="N", help="Calls at a time; 8 by default.")] = None
     with_reference: Annotated[bool, _flag("--with-reference", help="Show the model the expected answer.")] = False
     prompts: Annotated[Path | None, _flag(metavar="DIR", help="Templates that replace the built-in ones.")] = None
+    replay: Annotated[str | None, _flag(metavar="MODULE:FUNCTION", help="Re-runs your system, for replay.")] = None
     option: Annotated[
         list[str] | None, _flag("--option", "-o", metavar="NAME=VALUE", help="Any setting, such as blade_sources=3.")
     ] = None

@@ -1,16 +1,31 @@
 """Settings, read from `MISSTEP_*` variables."""
 
+import json
+from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from attribution.core.errors import UsageError
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _from_json(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
 
 
 class Options(BaseModel):
@@ -32,10 +47,19 @@ class Options(BaseModel):
     """Audit each step's inferred sources, every earlier step, or the most recent ones."""
     blade_graph: Literal["full", "none", "edges", "no-breaches", "breaches", "shuffled"] = "full"
     """What the diagnosis is shown of the blame graph."""
+    cascade_sure: Share = 0.45
+    """The confidence at which `cascade` stops."""
+    cascade_filter: Literal["unsure", "rule-fired"] = "unsure"
+    """Which runs `cascade` sends to the model."""
+    replay_suspects: Annotated[int, Field(ge=1, le=20)] = 3
+    replay_trials: Annotated[int, Field(ge=1, le=100)] = 3
+    """How often each suspect is replayed repaired, and how often unchanged."""
 
 
 class Settings(BaseSettings, Options):
-    model_config = SettingsConfigDict(env_prefix="MISSTEP_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix="MISSTEP_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, enable_decoding=False
+    )
 
     home: Path = Field(default_factory=lambda: user_data_path("misstep", appauthor=False))
     """The workspace folder."""
@@ -61,6 +85,17 @@ class Settings(BaseSettings, Options):
     prompts: Path | None = None
     """A folder of templates that replace the built-in ones of the same name."""
     mask_secrets: bool = True
+
+    fuse_stored: bool = False
+    """Let `fused` combine the verdicts that are stored already, and ask no model."""
+    replay: str | Callable[..., Any] | None = None
+    """The function that re-runs the user's system, or its name as `module:function`."""
+    replay_timeout: PositiveFloat = 300
+    """Seconds for one trial."""
+    replay_fixes: Annotated[dict[NonNegativeInt, str], BeforeValidator(_from_json)] = {}
+    """Corrected messages by step. With these, `replay` tries only those steps and asks no model."""
+    plugins: str = ""
+    """Modules that register methods, with commas between them."""
 
 
 def load_settings(**given: object) -> Settings:

@@ -1,10 +1,11 @@
 """A method's answer for one trajectory."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, NonNegativeInt
 
-from attribution.core.graph import Graph
+from attribution.core.graph import Edge, Graph
 from attribution.core.run import Fault
 from attribution.core.text import count, dollars
 
@@ -76,11 +77,20 @@ class Verdict(BaseModel, frozen=True):
     """How the method got there, stage by stage."""
     notes: tuple[str, ...] = ()
     usage: Usage = Usage()
+    saved: Usage | None = None
+    """What `cascade` would have spent at most, on a run that it did not send to a model."""
 
     @property
     def runners_up(self) -> list[Ranked]:
         """The next few steps that have a chance worth naming."""
         return [other for other in self.ranking if other.step != self.step and other.probability >= 0.01][:3]
+
+    def with_working(self, stages: Sequence[Stage], notes: Sequence[str] = (), edges: Sequence[Edge] = ()) -> Self:
+        """This verdict as the outcome of another method's stages."""
+        graph = Graph(edges=edges) if edges else self.graph
+        return self.model_copy(
+            update={"ran": "", "working": tuple(stages), "notes": (*notes, *self.notes), "graph": graph}
+        )
 
     def __getitem__(self, key: str) -> Any:
         if key not in type(self).model_fields:

@@ -7,6 +7,7 @@ from attribution.judges.deferred import Deferred, is_batch_input
 from attribution.judges.embedding import embed
 from attribution.judges.errors import Cancelled, ModelError, Pending
 from attribution.judges.judge import Judge
+from attribution.judges.masking import mask
 from attribution.judges.questions import (
     NONE,
     YES_OR_NO,
@@ -55,5 +56,6 @@ __all__ = [
     "embed",
     "is_batch_input",
     "list_of",
+    "mask",
     "warm_up",
 ]

@@ -19,6 +19,9 @@ class Meter:
         self.tokens += tokens
         self.cost = None if cost is None or self.cost is None else self.cost + cost
 
+    def count(self, usage: Usage) -> None:
+        self.add(usage.calls, usage.tokens, usage.cost)
+
     @property
     def usage(self) -> Usage:
         return Usage(calls=self.calls, tokens=round(self.tokens), cost=self.cost and round(self.cost, 8))

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import threading
+import warnings
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from ipaddress import ip_address
@@ -23,6 +24,7 @@ def litellm() -> Any:
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    warnings.filterwarnings("ignore", ".* using the `ReadOnly` qualifier")  # pydantic, on litellm's own types
     import litellm as library
 
     library.suppress_debug_info = True
@@ -56,6 +58,16 @@ class Model:
     """A decision model, which gives probabilities and writes no text."""
     context: int
     facts: dict[str, Any] = field(repr=False)
+
+    @property
+    def variable(self) -> str:
+        """How the names of its provider's variables begin."""
+        return (self.provider or "openai").upper().removesuffix("_CHAT")
+
+    @property
+    def address(self) -> str | None:
+        """Its server, unless that is the provider's own."""
+        return self.api_base or os.getenv(f"{self.variable}_API_BASE") or os.getenv(f"{self.variable}_BASE_URL")
 
     @property
     def thinking(self) -> int:
@@ -112,9 +124,7 @@ def host_of(address: str) -> str | None:
 
 def destination(model: Model) -> tuple[str, bool]:
     """Where logs go, in words, and whether that is off this machine."""
-    prefix = (model.provider or "").upper().removesuffix("_CHAT")
-    address = model.api_base or os.environ.get(f"{prefix}_API_BASE") or os.environ.get(f"{prefix}_BASE_URL")
-    host = host_of(address) if address else "localhost" if prefix == "OLLAMA" else None
+    host = host_of(model.address) if model.address else "localhost" if model.variable == "OLLAMA" else None
     if host is None:
         return f"the API of {model.provider or model.name}", True
     try:

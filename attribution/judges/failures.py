@@ -47,7 +47,7 @@ def understand(error: Exception, model: Model, key: str | None, parameters: set[
             "timeout", f"No reply came from {where} in {timeout:g} seconds. Raise MISSTEP_TIMEOUT, or try later."
         )
     if status in (401, 403) or re.search(
-        r"api[ _]key (is )?not valid|(invalid|incorrect|missing).{0,12}api[ _-]key", text, re.I
+        r"api[ _]key (is )?not valid|missing credentials|(invalid|incorrect|missing).{0,12}api[ _-]key", text, re.I
     ):
         # Servers echo the key, or parts of it, so their words are left out.
         return Failure(
@@ -86,7 +86,7 @@ def understand(error: Exception, model: Model, key: str | None, parameters: set[
 
 
 def key_advice(model: Model) -> str:
-    return f"Set {(model.provider or 'openai').upper()}_API_KEY, or enter the key in the dashboard's sidebar."
+    return f"Set {model.variable}_API_KEY, or enter the key in the dashboard's sidebar."
 
 
 def _retry_after(error: Exception) -> float | None:

@@ -97,7 +97,7 @@ class Fitter:
         return True
 
     def _taken(self, state: State, index: int, folded: bool, cap: int | None) -> int:
-        size = self._size(index, folded)
+        size = self._size(index, folded, state.summaries.get(index))
         remark = count_tokens(state.remarks[index]) if index in state.remarks else 0
         return self._tag(index)[1] + remark + (size if cap is None else min(size, self._cap(state, index, cap)))
 
@@ -111,14 +111,16 @@ class Fitter:
         for index in state.steps:
             if index > expected:
                 lines.append(f"(steps {expected} to {index - 1} are not shown)")
-            text = self._text(index, folded)
-            if cap is not None and self._size(index, folded) > self._cap(state, index, cap):
+            text = self._text(index, folded, state.summaries.get(index))
+            if cap is not None and self._size(index, folded, state.summaries.get(index)) > self._cap(state, index, cap):
                 text = clip(text, self._cap(state, index, cap))
                 cut.add(index)
             lines.append(f"{self._tag(index)[0]}\n{text}\n</step>")
             expected = index + 1
         text = self._render(state, room, lines, [state.remarks[i] for i in state.steps if i in state.remarks])
-        changed = frozenset(i for i in state.steps if folded and self._text(i, True) != self._text(i, False))
+        changed = frozenset(
+            i for i in state.steps if folded and self._text(i, True, None) != self._text(i, False, None)
+        )
         return View(text, state.steps, count_tokens.__wrapped__(text), changed, frozenset(cut))
 
     def _render(self, state: State, room: int, steps: list[str], remarks: list[str]) -> str:
@@ -146,14 +148,16 @@ class Fitter:
         tag = f"<step n={index}{self._safe(shown)}{'' if step.parent is None else f' started-by={step.parent}'}>"
         return tag, count_tokens(tag) + 6
 
-    def _step_text(self, index: int, folded: bool) -> str:
+    def _step_text(self, index: int, folded: bool, summary: str | None) -> str:
+        if summary is not None:
+            return f"[summary] {self._safe(summary)}"
         step = self.trajectory.steps[index]
         if folded and not any(span.kind == "noise" for span in step.spans):
-            return self._text(index, False)
+            return self._text(index, False, None)
         return self._safe(_body(step, folded))
 
-    def _step_size(self, index: int, folded: bool) -> int:
-        return count_tokens.__wrapped__(self._text(index, folded))
+    def _step_size(self, index: int, folded: bool, summary: str | None) -> int:
+        return count_tokens.__wrapped__(self._text(index, folded, summary))
 
     def _safe(self, text: str) -> str:
         """A log cannot close its own tag, or pass for another step."""

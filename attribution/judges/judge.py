@@ -69,13 +69,12 @@ class Judge:
     def write(self, state: State, text: str, schema: type[Written], about: tuple[int, ...] = ()) -> Written:
         return schema.model_validate(self.ask(state, [Write(text, schema, about=about)])[0].written)
 
-    def estimate(self, asks: Iterable[Ask]) -> Usage:
-        """What these would take with an empty cache and the longest replies, if no call has to be repeated."""
+    def estimate(self, state: State, questions: Sequence[Question]) -> Usage:
+        """What asking would take with an empty cache and the longest replies, if no call has to be repeated."""
         model, meter = self._service.model, Meter()
-        for state, questions in asks:
-            for request in self._planner.requests(state, questions, model.context):
-                tokens = request.input_tokens, request.output_tokens
-                meter.add(1, sum(tokens), model.cost(*tokens))
+        for request in self._planner.requests(state, questions, model.context):
+            tokens = request.input_tokens, request.output_tokens
+            meter.add(1, sum(tokens), model.cost(*tokens))
         return meter.usage
 
     @property

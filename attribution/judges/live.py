@@ -17,8 +17,9 @@ from attribution.judges.masking import without_keys
 from attribution.judges.wire import Request
 
 _TRIES = {"passing": 3, "unreachable": 3, "timeout": 2, "parameter": 6}
+_OTHER_KEYS = {"GEMINI": ["GOOGLE_API_KEY"], "ANTHROPIC": ["ANTHROPIC_AUTH_TOKEN"]}
 _LONGEST_WAIT = 60
-_HEAD_START = 2.0
+_HEAD_START = 3.0
 """Seconds for which the first call goes alone, so that a wrong key costs one request and not a burst."""
 
 
@@ -113,15 +114,21 @@ class Live:
                 f"No model is known as {model.name}. Name its provider too, as in openai/{model.name} or "
                 f"ollama_chat/{model.name}, or give its server's address with --api-base."
             )
-        needs_key = model.provider in ("openai", "anthropic", "gemini", "typesafe") and not model.api_base
-        prefixes = (model.provider.upper(), "GOOGLE") if model.provider == "gemini" else (model.provider.upper(),)
-        if needs_key and not self._key and not any(name.startswith(prefixes) for name in os.environ):
+        if (
+            model.provider in ("openai", "anthropic", "gemini", "typesafe")
+            and not model.address
+            and not self._has_key()
+        ):
             return f"There is no key for {model.name}. {key_advice(model)}"
         return None
 
+    def _has_key(self) -> bool:
+        names = [f"{self._model.variable}_API_KEY", *_OTHER_KEYS.get(self._model.variable, ())]
+        return bool(self._key) or any(map(os.getenv, names))
+
     def _arguments(self, request: Request) -> dict[str, Any]:
         model, key = self._model, self._key
-        if model.api_base and not key and not os.environ.get(f"{(model.provider or '').upper()}_API_KEY"):
+        if model.address and not self._has_key():
             key = "none"  # a local server wants no key, but the clients insist on one
         arguments = {name: value for name, value in request.body.items() if name not in self._refused}
         arguments |= {"model": model.route, "api_base": model.api_base, "api_key": key, "timeout": self._timeout + 5}

@@ -30,6 +30,8 @@ class Planner:
 
     def plan(self, state: State, questions: Sequence[Question], context: int) -> Plan:
         plan = Plan()
+        if not questions:
+            return plan
         sizes = [self._wire.size(question) for question in questions]
         # Lists of questions all get the same allowance, so that methods see the same log and share cached answers.
         allowance = max([min(context // 3, _MOST_FOR_QUESTIONS) * (len(questions) > 1), *sizes])

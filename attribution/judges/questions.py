@@ -25,6 +25,8 @@ class State:
     """Comes after the log, and is never shortened."""
     remarks: Mapping[int, str] = field(default_factory=dict)
     """A line for some steps, which follows the appendix if that step is shown."""
+    summaries: Mapping[int, str] = field(default_factory=dict)
+    """Shown in place of these steps' text."""
 
 
 @dataclass(frozen=True)

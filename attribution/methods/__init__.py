@@ -1,7 +1,22 @@
 """Attribution methods: each is a function from a trajectory and a context to a verdict."""
 
 from attribution.methods.context import Context
+from attribution.methods.fused import RANKER_WEIGHT, WEIGHTS, chances_of_truth
 from attribution.methods.method import Method
+from attribution.methods.plugins import load_plugins, register_method
 from attribution.methods.registry import METHODS, get_method, resolve
+from attribution.methods.trials import check_function
 
-__all__ = ["METHODS", "Context", "Method", "get_method", "resolve"]
+__all__ = [
+    "METHODS",
+    "RANKER_WEIGHT",
+    "WEIGHTS",
+    "Context",
+    "Method",
+    "chances_of_truth",
+    "check_function",
+    "get_method",
+    "load_plugins",
+    "register_method",
+    "resolve",
+]

@@ -20,7 +20,8 @@ def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
     return blame(context, answer.steps, answer)
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+    yield from ["ascon"] * context.options.hints
     yield _ask(trajectory, context, dict.fromkeys(range(len(trajectory.steps)), 0.5) if context.options.hints else {})
 
 
@@ -39,4 +40,5 @@ METHOD = Method(
     needs="model",
     options=("hints",),
     most=most,
+    stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.options.hints else "",
 )

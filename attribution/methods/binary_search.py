@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from attribution.core import Lead, Stage, Trajectory, Verdict, count
-from attribution.judges import Ask, Choice, State, Write
-from attribution.methods.blame import Explanation, blame, explain, whole
+from attribution.judges import Ask, Choice, State
+from attribution.methods.blame import blame, explain, explaining, whole
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 
@@ -20,7 +20,7 @@ def binary_search(trajectory: Trajectory, context: Context) -> Verdict:
         turns.append(Lead(text=f"The {answer.label} half: {_named(steps)}{sure}"))
     composed = f"After {count(len(turns), 'halving')} of the log, the model is left with this step."
     verdict = blame(context, {steps[0]: chance}, explain(context, whole(trajectory), steps[0], weighed), composed)
-    return verdict.model_copy(update={"working": (Stage(title="Halvings", leads=turns),)})
+    return verdict.with_working([Stage(title="Halvings", leads=turns)])
 
 
 def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
@@ -31,11 +31,7 @@ def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
             context, max(stretches, key=lambda steps: sum(len(trajectory.steps[i].content) + 200 for i in steps))
         )
         stretches = [half for steps in stretches for half in _halves(steps).values()]
-    if context.judge.writes:
-        yield (
-            whole(trajectory),
-            [Write(context.prompt("explain", step=0), Explanation, about=(len(trajectory.steps) - 1,))],
-        )
+    yield from explaining(trajectory, context)
 
 
 def _ask(context: Context, steps: range) -> Ask:

@@ -1,13 +1,13 @@
 """From a model's answers to a verdict."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import BaseModel, Field
 
 from attribution.core import Fault, Quote, Ranked, Trajectory, Verdict
 from attribution.evidence import Evidence, find_suspicions, preview
-from attribution.judges import Answer, Mode, Phrase, Prose, State
+from attribution.judges import Answer, Ask, Mode, Phrase, Prose, State, Write
 from attribution.methods.context import Context
 
 _SHORTEST_QUOTE = 4
@@ -59,14 +59,36 @@ def explain(context: Context, state: State, step: int, weighed: bool = True) -> 
     return Answer(weighed=weighed, **dict(written))
 
 
-def find_quote(trajectory: Trajectory, words: str, near: int, only_there: bool = False) -> Quote | None:
-    """The log's own spelling of these words, in the step nearest to `near`. Case and white space may differ."""
+def explaining(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+    """What `explain` asks, for an estimate."""
+    last = len(trajectory.steps) - 1
+    if context.judge.writes:
+        yield whole(trajectory), [Write(context.prompt("explain", step=last), Explanation, about=(last,))]
+
+
+def leading(answer: Answer, most: int) -> list[int]:
+    """The likeliest steps, without those that only share what the model left over."""
+    chances = answer.steps
+    least = min(chances.values())
+    named = [step for step in chances if chances[step] > least] if list(chances.values()).count(least) > 1 else []
+    return (named or list(chances))[:most]
+
+
+def find_quote(trajectory: Trajectory, words: str, near: int, among: Sequence[int] | None = None) -> Quote | None:
+    """The log's own spelling of these words, in the step nearest to `near`."""
+    pattern, steps = pattern_of(words), trajectory.steps
+    for index in sorted(among or range(len(steps)), key=lambda index: abs(index - near)):
+        if found := pattern and pattern.search(steps[index].content):
+            return Quote(step=index, text=found[0])
+    return None
+
+
+def pattern_of(words: str) -> re.Pattern[str] | None:
+    """Finds a model's quote, whose case and white space may differ. None if it is too short to prove anything."""
     parts = words.strip().strip("\"'“”‘’`").removesuffix("...").strip("… ").split()
     if len(" ".join(parts)) < _SHORTEST_QUOTE:
         return None
-    pattern = re.compile(r"\s+".join(map(re.escape, parts[:120])), re.IGNORECASE)
-    steps = [trajectory.steps[near]] if only_there else sorted(trajectory.steps, key=lambda s: abs(s.index - near))
-    return next((Quote(step=s.index, text=found[0]) for s in steps if (found := pattern.search(s.content))), None)
+    return re.compile(r"\s+".join(map(re.escape, parts[:120])), re.IGNORECASE)
 
 
 def _from_evidence(evidence: Evidence, step: int, composed: str) -> tuple[str, tuple[Quote, ...]]:

@@ -1,35 +1,57 @@
 """What a method may use besides the trajectory."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import threading
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
-from attribution.core import Options, Ranked, UsageError, Verdict
+from attribution.core import Run, Settings, Usage, Verdict
 from attribution.evidence import Evidence
-from attribution.judges import Judge, Templates
+from attribution.judges import Judge, ModelError, Pending, Templates
+
+
+class Host(Protocol):
+    """The runner, as far as one run goes. Nothing in it hands over a label."""
+
+    def judge(self) -> Judge: ...
+
+    def attribute(self, name: str) -> Verdict: ...
+
+    def estimate(self, name: str) -> Usage: ...
+
+    def stored(self) -> dict[str, Verdict]:
+        """The verdicts that the workspace has on this run, by variant."""
+
+    def ranker_weight(self) -> tuple[float, int] | None:
+        """The weight that fits the labels of other tasks of this system, and how many they are; None if too few."""
+
+    def keep(self, replayed: Run) -> bool:
+        """Store a run that a method made, if there is a workspace."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """Made anew for each verdict. Nothing in it leads to a label."""
+    """Made anew for each verdict."""
 
     evidence: Evidence
-    system: str = ""
+    system: str
     """The agent system that produced the run."""
-    home: Path | None = None
+    home: Path | None
     """The workspace folder, if there is one."""
-    options: Options = field(default_factory=Options)
-    templates: Templates = field(default_factory=Templates)
-    make_judge: Callable[[], Judge] | None = None
-    """None if no model is named."""
-    _verdicts: dict[str, Verdict] = field(default_factory=dict)
+    options: Settings
+    templates: Templates
+    cancel: threading.Event
+    host: Host
 
     @cached_property
     def judge(self) -> Judge:
-        if self.make_judge is None:
-            raise UsageError("This needs a model. Name one with --model, or in the dashboard's sidebar.")
-        return self.make_judge()
+        return self.host.judge()
+
+    @cached_property
+    def parts(self) -> dict[str, Verdict]:
+        """The verdicts that `run` has fetched. What they took counts towards this verdict's usage."""
+        return {}
 
     @property
     def judged(self) -> bool:
@@ -39,18 +61,10 @@ class Context:
         return self.templates.render(template, **values)
 
     def run(self, name: str) -> Verdict:
-        """Another method's verdict on the same run. What it asks the model counts towards this verdict's usage."""
-        from attribution.methods.registry import resolve
-
-        method = resolve(name, self)
-        if method.name not in self._verdicts:
-            trajectory = self.evidence.trajectory
-            verdict = _only_step(self) if method.is_needless(trajectory) else method.function(trajectory, self)
-            self._verdicts[method.name] = verdict.model_copy(update={"ran": verdict.ran or method.name})
-        return self._verdicts[method.name]
-
-
-def _only_step(context: Context) -> Verdict:
-    agent = context.evidence.trajectory.steps[0].agent
-    reason = "The run has one step, so no model was asked."
-    return Verdict(agent=agent, step=0, reason=reason, ranking=[Ranked(step=0, probability=1)])
+        """Another method's verdict on the same run, which is stored too. If it fails or is pending, so is this one."""
+        if name not in self.parts:
+            self.parts[name] = self.host.attribute(name)
+        verdict = self.parts[name]
+        if verdict.status in ("error", "pending"):
+            raise (Pending if verdict.status == "pending" else ModelError)(verdict.reason)
+        return verdict

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attribution.core import Trajectory, Verdict
 from attribution.judges import Ask
-from attribution.methods import all_at_once, step_by_step
+from attribution.methods import step_by_step
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 
@@ -18,11 +18,11 @@ def hybrid(trajectory: Trajectory, context: Context) -> Verdict:
         confidence = ranking[0].probability if found.confidence and overall.confidence else None
         return found.model_copy(update={"ranking": ranking, "confidence": confidence})
     note = "no step of this agent was found wrong by itself, so the step is all-at-once's"
-    return overall.model_copy(update={"ran": "", "notes": (note, *overall.notes)})
+    return overall.with_working([], [note])
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    yield from all_at_once.most(trajectory, context)
+def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+    yield "all-at-once"
     busiest = max((_steps_of(agent, trajectory, context) for agent in trajectory.speakers), key=len)
     yield from step_by_step.most(trajectory, context, busiest)
 

@@ -42,3 +42,8 @@ LEARNED = [
         stamp=partial(_stamp, "ranker"),
     ),
 ]
+
+
+def best_free(trajectory: Trajectory, context: Context) -> str:
+    """The method to use when no model is."""
+    return "ranker" if ranker_is_best(trajectory, context) else "heuristic"

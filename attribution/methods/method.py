@@ -17,15 +17,13 @@ class Method:
     needs: Literal["model", "chat model"] | None = None
     options: tuple[str, ...] = ()
     """The settings that it reads."""
-    most: Callable[[Trajectory, Context], Iterable[Ask]] | None = None
-    """All that it asks a model at worst, from which its cost is estimated. None if it asks nothing."""
+    most: Callable[[Trajectory, Context], Iterable[Ask | str]] | None = None
+    """All that it asks a model at worst, and the names of the methods that it runs: its cost is estimated from this."""
     stamp: Callable[[Trajectory, Context], str] | None = None
     """Changes with whatever else shapes its answer, such as trained weights."""
+    reusable: bool = True
+    """False if the answer depends on the user's code or on other verdicts, so that a stored one may be out of date."""
 
     @property
     def needs_model(self) -> bool:
         return self.needs is not None
-
-    def is_needless(self, trajectory: Trajectory) -> bool:
-        """With one step there is nothing to ask a model."""
-        return self.needs_model and len(trajectory.steps) == 1

@@ -1,38 +1,73 @@
 """The methods by name."""
 
-from importlib import import_module
-from importlib.util import find_spec
+from dataclasses import replace
 
-from attribution.core import UsageError
-from attribution.methods import all_at_once, binary_search, blade, counterfactual, hybrid, step_by_step
+from attribution.core import Settings, UsageError
+from attribution.methods import (
+    all_at_once,
+    binary_search,
+    blade,
+    cascade,
+    counterfactual,
+    errorprobe,
+    falat,
+    fused,
+    hybrid,
+    replay,
+    step_by_step,
+    trajdebug,
+    triage,
+)
 from attribution.methods.context import Context
 from attribution.methods.heuristic import heuristic
+from attribution.methods.learned import LEARNED, best_free
 from attribution.methods.method import Method
 
-LEARNED = import_module("attribution.methods.learned").LEARNED if find_spec("attribution.methods.learned") else []
-
+_ASKING = (
+    all_at_once,
+    step_by_step,
+    binary_search,
+    hybrid,
+    blade,
+    triage,
+    falat,
+    trajdebug,
+    errorprobe,
+    counterfactual,
+)
 _BUILT_IN = (
-    Method("auto", lambda _, context: context.run("auto"), "The best method at hand."),
+    Method(
+        "auto",
+        lambda _, context: context.run("auto"),
+        "The best at hand: fused with a model, else ranker on a familiar system, else heuristic.",
+    ),
     Method("heuristic", heuristic, "A rule-based baseline: instant, but blind to most faults of reasoning."),
     *LEARNED,
-    all_at_once.METHOD,
-    step_by_step.METHOD,
-    binary_search.METHOD,
-    hybrid.METHOD,
-    blade.METHOD,
-    counterfactual.METHOD,
+    *(module.METHOD for module in (*_ASKING, replay, fused, cascade)),
 )
 METHODS = {method.name: method for method in _BUILT_IN}
+BUILT_IN = frozenset(METHODS)
 
 
-def get_method(name: str) -> Method:
+def get_method(name: str, settings: Settings | None = None) -> Method:
+    """Some settings change whether a method needs a model."""
     if name not in METHODS:
         raise UsageError(f"No method is called {name!r}. Pick from: {', '.join(METHODS)}.")
-    return METHODS[name]
+    method = METHODS[name]
+    if settings is None:
+        return method
+    if name == "auto" and settings.model:
+        return fused.METHOD
+    if name == "fused" and settings.fuse_stored:
+        return fused.OF_STORED
+    if name == "replay" and settings.replay_fixes:
+        return replace(method, needs=None, most=None)
+    if name == "ascon" and settings.ascon_graph == "blade":
+        return replace(method, needs="model", most=lambda trajectory, context: ["blade"])
+    return method
 
 
 def resolve(name: str, context: Context) -> Method:
     """The method that answers to this name on this run."""
-    if name == "auto":
-        name = "all-at-once" if context.make_judge else "heuristic"
-    return get_method(name)
+    method = get_method(name, context.options)
+    return METHODS[best_free(context.evidence.trajectory, context)] if method.name == "auto" else method

@@ -26,17 +26,12 @@ def infer_edges(
 
 
 def relations_ask(trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",)) -> Ask:
-    questions = [
-        PickStep(
-            context.prompt("relation", relation=relation, step=step),
-            range(max(0, step - _LATEST), step),
-            top=max(3, context.options.blade_sources),
-            or_none=True,
-            about=(step,),
-        )
-        for relation, step in _pairs(trajectory, relations)
-    ]
-    return whole(trajectory), questions
+    return whole(trajectory), [relation_question(context, *pair) for pair in _pairs(trajectory, relations)]
+
+
+def relation_question(context: Context, relation: Relation, step: int) -> PickStep:
+    text, top = context.prompt("relation", relation=relation, step=step), max(3, context.options.blade_sources)
+    return PickStep(text, range(max(0, step - _LATEST), step), top=top, or_none=True, about=(step,))
 
 
 def _pairs(trajectory: Trajectory, relations: Sequence[Relation]) -> list[tuple[Relation, int]]:

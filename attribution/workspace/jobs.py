@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from attribution.core import MisstepError, Run, Usage, Verdict
+from attribution.core import MisstepError, Run, Usage, Verdict, count
 from attribution.evidence import Evidence
 from attribution.judges import Cancelled, Meter
 from attribution.workspace.runner import Runner
@@ -27,6 +27,8 @@ class Job:
         """The first few reasons why verdicts failed."""
         self.stopped: str | None = None
         """Why work in the background could not go on."""
+        self.saved, self.spared = Meter(), 0
+        """What `cascade` did not spend, and on how many runs."""
         self.running = False
         self._counting = threading.Lock()
         self._calls = any(map(runner.uses_model, methods))
@@ -36,6 +38,17 @@ class Job:
     def spent(self) -> Usage:
         """What was really paid for, without cached answers."""
         return self.runner.service.budget.spent.usage if self._calls else Usage()
+
+    @property
+    def account(self) -> str:
+        """What was spent and saved, in words."""
+        spent = f"Spent: {self.spent.summary}." * self._calls
+        sent = (
+            f"{self.done['cascade'].total() - self.spared:,} of {count(len(self.run_ids), 'run')}"
+            if self.spared
+            else ""
+        )
+        return spent + f" cascade sent {sent} to the model, and saved up to {self.saved.usage.summary}." * bool(sent)
 
     @property
     def sampled(self) -> bool:
@@ -50,8 +63,7 @@ class Job:
             run = self._run(self.run_ids[number * total // sample])
             evidence = Evidence(run.trajectory)
             for name, meter in meters.items():
-                usage = self.runner.estimate(run, name, evidence)
-                meter.add(usage.calls, usage.tokens, usage.cost)
+                meter.count(self.runner.estimate(run, name, evidence))
         scale = total / (sample or 1)
         return {
             name: Meter(round(meter.calls * scale), meter.tokens * scale, meter.cost and meter.cost * scale).usage
@@ -128,6 +140,9 @@ class Job:
         verdict = self.runner.attribute(run, name, evidence, self.cancelled[name])
         with self._counting:
             self.done[name] = self.done[name] + Counter([verdict.status])
+            if verdict.saved:
+                self.saved.count(verdict.saved)
+                self.spared += 1
             if verdict.status in ("error", "pending") and len(self.problems) < 3:
                 self.problems = self.problems | {verdict.reason: None}
         return verdict

@@ -43,6 +43,7 @@ def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
         "title": f"{one_line(verdict.agent or '', 60)}, step {verdict.step}"
         if verdict.status == "ok"
         else _NO_STEP[verdict.status],
+        "run": scene.case.run.id,
         "failed": verdict.status != "ok",
         "fix": verdict.fix,
         "modes": ", ".join(dict.fromkeys(MODES.get(fault.mode, fault.mode) for fault in verdict.faults)),

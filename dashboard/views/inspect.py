@@ -19,6 +19,7 @@ from dashboard.views.blind import blind_toggle
 from dashboard.views.correction import correction_form
 from dashboard.views.downloads import report_menu
 from dashboard.views.launcher import launcher
+from dashboard.views.offer import offer
 
 
 def inspect_page() -> None:
@@ -61,7 +62,10 @@ def inspect_page() -> None:
             graph(scene)
     with right, st.container(key="verdict-pane", gap="xsmall"):
         verdict_cards(scene)
+        next_check = st.container(key="offer-place")
         correction_form(scene, place)
+    with next_check:  # last, as the first price takes a while
+        offer(scene)
 
 
 def _bar(scene: Scene, place: Place) -> None:

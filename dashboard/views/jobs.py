@@ -24,10 +24,14 @@ def job_progress() -> None:
     for job in [job for job in _JOBS if not job.running and _is_brief(job)]:
         _dismiss(job)
         st.toast(_outcome(job).replace("$", r"\$"))
-    if _JOBS:
-        running = [job for job in _JOBS if job.running]
-        with st.container(key="jobs"):
+    running = [job for job in _JOBS if job.running]
+    with st.container(key="jobs"):  # there even when empty, so that the page below keeps its place
+        if _JOBS:
             st.fragment(_rows, run_every=0.6 if running else None)(running, _arrived(running), time.monotonic())
+
+
+def is_busy(run_id: str) -> bool:
+    return any(job.running and run_id in job.run_ids for job in _JOBS)
 
 
 def _is_brief(job: Job) -> bool:
@@ -76,7 +80,7 @@ def _outcome(job: Job) -> str:
     counts = {status: sum(done[status] for done in job.done.values()) for status in words}
     parts = [f"{n:,}{words[status]}" for status, n in counts.items() if n and status != "ok"]
     parts += ["the rest cancelled"] * (_arrived([job]) < len(job.run_ids) * len(job.methods))
-    spent = f" Spent: {job.spent.summary}." if job.spent.calls else ""
+    spent = f" {job.account}" if job.spent.calls or job.spared else ""
     return f"{', '.join([count(counts['ok'], 'verdict') + ' in', *parts])}.{spent}"
 
 

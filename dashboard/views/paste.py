@@ -74,6 +74,7 @@ def _go_on(errand: _Errand, model: str) -> str | None:
     changes = {"model": model, "api_base": None, "judge": "chat", "max_cost": None, "max_calls": None, "concurrency": 1}
     workspace, deferred = session.workspace(), errand.deferred
     runner = Runner(workspace, current_settings().model_copy(update=changes), deferred=deferred, keeps_failures=False)
+    runner.check(errand.methods)
     run = workspace.run(errand.run_id)
     while run and errand.methods:
         deferred.waiting.clear()

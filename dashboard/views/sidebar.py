@@ -56,9 +56,10 @@ def current_settings() -> Settings:
     return load_settings().model_copy(update=form)
 
 
-def current_runner() -> Runner:
+def current_runner(**changes: object) -> Runner:
     """A new one each time, so that each launch has a budget of its own."""
-    return Runner(session.workspace(), current_settings(), key=st.session_state.get("api-key", "").strip() or None)
+    settings = current_settings().model_copy(update=changes)
+    return Runner(session.workspace(), settings, key=st.session_state.get("api-key", "").strip() or None)
 
 
 def _number(label: str, name: str, start: Settings, **more: Any) -> None:

@@ -8,9 +8,13 @@ AGENTS = ("Planner", "Clerk", "Checker")
 TASK = "Add up the invoices. Report the total in euros."
 
 
+def _word(number):
+    return "".join("bcdfghjklm"[int(digit)] + "a" for digit in str(number))
+
+
 def lines(length, fault, padding=0, name=""):
     filler = " The ledger lists invoices by supplier and by month." * padding
-    texts = [f"I went through folder {name}{index}.{filler}" for index in range(length)]
+    texts = [f"I went through the {name} folder of {_word(index)}.{filler}" for index in range(length)]
     if fault is not None:
         texts[fault] = f"I think {FAULT}.{filler}"
     return [(AGENTS[index % 3], text) for index, text in enumerate(texts)]

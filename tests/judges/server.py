@@ -141,7 +141,10 @@ class ModelServer:
         if (ruled := self._ruled(text)) is not None:
             return ruled
         value, fields = _filled(schema, fault), schema["properties"]
-        if "top" in fields:
+        if "triggers" in fields:
+            found = {"quote": FAULT, "violated": "I went through", "area": "reason"}
+            value["triggers"] = [found] * (f"Does step {fault} commit" in text)
+        elif "top" in fields:
             step = fields["top"]["items"]["properties"]["step"]
             value["top"] = _top(text, _steps(step.get("anyOf", [step])[0]), fault)
         elif "label" in fields:

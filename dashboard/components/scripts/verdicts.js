@@ -23,7 +23,7 @@ function sideBySide(root, data) {
   root.appendChild(dialog).showModal();
 }
 
-function card({ kind, name, title, step, failed, confidence, aside, reason, fix, modes, usage, others, ...lists }) {
+function card({ run, kind, name, title, step, failed, confidence, aside, reason, fix, modes, usage, others, ...lists }) {
   const { quotes = [], notes = [], working = [] } = lists;
   const sure = confidence != null && `${Math.round(confidence * 100)}% sure`;
   const heading = step == null ? title : el("button", { title: "Go to this step", onclick: () => go({ step }) }, title);
@@ -39,12 +39,12 @@ function card({ kind, name, title, step, failed, confidence, aside, reason, fix,
     fact("Suggested fix", fix),
     fact("Suggested mode", modes),
     others?.steps && el("p.ms-others", null, el("span.ms-dim", null, others.title), others.steps.map((o) => stepButton(o.step, o.text, o.title))),
-    working.length > 0 && el("details.ms-working", null, el("summary", null, "Working"), working.map(stage)),
+    working.length > 0 && el("details.ms-working", null, el("summary", null, "Working"), working.map((part) => stage(part, run))),
     small && el("p.ms-small", null, small),
   );
 }
 
-function stage({ title, leads }) {
+function stage({ title, leads }, original) {
   const lead = ({ step, text, dropped, run }) =>
     el(
       `p.ms-lead${dropped ? ".dropped" : ""}`,
@@ -52,7 +52,7 @@ function stage({ title, leads }) {
       step != null && [stepButton(step), " "],
       text,
       dropped && el("em", null, ` Dropped: ${dropped}.`),
-      run && [" ", el("a.ms-link", { href: run.href, target: "_self" }, "Open beside the original")],
+      run && [" ", el("a.ms-link", { href: `compare?${new URLSearchParams({ run: original, beside: run })}` }, "Open beside the original")],
     );
   return el("div", null, el("p.ms-key", null, title), leads.length > 0 ? leads.map(lead) : el("p.ms-dim", null, "None."));
 }

@@ -1,0 +1,144 @@
+"""`replay`, after DoVer (arXiv 2512.06749): repair a suspect step, and run the user's system again from there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from attribution.core import Lead, Ranked, Stage, Trajectory, UsageError, Verdict, one_line
+from attribution.judges import Ask, Write
+from attribution.methods.blame import whole
+from attribution.methods.context import Context
+from attribution.methods.method import Method
+from attribution.methods.step_by_step import steps_to_judge
+from attribution.methods.trials import Trial, run_trial
+
+
+class Repair(BaseModel):
+    message: Annotated[str, Field(json_schema_extra={"maxLength": 2000}, description="the whole corrected message")]
+
+
+@dataclass(frozen=True)
+class Tally:
+    trials: Sequence[Trial]
+
+    @property
+    def ended(self) -> int:
+        return sum(trial.succeeded is not None for trial in self.trials)
+
+    @property
+    def successes(self) -> int:
+        return sum(trial.succeeded is True for trial in self.trials)
+
+    @property
+    def rate(self) -> float | None:
+        """None unless most trials came to an end."""
+        return self.successes / self.ended if 2 * self.ended > len(self.trials) else None
+
+    def __str__(self) -> str:
+        lost = len(self.trials) - self.ended
+        return f"{self.successes} of {len(self.trials)} succeeded" + f" ({lost} inconclusive)" * bool(lost)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    step: int
+    message: str
+    repaired: Tally
+    control: Tally
+
+    @property
+    def result(self) -> str:
+        """If the run succeeds unchanged too, the replay does not reproduce the failure and proves nothing."""
+        repaired, control = self.repaired.rate, self.control.rate
+        if repaired is None or control is None or control >= 0.5:
+            return "inconclusive"
+        return (
+            "confirmed" if repaired > 0.5 and repaired - control >= 0.5 else "inconclusive" if repaired else "refuted"
+        )
+
+    @property
+    def counts(self) -> str:
+        problem = next((trial.problem for trial in (*self.repaired.trials, *self.control.trials) if trial.problem), "")
+        return f"with step {self.step} repaired, {self.repaired}; unchanged, {self.control}. {problem}".strip()
+
+
+def replay(trajectory: Trajectory, context: Context) -> Verdict:
+    repairs = context.options.replay_fixes or _repairs(trajectory, context)
+    for step in repairs:
+        if step >= len(trajectory.steps):
+            raise UsageError(f"This run has no step {step} to repair. Its steps are 0 to {len(trajectory.steps) - 1}.")
+    experiments = [_experiment(trajectory, context, step, message) for step, message in sorted(repairs.items())]
+    best = next((made for made in experiments if made.result == "confirmed"), None)
+    working = (Stage(title="Replays", leads=[_lead(context, made, best) for made in experiments]),)
+    if best is None:
+        result = "refuted" if {made.result for made in experiments} == {"refuted"} else "inconclusive"
+        reason = "\n".join(f"{made.result.capitalize()}: {made.counts}" for made in experiments)
+        return Verdict(status="abstained", reason=reason, working=working, notes=(result,))
+    # Laplace's rule, so that three trials out of three are not certainty.
+    confidence = round((best.repaired.successes + 1) / (best.repaired.ended + 2) * (1 - (best.control.rate or 0)), 6)
+    return Verdict(
+        agent=trajectory.steps[best.step].agent,
+        step=best.step,
+        reason=f"Confirmed: {best.counts}",
+        confidence=confidence,
+        ranking=[Ranked(step=best.step, probability=confidence)],
+        quotes=context.evidence.reading.passages[best.step].opening(),
+        fix=best.message,
+        working=working,
+        notes=("confirmed",),
+    )
+
+
+def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+    yield "fused"
+    last = len(trajectory.steps) - 1
+    yield from [_repair_ask(trajectory, context, last)] * min(context.options.replay_suspects, last + 1)
+
+
+def _repairs(trajectory: Trajectory, context: Context) -> dict[int, str]:
+    """A corrected message for each of the top suspects."""
+    work = steps_to_judge(trajectory, context)
+    ranked = [ranked.step for ranked in context.run("fused").ranking if ranked.step in work]
+    suspects = (ranked or work)[: context.options.replay_suspects]
+    answers = context.judge.ask_each(_repair_ask(trajectory, context, step) for step in suspects)
+    return {step: Repair(**answer.written).message for step, [answer] in zip(suspects, answers, strict=True)}
+
+
+def _repair_ask(trajectory: Trajectory, context: Context, step: int) -> Ask:
+    return replace(whole(trajectory), focus=(step,)), [
+        Write(context.prompt("replay", step=step), Repair, about=(step,))
+    ]
+
+
+def _experiment(trajectory: Trajectory, context: Context, step: int, message: str) -> Experiment:
+    """Repaired and unchanged trials take turns, so that a drift in the system hits both alike."""
+    options, texts = context.options, (message, trajectory.steps[step].text)
+    trials = [
+        run_trial(options, trajectory, step, text, context.cancel)
+        for _ in range(options.replay_trials)
+        for text in texts
+    ]
+    return Experiment(step, message, Tally(trials[::2]), Tally(trials[1::2]))
+
+
+def _lead(context: Context, made: Experiment, best: Experiment | None) -> Lead:
+    logged = sorted((trial for trial in made.repaired.trials if trial.run), key=lambda trial: not trial.succeeded)
+    shown = logged[0].run if logged else None
+    dropped = None if made is best else "an earlier repair does it too" if made.result == "confirmed" else made.result
+    text = f"“{one_line(made.message, 200)}”: {made.counts}"
+    return Lead(
+        step=made.step, text=text, dropped=dropped, run=shown.id if shown and context.host.keep(shown) else None
+    )
+
+
+METHOD = Method(
+    "replay",
+    replay,
+    "Proves a verdict: re-runs your system, through your --replay function, with a suspect step repaired.",
+    needs="chat model",
+    options=("replay_trials", "replay_suspects"),
+    most=most,
+    reusable=False,
+)

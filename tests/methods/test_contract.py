@@ -1,0 +1,59 @@
+"""What holds for every method, on every shape of run."""
+
+import math
+
+import pytest
+
+from attribution import attribute
+from attribution.core import load_settings
+from attribution.methods import METHODS
+from attribution.workspace import Runner
+from tests.judges.runs import lines, planted, run_of
+
+RUNS = {
+    "one step": planted(1, 0),
+    "one agent": run_of(*[("Solo", text) for _, text in lines(6, 3)]),
+    "no task": run_of(*lines(7, 4), task=""),
+    "300 steps": planted(300, 41),
+}
+SETTINGS = {"replay": "tests.methods.replayed:honest", "replay_trials": 1, "replay_suspects": 1, "cascade_sure": 0.7}
+
+
+@pytest.mark.parametrize("shape", RUNS)
+@pytest.mark.parametrize("method", METHODS)
+def test_a_verdict_is_sound_and_the_estimate_bounds_its_calls(model_server, method, shape):
+    run, runner = RUNS[shape], Runner(None, load_settings(concurrency=16, **SETTINGS, **model_server.chat))
+    runner.check([method])
+    estimate = runner.estimate(run, method)
+    assert model_server.requests == []
+    verdict = runner.attribute(run, method)
+    assert (verdict.status, verdict.method) == ("ok", method), verdict.reason
+    assert verdict.ran in METHODS.keys() - {"auto"}
+    assert verdict.reason.strip()
+    assert verdict.agent == run.steps[verdict.step].agent
+    assert verdict.confidence is None or 0 <= verdict.confidence <= 1
+    steps, chances = [r.step for r in verdict.ranking], [r.probability for r in verdict.ranking]
+    assert steps[0] == verdict.step
+    assert len(set(steps)) == len(steps)
+    assert max(steps) < len(run.steps)
+    assert chances == sorted(chances, reverse=True)
+    assert 0 < math.fsum(chances) <= 1.001
+    assert all(quote.text in run.steps[quote.step].content for quote in verdict.quotes)
+    assert all(lead.step is None or lead.step < len(run.steps) for stage in verdict.working for lead in stage.leads)
+    assert verdict.usage.calls == len(model_server.requests) <= estimate.calls
+    assert verdict.usage.tokens <= estimate.tokens
+
+
+@pytest.mark.parametrize("kind", ["chat", "decision"])
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.needs_model])
+def test_a_planted_step_is_found_in_both_wire_formats(model_server, method, kind):
+    settings = SETTINGS | getattr(model_server, kind)
+    if kind == "decision" and METHODS[method].needs == "chat model":
+        with pytest.raises(ValueError, match="needs written answers"):
+            attribute(planted(), method, **settings)
+        assert model_server.requests == []
+        return
+    verdict = attribute(planted(11, 7), method, **settings)
+    assert (verdict.status, verdict.step, verdict.agent) == ("ok", 7, "Clerk"), verdict.reason
+    assert verdict.quotes
+    assert verdict.reason
