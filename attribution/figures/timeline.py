@@ -102,7 +102,7 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
         | {"itemclick": False, "itemdoubleclick": False, "title": {"text": ""}, "bgcolor": "rgba(0,0,0,0)"},
         "barmode": "overlay",
         "hovermode": "closest",
-        "hoverdistance": 8,
+        "hoverdistance": 8 if len(window) <= 50 else 2,
         "hoverlabel": {"align": "left"},
         "dragmode": False,
     }

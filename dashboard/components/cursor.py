@@ -40,5 +40,5 @@ def marks(scene: Scene) -> None:
 
 
 def _excerpt(text: str, hit: Hit) -> list[str]:
-    before = text[max(0, hit.start - 18) : hit.start]
-    return [("…" if hit.start > 18 else "") + before, text[hit.start : hit.end][:80], text[hit.end : hit.end + 70]]
+    before = text[: hit.start] if hit.start <= 20 else "…" + text[hit.start - 20 : hit.start].split(" ", 1)[-1]
+    return [before, text[hit.start : hit.end][:80], text[hit.end : hit.end + 70]]

@@ -54,13 +54,13 @@ def _marks(scene: Scene, step: Step) -> list[Mark]:
         for text in ([cursor.quote] if cursor.quote else quotes)
         if (start := content.find(text)) >= 0
     ]
-    found = find_marks(content, pattern_for(scene.query), "hit")
+    hits = find_marks(content, pattern_for(scene.query), "hit")
+    asked_for, offered = (hits, []) if cursor.find else ([], hits)
     if cursor.condition is not None:
         cue = re.compile(scene.case.evidence.conditions[cursor.condition].cue, re.IGNORECASE)
-        found = find_marks(content, cue, "mention") + found
-    asked_for = cursor.find or cursor.condition is not None
-    marks = found + quoted if asked_for and not cursor.quote else quoted + found
-    return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:]] if marks and (asked_for or quoted) else marks
+        asked_for = find_marks(content, cue, "mention") + asked_for
+    marks = quoted + asked_for if cursor.quote else asked_for + quoted
+    return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:], *offered] if marks else offered
 
 
 def _given(scene: Scene, step: Step) -> dict[str, Any]:

@@ -141,7 +141,7 @@ def test_the_runs_table_pages_sorts_filters_and_opens_a_run(server, page):
     expect(page.locator(".ms-table th[aria-sort=ascending]")).to_contain_text("Steps")
     page.locator(".ms-table").get_by_role("button", name="Steps").click()
     expect(rows.first).to_contain_text("heavy.json")
-    page.get_by_placeholder("Filter").fill("40 agents")
+    page.get_by_placeholder("Filter").fill("crowd")
     page.keyboard.press("Enter")
     expect(rows).to_have_count(1)
     rows.click()

@@ -26,7 +26,7 @@ def test_a_port_in_use_is_refused():
 
 @pytest.mark.parametrize("port", ["70000", "eighty"])
 def test_a_port_that_cannot_be_is_refused(port):
-    assert_refused(misstep("ui", "--no-browser", "--port", port), port)
+    assert_refused(misstep("ui", "--no-browser", "--port", port), "--port")
 
 
 def test_with_nothing_readable_no_server_starts(tmp_path):

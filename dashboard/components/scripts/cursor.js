@@ -105,7 +105,7 @@ function markTimeline(length) {
 
 const rowHeight = (chart, area) => area.height / chart.layout.yaxis.tickvals.length;
 
-/** A click on a point selects its step, and one beside the points selects the step of that column. */
+/** A click selects the step of its column. In the strip for the whole run, columns are too thin, so points win. */
 function takeClicks(chart, length) {
   chart.removeAllListeners("plotly_click"); // a redraw may or may not have dropped ours
   chart.on("plotly_click", ({ points }) => (chart.clicked = points[0].customdata));
@@ -113,7 +113,8 @@ function takeClicks(chart, length) {
     const area = chart.querySelector(".nsewdrag").getBoundingClientRect();
     const inWhole = chart.layout.xaxis2 && clientY > area.bottom - rowHeight(chart, area);
     const [first, last] = chart.layout[inWhole ? "xaxis2" : "xaxis"].range;
-    const step = chart.clicked ?? Math.round(first + ((clientX - area.left) / area.width) * (last - first));
+    const column = Math.round(first + ((clientX - area.left) / area.width) * (last - first));
+    const step = inWhole ? (chart.clicked ?? column) : column;
     chart.clicked = null;
     if (clientX >= area.left && clientY <= area.bottom && step < length) go({ step });
   };

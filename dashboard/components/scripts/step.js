@@ -24,7 +24,7 @@ export default function ({ data, parentElement }) {
     const fold = target.closest("details");
     if (fold) fold.open = true;
     const below = target.getBoundingClientRect().top - body.getBoundingClientRect().top;
-    if (below > body.clientHeight - 60) body.scrollTop = below - body.clientHeight / 3;
+    if (below > body.clientHeight - 60) body.scrollTop = below - body.clientHeight / 2;
   }
 }
 
@@ -69,7 +69,7 @@ function content(data) {
   return [
     data.asked && context(data.asked, data.asked.called ? "Called in step" : "In reply to step"),
     (data.signals ?? []).map(signal),
-    data.blocks.length ? data.blocks.map(block) : el("p.ms-dim", null, "This step has no text."),
+    data.blocks.length ? blocks(data.blocks) : el("p.ms-dim", null, "This step has no text."),
   ];
 }
 
@@ -85,6 +85,20 @@ function signal({ name, kind, detail, other }) {
 }
 
 const marked = (parts) => parts.map(([text, kinds]) => (kinds ? el(`mark.${kinds.replaceAll(" ", ".")}`, null, text) : text));
+
+/** Output that only folds interrupt stays one box. A short request stays in view while its output scrolls by. */
+function blocks(all) {
+  const drawn = [];
+  for (const item of all) {
+    const at = drawn.findLastIndex((node) => !node.matches(".ms-fold"));
+    if (item.kind === "output" && drawn[at]?.matches(".output") && drawn[at].dataset.label === (item.label || undefined)) {
+      drawn[at].append(...drawn.splice(at + 1), el("div", null, marked(item.parts)));
+    } else drawn.push(block(item));
+  }
+  const output = all.findIndex((item) => item.kind === "output");
+  if (output === 1 && all[0].kind !== "noise" && all[0].size < 240) drawn[0].classList.add("request");
+  return drawn;
+}
 
 function block({ kind, label, size, parts }) {
   if (kind === "note") return el("p.ms-dim", null, marked(parts));
@@ -103,8 +117,10 @@ function given({ isAgent, prompt, steps }) {
 }
 
 function links({ sources, uses }) {
-  const chip = ([step, relation, why]) =>
-    stepButton(step, relation === "depends_on" ? step : `${step} ${relation}`, why, relation);
-  const group = (title, edges) => edges.length > 0 && el("span", null, el("span.ms-key", null, title), edges.map(chip));
+  const group = (title, edges) => {
+    const phrase = (step, relation) => (edges === sources ? `${relation} ${step}` : `${step} ${relation} it`);
+    const chip = ([step, relation, why]) => stepButton(step, relation === "depends_on" ? step : phrase(step, relation), why, relation);
+    return edges.length > 0 && el("span", null, el("span.ms-key", null, title), edges.map(chip));
+  };
   return sources.length + uses.length > 0 && el(".ms-step-links", null, group("Sources", sources), group("Used by", uses));
 }

@@ -82,10 +82,10 @@ function foldAll(view, button, folded) {
   bus.folded = folded;
   button.textContent = folded ? "Unfold rounds" : "Fold rounds";
   for (const round of view.rounds) round.classList.toggle("folded", !!folded);
-  if (view.step !== undefined) select(view, view.step);
+  if (view.step !== undefined) select(view, view.step, true);
 }
 
-function select(view, step) {
+function select(view, step, recentre = false) {
   const [previous, row] = [view.rows[view.step], view.rows[step]];
   const first = view.step === undefined;
   view.step = step;
@@ -96,7 +96,7 @@ function select(view, step) {
   view.list.setAttribute("aria-activedescendant", row.id);
   const reveal = () => {
     const [box, frame] = [row.getBoundingClientRect(), view.list.getBoundingClientRect()];
-    if (box.top < frame.top || box.bottom > frame.bottom) view.list.scrollTop += box.top - frame.top - frame.height / 3;
+    if (recentre || box.top < frame.top || box.bottom > frame.bottom) view.list.scrollTop += box.top - frame.top - frame.height / 3;
   };
   reveal();
   // The pane's height settles a moment after the page is first drawn.
