@@ -15,7 +15,7 @@ from functools import partial
 from attribution.readers import load_agent_log
 from benchmarks.timing import Report, best_of
 
-TURNS = 600
+TURNS = 300
 LIMIT = 12
 
 

@@ -22,6 +22,8 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 _OBJECT = re.compile(rf"({_STRING})|<([\w.]++: )?([^<>\n]{{1,200}})>", re.DOTALL)
 _BRACKET = re.compile(rf"{_STRING}|([\[\]{{}}()])", re.DOTALL)
 _EDGE = re.compile(r"^([\[\]{}])\r?$", re.MULTILINE)
+_NOT_STRICT = re.compile(r"['/\]})(<\\]|,\s*+[\]}]|[\w.]++[\s,:)(\]}']")
+"""Where strict JSON fails on one of these, the text may be a repr, or have comments or trailing commas."""
 _CLOSER = {"[": "]", "{": "}", "(": ")"}
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "NaN": None}
 
@@ -179,8 +181,14 @@ def _closed(text: str) -> str:
 
 def _lenient(text: str) -> Any:
     """JSON, JSON with comments and trailing commas, or a Python repr. None if it is none of them."""
-    with suppress(ValueError):
+    try:
         return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        # Python's parser takes many times the memory, so it is spared JSON that is merely cut off or broken.
+        if not _NOT_STRICT.match(text, error.pos):
+            return None
+    except ValueError:
+        return None
     with suppress(ValueError):
         return _DECODER.decode(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
     # `<Role.USER: 'user'>` stands for its value, and `<Client object at 0x7f>` for its words.
