@@ -112,7 +112,7 @@ def test_subagents_in_files_of_their_own_are_read_once_with_their_session(read, 
     save(FIX_A, f"{folder}agent-a.jsonl")
     save(FIX_B, f"{folder}agent-b.jsonl")
     path = save(MAIN, session)
-    assert [(run.id, run.warnings) for run in load_runs(path)] == [(inline.id, ())]
+    assert [(run.id, run.warnings) for run in load_runs(path.parent)] == [(inline.id, ())]
 
 
 def test_a_missing_subagent_file_is_named_as_missing(read, save):

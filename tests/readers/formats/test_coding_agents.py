@@ -125,7 +125,7 @@ HELPER = atif("helper", ASKED | {"is_copied_context": True}, {"source": "agent",
 
 def test_atif_reads_a_subagents_file_once_under_the_step_that_started_it(save):
     save(HELPER, "trajectory.helper.json")
-    [run] = load_runs(save(atif("lead", ASKED, delegating("trajectory.helper.json")), "trajectory.json"))
+    [run] = load_runs(save(atif("lead", ASKED, delegating("trajectory.helper.json")), "trajectory.json").parent)
     assert (run.format, run.task, run.warnings) == ("atif", "Make a file.", ())
     assert column(run, "agent") == ["user", "lead", "helper", "delegate"]
     assert column(run, "parent") == [None, None, 1, None]
