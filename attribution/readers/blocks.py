@@ -11,6 +11,7 @@ Block = str | ToolCall | Row
 """The author's words, a call, or something that is a step of its own, such as a tool's result."""
 
 UNNAMED_TOOL = "tool"
+THOUGHT_END = "[/thinking]"
 _TEXTS = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal", "message", "user_prompt"}
 _THOUGHTS = {"thinking", "reasoning", "redacted_thinking"}
 _MEDIA = {"image", "audio", "video", "file", "document", "binary", "blob", "uri", "computer_screenshot"}
@@ -85,7 +86,7 @@ def _untyped(block: Record) -> list[Block] | None:
 
 def thought(text: str) -> str:
     """A model's reasoning is its own words, but no other agent was shown them."""
-    return f"[thinking] {text.strip()}" if text.strip() else ""
+    return f"[thinking] {text.strip()} {THOUGHT_END}" if text.strip() else ""
 
 
 def content_text(content: Any) -> str:

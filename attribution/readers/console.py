@@ -13,6 +13,7 @@ from attribution.readers.limits import check_length
 from attribution.readers.parse import nested
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_PASTED_COLOUR = re.compile(r"[\ufffd␛]?\[(?:0|[39]\d)m")  # an editor or clipboard has lost the escape character
 _FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
 
@@ -26,7 +27,8 @@ class Turn:
 
 def console_text(document: Document) -> str:
     text = document.text or ""
-    return _COLOUR.sub("", text) if "\x1b" in text else text
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
+    return _PASTED_COLOUR.sub("", text) if "[0m" in text else text
 
 
 def find_headers(text: str, header: re.Pattern[str], document: Document) -> list[re.Match[str]]:

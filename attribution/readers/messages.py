@@ -25,6 +25,7 @@ from attribution.readers.threads import ASSISTANT, join_results, task_after_gree
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
 _RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
+_PLAINLY_A_SPEAKER = ("role", "speaker", "agent", "agent_name", "from", "sender")
 _WRAPPERS = ("request", "body", "metadata", "state", "values")
 SPEAKER = ("speaker", "agent", "agent_name", "name", "sender", "from", "source", "author", "actor", "agent_id")
 MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output", "parts")
@@ -70,7 +71,10 @@ def is_person(name: str) -> bool:
 def is_message(value: Any) -> bool:
     record = unwrap(value)
     is_a_run = isinstance(record.get(*LISTS), list)
-    return record.has(*SPEAKER, "role") and record.has(*MESSAGE, *_CALLS, *_OUTPUT) and not is_a_run
+    is_a_setting = record.has("name") and record.has("value") and not record.has("role", "speaker", "agent", "from")
+    return (
+        not is_a_setting and record.has(*SPEAKER, "role") and record.has(*MESSAGE, *_CALLS, *_OUTPUT) and not is_a_run
+    )
 
 
 def find_conversation(document: Any) -> Conversation | None:
@@ -94,7 +98,8 @@ def find_conversation(document: Any) -> Conversation | None:
 def _lists(envelope: Record, depth: int) -> Iterator[tuple[Record, list[Any]]]:
     """Each list that may hold the messages, with all that surrounds it."""
     for key in LISTS + _RARER_LISTS:
-        if isinstance(rows := envelope.get(key), list):
+        rows = envelope.get(key)
+        if isinstance(rows, list) and (key in LISTS or unwrap(rows[0]).has(*_PLAINLY_A_SPEAKER)):
             yield envelope, rows
     for key in _WRAPPERS if depth else ():
         if (inner := envelope.at(key)).raw:

@@ -10,7 +10,8 @@ from attribution.readers.fields import Record
 from attribution.readers.formats.autogen_agentchat import ORCHESTRATOR, note_stop, read_messages
 
 _HEADER = re.compile(
-    r"^-{10} (?:(?P<type>[A-Z][\w\[\]]{1,80}) \((?P<source>[^()\n]{1,80})\)|(?P<name>[\w.-]{1,80})) -{10}[ \t]*$",
+    r"^(?:Enter your response: .{0,2000}?)?-{10} "  # the prompt for a person's turn ends in no line break
+    r"(?:(?P<type>[A-Z][\w\[\]]{1,80}) \((?P<source>[^()\n]{1,80})\)|(?P<name>[\w.-]{1,80})) -{10}[ \t]*$",
     re.MULTILINE,
 )
 _USAGE = re.compile(r"^\[Prompt tokens: \d+, Completion tokens: \d+\][ \t]*$\n?", re.MULTILINE)

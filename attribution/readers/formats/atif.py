@@ -4,6 +4,7 @@ import glob
 from collections.abc import Set
 from pathlib import PurePath
 
+from attribution.core import listing
 from attribution.readers.blocks import UNNAMED_TOOL, content_text
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
@@ -21,7 +22,10 @@ def read(document: Document) -> list[Draft]:
     if not (record.text("schema_version") or "").upper().startswith("ATIF"):
         return []
     draft = Draft()
-    draft.rows = _Reader(document, draft).rows(record, 0)
+    reader = _Reader(document, draft)
+    draft.rows = reader.rows(record, 0)
+    if reader.missing:
+        draft.warn(f"Steps are missing. Keep {listing(reader.missing, 3)} beside this file.")
     if first := next((row for row in draft.rows if row.kind == "user"), None):
         before, cue, task = first.text.rpartition(_TASK_STARTS)
         draft.task = task.partition(_TASK_ENDS)[0].strip()
@@ -41,6 +45,7 @@ class _Reader:
     def __init__(self, document: Document, draft: Draft) -> None:
         self.document, self.draft = document, draft
         self.opened = {PurePath(document.source).name}
+        self.missing: list[str] = []
         embedded = Record(document.value).records("subagent_trajectories")
         self.embedded = {record.text("trajectory_id", "session_id"): record for record in embedded}
 
@@ -88,7 +93,7 @@ class _Reader:
         self.opened.add(name)
         found = self.document.beside(glob.escape(path)) or self.document.beside(glob.escape(name))
         if not found:
-            self.draft.warn(f"The steps in {path[:200]} are missing. Keep that file beside this one.")
+            self.missing.append(path[:200])
         return Record(found[0].value if found else None)
 
 

@@ -9,7 +9,7 @@ from attribution.readers.draft import Draft, Row
 from attribution.readers.events import find_events
 from attribution.readers.fields import Record
 from attribution.readers.formats import crewai_events
-from attribution.readers.messages import read_time
+from attribution.readers.messages import MESSAGE, read_time
 
 _ENTRY = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d): (?=(?:task_name|task|agent)=)", re.MULTILINE)
 _CUT_HEADER = re.compile(r'"\n\d[\d: -]{0,20}[a-z_]{0,9}\Z')
@@ -34,7 +34,9 @@ def read(document: Document) -> list[Draft]:
 
 
 def _is_entry(entry: Record) -> bool:
-    return entry.has("task_name") and entry.has("agent") and entry.get("status") in ("started", "completed")
+    status = entry.get("status")
+    is_older = status == "started" and entry.has("task") and entry.has("timestamp") and not entry.has(*MESSAGE)
+    return entry.has("agent") and (is_older or (entry.has("task_name") and status in ("started", "completed")))
 
 
 def _fields(entry: str) -> dict[str, str]:

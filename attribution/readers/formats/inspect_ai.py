@@ -18,9 +18,9 @@ _GRADES = {"C": True, "I": False, "N": False, "P": False}
 
 def read(document: Document) -> list[Draft]:
     log = Record(document.value)
-    if log.has("epoch") and log.has("messages") and log.has("target"):
+    if log.has("epoch") and log.has("target") and isinstance(log.get("messages"), list):
         return [_Sample(log, "sample").read()]
-    if not log.at("eval").has("task"):
+    if not (log.at("eval").has("task") and log.has("samples", "plan")):
         return []
     return [_Sample(sample, log.at("eval").text("task")).read() for sample in log.records("samples")] or [Draft()]
 

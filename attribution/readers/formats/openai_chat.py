@@ -7,6 +7,7 @@ from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.fields import Record
 from attribution.readers.messages import Conversation, find_conversation, read_conversation, unwrap
+from attribution.readers.parse import nested
 from attribution.readers.threads import follow_handoffs
 
 ROLES = {"system", "developer", "user", "assistant", "tool", "function"}
@@ -27,12 +28,18 @@ def read(document: Document) -> list[Draft]:
 
 def read_request(conversation: Conversation) -> Draft:
     """A logged request keeps its last reply outside the list."""
-    messages = conversation.messages + _replies(conversation.envelope)
+    replies, last = _replies(conversation.envelope), conversation.messages[-1]
+    if replies and all(last.get(key) == replies[0].get(key) for key in ("role", "content", "tool_calls")):
+        replies = []  # it was appended to the list before the request was logged
+    messages = conversation.messages + replies
     return read_conversation(Conversation(conversation.envelope, messages), split=True)
 
 
 def _replies(envelope: Record) -> list[Record]:
-    response = envelope.at("response") if envelope.at("response").raw else envelope
+    logged = nested(envelope.get("response"))
+    if isinstance(logged, str) and envelope.has("messages"):
+        return [Record({"role": "assistant", "content": logged})]
+    response = Record(logged) if isinstance(logged, dict) else envelope
     response = response.at("body") if response.at("body").raw else response
     if choices := response.records("choices"):
         return [unwrap(choices[0])] if choices[0].at("message").raw else []

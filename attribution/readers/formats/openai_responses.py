@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from attribution.readers.blocks import block_type, is_item
+from attribution.readers.blocks import THOUGHT_END, block_type, is_item
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import read_envelope
@@ -83,7 +83,7 @@ def _read_item(item: Record, draft: Draft) -> None:
     for row in read_message(item, draft):
         last = draft.rows[-1] if draft.rows else Row("", "system")
         one_reply = row.kind == last.kind == "agent" and row.agent == last.agent
-        if one_reply and (row.tool_calls or last.text.startswith("[thinking]")) and not (row.text and last.tool_calls):
+        if one_reply and (row.tool_calls or last.text.endswith(THOUGHT_END)) and not (row.text and last.tool_calls):
             last.write(row.text)
             last.tool_calls += row.tool_calls
             continue

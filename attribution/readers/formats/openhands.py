@@ -1,5 +1,7 @@
 """OpenHands' events: the actions and observations of V0, and the typed events of V1."""
 
+from dataclasses import replace
+
 from attribution.core import ToolCall
 from attribution.readers.blocks import content_text, gist, read_call, thought
 from attribution.readers.document import Document
@@ -17,10 +19,12 @@ _V1_FAILURES = ("AgentErrorEvent", "UserRejectObservation")
 
 
 def read(document: Document) -> list[Draft]:
+    envelope = Record(document.value)
+    if all(isinstance(pair, list) for pair in envelope.items("history") or [None]):  # an action with its observation
+        document = replace(document, value=[event for pair in envelope.items("history") for event in pair])
     events = find_events(document, _is_own, "history", "events", "items", "trajectory")
     if not events:
         return []
-    envelope = Record(document.value)
     draft = read_envelope(envelope)
     draft.task_id = draft.task_id or envelope.text("instance_id")
     delegates: list[tuple[str, int]] = []

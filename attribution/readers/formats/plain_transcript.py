@@ -22,7 +22,7 @@ _SPEAKER = r"""
     (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{1,40})|[ ](?P<note>\([^()\n]{1,60}\)))?
     (?:(?:\*\*)?:(?:\*\*)?|(?(bracket)(?=[ ]\S)|(?!)))"""
 _INLINE = re.compile(rf"^{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
-_RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}[ \t]*$", re.MULTILINE | re.VERBOSE)
+_RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
 _FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
 _ROLE = re.compile(
     r"""(?:\bai|user|human|customer|assistant|agent|bot|\btool|admin|critic|judge|expert|analyst|architect|proxy
@@ -43,6 +43,7 @@ _HEADINGS = re.compile(
     | \w+(?:error|exception|warning) | traceback.* | however | remember | reminder | exitcode | code[ ]output""",
     re.IGNORECASE | re.VERBOSE,
 )
+_SENTENCE = re.compile(r"\S \S+ \S|^[a-z]+ [a-z]+$|[.?!]$")
 _CODE_FILE = re.compile(r"\.(?:pyi?|[jt]sx?|css|ya?ml|toml|ini|cfg|rst|jinja|j2)$", re.IGNORECASE)
 
 
@@ -65,14 +66,19 @@ def read(document: Document) -> list[Draft]:
 
 
 def _ruled_headers(text: str, document: Document) -> list[re.Match[str]]:
-    headers = [header for header in find_headers(text, _RULED, document) if not _HEADINGS.fullmatch(header["name"])]
+    headers = [header for header in find_headers(text, _RULED, document) if _is_ruled_name(header["name"])]
     names = [header["name"] for header in headers]
-    if len(set(names)) > 1 and (_take_turns(names) or any(map(_ROLE.search, names)) or document.forced):
+    at_the_top = bool(headers) and not text[: headers[0].start()].strip()
+    if len(set(names)) > 1 and (at_the_top or _take_turns(names) or any(map(_ROLE.search, names)) or document.forced):
         # The rule may close each turn instead of opening it, and then the first name has none above it.
         first = _INLINE.search(text, 0, headers[0].start())
         opens = first and not text[: first.start()].strip() and not _HEADINGS.fullmatch(first["name"])
         return [first, *headers] if first and opens else headers
     return []
+
+
+def _is_ruled_name(name: str) -> bool:
+    return not _HEADINGS.fullmatch(name) and (len(name.split()) < 3 or name.istitle())
 
 
 def _inline_headers(text: str, document: Document) -> list[re.Match[str]]:
@@ -109,7 +115,7 @@ def _is_speaker(name: str, headers: list[re.Match[str]], stands_out: bool) -> bo
 
 def _share_of_sentences(headers: list[re.Match[str]]) -> float:
     said = [header.string[header.end() : header.end() + 200].strip().partition("\n")[0] for header in headers[:200]]
-    return sum(len(line.split()) > 2 or line.endswith((".", "?", "!")) for line in said) / len(said)
+    return sum(bool(_SENTENCE.search(line)) for line in said) / len(said)
 
 
 def _is_dialogue(text: str, headers: list[re.Match[str]], labelled_lines: int) -> bool:
@@ -123,6 +129,9 @@ def _is_dialogue(text: str, headers: list[re.Match[str]], labelled_lines: int) -
     addressed = any(header["to"] for header in headers)
     if has_person and len(roles) > 1:
         return sentences > 0 or _take_turns(names)
+    is_terse_chat = len(roles) > 1 or (all(len(name) == 1 for name in names) and "Q" not in names)
+    if not preamble and is_terse_chat and _take_turns(names) and all(name[0].isupper() for name in names):
+        return True
     if sentences < 0.5:
         return False
     if not preamble and (has_person or len(roles) > 1 or (roles and names[0].casefold() in _TASKS)):

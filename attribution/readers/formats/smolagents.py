@@ -1,5 +1,7 @@
 """The memory of a smolagents agent, or under `agents` that of a manager and of the agents that it manages."""
 
+import re
+
 from attribution.core import Saw, ToolCall
 from attribution.readers.blocks import content_text, gist, read_call
 from attribution.readers.document import Document
@@ -11,6 +13,8 @@ from attribution.readers.messages import read_time, role
 from attribution.readers.threads import ASSISTANT, close_with_answer, join_team
 
 _INTERPRETER = "python_interpreter"
+_CODE_START = re.compile(r"(?:<code>|```\w*)\s*\Z")
+_CODE_END = re.compile(r"\s*(?:</code>|```(?:<end_code>)?)")
 
 
 def read(document: Document) -> list[Draft]:
@@ -67,7 +71,9 @@ def _action(step: Record, agent: str) -> list[Row]:
         row.tool_calls = [ToolCall(name=_INTERPRETER, arguments=code)]
     call = row.tool_calls[0] if row.tool_calls else None
     if call and call.name == _INTERPRETER and (start := row.text.find(call.arguments)) >= 0 and call.arguments:
-        row.fold(start, start + len(call.arguments), "code, as in the call")
+        opening = _CODE_START.search(row.text, max(0, start - 20), start)
+        closing = _CODE_END.match(row.text, end := start + len(call.arguments))
+        row.fold(opening.start() if opening else start, closing.end() if closing else end, "code, as in the call")
     error = step.at("error").text("message") or step.text("error")
     if as_flag(step.get("is_final_answer")) or (call and call.name == "final_answer" and not error):
         if call and call.name == _INTERPRETER:

@@ -68,7 +68,6 @@ def _prompts(history: list[Record]) -> list[Record]:
 def _read_history(messages: list[Record], draft: Draft) -> None:
     for message in messages:
         if role(message) == "exit":
-            draft.final_answer = message.at("extra").text("submission")
             continue
         ids = message.items("tool_call_ids", "tool_call_id")
         fields = {"role": role(message), "content": message.get("content"), "tool_calls": message.get("tool_calls")}
@@ -76,7 +75,7 @@ def _read_history(messages: list[Record], draft: Draft) -> None:
         for row in read_message(message if message.has("call_id") else fields, draft):
             if as_flag(message.get("is_demo")):
                 row = Row("system", "system", row.text)
-                row.fold(0, len(row.text), "demonstration")
+                row.fold(row.text.find("\n") + 1, len(row.text), "demonstration")
             elif row.kind == "user" and not draft.task:
                 draft.task = _issue(row)
             elif row.kind == "agent" and not row.tool_calls:

@@ -25,13 +25,17 @@ def test_agentchat_keeps_thoughts_handoffs_and_code_results(read):
         ]
     )
     assert (run.format, run.task) == ("autogen_agentchat", "What is this?\n[image]")
-    assert said(run)[2:] == [("coder", "[thinking] Run it.\n\nprint(x)"), ("code", "NameError"), ("coder", "Yours.")]
+    assert said(run)[2:] == [
+        ("coder", "[thinking] Run it. [/thinking]\n\nprint(x)"),
+        ("code", "NameError"),
+        ("coder", "Yours."),
+    ]
     assert (run.steps[1].purpose, run.steps[3].error, run.steps[4].recipient) == ("routing", "exit code 1", "critic")
 
 
 def test_a_thought_that_nothing_follows_is_kept(read):
     run = read([message("user", "Go."), message("coder", "Hmm.", "ThoughtEvent")])
-    assert said(run)[1] == ("coder", "[thinking] Hmm.")
+    assert said(run)[1] == ("coder", "[thinking] Hmm. [/thinking]")
 
 
 def test_the_older_agentchat_console_is_read_past_its_set_up_output_and_trailer(read):
@@ -136,3 +140,12 @@ def test_magentic_roles_carry_the_agent_the_recipient_and_the_purpose(read):
 def test_a_page_or_program_that_quotes_a_log_is_not_one(read, name, page):
     with pytest.raises(LogError, match="plain format"):
         read(page.format((LOGS / name).read_text("utf-8")), "page.txt")
+
+
+def test_colour_codes_that_lost_their_escape_character_are_dropped(read):
+    assert said(read(f"[33muser[0m (to bot):\n\nAdd.\n\n{RULE}\n", "log.txt")) == [("user", "Add.")]
+
+
+def test_a_header_may_follow_the_prompt_for_a_persons_turn(read):
+    log = "---------- writer ----------\nA poem.\nEnter your response: ---------- user ----------\nShorter.\n"
+    assert said(read(log, "log.txt")) == [("writer", "A poem."), ("user", "Shorter.")]

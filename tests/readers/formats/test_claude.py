@@ -35,7 +35,7 @@ def test_each_result_in_a_user_message_is_a_tools_step(read):
     run = read({"system": [text("Be exact.")], "messages": MESSAGES})
     assert (run.format, run.trajectory.descriptions) == ("anthropic", {"assistant": "Be exact."})
     assert said(run)[1:] == [
-        ("assistant", "[thinking] Read both.\nread()\nstat()"),
+        ("assistant", "[thinking] Read both. [/thinking]\nread()\nstat()"),
         *[("read", "alpha"), ("stat", "No b"), ("user", "Go on.")],
     ]
     assert column(run, "error") == [None, None, None, "No b", None]

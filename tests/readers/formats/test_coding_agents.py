@@ -19,7 +19,7 @@ def test_swe_agent_tells_its_run_once_and_its_demonstration_is_not_the_task(read
     run = read({"history": HISTORY, "trajectory": trajectory, "info": {"exit_status": "exit_cost"}}, "run.traj")
     assert (run.format, run.task, run.outcome) == ("swe_agent", "It crashes.", "failed")
     assert said(run)[3:5] == [("assistant", "Look first.\nbash(ls)"), ("bash", "a.py")]
-    assert folded(run.steps[1]) == [run.steps[1].text]
+    assert folded(run.steps[1]) == ["A demonstration."]
     assert "exit_cost" in run.steps[5].text
 
 
@@ -137,7 +137,7 @@ def test_atif_names_a_file_that_is_missing_and_reads_none_above_its_folder(read,
     run = read(atif("lead", ASKED, delegating(path)), "run/log.json")
     assert (run.trajectory.agents, run.warnings) == (
         ("lead",),
-        (f"The steps in {path} are missing. Keep that file beside this one.",),
+        (f"Steps are missing. Keep {path} beside this file.",),
     )
 
 

@@ -1,3 +1,7 @@
+import json
+
+import pytest
+
 from tests.readers.formats.views import column, said
 
 USER = {"role": "user", "content": "Add 2 and 2."}
@@ -32,8 +36,17 @@ def test_the_older_function_calls_are_read(read):
     assert (said(run)[1:], run.steps[2].kind) == ([("assistant", "add({})"), ("add", "4")], "tool")
 
 
-def test_a_logged_request_ends_with_its_response(read):
-    assert said(read(request([USER], reply("5."))))[-1] == ("assistant", "5.")
+@pytest.mark.parametrize(
+    "log",
+    [
+        request([USER], reply("5.")),
+        request([USER, reply("5.")], reply("5.")),
+        {"messages": [USER], "response": "5."},
+        {"messages": [USER], "response": json.dumps({"choices": [{"message": reply("5.")}]})},
+    ],
+)
+def test_a_logged_request_ends_with_its_response(read, log):
+    assert said(read(log))[1:] == [("assistant", "5.")]
 
 
 def test_requests_that_send_their_history_again_are_one_run(read_all):
@@ -64,7 +77,9 @@ def test_a_transfer_of_money_is_no_handoff(read):
 
 
 def test_reasoning_is_kept_and_marked(read):
-    assert read([USER, reply("4.") | {"reasoning_content": "Easy."}]).steps[1].text == "[thinking] Easy.\n4."
+    assert (
+        read([USER, reply("4.") | {"reasoning_content": "Easy."}]).steps[1].text == "[thinking] Easy. [/thinking]\n4."
+    )
 
 
 def item(kind, **fields):
@@ -85,7 +100,11 @@ def test_the_items_of_one_response_are_one_step_and_results_join_on_the_call_id(
         ]
     )
     assert run.format == "openai_responses"
-    assert said(run)[1:] == [("assistant", "[thinking] Two sums.\nadd({})\ncheck({})"), ("check", "fine"), ("add", "4")]
+    assert said(run)[1:] == [
+        ("assistant", "[thinking] Two sums. [/thinking]\nadd({})\ncheck({})"),
+        ("check", "fine"),
+        ("add", "4"),
+    ]
     assert run.warnings == ("A record of the unknown type 'hologram' was left out. (2 times)",)
 
 

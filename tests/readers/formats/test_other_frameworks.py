@@ -48,7 +48,7 @@ def test_pydantic_ai_has_a_step_for_each_part_of_a_request(read):
         "Add.",
         ["system", "user", "agent", "tool", "tool"],
     )
-    assert run.steps[2].content == '[thinking] Easy.\nAdding.\nadd({"a": "x"})'
+    assert run.steps[2].content == '[thinking] Easy. [/thinking]\nAdding.\nadd({"a": "x"})'
     assert ("not a number" in run.steps[3].error, run.steps[4].text) == (True, '{"sum": 4}')
 
 

@@ -151,3 +151,11 @@ def test_a_record_from_a_newer_misstep_is_refused(read):
 
 def test_a_plain_log_needs_no_more_than_speakers_and_messages(read):
     assert attribute(read(TWO), method="heuristic").agent in ("A", "B")
+
+
+@pytest.mark.parametrize(
+    "value", [[{"name": "PORT", "value": "80"}], {"items": [{"name": "Soup", "text": "Hot"}]}, {"state": ["on"]}]
+)
+def test_settings_and_catalogues_are_not_logs(read, value):
+    with pytest.raises(LogError, match="plain format"):
+        read(value)

@@ -21,6 +21,7 @@ TURNS = [("User", "Book a room for eight."), ("Planner", "I will check Cedar."),
         "[10:15:02] {}: {}\n",
         "Step 3 - {}: {}\n",
         "-" * 40 + "\n{}:\n\n{}\n",
+        "-" * 40 + "\n{}: {}\n",
         "{}:\n{}\n" + "=" * 40 + "\n",
     ],
 )
@@ -40,6 +41,14 @@ def test_people_who_take_turns_need_no_telling_names(read):
         "Ana: Shall we take the train?\nBo: No, it is too slow.\nAna: Then we fly.\nCy: I agree with that.", "a.log"
     )
     assert column(run, "agent") == ["Ana", "Bo", "Ana", "Cy"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Planner: add it\nCoder: 5\nPlanner: wrong\n", "Ana: hi there\nBo: hello you\nAna: bye", "A: x\nB: y\nA: z"],
+)
+def test_turns_may_be_terse(read, text):
+    assert len(read(text, "chat.txt").steps) == 3
 
 
 def test_times_and_recipients_are_read(read):
@@ -74,6 +83,7 @@ NOT_LOGS = {
     "Makefile": "build: lint test docs\n\tmake all\ntester: build and run\n\tpytest\n",
     "model.txt": "class Turn:\n    user: str\n    assistant: str\ntry:\n    pass\nexcept:\n    pass\ntry:\n    x\n",
     "report.txt": "---------- coverage ----------\nAll lines ran.\n---------- Summary ----------\nIt passed.\n",
+    "places.txt": "City: New York\nCountry: US\nCity: Paris\nCountry: France\n",
     "story.txt": "It was late.\nShe said: we should go home now.\nHe thought: not before the rain stops.\n",
 }
 
