@@ -62,3 +62,14 @@ def test_the_baselines_on_who_and_when_are_the_known_ones(shared):
             re.findall(r"([\d.]+)%", line)[-1] for line in table.splitlines() if line.startswith(("random", "best"))
         ]
         assert tuple(steps) == figures
+
+
+def test_a_model_is_called_only_when_named_and_its_verdicts_are_scored_and_reported_afterwards(model_server):
+    log, model_server.fault_at = SAMPLES / "6-leap-year-bug.json", 2
+    unnamed = misstep("evaluate", log, "-m", "all-at-once")
+    assert (unnamed.returncode, "--model" in unnamed.stderr) == (2, True)
+    [paid] = records(misstep("evaluate", log, "-m", "all-at-once", *model_server.flags(), "--json"))
+    assert (paid["step_accuracy"], paid["usage"]["calls"], paid["usage"]["cost"]) == (1, 1, None)
+    assert records(misstep("evaluate", log, "-m", "all-at-once", "--json")) == [paid]
+    assert "**Coder, step 2** (all-at-once" in misstep("report", log).stdout
+    assert len(model_server.requests) == 1
