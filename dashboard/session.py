@@ -37,6 +37,8 @@ class State:
     """The list that the open run came from, which Inspect's previous and next follow."""
     sort: RunQuery = field(default_factory=RunQuery)
     """Its order is that of the Runs page."""
+    chosen: tuple[str, ...] | None = None
+    """The ids of the runs behind a figure, to which the user has narrowed the pages."""
     cursor: Cursor | None = None
     address: dict[str, str] = field(default_factory=dict)
     """The query string as last written, by which a followed link or the Back button is noticed."""

@@ -13,7 +13,7 @@ from attribution.cli import terminal
 from attribution.cli.batch import Methods, ModelOptions
 from attribution.cli.comparison import Comparison
 from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
-from attribution.core import Run, UsageError
+from attribution.core import Run
 from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS
 from attribution.readers import Intake
@@ -54,7 +54,8 @@ def evaluate(
         cases[case.id, case.label] = case  # copies of one run count once
     board = evaluation.Evaluation(cases.values(), against).board
     if not board.baselines:
-        raise UsageError(f"{board.basis.summary} Add labels to the logs, or record a call with `misstep correct`.")
+        terminal.note(f"{board.basis.summary} Give --labels, or record a call with `misstep correct`.", "yellow")
+        return finish(intake)
     comparison.check()
     if as_json:
         terminal.note(board.basis.summary)
@@ -64,7 +65,7 @@ def evaluate(
             terminal.emit(first | score.model_dump() | board.basis.model_dump() | {"baselines": baselines})
     else:
         _print(board, details)
-    finish(intake, comparison.failed)
+    return finish(intake, comparison.failed)
 
 
 def _print(board: Scoreboard, details: bool) -> None:

@@ -1,6 +1,8 @@
 """`misstep export`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,7 +10,7 @@ import typer
 from attribution.cli import terminal
 from attribution.cli.inputs import InputOptions, finish, read_runs
 from attribution.cli.writing import Out, format_of, target_of, writing
-from attribution.core import UsageError, count
+from attribution.core import count
 from attribution.readers import Intake
 from attribution.reports import (
     EXPORT_FORMATS,
@@ -45,26 +47,25 @@ def export(
     for run, collection in read_runs(paths, inputs, intake, prints=False) if paths else ():
         runner.add(run, collection)
         ids.add(run.id)
-    query = RunQuery(ids=tuple(ids) if paths else None, only="judged", reviewed=None if include_labelled else True)
-    written = 0
+    scope = RunQuery(ids=tuple(ids) if paths else None)
+    corrected = workspace.ids(replace(scope, only="corrected"))
+    labelled = workspace.ids(replace(scope, only="judged", reviewed=False)) if include_labelled else []
+    if chosen := (*corrected, *labelled):
+        _write(labelled_runs(workspace, RunQuery(ids=chosen)), format, target)
+        terminal.note(f"Wrote {count(len(chosen), 'labelled run')}{f' to {target}' * bool(target)}.")
+    else:
+        advice = "Record one with `misstep correct`" + ", or add --include-labelled" * (not include_labelled)
+        terminal.note(f"Nothing was written, as no run has a correction that blames a step. {advice}.", "yellow")
+    if aside := workspace.count_runs(replace(scope, reviewed=True)) - len(corrected):
+        terminal.note(f"Left out: {count(aside, 'run')} marked unsure or not an agent's fault.")
+    finish(intake)
 
-    def records() -> Iterator[dict[str, Any]]:
-        nonlocal written
-        for record in labelled_runs(workspace, query):
-            written += 1
-            yield record
-        if not written:
-            advice = "Record one with `misstep correct`" + ", or add --include-labelled" * (not include_labelled)
-            raise UsageError(f"Nothing to export: no run has a correction that blames a step. {advice}.")
 
+def _write(records: Iterator[dict[str, Any]], format: ExportFormat, target: Path | None) -> None:
     suffix = target.suffix.lower() if target else ".json"
     if target and format == "who-and-when" and suffix not in (".json", ".jsonl"):
         with whole_folder(target) as folder:
-            write_folder(records(), folder)
+            write_folder(records, folder)
     else:
         with writing(target) as file:
-            write_export(records(), format, file, lines=suffix == ".jsonl")
-    terminal.note(f"Wrote {count(written, 'labelled run')}{f' to {target}' * bool(target)}.")
-    if aside := workspace.count_runs(query) - written:
-        terminal.note(f"Left out: {count(aside, 'run')} marked unsure or not an agent's fault.")
-    finish(intake)
+            write_export(records, format, file, lines=suffix == ".jsonl")

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import tempfile
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -24,6 +26,7 @@ EXPORT_FORMATS: dict[ExportFormat, str] = {
 
 _VERSION = 1
 _BATCH = 200
+_IN_ORDER = 2_000_000
 
 
 def labelled_runs(workspace: Workspace, query: RunQuery) -> Iterator[Record]:
@@ -31,9 +34,7 @@ def labelled_runs(workspace: Workspace, query: RunQuery) -> Iterator[Record]:
     for run, correction in workspace.runs(query):
         label = correction.label if correction else run.label
         if label:
-            signed = (
-                {"corrected_by": correction.author, "corrected_at": correction.time.isoformat()} if correction else {}
-            )
+            signed = {"corrected_by": correction.author, "corrected_at": _time(correction.time)} if correction else {}
             yield _record(run.model_copy(update={"label": label})) | signed
 
 
@@ -42,8 +43,9 @@ def write_export(records: Iterable[Record], format: ExportFormat, file: IO[bytes
     if format == "parquet":
         _write_parquet(iter(records), file)
     elif format == "csv":
-        _write_csv(records, file)
+        _write_csv(_every_field_early(records), file)
     elif format == "jsonl" or lines:
+        records = _every_field_early(records)
         file.writelines(_json(record if format == "jsonl" else _who_and_when(record)) + b"\n" for record in records)
     else:
         file.write(b"[")
@@ -58,7 +60,7 @@ def write_folder(records: Iterable[Record], folder: Path) -> None:
 
 
 def _record(run: Run) -> Record:
-    """The plain format. Absent text is empty and not null, so that a column has one type from the first row on."""
+    """The run in the plain format, with all that a reader needs to give it back unchanged."""
     assert run.label
     trajectory = run.trajectory
     return {
@@ -75,8 +77,43 @@ def _record(run: Run) -> Record:
         "corrected_by": "",
         "corrected_at": "",
         "agents": [{"name": name, "description": about} for name, about in trajectory.descriptions.items()],
-        "steps": [step.model_dump(mode="json", exclude={"index"}) for step in run.steps],
+        "steps": [
+            step.model_dump(mode="json", exclude={"index"}) | {"timestamp": _time(step.timestamp)} for step in run.steps
+        ],
     }
+
+
+def _time(moment: datetime | None) -> str | None:
+    """Always with a fraction, or Arrow would take some for times and others for text."""
+    return moment.isoformat(timespec="microseconds") if moment else None
+
+
+def _every_field_early(records: Iterable[Record]) -> Iterator[Record]:
+    """`datasets` takes its types from the start of a file, so runs that are the first to fill a field move up."""
+    seen: set[str] = set()
+    size = 0
+    with tempfile.TemporaryFile() as later:
+        for record in records:
+            line, filled = _json(record) + b"\n", set(_filled(record))
+            size += len(line)
+            if size < _IN_ORDER or not filled <= seen:
+                seen |= filled
+                yield record
+            else:
+                later.write(line)
+        later.seek(0)
+        yield from map(json.loads, later)
+
+
+def _filled(value: object, path: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _filled(item, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from _filled(item, path)
+    elif value not in (None, ""):
+        yield path
 
 
 def _mistake(record: Record) -> Record:

@@ -6,7 +6,7 @@ from typing import get_args
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from attribution.core import printable
+from attribution.core import count, printable
 from attribution.evidence import EndingKind
 from attribution.workspace import RunQuery
 from dashboard import session
@@ -37,6 +37,10 @@ def bar() -> DeltaGenerator:
 
 
 def filters(by_review: bool = False) -> RunQuery:
+    chosen = session.state().chosen
+    if chosen:
+        label = count(len(chosen), "run")
+        st.button(label, key="unchoose", icon=":material/close:", type="primary", help="Show all runs", on_click=_widen)
     words = st.text_input(
         "Filter",
         placeholder="Filter by task, file or agent",
@@ -48,7 +52,7 @@ def filters(by_review: bool = False) -> RunQuery:
     collection = _choice("Any folder", session.workspace().collections(), 210)
     ending = _choice("Any ending", list(get_args(EndingKind)), 140)
     review = _choice("Reviewed or not", list(_REVIEW), 170) if by_review else None
-    return RunQuery(words=words, collection=collection, ending=ending, reviewed=_REVIEW.get(review or ""))
+    return RunQuery(words=words, collection=collection, ending=ending, reviewed=_REVIEW.get(review or ""), ids=chosen)
 
 
 def pager(total: int, size: int, noun: str, key: object) -> int:
@@ -59,6 +63,10 @@ def pager(total: int, size: int, noun: str, key: object) -> int:
         return (
             size * (st.pagination(pages, key=f"page-{hash(key)}-{pages}", max_visible_pages=5) - 1) if pages > 1 else 0
         )
+
+
+def _widen() -> None:
+    session.state().chosen = None
 
 
 def _choice(anything: str, options: list[str], width: int) -> str | None:

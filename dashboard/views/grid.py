@@ -69,6 +69,11 @@ def runs_behind(
         )
         word = chosen or word
     grid(RunQuery(ids=tuple(filled[word])), len(filled[word]), variants, against, "behind", size=10)
+    if st.button(
+        "Narrow the pages to these runs", help="Then you can run methods on them, review them or report them."
+    ):
+        session.state().chosen = tuple(filled[word])
+        st.rerun()
 
 
 def _truth_cell(case: Case, truth: Blame | None, tone: str) -> dict[str, Any]:

@@ -138,6 +138,11 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
 
     opens(row(page, "patterns", "Coder → ").get_by_role("button"), 2)
     opens(row(page, "patterns", "misread").get_by_role("button"), 2)
+    row(page, "patterns", "Coder → ").get_by_role("button").click()
+    dialog.get_by_role("button", name="Narrow the pages").first.click()
+    expect(page.locator(".st-key-headline")).to_contain_text("2 of 2 runs")
+    page.locator(".st-key-unchoose button").first.click()
+    expect(page.locator(".st-key-headline")).to_contain_text("3 of 3 runs")
     go_to(page, "Compare")
     opens(row(page, "scoreboard", TRAP).locator("td").nth(2), 1)
     page.get_by_role("tab", name="Agreement").click()

@@ -43,7 +43,7 @@ def test_stored_verdicts_of_one_method_on_two_models_are_two_columns():
 
 def test_runs_without_labels_get_advice_and_no_table(tmp_path):
     result = misstep("evaluate", write_json(tmp_path / "run.json", {"steps": STEPS}))
-    assert (result.returncode, result.stdout, "misstep correct" in result.stderr) == (2, "", True)
+    assert (result.returncode, result.stdout, "misstep correct" in result.stderr) == (0, "", True)
 
 
 def test_an_unreadable_file_does_not_stop_the_rest(tmp_path):

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from attribution import load_runs
-from attribution.core import ToolCall
+from attribution.core import Label, ToolCall
 from attribution.reports import labelled_runs, whole_file, write_export
 from attribution.workspace import Runner, RunQuery, Workspace
 from tests.support import ROOT, SAMPLES, misstep
@@ -64,6 +64,19 @@ def test_datasets_reads_every_format(corrected, tmp_path):
         }
 
 
+def test_datasets_reads_a_large_export_whose_only_tool_call_comes_last(tmp_path):
+    import datasets
+
+    workspace = Workspace()
+    [plain, rich] = [
+        next(labelled_runs(workspace, RunQuery(ids=(add(workspace, steps=[step], label=Label(step=0)).id,))))
+        for step in (("A", "word " * 20_000), ("A", "", {"tool_calls": [ToolCall(name="f")], "error": "No."}))
+    ]
+    with whole_file(tmp_path / "runs.jsonl") as file:
+        write_export([*[plain] * 120, rich], "jsonl", file)
+    assert len(datasets.Dataset.from_json(str(tmp_path / "runs.jsonl"), cache_dir=str(tmp_path))) == 121
+
+
 def test_no_cell_of_a_csv_export_is_a_formula(corrected, tmp_path):
     with exported(corrected[0], tmp_path / "runs.csv").open(encoding="utf-8", newline="") as file:
         cells = [cell for row in csv.reader(file) for cell in row]
@@ -74,7 +87,7 @@ def test_no_cell_of_a_csv_export_is_a_formula(corrected, tmp_path):
 def test_the_command_writes_a_folder_in_the_shape_of_who_and_when(tmp_path):
     log, out = SAMPLES / "6-leap-year-bug.json", tmp_path / "labelled"
     nothing = misstep("export", "--format", "who-and-when", "--out", out)
-    assert (nothing.returncode, "misstep correct" in nothing.stderr, out.exists()) == (2, True, False)
+    assert (nothing.returncode, "misstep correct" in nothing.stderr, out.exists()) == (0, True, False)
     misstep("correct", log, "--step", 2, "--reason", "Wrong rule.")
     assert misstep("export", "--format", "who-and-when", "--out", out).returncode == 0
     run = json.loads((out / "1.json").read_text("utf-8"))
