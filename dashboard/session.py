@@ -64,4 +64,4 @@ def workspace() -> Workspace:
 
 @st.cache_resource(show_spinner=False)
 def _workspace(home: Path) -> Workspace:
-    return Workspace(home)
+    return Workspace()  # `home` only keys the cache: naming it would rule out a database URL

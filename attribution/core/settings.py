@@ -15,6 +15,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     ValidationError,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -63,6 +64,8 @@ class Settings(BaseSettings, Options):
 
     home: Path = Field(default_factory=lambda: user_data_path("misstep", appauthor=False))
     """The workspace folder."""
+    database_url: SecretStr | None = None
+    """A PostgreSQL database that replaces the SQLite file."""
     author: str | None = None
     """The name on corrections; the login name by default."""
     max_file_mb: PositiveFloat = 512

@@ -75,7 +75,7 @@ def _explained(target: Path) -> Iterator[None]:
 
 
 def _precious(target: Path, inputs: Sequence[str], workspace: Workspace) -> str | None:
-    place, database = target.resolve(), workspace.database.path.resolve()
+    place, database = target.resolve(), (workspace.home / "workspace.db").resolve()
     if place.parent == database.parent and place.name.startswith(database.name):
         return "the workspace"
     with place.open("rb") as file:

@@ -8,27 +8,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, text
-from sqlalchemy.exc import DatabaseError, IntegrityError, ProgrammingError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
-from attribution.core import WorkspaceError
+from attribution.core import UsageError, WorkspaceError, one_line
 from attribution.workspace.tables import REVISION
 
-_PATIENCE = 30
+_PATIENCE = 60
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global
+_WRITE_LOCK = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "SELECT pg_advisory_xact_lock(7164775)"}
 
 
 class Database:
-    def __init__(self, home: Path) -> None:
-        self.path = home.expanduser() / "workspace.db"
-        try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
-        except OSError as error:
-            raise self._error(error.strerror or str(error)) from None
-        self.engine = create_engine(URL.create("sqlite", database=str(self.path)), connect_args={"timeout": _PATIENCE})
-        event.listen(self.engine, "connect", _set_up)
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        """An SQLite file in `home`, or else the PostgreSQL database at `url`."""
+        if url:
+            self.engine = _postgresql(url)
+            self._name = str(URL.create("postgresql", host=self.engine.url.host, database=self.engine.url.database))
+            self._advice = "Check the server, and MISSTEP_DATABASE_URL."
+        else:
+            self._name = str(home / "workspace.db")
+            self._advice = "Check the file and its disk, or set MISSTEP_HOME to another folder."
+            try:
+                self.engine = _sqlite(home / "workspace.db")
+            except OSError as error:
+                raise self._error(error.strerror or str(error)) from None
         with self.read() as connection:
             revision = _revision(connection)
         if revision != REVISION:
@@ -39,16 +43,16 @@ class Database:
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except (IntegrityError, ProgrammingError):
+        except IntegrityError:
             raise
-        except DatabaseError as error:
-            raise self._error(str(error.orig)) from None
+        except DBAPIError as error:
+            raise self._error(one_line(str(error.orig), 200)) from None
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction. It takes the write lock at once, so that what it reads cannot change under it."""
         with self.read() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(_WRITE_LOCK[self.engine.name])
             yield connection
             connection.commit()
 
@@ -56,8 +60,10 @@ class Database:
         from alembic import command
         from alembic.config import Config
 
+        if revision is not None and not (revision.isdecimal() and len(revision) == len(REVISION)):
+            raise self._error("it belongs to another program")
         if revision is not None and revision > REVISION:
-            raise WorkspaceError(f"{self.path} was made by a newer Misstep. Update Misstep, or set MISSTEP_HOME.")
+            raise WorkspaceError(f"{self._name} was made by a newer Misstep. Update Misstep, or use another workspace.")
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
         with _MIGRATING, self.write() as connection:
@@ -65,10 +71,32 @@ class Database:
             command.upgrade(config, "head")
 
     def _error(self, cause: str) -> WorkspaceError:
-        return WorkspaceError(
-            f"The workspace {self.path} cannot be used ({cause}). Check the file and its disk, "
-            "or set MISSTEP_HOME to another folder."
-        )
+        return WorkspaceError(f"The workspace {self._name} cannot be used ({cause}). {self._advice}")
+
+
+def _sqlite(path: Path) -> Engine:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not path.exists():
+        path.touch(mode=0o600)
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": _PATIENCE}, max_overflow=-1)
+    event.listen(engine, "connect", _set_up)
+    return engine
+
+
+def _postgresql(address: str) -> Engine:
+    """A connection that was lost while idle is made anew. The address may hold a password, so it is never shown."""
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise UsageError("MISSTEP_DATABASE_URL has to look like postgresql://user@host/database.")
+    waits = {"connect_timeout": "10", "client_encoding": "utf8"}
+    try:
+        return create_engine(url.set(drivername="postgresql+psycopg", query={**waits, **url.query}), pool_pre_ping=True)
+    except ImportError:
+        raise UsageError('PostgreSQL needs its driver. In the checkout, run: pip install ".[postgres]"') from None
 
 
 def _set_up(connection: sqlite3.Connection, _record: Any) -> None:

@@ -74,7 +74,7 @@ class Sitting:
         return False
 
     def _context(self) -> Context:
-        home = self._workspace.database.path.parent if self._workspace else None
+        home = self._workspace.home if self._workspace else None
         return Context(
             self._evidence, self._run.system, home, self._settings, self._runner.templates, self._cancel, self
         )

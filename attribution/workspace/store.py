@@ -25,7 +25,11 @@ class Workspace:
     """Safe to share between threads, and to open from several processes at once."""
 
     def __init__(self, home: str | Path | None = None) -> None:
-        self.database = Database(Path(home) if home else load_settings().home)
+        """The one in this folder, or else the one that the settings name."""
+        settings = load_settings()
+        self.home = Path(home or settings.home).expanduser()
+        url = None if home or not settings.database_url else settings.database_url.get_secret_value()
+        self.database = Database(self.home, url)
 
     def stamp(self) -> str:
         """It changes whenever a run, verdict or correction is written, by any process."""

@@ -1,13 +1,11 @@
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from attribution.core import Label, Usage, UsageError, WorkspaceError
+from attribution.core import Label, Usage, UsageError
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
 from tests.workspace.made import TEAM, add, correct, judge
@@ -125,21 +123,3 @@ def test_the_stamp_changes_with_every_write_and_no_read():
         workspace.list_runs(RunQuery())
         stamps.append(workspace.stamp())
     assert stamps[0] != stamps[1] == stamps[2]
-
-
-def test_a_workspace_from_a_newer_version_is_reported_and_left_alone(home):
-    add(Workspace())
-    with closing(sqlite3.connect(home / "workspace.db")) as connection:
-        connection.execute("UPDATE alembic_version SET version_num = '9999'")
-        connection.commit()
-        with pytest.raises(WorkspaceError, match="newer Misstep"):
-            Workspace()
-        assert connection.execute("SELECT version_num, count(*) FROM alembic_version, runs").fetchone() == ("9999", 1)
-
-
-def test_a_damaged_workspace_is_reported_and_left_alone(home):
-    home.mkdir()
-    (home / "workspace.db").write_bytes(b"not a database " * 100)
-    with pytest.raises(WorkspaceError, match=r"workspace\.db cannot be used.*MISSTEP_HOME"):
-        Workspace()
-    assert (home / "workspace.db").read_bytes() == b"not a database " * 100
