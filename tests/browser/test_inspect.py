@@ -272,6 +272,14 @@ def test_many_verdicts_share_the_timeline_and_those_without_a_step_stay_off_it(s
     expect(page.locator(".st-key-save button:visible")).to_be_in_viewport(ratio=1)
 
 
+def test_the_bars_that_stay_on_top_follow_the_theme(show, page):
+    show(TRIP)
+    for scheme, colour in (("dark", "rgb(20, 22, 29)"), ("light", "rgb(253, 253, 252)")):
+        page.emulate_media(color_scheme=scheme)
+        for part in ("[data-testid=stApp]", "[data-testid=stHeader]", ":has(> .st-key-case)"):
+            expect(page.locator(part)).to_have_css("background-color", colour)
+
+
 def test_a_correction_and_a_symptom_are_still_there_after_a_restart(dashboard, page):
     first = dashboard()
     visit(page, f"{first.url}/?run={TRIP}")

@@ -2,7 +2,7 @@
 
 const sent = (bus.sent ??= { number: 0, at: 0, changes: {}, timer: null });
 
-export default function ({ data, parentElement, setTriggerValue }) {
+export default function ({ data, setTriggerValue }) {
   // While a move of ours is on its way, the server's idea of the cursor is out of date.
   const sameRun = bus.feeds.cursor?.run === data.cursor.run;
   if (!sameRun || data.heard >= sent.number || Date.now() - sent.at > 10_000) sent.changes = {};
@@ -30,8 +30,6 @@ export default function ({ data, parentElement, setTriggerValue }) {
   amendAddress({ run, step, find, blind: bus.blind ? "1" : null });
   bus.go = move;
   document.onkeydown = (event) => onKey(event, data);
-  const background = getComputedStyle(parentElement).getPropertyValue("--st-background-color");
-  document.documentElement.style.setProperty("--ms-page", background);
   announce();
 
   // The chart is drawn some time after this runs, and again on every resize.
@@ -69,7 +67,7 @@ function fitPanes() {
   const panes = document.querySelector(".st-key-panes");
   if (!panes) return;
   const top = panes.getBoundingClientRect().top + (panes.closest("section")?.scrollTop ?? 0);
-  const height = `${Math.max(420, Math.floor(innerHeight - top - 14))}px`;
+  const height = `${Math.max(360, Math.floor(innerHeight - top - 14))}px`;
   const style = document.documentElement.style;
   if (style.getPropertyValue("--ms-pane") !== height) style.setProperty("--ms-pane", height);
 }

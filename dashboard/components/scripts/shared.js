@@ -64,4 +64,4 @@ const stepButton = (step, text = step, title = null, tone = "") =>
 
 const PICK_SIGNS = { verdict: "▲", label: "◆", correction: "★" };
 const pickTag = ({ kind, name }) =>
-  el(`span.ms-tag.${kind}`, { title: name }, `${PICK_SIGNS[kind]} ${kind === "verdict" ? "blamed" : name}`);
+  el(`span.ms-tag.${kind}`, { title: name }, PICK_SIGNS[kind], el("span", null, ` ${kind === "verdict" ? "blamed" : name}`));
