@@ -16,6 +16,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _PASTED_COLOUR = re.compile(r"[\ufffd␛]?\[(?:0|[39]\d)m")  # an editor or clipboard has lost the escape character
 _FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
+_STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Turn:
 
 
 def console_text(document: Document) -> str:
-    text = document.text or ""
+    text = (document.text or "").replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     text = _COLOUR.sub("", text) if "\x1b" in text else text
     return _PASTED_COLOUR.sub("", text) if "[0m" in text else text
 
@@ -60,4 +61,6 @@ def split_crash(text: str) -> tuple[str, str]:
 
 def from_repr(text: str) -> Any:
     """The value that Python printed as `text`, with objects as dicts; None if it is cut off or something else."""
+    if re.match(r"\w{1,40}=", text):  # `print` writes a pydantic model as `content='Hi' id='1'`
+        text = f"Model({_STRING_OR_GAP.sub(lambda found: found[1] or ', ', text)})"
     return Record(nested(f'{{"value": {text}}}')).raw.get("value")

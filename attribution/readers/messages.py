@@ -138,7 +138,8 @@ def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
         return [read_result(response) for response in responses]
     row = read_author(message, draft)
     content = message.raw if is_item(message) else message.get(*MESSAGE, "refusal")
-    content = Record(content).get("parts") or content
+    if parts := message.items("parts") or Record(content).items("parts"):
+        content = [_bare(part) for part in parts]
     blocks: list[Block] = read_blocks(content)
     calls = message.items(*_CALLS) or message.at("additional_kwargs").items(*_CALLS)
     if row.kind == "tool" and not is_item(message) and not any(isinstance(b, Row) and b.call_id for b in blocks):
@@ -163,6 +164,13 @@ def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
         return others
     row.error = None if others else read_error(message, output or row.text)
     return [row, *others] if row.kind == "agent" else [*others, row]
+
+
+def _bare(part: Any) -> Any:
+    """Gemini's parts have no type, and gain fields with each release."""
+    fields = Record(part)
+    is_text = fields.get("text") and not fields.has("type", "part_kind") and not fields.get("thought")
+    return fields.get("text") if is_text else part
 
 
 def unwrap(value: Any) -> Record:

@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from itertools import pairwise
 
 from attribution.core import Saw
 from attribution.readers.blocks import content_text, thought
+from attribution.readers.console import from_repr
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft, Row
 from attribution.readers.envelope import read_envelope
@@ -26,18 +28,18 @@ _LONGEST_CONTEXT = 200
 
 
 def read(document: Document) -> list[Draft]:
+    if document.text and document.text.startswith("messages=["):  # a printed TaskResult
+        document = replace(document, value=from_repr(document.text), text=None)
     record = Record(document.value)
     record = record.at("task_result") if record.at("task_result").raw else record
     states = [Record(state) for state in record.at("agent_states").raw.values()]
     if threads := [state for state in states if state.has("message_thread")]:
-        draft = read_messages(threads[0].records("message_thread"), Draft())
+        draft = read_messages(threads[0].records("message_thread"), Draft(task=threads[0].text("task")))
         for state in states:
             _note_what_was_seen(state.at("agent_state").at("llm_context").records("messages"), draft)
         return [draft]
-    if record.raw is not document.value and record.raw:
-        messages = [message for message in record.records("messages") if _is_own(message)]
-    else:
-        messages = record.at("llm_context").records("messages") or find_events(document, _is_own, "messages", "history")
+    document = replace(document, value=record.raw) if record.raw else document
+    messages = record.at("llm_context").records("messages") or find_events(document, _is_own, "messages", "history")
     if not messages:
         return []
     draft = read_messages(messages, read_envelope(record))

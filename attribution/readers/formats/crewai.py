@@ -34,9 +34,13 @@ def read(document: Document) -> list[Draft]:
 
 
 def _is_entry(entry: Record) -> bool:
-    status = entry.get("status")
+    status = _status(entry)
     is_older = status == "started" and entry.has("task") and entry.has("timestamp") and not entry.has(*MESSAGE)
     return entry.has("agent") and (is_older or (entry.has("task_name") and status in ("started", "completed")))
+
+
+def _status(entry: Record) -> str:
+    return (entry.text("status") or "").casefold()
 
 
 def _fields(entry: str) -> dict[str, str]:
@@ -61,7 +65,7 @@ def _read_log(entries: list[Record]) -> list[Draft]:
 
 def _starts_again(entry: Record, first: Record, last: Record) -> bool:
     """Runs are appended. Within one, a task starts as soon as the one before it ends."""
-    if entry.get("status") != "started" or entry.name("agent") != first.name("agent"):
+    if _status(entry) != "started" or entry.name("agent") != first.name("agent"):
         return False
     name = entry.text("task_name")
     same = entry.text("task") == first.text("task") or (name not in (None, "None") and name == first.text("task_name"))
@@ -78,10 +82,10 @@ def _read_run(entries: list[Record]) -> Draft:
     unfinished: dict[tuple[str, str], None] = {}
     for entry in entries:
         agent, task, time = entry.name("agent") or "unknown", entry.text("task") or "", _time(entry, draft)
-        if entry.get("status") == "started":
+        if _status(entry) == "started":
             draft.rows.append(Row(crewai_events.CREW, "user", task, recipient=agent, timestamp=time))
             unfinished[agent, task] = None
-        elif entry.get("status") == "completed":
+        elif _status(entry) == "completed":
             draft.rows.append(Row(agent, text=entry.text("output") or "", timestamp=time))
             unfinished.pop((agent, task), None)
         else:

@@ -1,6 +1,5 @@
 """LangGraph's `get_state_history()`, or its stream of updates: a step for what each node changed."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +16,6 @@ from attribution.readers.threads import ASSISTANT, fan_out, follow_handoffs, joi
 _SNAPSHOT = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
 _TASK = ("id", "name", "path", "error", "interrupts", "state", "result")
 _START = "__start__"
-_STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
 
 
 def read(document: Document) -> list[Draft]:
@@ -26,7 +24,7 @@ def read(document: Document) -> list[Draft]:
     if not isinstance(value, list) or not value:
         return []
     graph = _Graph(read_envelope(envelope))
-    if (first := _record(value[0], _SNAPSHOT)).has("values") and first.has("next"):
+    if _is_snapshot(value[0]):
         snapshots = _in_order([_record(item, _SNAPSHOT) for item in value], graph.draft)
         for before, after in zip(snapshots, [*snapshots[1:], Record(None)], strict=True):
             graph.add_superstep(before, after)
@@ -44,8 +42,13 @@ def _record(value: Any, fields: tuple[str, ...]) -> Record:
     """Snapshots and tasks are named tuples, which JSON saves as lists and `str` as their repr."""
     if isinstance(value, str) and value.startswith(("StateSnapshot(", "PregelTask(")):
         value = from_repr(value)
-    is_tuple = isinstance(value, list) and len(value) > 3 and isinstance(value[1], list | str)
-    return Record(dict(zip(fields, value, strict=False)) if is_tuple else value)
+    return Record(dict(zip(fields, value, strict=False)) if isinstance(value, list) else value)
+
+
+def _is_snapshot(value: Any) -> bool:
+    snapshot = _record(value, _SNAPSHOT)
+    is_typed = not isinstance(value, list) or snapshot.at("config").has("configurable")
+    return is_typed and snapshot.has("values") and snapshot.has("next")
 
 
 def _updates_messages(item: dict[str, Any]) -> bool:
@@ -73,13 +76,8 @@ def _checkpoint(snapshot: Record, key: str) -> str:
     return snapshot.at(key).at("configurable").text("checkpoint_id") or ""
 
 
-def _fields(text: str) -> dict[str, Any]:
-    """`str` writes a message as `content='Hi' id='1'`."""
-    return Record(from_repr(f"Message({_STRING_OR_GAP.sub(lambda found: found[1] or ', ', text)})")).raw
-
-
 def _message(value: Any) -> Record | None:
-    if isinstance(value, str) and value.startswith("content=") and (fields := _fields(value)):
+    if isinstance(value, str) and value.startswith("content=") and (fields := Record(from_repr(value)).raw):
         by_model = "tool_calls" in fields or fields.get("response_metadata")  # `str` leaves the class out
         value = fields | {"type": "tool" if "tool_call_id" in fields else "ai" if by_model else "human"}
     message = unwrap(value)

@@ -149,3 +149,8 @@ def test_colour_codes_that_lost_their_escape_character_are_dropped(read):
 def test_a_header_may_follow_the_prompt_for_a_persons_turn(read):
     log = "---------- writer ----------\nA poem.\nEnter your response: ---------- user ----------\nShorter.\n"
     assert said(read(log, "log.txt")) == [("writer", "A poem."), ("user", "Shorter.")]
+
+
+def test_a_printed_task_result_is_read(read):
+    printed = "messages=[TextMessage(source='user', content='Is a=1?', type='TextMessage')] stop_reason='Timeout'\n"
+    assert said(read(printed, "out.txt")) == [("user", "Is a=1?"), ("system", "Timeout")]

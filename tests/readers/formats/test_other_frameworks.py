@@ -7,7 +7,7 @@ from tests.readers.formats.views import LOGS, column, said
 
 
 def event(author, text=None, **more):
-    content = {"content": {"role": "model", "parts": [{"text": text}]}} if text else {}
+    content = {"content": {"role": "model", "parts": [{"text": text, "newField": 1}]}} if text else {}
     return {"author": author, "invocationId": "i"} | content | more
 
 
@@ -23,6 +23,7 @@ def test_adk_leaves_out_state_changes_and_chunks_and_keeps_errors_and_branches(r
     run = read({"events": events})
     assert (run.format, column(run, "agent")) == ("adk", ["user", "hotels", "flights", "writer"])
     assert (column(run, "parent"), run.steps[2].error) == ([None, 0, 0, None], "SAFETY: Blocked")
+    assert run.task == "Plan a trip."
 
 
 def test_adk_hands_over_to_the_first_member_of_a_workflow(read):

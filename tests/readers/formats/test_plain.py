@@ -154,7 +154,13 @@ def test_a_plain_log_needs_no_more_than_speakers_and_messages(read):
 
 
 @pytest.mark.parametrize(
-    "value", [[{"name": "PORT", "value": "80"}], {"items": [{"name": "Soup", "text": "Hot"}]}, {"state": ["on"]}]
+    "value",
+    [
+        [{"name": "PORT", "value": "80"}],
+        {"items": [{"name": "Soup", "text": "Hot"}]},
+        {"state": ["on"]},
+        [list("abcdefgh")] * 2,
+    ],
 )
 def test_settings_and_catalogues_are_not_logs(read, value):
     with pytest.raises(LogError, match="plain format"):
