@@ -121,7 +121,7 @@ def read_call(value: Any) -> ToolCall:
     name = function.name("name", "tool", "tool_name", "function_name", "function") or hosted
     arguments = function.get(*_ARGUMENTS)
     return ToolCall(
-        name=name or (value if isinstance(value, str) else UNNAMED_TOOL),
+        name=name or (isinstance(value, str) and value.strip()) or UNNAMED_TOOL,
         arguments=replace_blobs(as_text(arguments)),
         id=call.text(*_CALL_ID),
     )
