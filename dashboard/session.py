@@ -59,7 +59,11 @@ def state() -> State:
 
 
 def workspace() -> Workspace:
-    return _workspace(load_settings().home)
+    """Kept for the tab, as reading the settings takes longer than most queries."""
+    if "workspace" not in st.session_state:
+        st.session_state["workspace"] = _workspace(load_settings().home)
+    found: Workspace = st.session_state["workspace"]
+    return found
 
 
 @st.cache_resource(show_spinner=False)

@@ -52,7 +52,7 @@ class Workspace:
         with self._change() as connection:
             put(connection, runs, {"id": run.id}, row)
             if outline:
-                _store(connection, run, text, digest, outline)
+                _store(connection, run, outline, {"digest": digest, "signals": evidence.keep(), "run": text})
             history.link_earlier_readings(connection, run)
         return _with_symptom(run, stored.symptom if stored else None)
 
@@ -60,6 +60,12 @@ class Workspace:
         with self.database.read() as connection:
             row = connection.execute(select(documents).where(documents.c.run_id == run_id)).first()
         return _with_symptom(Run.model_validate_json(row.run), row.symptom) if row else None
+
+    def evidence(self, run: Run) -> Evidence:
+        """With the signals that were kept when the run was stored."""
+        with self.database.read() as connection:
+            kept = connection.scalar(select(documents.c.signals).where(documents.c.run_id == run.id))
+        return Evidence(run.trajectory, kept)
 
     def runs(self, query: RunQuery) -> Iterator[tuple[Run, Correction | None]]:
         """Each run with the correction that stands, loaded one at a time."""
@@ -176,10 +182,10 @@ class Workspace:
             yield connection
 
 
-def _store(connection: Connection, run: Run, text: str, digest: str, outline: Outline) -> None:
+def _store(connection: Connection, run: Run, outline: Outline, document: dict[str, object]) -> None:
     label = run.label and run.label.model_dump_json()
-    document = {"digest": digest, "label": label, "reference": run.reference, "outline": outline.model_dump_json()}
-    put(connection, documents, {"run_id": run.id}, document | {"run": text})
+    parts = {"label": label, "reference": run.reference, "outline": outline.model_dump_json()}
+    put(connection, documents, {"run_id": run.id}, document | parts)
     summary = Summary(connection, run.id, outline)
     summary.set_run(run)
     summary.settle()

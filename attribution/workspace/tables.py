@@ -51,6 +51,7 @@ documents = Table(
     Column("label", Text),
     Column("reference", Text),
     Column("outline", Text, nullable=False),
+    Column("signals", Text, nullable=False),
     Column("run", Text, nullable=False),
 )
 

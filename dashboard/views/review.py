@@ -34,7 +34,7 @@ def review_page() -> None:
         "Queue": _queue,
         "History": _history,
         "Disputed labels": _disputes,
-        "Training": lambda _: training_panel(),
+        "Train": lambda _: training_panel(),
     }
     for tab, view in zip(st.tabs(list(views), key="review-tab", on_change="rerun"), views.values(), strict=True):
         if tab.open:

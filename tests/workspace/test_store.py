@@ -6,6 +6,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from attribution.core import Label, Usage, UsageError
+from attribution.evidence import Evidence
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
 from tests.workspace.made import TEAM, add, correct, judge
@@ -27,9 +28,17 @@ def test_runs_verdicts_and_corrections_survive_a_restart():
     assert Workspace().verdicts(run.id)["heuristic"].step == 2
 
 
+def test_a_runs_signals_are_kept_with_it():
+    workspace = Workspace()
+    run = add(workspace, steps=[*TEAM, ("shell", "Boom", {"kind": "tool", "error": "Boom"})])
+    kept = vars(Workspace().evidence(run))["signals"]
+    assert kept == Evidence(run.trajectory).signals != []
+
+
 def test_several_processes_can_create_the_workspace_and_write_to_it_at_once():
     script = (
-        "from attribution.workspace import Workspace\nfrom tests.workspace.made import *\n"
+        "from attribution.evidence import Evidence
+from attribution.workspace import Workspace\nfrom tests.workspace.made import *\n"
         "w = Workspace(); run = add(w)\nfor n in range(25): correct(w, run, n % 4); judge(w, run, 'm', n % 4)"
     )
     writers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]

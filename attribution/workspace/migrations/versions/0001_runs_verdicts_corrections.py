@@ -48,6 +48,7 @@ def upgrade() -> None:
         sa.Column("label", sa.Text),
         sa.Column("reference", sa.Text),
         sa.Column("outline", sa.Text, nullable=False),
+        sa.Column("signals", sa.Text, nullable=False),
         sa.Column("run", sa.Text, nullable=False),
     )
     op.create_table(
