@@ -1,5 +1,6 @@
 """The ways in which OpenTelemetry spans are saved: OTLP, Tempo, Jaeger, Zipkin, SDK dumps and table rows."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,7 @@ _NAME = ("name", "span_name", "operation_name")
 _START = ("start_time_unix_nano", "start_time", "start_time_ns", "start_timestamp", "timestamp")
 _ATTRIBUTES = ("attributes", "span_attributes", "tags")
 _DROP_COUNTS = ("dropped_attributes_count", "dropped_events_count", "dropped_attributes", "dropped_events")
+_THOUSANDS = re.compile(r"\d{1,3}(?:[,.\s]\d{3})+")
 _SNIFFED = 20
 
 
@@ -159,10 +161,21 @@ def _identifier(value: Any) -> str | None:
 def _read_times(record: Record, node: Node) -> None:
     ends = ("end_time_unix_nano", "end_time", "end_time_ns", "end_timestamp")
     node.set_times(record.get(*_START), record.get(*ends))
-    duration = as_int(as_text(record.get("duration")).partition(".")[0])
+    duration = _whole_number(record.get("duration"))
     if node.start and not node.end and duration is not None:
         node.end = node.start + duration * (1 if record.has("span_name") else 1000)  # ClickHouse counts nanoseconds
     node.unfinished = bool(node.start and record.has(*ends) and not node.end and not node.warnings)
+
+
+def _whole_number(value: Any) -> int | None:
+    """A spreadsheet writes a count of nanoseconds with an exponent, or with its thousands marked."""
+    text = as_text(value).strip()
+    if isinstance(value, str) and _THOUSANDS.fullmatch(text):
+        text = re.sub(r"\D", "", text)
+    try:
+        return int(float(text))
+    except (ValueError, OverflowError):
+        return None
 
 
 def _error(record: Record, span: Span) -> str | None:

@@ -157,7 +157,7 @@ class Hearing:
             _, found, observed = message.text.rpartition("\nObservation:")
             if found and "Observation:" not in reply.text and len(transcript.rows) == own + 1:
                 self._add("observation", "tool", observed.strip())
-        elif quoted and not message.tool_calls:
+        elif (quoted or not transcript.rows) and not message.tool_calls:  # a template, or a set greeting
             self._tell(PROMPT, "system", message, quoted)
         else:
             self._add_calls(self._add(name, "agent", message.text), message)
