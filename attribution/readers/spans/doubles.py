@@ -8,6 +8,8 @@ def merge_wrappers(root: Node) -> None:
     """A call that several layers each put a span around is one call."""
     below: dict[Node, list[Node]] = {}
     for node in reversed(descend(root)):
+        if node.kind == "model" and "._prepare_" in node.name:  # LlamaIndex types making the request as a call too
+            node.kind = "chain"
         inner = _joined([below.pop(child) for child in node.children])
         models = [other for other in inner if other.kind == "model"] if node.kind == "model" else []
         if models:

@@ -34,6 +34,8 @@ _START = ("start_time_unix_nano", "start_time", "start_time_ns", "start_timestam
 _ATTRIBUTES = ("attributes", "span_attributes", "tags")
 _DROP_COUNTS = ("dropped_attributes_count", "dropped_events_count", "dropped_attributes", "dropped_events")
 _THOUSANDS = re.compile(r"\d{1,3}(?:[,.\s]\d{3})+")
+_ISO_DURATION = re.compile(r"PT(?:(\d{1,4})H)?(?:(\d{1,4})M)?(?:(\d{1,8}(?:\.\d+)?)S)?")
+_CONTENT_EVENT = re.compile(r"gen_ai\.(?:.+\.message|choice|content\.\w+|client\.inference\.operation\.details)")
 _SNIFFED = 20
 
 
@@ -71,23 +73,32 @@ class Span:
 
 
 def read_spans(value: Any) -> list[Span]:
-    """Every span of a document, with the log records that belong to it. None if it holds something else."""
+    """Every span of a document. There are none if it holds something else."""
     spans: list[Record] = []
     logs: list[Record] = []
     for record in _records(value, 0):
         (logs if _is_a_log_record(record) else spans).append(record)
     read = [_span(record) for record in spans]
-    by_id = {(span.node.trace, span.node.id): span for span in read}
+    return read + _logged_calls(logs, {(span.node.trace, span.node.id) for span in read})
+
+
+def _logged_calls(logs: list[Record], known: set[tuple[str | None, str | None]]) -> list[Span]:
+    """Messages in log records make a span for each model call, inside the span that they point at."""
+    calls: list[Span] = []
+    current: dict[tuple[str | None, str | None], Span] = {}
     for record in logs:
         event = _event(record)
+        if not _CONTENT_EVENT.fullmatch(event.name) or as_int(Record(event.body).get("index")):
+            continue
         key = trace, span_id = _identifier(record.get("trace_id")), _identifier(record.get("span_id"))
-        if key not in by_id and event.name.startswith("gen_ai."):
-            by_id[key] = Span(Node("chat", span_id, trace=trace))
-            by_id[key].node.set_times(record.get("time_unix_nano", "timestamp"), None)
-            read.append(by_id[key])
-        if key in by_id:
-            by_id[key].events.append(event)
-    return read
+        if key not in current:
+            current[key] = Span(Node("chat", parent_id=span_id if key in known else None, trace=trace))
+            current[key].node.set_times(record.get("time_unix_nano", "timestamp"), None)
+            calls.append(current[key])
+        current[key].events.append(event)
+        if not event.name.endswith((".message", ".prompt")):  # the reply ends the call
+            del current[key]
+    return calls
 
 
 def skim_spans(value: Any) -> Iterator[Span]:
@@ -106,10 +117,19 @@ def _records(value: Any, depth: int) -> Iterator[Record]:
                 yield record
     elif (record := Record(value)).raw and depth < 12:
         if _is_a_span(record) or _is_a_log_record(record):
-            yield record
+            yield from _with_nested(record)
         else:
             for key in _GROUPS:
                 yield from _records(record.get(key), depth + 1)
+
+
+def _with_nested(top: Record) -> Iterator[Record]:
+    """Some exports put each span inside its parent."""
+    stack = [top]
+    while stack:
+        yield (record := stack.pop())
+        family = {"parent_span_id": record.get(*_ID), "trace_id": record.get("trace_id")}
+        stack += [Record(family | child.raw) for child in reversed(record.records("child_spans", "children"))]
 
 
 def _is_a_span(record: Record) -> bool:
@@ -122,7 +142,7 @@ def _is_a_span(record: Record) -> bool:
 
 def _is_a_log_record(record: Record) -> bool:
     timed = record.has("time_unix_nano", "observed_time_unix_nano", "observed_timestamp", "severity_number")
-    return timed and not record.has(*_START[:3]) and record.has("body", "event_name")
+    return timed and not record.has(*_START[:3]) and (record.has("body", "event_name") or not record.has(*_NAME))
 
 
 def _span(record: Record) -> Span:
@@ -161,19 +181,22 @@ def _identifier(value: Any) -> str | None:
 def _read_times(record: Record, node: Node) -> None:
     ends = ("end_time_unix_nano", "end_time", "end_time_ns", "end_timestamp")
     node.set_times(record.get(*_START), record.get(*ends))
-    duration = _whole_number(record.get("duration"))
-    if node.start and not node.end and duration is not None:
-        node.end = node.start + duration * (1 if record.has("span_name") else 1000)  # ClickHouse counts nanoseconds
+    unit = 1 if record.has("span_name") else 1000  # ClickHouse counts nanoseconds, the others microseconds
+    if node.start and not node.end and (duration := _duration(record.get("duration"), unit)) is not None:
+        node.end = node.start + duration
     node.unfinished = bool(node.start and record.has(*ends) and not node.end and not node.warnings)
 
 
-def _whole_number(value: Any) -> int | None:
-    """A spreadsheet writes a count of nanoseconds with an exponent, or with its thousands marked."""
+def _duration(value: Any, unit: int) -> int | None:
+    """In nanoseconds, from ISO 8601 or from a number, even as a spreadsheet writes one."""
     text = as_text(value).strip()
+    if spelt := _ISO_DURATION.fullmatch(text):
+        hours, minutes, seconds = (float(part or 0) for part in spelt.groups())
+        return round((hours * 3600 + minutes * 60 + seconds) * 1e9)
     if isinstance(value, str) and _THOUSANDS.fullmatch(text):
         text = re.sub(r"\D", "", text)
     try:
-        return int(float(text))
+        return int(float(text) * unit)
     except (ValueError, OverflowError):
         return None
 
@@ -182,7 +205,7 @@ def _error(record: Record, span: Span) -> str | None:
     status = record.at("status")
     code = status.text("code", "status_code") or record.text("status_code", "status") or span.text("otel.status_code")
     flagged = (span.text("error") or "false").casefold() != "false" and record.has("tags")
-    if not flagged and not (code or "").upper().endswith("ERROR") and code != "2":
+    if not flagged and not (code or "").upper().endswith("ERROR") and as_int(code) != 2:
         return None
     message = status.text("message", "description") or record.text("status_message")
     thrown = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})

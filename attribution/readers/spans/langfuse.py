@@ -63,7 +63,7 @@ def _read_trace(trace: Record, observations: list[Any]) -> list[Draft]:
 
 def _node(observation: Record) -> Node:
     metadata = Record(decoded(observation.get("metadata")))
-    attributes = metadata.at("attributes")
+    attributes = Record(decoded(metadata.get("attributes")))
     failed = (observation.text("level") or "").upper() == "ERROR"
     node = Node(
         name=observation.name("name") or "observation",
@@ -71,7 +71,7 @@ def _node(observation: Record) -> Node:
         parent_id=observation.text("parent_observation_id"),
         trace=observation.text("trace_id"),
         kind=_KINDS.get((observation.text("type") or "").upper(), "chain"),
-        agent=attributes.name("gen_ai.agent.name", "agent.name"),
+        agent=attributes.name("gen_ai.agent.name", "agent.name", "agent_name"),
         input=observation.get("input"),
         output=observation.get("output"),
         metadata=metadata.raw,
@@ -82,6 +82,8 @@ def _node(observation: Record) -> Node:
     is_an_event = (observation.text("type") or "").upper() == "EVENT"
     node.unfinished = observation.has("end_time") and not observation.get("end_time", "output") and not is_an_event
     tool = attributes.name("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+    if node.kind == "agent":
+        node.agent = node.agent or attributes.name("graph.node.id")
     if node.name.startswith("handoff to "):
         node.hand_off(node.name.removeprefix("handoff to "))
     elif node.kind != "model" and (tool or (is_message(decoded(node.output)) and read_result(node.output).call_id)):

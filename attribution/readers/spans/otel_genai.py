@@ -11,7 +11,10 @@ _AUTOGEN = "recipient_agent_class"
 _PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.", _AUTOGEN)
 _OPERATION = ("gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type", "llm.request.type")
 _KINDS: dict[str, NodeKind] = {
-    **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm", "completion", "generation"), "model"),
+    **dict.fromkeys(
+        ("chat", "chat.completions", "text_completion", "generate_content", "call_llm", "completion", "generation"),
+        "model",
+    ),
     **dict.fromkeys(("execute_tool", "tool", "retrieval", "retriever"), "tool"),
     **dict.fromkeys(("invoke_agent", "agent"), "agent"),
 }
@@ -79,16 +82,7 @@ def _numbered(span: Span, prefix: str) -> Any:
     if not isinstance(listed, list):
         return None if Record(listed).has("name") else listed  # `gen_ai.prompt.name` names a template
     role = "user" if prefix == "gen_ai.prompt" else "assistant"
-    return [{"role": role} | _without_quotes(item) if isinstance(item, dict) else item for item in listed]
-
-
-def _without_quotes(message: dict[str, Any]) -> dict[str, Any]:
-    """Content that is empty or made of blocks is stored as JSON."""
-    content = decoded(message.get("content"))
-    is_blocks = isinstance(content, list) and all(
-        Record(b).has("type", "text", "tool_use", "tool_result") for b in content
-    )
-    return message | {"content": content} if content == "" or (is_blocks and content) else message
+    return [{"role": role} | item if isinstance(item, dict) else item for item in listed]
 
 
 def _from_events(span: Span) -> tuple[list[Any], list[Any]]:
@@ -103,11 +97,11 @@ def _from_events(span: Span) -> tuple[list[Any], list[Any]]:
         if event.name == "gen_ai.choice":
             message = decoded(fields.get("message"))
             message = message if isinstance(message, dict) else {"content": fields.get("message")}
-            said += [_without_quotes({"role": "assistant"} | message)] if Record(message).get(*message) else []
+            said += [{"role": "assistant"} | message] if Record(message).get(*message) else []
         elif event.name.startswith("gen_ai.") and event.name.endswith(".message"):
             role = event.name.removeprefix("gen_ai.").removesuffix(".message")
             parts = {key: fields[key] for key in ("content", "tool_calls", "name") if key in fields}
-            given.append(_without_quotes({"role": role, "tool_call_id": fields.get("id")} | parts))
+            given.append({"role": role, "tool_call_id": fields.get("id")} | parts)
         elif event.name.startswith("gen_ai."):
             details = Span(span.node, event.attributes)
             given += filter(None, [decoded(details.get("gen_ai.input.messages", "gen_ai.prompt"))])

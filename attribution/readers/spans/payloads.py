@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from attribution.readers.blocks import content_text, gist, is_item
+from attribution.readers.blocks import block_type, content_text, gist, is_item
 from attribution.readers.draft import Row
 from attribution.readers.fields import Record, as_flag, as_text
 from attribution.readers.messages import read_message, role, unwrap
 
 _HISTORY = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
 _SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")
-_REPLY = ("generations", "choices", "candidates", "output", "message", "messages", "response", "outputs")
+_REPLY = ("generations", "choices", "candidates", "output", "message", "messages", "response", "outputs", "completion")
 _TASK = ("task", "question", "query", "prompt", "user_prompt", "input", "user_input", "new_message", "message", "q")
 _ANSWER = ("final_answer", "answer", "final_output", "final_result", "output", "result", "response", "raw")
 _WRAPPERS = ("inputs", "outputs", "update", "kwargs", "args")
@@ -89,7 +89,22 @@ def _read_sent(message: Record) -> list[Row]:
     if role(message).startswith("messagerole."):  # an enum that was saved with str()
         word = role(message).partition(".")[2]
         message = Record(message.raw | {"role": {"tool_call": "assistant", "tool_response": "user"}.get(word, word)})
-    return read_message(message)
+    return read_message(_opened(message))
+
+
+def _opened(message: Record) -> Record:
+    """A message whose calls, or whose content of blocks, were stored as JSON in a string."""
+    content, calls = decoded(message.get("content")), decoded(message.get("tool_calls"))
+    opened = {"content": content} if content == "" or _is_blocks(content) else {}
+    return Record(message.raw | opened | ({"tool_calls": calls} if isinstance(calls, list) else {}))
+
+
+def _is_blocks(value: Any) -> bool:
+    def is_a_block(block: Record) -> bool:
+        untyped = len(block.raw) == 1 and block.has("text", "tool_use", "tool_result")
+        return untyped or is_item(block) or block_type(block) in ("text", "input_text", "output_text", "thinking")
+
+    return isinstance(value, list) and bool(value) and all(is_a_block(Record(item)) for item in value)
 
 
 def _read_text_prompt(text: str) -> list[Row]:
@@ -115,7 +130,7 @@ def read_reply(payload: Any) -> list[Row]:
     reply = Row("assistant")
     for row in rows:
         if row.kind != "tool":
-            reply.write(row.text if row.text != '""' else "")
+            reply.write(row.text)
             reply.tool_calls += row.tool_calls
             reply.error = reply.error or row.error
     return [reply, *(row for row in rows if row.kind == "tool")] if rows else []
@@ -126,7 +141,9 @@ def _replies(value: Any, depth: int) -> Iterator[Row]:
     if depth > _DEEPEST:
         return
     if is_message(value):
-        yield from read_message(value)
+        yield from read_message(_opened(unwrap(value)))
+    elif _is_blocks(value):
+        yield from read_message({"role": "assistant", "content": value})
     elif isinstance(value, list):
         for item in value:
             yield from _replies(item, depth + 1)
@@ -135,8 +152,8 @@ def _replies(value: Any, depth: int) -> Iterator[Row]:
     elif alternatives := record.items("choices", "candidates", "generations"):
         first = alternatives[0][0] if alternatives[0] and isinstance(alternatives[0], list) else alternatives[0]
         yield from list(_replies(first, depth + 1)) or [Row("assistant", text=Record(first).text("text") or "")]
-    elif record.has("content") and record.has("tool_calls"):
-        yield from read_message(record.raw | {"role": "assistant"})
+    elif record.has("tool_calls") or _is_blocks(record.get("content")):
+        yield from read_message(_opened(Record(record.raw | {"role": "assistant"})))
     elif isinstance(inner := record.get(*_REPLY), str) and len(record.raw) == 1:
         yield Row("assistant", text=inner)
     else:

@@ -174,6 +174,10 @@ class TestHistory:
         run = read(model([TASK], code), model([TASK, reply(code), "Observation:\n42"], "It is 42."))
         assert [step.kind for step in run.steps] == ["user", "agent", "tool", "agent"]
 
+    def test_that_opens_with_a_set_greeting_credits_it_to_no_agent(self):
+        run = read(model([reply("Ask me anything!"), TASK], "Acme."))
+        assert [step.agent for step in run.steps] == ["prompt", "user", "assistant"]
+
     def test_from_earlier_turns_comes_before_the_task(self):
         run = read(model(["Hello.", reply("How can I help?"), TASK], "Acme."))
         assert [step.text for step in run.steps] == ["Hello.", "How can I help?", TASK, "Acme."]

@@ -1,6 +1,8 @@
 """OpenTelemetry's envelopes and conventions."""
 
 import base64
+import csv
+import io
 import json
 from datetime import UTC, datetime
 
@@ -107,7 +109,7 @@ def javascript(item):
         "timestamp": item["start_time"] // 1000,
         "duration": (item["end_time"] - item["start_time"]) / 1000,
         "attributes": item["attributes"],
-        "status": {"code": 2, "message": failure(item)} if failure(item) else {"code": 0},
+        "status": {"code": 2.0, "message": failure(item)} if failure(item) else {"code": 0},
     }
 
 
@@ -125,6 +127,25 @@ def clickhouse(item):
     }
 
 
+def nested(spans, parent=None):
+    return [
+        clickhouse(item)
+        | {
+            "Duration": f"PT{(item['end_time'] - item['start_time']) / 1e9}S",
+            "child_spans": nested(spans, item["span_id"]),
+        }
+        for item in spans
+        if item["parent_span_id"] == parent
+    ]
+
+
+def as_a_spreadsheet_saves_it(spans):
+    out = io.StringIO()
+    rows = [clickhouse(item) | {"SpanAttributes": json.dumps(item["attributes"])} for item in spans]
+    csv.writer(out).writerows([rows[0], *((row | {"Duration": f"{int(row['Duration']):,}"}).values() for row in rows)])
+    return out.getvalue()
+
+
 def lines(values, **layout):
     return "\n".join(json.dumps(value, **layout) for value in values)
 
@@ -140,6 +161,8 @@ ENVELOPES = {
         {"batches": [{"instrumentationLibrarySpans": [{"spans": [*map(otlp_span, spans)]}]}]}
     ),
     "Jaeger": lambda spans: json.dumps({"data": [{"traceID": "a1", "spans": [*map(jaeger, spans)]}]}),
+    "nested": lambda spans: json.dumps({"trace_id": "a1", "spans": nested(spans)}),
+    "CSV": as_a_spreadsheet_saves_it,
     "Zipkin": lambda spans: json.dumps([*map(zipkin, spans)]),
     "console exporter": lambda spans: lines(map(console, spans), indent=4),
     "JavaScript SDK": lambda spans: lines(map(javascript, spans)),
@@ -189,6 +212,14 @@ def test_messages_may_be_events_or_log_records(kept):
     assert run.steps[-1].saw.system_prompt == "You buy things."
 
 
+def test_several_calls_may_be_logged_inside_one_agents_span():
+    (buyer,) = flat(agent("buyer"))
+    said = [{"index": 0, "message": {"content": "Acme."}}, {"index": 1, "message": {"content": "Unused."}}]
+    ids = {"timeUnixNano": "0", "traceId": "a1", "spanId": buyer["span_id"], "eventName": "gen_ai.choice"}
+    logs = [ids | {"body": body} for body in (*said, {"message": {"content": "No, Bolt."}})]
+    assert told(load_agent_log([buyer, *logs])) == [("buyer", "Acme."), ("buyer", "No, Bolt.")]
+
+
 def test_log_records_with_no_time_keep_the_order_of_the_file():
     records = [
         {"timeUnixNano": "0", "spanId": id, "eventName": "gen_ai.choice", "body": {"message": {"content": id}}}
@@ -203,6 +234,36 @@ def test_messages_may_be_structured_values_in_place_of_json():
         key: json.loads(value) if "messages" in key else value for key, value in call["attributes"].items()
     }
     assert told(load_agent_log(otlp([call]))) == [("user", TASK), ("assistant", "Acme.")]
+
+
+BLOCKS = [{"type": "text", "text": "Looking."}, {"type": "tool_use", "id": "c", "name": "search", "input": {"q": 1}}]
+CALLS = [{"id": "c", "type": "function", "function": {"name": "search", "arguments": '{"q": 1}'}}]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        BLOCKS,
+        {"content": BLOCKS},
+        {"role": "assistant", "content": json.dumps(BLOCKS)},
+        {"role": "assistant", "content": "Looking.", "tool_calls": json.dumps(CALLS)},
+        {"text": "Looking.", "toolCalls": CALLS},
+        {"choices": [{"message": {"role": "assistant", "content": "Looking.", "tool_calls": CALLS}}]},
+        {"messages": [{"type": "human", "content": TASK}, {"type": "ai", "content": "Looking.", "tool_calls": CALLS}]},
+    ],
+)
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_a_reply_in_any_shape_keeps_its_words_and_its_call(output, write):
+    run = read(span("llm", {"langfuse.observation.type": "generation", "langfuse.observation.output": write(output)}))
+    assert told(run) == [("assistant", 'Looking.\nsearch({"q": 1})')]
+
+
+@pytest.mark.parametrize(
+    "answer", ['{"type": "hotel", "message": "Booked.", "nights": 3}', '[{"type": "hotel"}]', "{a, b}"]
+)
+def test_a_structured_answer_is_kept_whole(answer):
+    run = read(span("llm", {"langfuse.observation.type": "generation", "langfuse.observation.output": answer}))
+    assert told(run) == [("assistant", answer)]
 
 
 def test_the_vercel_sdk():
