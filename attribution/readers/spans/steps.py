@@ -188,6 +188,11 @@ class Walk:
                 show_error(row)
         if not any(node.recipient for node in self.calls):  # no span tells which handoffs took place
             follow_handoffs(self.rows)
+        for row in self.rows:
+            if row.recipient == "agent" and ("transfer_to_agent", "") in (
+                (c.name, c.arguments) for c in row.tool_calls
+            ):
+                row.recipient = None  # the receiver's name is in arguments that were not recorded
         for step, agents in self.recipients.items():
             self.rows[step].recipient = ", ".join(agents)
         close_with_answer(self.transcript.draft)

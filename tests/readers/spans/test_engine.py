@@ -291,6 +291,10 @@ class TestFailures:
         assert "reply is not in the trace" in run.warnings[0]
         assert Evidence(run.trajectory).signals == []
 
+    def test_a_handoff_whose_arguments_were_not_recorded_addresses_nobody(self):
+        sender = agent("a", model([], None), tool("transfer_to_agent", {}, None))
+        assert read(function("team", sender, agent("b", model([], None)))).steps[0].recipient is None
+
     def test_a_span_with_no_end_is_unfinished(self):
         spans = flat(agent("a", model([TASK], LOOK), tool("search", {"q": "Acme"}, None)))
         spans[1]["end_time"] = None
