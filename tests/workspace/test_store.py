@@ -37,8 +37,7 @@ def test_a_runs_signals_are_kept_with_it():
 
 def test_several_processes_can_create_the_workspace_and_write_to_it_at_once():
     script = (
-        "from attribution.evidence import Evidence
-from attribution.workspace import Workspace\nfrom tests.workspace.made import *\n"
+        "from attribution.workspace import Workspace\nfrom tests.workspace.made import *\n"
         "w = Workspace(); run = add(w)\nfor n in range(25): correct(w, run, n % 4); judge(w, run, 'm', n % 4)"
     )
     writers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
