@@ -17,10 +17,10 @@ from dashboard.components.transcript import transcript_rows
 
 
 class Case:
-    def __init__(self, run: Run, stamp: str) -> None:
+    def __init__(self, run: Run, stamp: str, evidence: Evidence) -> None:
         self.run = run
         self.stamp = run.id + stamp
-        self.evidence = Evidence(run.trajectory)
+        self.evidence = evidence
         self.hits = lru_cache(8)(self._hits)
         self.timeline = lru_cache(8)(self._timeline)
 
@@ -78,4 +78,4 @@ def open_case(run_id: str) -> Case | None:
 def _case(run_id: str, stamp: str) -> Case:
     run = session.workspace().run(run_id)
     assert run
-    return Case(run, stamp)
+    return Case(run, stamp, session.workspace().evidence(run))

@@ -25,7 +25,7 @@ def save(page: Page, name: str, top: str | None = None, bottom: str | None = Non
     box = page.locator(bottom).bounding_box() if bottom else None
     last = box["y"] + box["height"] + 6 if box else HEIGHT
     picture = Image.open(io.BytesIO(page.screenshot(clip={"x": 0, "y": first, "width": WIDTH, "height": last - first})))
-    picture = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    picture = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=4, dither=Image.Dither.NONE)
     picture.save(IMAGES / f"{name}.png", optimize=True)
     print(IMAGES / f"{name}.png")
 

@@ -56,6 +56,8 @@ def observed_graph(reading: Reading, signals: list[Signal], repaired: dict[int, 
         if results:  # several, where calls ran side by side
             for result in results:
                 add(step.index, result, "depends_on", "reads its result")
+        elif previous and step.saw and step.saw.steps and previous.index not in step.saw.steps:
+            add(step.index, max(step.saw.steps), "depends_on", "was given it last")
         elif previous and step.kind == "agent" and previous.kind != "system" and step.index not in asked:
             add(step.index, previous.index, "depends_on", "follows it", 0.5)
         elif not previous and step.parent is not None:

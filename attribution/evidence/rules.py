@@ -179,7 +179,8 @@ def _dropped_conditions(evidence: Evidence) -> Iterator[Suspicion]:
                 weight = 1.8 if whole else 0.8
             reason = f"{passage.step.agent} restates the task without “{condition.text}”"
             reason += ", and no later step mentions that condition."
-            cue = re.search("|".join(other.cue for other in others), passage.own, re.IGNORECASE) if others else None
+            cues = [other.cue for other in others if other.firm] or [other.cue for other in others]
+            cue = re.search("|".join(cues), passage.own, re.IGNORECASE) if cues else None
             quotes = passage.quote(*cue.span()) if cue else passage.opening()
             yield Suspicion("dropped", passage.index, weight, reason, quotes)
             break

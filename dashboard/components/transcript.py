@@ -5,8 +5,14 @@ from typing import Any
 from attribution.core import one_line
 from attribution.evidence import Evidence, preview
 
+_DEEPEST = 3
+"""How far a subagent's rows are indented at most."""
+
 
 def transcript_rows(evidence: Evidence) -> dict[str, Any]:
+    depths: list[int] = []
+    for step in evidence.trajectory.steps:
+        depths.append(0 if step.parent is None else min(depths[step.parent] + 1, _DEEPEST))
     rows = [
         [
             one_line(step.agent, 60),
@@ -14,6 +20,7 @@ def transcript_rows(evidence: Evidence) -> dict[str, Any]:
             "routing" if step.purpose == "routing" else step.kind,
             preview(step, 90),
             [signal.name for signal in evidence.signals_by_step.get(step.index, ())],
+            depths[step.index],
         ]
         for step in evidence.trajectory.steps
     ]

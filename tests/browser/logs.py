@@ -51,7 +51,7 @@ def awkward_runs():
             "task": "Get the ferry times.",
             "steps": [
                 {"speaker": "Scout", "message": "I am looking for the ferry times on the harbour site today."},
-                {"speaker": "Shell", "kind": "tool", "message": _TRACEBACK},
+                {"speaker": "Shell", "kind": "tool", "message": _TRACEBACK, "parent": 0},
                 {"speaker": "Scout", "message": "I am looking for the ferry times on the harbour site again."},
             ],
         },

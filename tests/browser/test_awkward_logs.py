@@ -64,6 +64,7 @@ def test_an_odd_run_fits_the_page_in_text_and_graph(show, page, name, text):
 def test_noise_is_folded_until_a_search_finds_something_in_it_and_a_repeat_shows_what_changed(show, page):
     show("retry")
     page.locator("[data-step='1']").click()
+    expect(page.locator("[data-step='1'] .ms-who")).to_have_css("padding-left", "12px")  # it has a parent
     expect(page.locator(".ms-fold summary")).to_contain_text("traceback")
     expect(page.locator(".ms-fold .ms-text")).to_be_hidden()
     page.get_by_role("searchbox").fill("timetable.py")

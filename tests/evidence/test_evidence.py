@@ -2,7 +2,7 @@
 
 import pytest
 
-from attribution.core import Span
+from attribution.core import Saw, Span
 from attribution.evidence import Evidence, preview, trace
 from tests.evidence.scenes import call, edges, evidence, result, say, user
 from tests.support import trajectory
@@ -106,6 +106,7 @@ def test_text_is_traced_literally_in_any_case_across_lines_and_into_calls():
 def test_a_preview_passes_over_noise():
     step = trajectory(say("A", "{meta} Found it.", spans=[Span(start=0, end=6, kind="noise", label="x")])).steps[0]
     assert preview(step, 40) == "Found it."
+    assert preview(step.model_copy(update={"text": "{meta}"}), 40) == "(x)"
 
 
 @pytest.mark.parametrize(
@@ -157,6 +158,10 @@ def test_kept_signals_are_taken_back_unless_another_release_kept_them():
     quiet = trajectory(say("Scout", "Hm."), say("Lead", "Hm."))
     assert Evidence(quiet, failed.keep()).signals == failed.signals != []
     assert Evidence(quiet, "0" + failed.keep()).signals == []
+
+
+def test_a_step_depends_on_what_its_model_was_given_not_on_what_merely_came_before():
+    assert list(edges(say("A", "One."), say("B", "Two."), say("C", "Three.", saw=Saw(steps=[0])))) == [(1, 0), (2, 0)]
 
 
 def test_bookkeeping_has_no_edges():

@@ -66,8 +66,8 @@ function build(root, data) {
 
 const flagTag = (name) => el("span.ms-tag.signal", null, name);
 
-function buildRow(index, [agent, recipient, kind, preview, flags]) {
-  const attributes = { role: "option", id: `ms-step-${index}`, "data-step": index, "aria-selected": false };
+function buildRow(index, [agent, recipient, kind, preview, flags, depth]) {
+  const attributes = { role: "option", id: `ms-step-${index}`, "data-step": index, "aria-selected": false, style: depth ? `--depth: ${depth}` : null };
   return el(
     `.ms-row.${kind}`,
     attributes,
