@@ -1,6 +1,7 @@
 """Reading grows in step with a log: ten times the bytes take at most 12 times the time and the memory.
 
-Time is the best CPU time of several rounds. Memory is the peak that Python allocates while reading.
+Time is the best CPU time of several rounds. In each, the small log is read ten times, so that both sizes meet as much
+of the machine's noise. Memory is the peak that Python allocates while reading.
 """
 
 import csv
@@ -89,6 +90,11 @@ LOGS: dict[str, Callable[[int], str]] = {
 }
 
 
+def read(data: bytes, times: int) -> None:
+    for _ in range(times):
+        load_agent_log(data)
+
+
 def peak_megabytes(data: bytes) -> float:
     gc.collect()
     tracemalloc.start()
@@ -107,8 +113,8 @@ def main() -> None:
         report.check(
             f"{name}: {len(large) / 1e6:.1f} MB, {growth:.2f} times the bytes, {steps:,} steps", steps >= TURNS * 19
         )
-        times = best_of(partial(load_agent_log, large), partial(load_agent_log, small), clock=time.process_time)
-        report.ratio(f"{name}, time", times[0], times[1], LIMIT)
+        once, tenfold = best_of(partial(read, large, 1), partial(read, small, 10), rounds=3, clock=time.process_time)
+        report.ratio(f"{name}, time", once, tenfold / 10, LIMIT)
         report.ratio(f"{name}, memory", peak_megabytes(large), peak_megabytes(small), LIMIT, "MB")
     report.finish()
 

@@ -15,7 +15,7 @@ from attribution.readers.envelope import TASK
 from attribution.readers.fields import Record, as_int, as_name, as_text, as_time
 from attribution.readers.messages import KINDS, LISTS, role
 from attribution.readers.parse import nested
-from attribution.readers.tables import Table
+from attribution.readers.tables import PROBE_ROWS, Table
 
 RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
 _SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
@@ -119,7 +119,7 @@ def _nested_cell(heading: str, cell: Any) -> Any:
 
 
 def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
-    """The runs of a table whose column of steps the user named."""
+    """The runs of a table with a row for each, with the columns that the user mapped under their usual keys."""
     keys = {"steps": "steps", "task": "task", "run": "id"}
     return [
         with_nested(row | {key: row.get(mapping[name]) for name, key in keys.items() if name in mapping})
@@ -175,13 +175,13 @@ def _akin(name: str, columns: list[str]) -> list[str | None]:
 
 
 def _fits(name: str, column: str, table: Table) -> bool:
-    cells = [cell for row in table.rows[:500] if (cell := row.get(column)) is not None and cell != ""]
+    cells = [cell for row in table.rows[:PROBE_ROWS] if (cell := row.get(column)) is not None and cell != ""]
     if not cells:
         return False
     if name == "step":
         return sum(as_int(cell) is not None for cell in cells) >= len(cells) * 0.8
     if name == "run":  # an id that never repeats belongs to the step
-        return len(set(map(as_text, cells))) < len(table.rows[:500])
+        return len(set(map(as_text, cells))) < len(cells if column.casefold() == "id" else table.rows[:PROBE_ROWS])
     if name == "text":
         return any(re.search(r"[^\W\d]", as_text(cell)) for cell in cells)
     return True

@@ -65,6 +65,7 @@ class Detector:
         self.given, self.wanted, self.named = options.columns, options.input_format, named
         self.forced = self.wanted in FORMATS
         self.formats = [self.wanted] if self.wanted in FORMATS else list(FORMATS)
+        self._particular = [name for name in self.formats if name not in _GENERIC]
         self.mappable: Table | None = None
         """The start of the last table that had a row for each step, or could not be read."""
 
@@ -122,14 +123,16 @@ class Detector:
             return self._items(columns.run_rows(table, mapping), document, depth=1)
         told = "agent" in self.given or "text" in self.given
         if not told and columns.holds_runs(table.rows):
-            return self._search(replace(document, value=[columns.with_nested(row) for row in table.rows]))
-        particular = [name for name in self.formats if name not in _GENERIC]
+            runs = columns.run_rows(table, {name: column for name, column in mapping.items() if name in self.given})
+            return self._claim(replace(document, value=runs), self._particular) or self._items(runs, document, depth=1)
         start = replace(document, value=[] if told else [columns.with_nested(row) for row in table.rows[:PROBE_ROWS]])
         mapped = told and "text" in mapping and ("agent" in mapping or "role" in mapping)
-        if not self._claim(start, particular) and (mapped or columns.holds_steps(table, mapping, self.named)):
+        if not self._claim(start, self._particular) and (mapped or columns.holds_steps(table, mapping, self.named)):
             return self._steps(table, mapping, document)
         rows = replace(document, value=[] if told else [columns.with_nested(row) for row in table.rows])
-        return self._claim(rows, particular) or self._items(rows.value, document, depth=1, formats=particular)
+        return self._claim(rows, self._particular) or self._items(
+            rows.value, document, depth=1, formats=self._particular
+        )
 
     def _steps(self, table: Table, mapping: Mapping[str, str], document: Document) -> Findings:
         self.mappable = replace(table, rows=table.rows[:PROBE_ROWS])
@@ -189,8 +192,7 @@ class Detector:
             runs.setdefault(Record(record).text(key or "") or next(reversed(runs), ""), []).append(record)
         if not 1 < len(runs) <= len(records) / 2:
             return []
-        particular = [name for name in self.formats if name not in _GENERIC]
-        if found := self._claim(document, particular):
+        if found := self._claim(document, self._particular):
             return found
         claims = [(name, self._claim(replace(document, value=run), self.formats)) for name, run in runs.items()]
         for (name, claim), run in zip(claims, runs.values(), strict=True):

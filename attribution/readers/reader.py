@@ -1,8 +1,9 @@
 """Files, archives, data sets and Python values to runs."""
 
+import gc
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -127,25 +128,30 @@ class Reader:
             return
         if file.named:
             self.named.add(file.source)
-        detector = self._detectors[file.named]
-        document = Document(None, file.source, self.settings, beside=partial(self._beside, file))
-        if start := read_arrow(data, file.source, self.settings, most_rows=PROBE_ROWS):
-            found = detector.in_long_table(start, partial(read_arrow, data, file.source, self.settings), document)
-        else:
-            text = "" if archive else decode(data, file.source)
-            del data  # a large file is held once, not twice
-            parsed = self._inspect_log(file, archive) if archive else parse(text, file.source, self.settings)
-            if parsed:
-                del text
-                found = detector.in_value(replace(document, value=parsed.value))
-                warnings += parsed.warnings
-                if parsed.damage and all(map(_is_nothing, found)):
-                    raise parsed.damage
-            else:
-                found = detector.in_text(replace(document, text=text))
+        with _without_collection():
+            found = self._find(file, archive or data, warnings)
         if len(found) == 1 and isinstance(found[0], NotALogError):
             raise found[0]
         yield from self._runs(found, file.source, fingerprint, warnings)
+
+    def _find(self, file: File, contents: bytes | Archive, warnings: list[str]) -> Findings:
+        """The runs in a file that is no plain archive. `warnings` takes those about the file as a whole."""
+        detector = self._detectors[file.named]
+        document = Document(None, file.source, self.settings, beside=partial(self._beside, file))
+        if isinstance(contents, Archive):
+            parsed: Parsed | None = self._inspect_log(contents)
+        elif start := read_arrow(contents, file.source, self.settings, most_rows=PROBE_ROWS):
+            return detector.in_long_table(start, partial(read_arrow, contents, file.source, self.settings), document)
+        else:
+            text = decode(contents, file.source)
+            parsed = parse(text, file.source, self.settings)
+        if not parsed:
+            return detector.in_text(replace(document, text=text))
+        found = detector.in_value(replace(document, value=parsed.value))
+        warnings += parsed.warnings
+        if parsed.damage and all(map(_is_nothing, found)):
+            raise parsed.damage
+        return found
 
     def _archive(self, file: File, archive: Archive, unpacking: Unpacking, depth: int) -> Iterator[Item]:
         members = folder_of(archive.members, f"{file.source}/", named=False)
@@ -162,7 +168,7 @@ class Reader:
         if file.named and not holds_logs:
             raise NotALogError(file.source, NO_LOGS)
 
-    def _inspect_log(self, file: File, archive: Archive) -> Parsed:
+    def _inspect_log(self, archive: Archive) -> Parsed:
         """Put the members of an Inspect `.eval` together, as its JSON log has them."""
         log: Parsed = Parsed({})
         samples = []
@@ -213,7 +219,8 @@ class Reader:
                 continue
             item.draft.warnings.update(warnings)
             try:
-                run = finish(item.draft, source + suffix, item.format, self.settings)
+                with _without_collection():
+                    run = finish(item.draft, source + suffix, item.format, self.settings)
             except LogError as error:
                 yield error
             except (TypeError, ValueError) as error:
@@ -250,6 +257,18 @@ def read_paths(
 def read_bytes(data: bytes, source: str, settings: Settings, options: ReadOptions | None = None) -> Iterator[Item]:
     """Read a file's contents. `source` is the name to show for it."""
     return read_paths([replace(in_memory({"log": data})[0], source=source)], settings, options)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A large log makes millions of objects that stay, and the garbage collector would go over them again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _is_inspect_log(archive: Archive) -> bool:

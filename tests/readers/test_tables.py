@@ -125,6 +125,7 @@ def test_a_table_of_one_column_of_runs_is_a_table():
 def test_the_column_of_steps_can_be_named():
     data = as_csv([{"Wozu": RUN["task"], "Verlauf": json.dumps(STEPS)}])
     assert one_run(data, columns={"steps": "Verlauf", "task": "Wozu"}).id == ID
+    assert one_run(data.replace("Verlauf", "history"), columns={"task": "Wozu"}).id == ID
 
 
 @pytest.mark.parametrize("cut", ["There are", "1,Coun"])
