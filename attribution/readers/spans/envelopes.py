@@ -106,6 +106,11 @@ def skim_spans(value: Any) -> Iterator[Span]:
     return (Span(Node("span"), _own_attributes(record)) for record in _records(value, 0))
 
 
+def count_strays(value: Any) -> int:
+    """How many items of a list of spans, or of batches, hold something else."""
+    return sum(next(_records(item, 1), None) is None for item in value) if isinstance(value, list) else 0
+
+
 def _records(value: Any, depth: int) -> Iterator[Record]:
     if isinstance(value, list):
         found = False

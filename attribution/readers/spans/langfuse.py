@@ -11,7 +11,13 @@ from attribution.readers.spans.payloads import decoded, is_message, read_result
 from attribution.readers.spans.runs import read_traces
 from attribution.readers.spans.scores import apply_scores
 
-_KINDS: dict[str, NodeKind] = {"GENERATION": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
+_KINDS: dict[str, NodeKind] = {
+    "generation": "model",
+    "tool": "tool",
+    "retriever": "tool",
+    "agent": "agent",
+    **dict.fromkeys(("span", "chain", "event", "embedding", "evaluator", "guardrail"), "chain"),
+}
 
 
 def read(document: Document) -> list[Draft]:
@@ -34,7 +40,7 @@ def read(document: Document) -> list[Draft]:
 
 def _is_an_observation(value: Any) -> bool:
     record = Record(value)
-    typed = (record.text("type") or "").upper() in (*_KINDS, "SPAN", "CHAIN", "EVENT")
+    typed = (record.text("type") or "").casefold() in _KINDS
     return record.has("parent_observation_id") or (typed and record.has("start_time") and record.has("id"))
 
 
@@ -70,7 +76,6 @@ def _node(observation: Record) -> Node:
         id=observation.text("id"),
         parent_id=observation.text("parent_observation_id"),
         trace=observation.text("trace_id"),
-        kind=_KINDS.get((observation.text("type") or "").upper(), "chain"),
         agent=attributes.name("gen_ai.agent.name", "agent.name", "agent_name"),
         input=observation.get("input"),
         output=observation.get("output"),
@@ -78,6 +83,7 @@ def _node(observation: Record) -> Node:
         call_id=attributes.text("gen_ai.tool.call.id", "ai.toolCall.id"),
         error=(observation.text("status_message") or FAILED) if failed else None,
     )
+    node.set_kind(observation.text("type"), _KINDS)
     node.set_times(observation.get("start_time"), observation.get("end_time"))
     is_an_event = (observation.text("type") or "").upper() == "EVENT"
     node.unfinished = observation.has("end_time") and not observation.get("end_time", "output") and not is_an_event

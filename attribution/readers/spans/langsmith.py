@@ -10,7 +10,13 @@ from attribution.readers.spans.node import Node, NodeKind
 from attribution.readers.spans.payloads import decoded
 from attribution.readers.spans.runs import read_traces
 
-_KINDS: dict[str, NodeKind] = {"llm": "model", "chat_model": "model", "tool": "tool", "retriever": "tool"}
+_KINDS: dict[str, NodeKind] = {
+    "llm": "model",
+    "chat_model": "model",
+    "tool": "tool",
+    "retriever": "tool",
+    **dict.fromkeys(("chain", "prompt", "parser", "embedding"), "chain"),
+}
 
 
 def read(document: Document) -> list[Draft]:
@@ -55,13 +61,13 @@ def _node(run_id: str, run: Record, runs: dict[str, Record]) -> Node:
         id=run_id,
         parent_id=run.text("parent_run_id") or next(map(str, reversed(path[:-1] or run.items("parent_run_ids"))), None),
         trace=run.text("trace_id") or path[0] or None,
-        kind=_KINDS.get((run.text("run_type") or "").casefold(), "chain"),
         input=run.get("inputs"),
         output=run.get("outputs"),
         metadata=extra.get("metadata") or run.get("metadata"),
         call_id=extra.text("tool_call_id"),
         error=run.text("error") or (FAILED if (run.text("status") or "").casefold() == "error" else None),
     )
+    node.set_kind(run.text("run_type"), _KINDS)
     node.set_times(run.get("start_time"), run.get("end_time"))
     feedback = Record(decoded(run.get("feedback_stats"))).raw
     node.scores = [(name, Record(stats).get("avg")) for name, stats in feedback.items()]

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
+from attribution.core import one_line
 from attribution.readers.draft import Row
 from attribution.readers.fields import Record, as_text, as_time
 from attribution.readers.spans.payloads import canonical, decoded, read_arguments, read_prompt, read_reply, read_result
@@ -83,6 +84,12 @@ class Node:
         """Its output in canonical form, with and without the tracer's wrapper."""
         output = decoded(self.output)
         return {canonical(value) for value in (output, Record(output).get("outputs", "output")) if value}
+
+    def set_kind(self, word: str | None, kinds: dict[str, NodeKind]) -> None:
+        """By the platform's word for it. The spans inside one of an unknown type are still read."""
+        self.kind = kinds.get((word or "").casefold(), "chain")
+        if word and word.casefold() not in kinds:
+            self.warnings.append(f"A span of the unknown type {one_line(word, 40)!r} has no step of its own.")
 
     def hand_off(self, recipient: str) -> None:
         """Become the tool that a model calls to pass the work on."""

@@ -4,7 +4,7 @@ from attribution.core import LogError, count
 from attribution.readers.document import Document
 from attribution.readers.draft import Draft
 from attribution.readers.spans import mlflow, openinference, otel_genai
-from attribution.readers.spans.envelopes import Span, read_spans, skim_spans
+from attribution.readers.spans.envelopes import Span, count_strays, read_spans, skim_spans
 from attribution.readers.spans.runs import read_traces
 
 
@@ -31,4 +31,7 @@ def _read(spans: list[Span], document: Document) -> list[Draft]:
             f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
             "Instrument the model's client too, as docs/traces.md shows.",
         )
+    strays = count_strays(document.value)
+    for draft in drafts if strays else ():
+        draft.warn(f"Left out: {count(strays, 'record')} in this file with no span.")
     return drafts

@@ -179,6 +179,11 @@ def test_every_envelope_gives_the_same_steps(envelope, tmp_path):
     assert run.steps == load_agent_log(SPANS).steps
 
 
+def test_records_that_hold_no_span_are_counted():
+    run = load_agent_log([{"resourceMetrics": [{}]}, otlp(SPANS)])
+    assert (told(run), run.warnings) == (TOLD, ("Left out: 1 record in this file with no span.",))
+
+
 def test_numbered_attributes_are_sorted_as_numbers():
     said = [f"Turn {number}." for number in range(11)]
     attributes = {"gen_ai.completion.0.content": '""', "gen_ai.completion.0.tool_calls.0.name": "stop"}

@@ -151,6 +151,10 @@ class TestLangfuse:
     def test_observations_of_several_traces_are_several_runs(self):
         assert [run.steps[-1].text for run in load_runs(self.observations("x") + self.observations("y"))] == ["x", "y"]
 
+    def test_an_unknown_type_is_warned_of(self):
+        *known, last = self.observations()
+        assert "unknown type 'SPEECH'" in load_agent_log([*known, last | {"type": "SPEECH"}]).warnings[0]
+
     def test_a_page_that_is_not_the_last_is_warned_of(self):
         run = load_agent_log({"data": self.observations(), "meta": {"cursor": "abc"}})
         assert "more pages" in run.warnings[0]
