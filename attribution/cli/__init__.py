@@ -3,9 +3,7 @@
 import os
 import sys
 from difflib import get_close_matches
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -14,16 +12,20 @@ from attribution.cli import terminal
 from attribution.cli.attribute import attribute, methods
 from attribution.cli.correct import correct
 from attribution.cli.evaluate import evaluate
+from attribution.cli.export import export
 from attribution.cli.groups import with_groups
+from attribution.cli.inject import inject
+from attribution.cli.report import report
 from attribution.cli.show import show
+from attribution.cli.train import train
 from attribution.cli.ui import ui
 from attribution.core import MisstepError, UsageError, load_settings
 from attribution.methods import load_plugins
 
-_COMMANDS = {command.__name__: command for command in (ui, show, attribute, evaluate, correct, methods)}
-for _name in ("report", "export", "train", "inject"):
-    if find_spec(f"attribution.cli.{_name}"):
-        _COMMANDS[_name] = getattr(import_module(f"attribution.cli.{_name}"), _name)
+_COMMANDS = {
+    command.__name__: command
+    for command in (ui, show, attribute, methods, correct, evaluate, report, export, train, inject)
+}
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}

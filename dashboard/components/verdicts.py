@@ -32,7 +32,7 @@ def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
     runners_up = [
         {
             "step": other.step,
-            "text": f"{other.step} · {other.probability:.0%}",
+            "text": f"{other.step}" + f" · {other.probability:.0%}" * (other.probability <= (verdict.confidence or 1)),
             "title": ", ".join([steps[other.step].agent, *(signal.name for signal in signals.get(other.step, ()))]),
         }
         for other in verdict.runners_up

@@ -56,7 +56,7 @@ def _form(run_ids: Sequence[str], key: str) -> None:
     asking = [name for name in chosen if get_method(name, settings).needs_model]
     job = None
     if asking and not settings.model:
-        advice = "Name a model in the sidebar (» at the top left)"
+        advice = "Name a model in the sidebar (» Model, at the top left)"
         advice += ", or use any chat by hand, with no key." if len(run_ids) == 1 else "."
         components.mount("line", {"text": advice}, key="no-model")
     elif chosen:

@@ -55,7 +55,8 @@ def _dialog(errand: _Errand) -> None:
     prompt, reply = st.columns(2)
     with prompt:
         st.caption(f"Prompt {errand.replies + 1}, for `{errand.methods[0]}`. Paste it into a new chat.{more}")
-        st.code(errand.deferred.prompt(name), language=None, wrap_lines=True, height=380)
+        st.code(errand.deferred.prompt(name), language=None, wrap_lines=True, height=325)
+        components.mount("copy", {"label": "Copy the prompt", "text": errand.deferred.prompt(name)})
     with reply, st.form(f"reply-{errand.replies}", border=False):
         st.caption("The chat's reply. Replies are kept, so you can close this and go on later.")
         key = f"pasted-{errand.replies}"
