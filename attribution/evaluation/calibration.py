@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import groupby
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -38,16 +39,10 @@ def calibration(verdicts: Sequence[tuple[float, bool]]) -> Calibration | None:
     """From each answer's confidence, and whether it was right."""
     if not verdicts:
         return None
-    bands = [
-        Band(
-            number=number,
-            runs=len(inside),
-            confidence=fmean(c for c, _ in inside),
-            accuracy=fmean(h for _, h in inside),
-        )
-        for number in range(BANDS)
-        if (inside := [verdict for verdict in verdicts if band_of(verdict[0]) == number])
-    ]
+    bands = []
+    for number, group in groupby(sorted(verdicts), lambda verdict: band_of(verdict[0])):
+        stated, right = zip(*group, strict=True)
+        bands.append(Band(number=number, runs=len(right), confidence=fmean(stated), accuracy=fmean(right)))
     hits, misses = [sure for sure, hit in verdicts if hit], sorted(sure for sure, hit in verdicts if not hit)
     beaten = sum(bisect_left(misses, sure) + bisect_right(misses, sure) for sure in hits) / 2  # a tie counts half
     auroc = beaten / (len(hits) * len(misses)) if hits and misses else None

@@ -22,18 +22,15 @@ class ClassScores(BaseModel, frozen=True):
 
 def class_scores(runs: Iterable[tuple[set[str], set[str]]]) -> ClassScores | None:
     """From each run's right and named classes. Runs with no right class are left out, and 0/0 counts as 0."""
-    hits, named, wanted, total = Counter[str](), Counter[str](), Counter[str](), 0
-    for truth, said in runs:
-        if truth:
-            total += 1
-            hits.update(truth & said)
-            named.update(said)
-            wanted.update(truth)
-    if not total:
+    counted = [(truth, said) for truth, said in runs if truth]
+    if not counted:
         return None
+    hits = Counter(name for truth, said in counted for name in truth & said)
+    named = Counter(name for _, said in counted for name in said)
+    wanted = Counter(name for truth, _ in counted for name in truth)
     each = [_f1(hits[name], named[name], wanted[name]) for name in named | wanted]
     macro = F1(**{field: fmean(getattr(one, field) for one in each) for field in F1.model_fields})
-    return ClassScores(runs=total, micro=_f1(hits.total(), named.total(), wanted.total()), macro=macro)
+    return ClassScores(runs=len(counted), micro=_f1(hits.total(), named.total(), wanted.total()), macro=macro)
 
 
 def _f1(hits: int, named: int, wanted: int) -> F1:

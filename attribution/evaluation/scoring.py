@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -41,6 +42,7 @@ class Evaluation:
         self._real = sorted(set(self._sources) - {INJECTED}) or [INJECTED]
         self._counted = (self._sources != INJECTED) | (self._real == [INJECTED])
         self._hits: dict[tuple[str, str], Floats] = {}
+        self._said, self._statuses = cache(self._find_said), cache(self._find_statuses)
         basis = self._basis(given, against)
         if not scored:
             self.board = Scoreboard(basis=basis, scores=[], baselines=[])
@@ -113,10 +115,10 @@ class Evaluation:
                     column[rows] = np.array(values, dtype=float)
         return guesses
 
-    def _said(self, variant: str) -> list[Blame]:
+    def _find_said(self, variant: str) -> list[Blame]:
         return [case.verdicts.get(variant, hits.MISSING) for case, _ in self._runs]
 
-    def _statuses(self, variant: str) -> Any:
+    def _find_statuses(self, variant: str) -> Any:
         return np.array(["missing" if said is hits.MISSING else said.status for said in self._said(variant)])
 
     def _with_reference(self, variant: str, use: str) -> Any:

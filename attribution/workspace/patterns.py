@@ -5,7 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-from sqlalchemy import CTE, ColumnElement, and_, case, func, literal, or_, select, union_all
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    FromClause,
+    and_,
+    case,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+    tuple_,
+    union_all,
+)
 
 from attribution.core import MODES, count
 from attribution.evaluation import POSITIONS, Theme, recurring_reasons
@@ -99,11 +113,18 @@ class Patterns:
 
     @cached_property
     def themes(self) -> list[Theme]:
+        """A correction with no reason takes that of a verdict on its step."""
         blamed = self._blamed
-        reasons = select(blamed.c.run_id, func.coalesce(blamed.c.agent, ""), blamed.c.reason)
+        same_step = [
+            blames.c.run_id == blamed.c.run_id,
+            blames.c.step == blamed.c.step,
+            self._counts(blames, ["verdict"]),
+        ]
+        borrowed = select(blames.c.reason).where(*same_step).order_by(blames.c.standing).limit(1).scalar_subquery()
+        reasons = select(blamed.c.run_id, blamed.c.agent, func.coalesce(blamed.c.reason, borrowed))
         with self._database.read() as connection:
-            rows = connection.execute(reasons.where(blamed.c.reason.is_not(None)).order_by(blamed.c.run_id))
-            return recurring_reasons((run_id, agent, reason) for run_id, agent, reason in rows)
+            rows = connection.execute(reasons.order_by(blamed.c.run_id))
+            return recurring_reasons((run_id, agent or "", reason) for run_id, agent, reason in rows if reason)
 
     @cached_property
     def checks(self) -> Checks:
@@ -120,19 +141,15 @@ class Patterns:
             return list(connection.scalars(select(self._blamed.c.run_id).where(self._blamed.c[facet] == value)))
 
     def _leading(self, kinds: Sequence[str]) -> CTE:
-        """Each run's first blame of these kinds. A correction with no reason takes that of a verdict on its step."""
-        order = [blames.c.standing, blames.c.variant]
-        counted: list[ColumnElement[bool]] = [
-            blames.c.kind.in_(kinds),
-            or_(blames.c.kind != "verdict", ~runs.c.succeeded),
-        ]
-        if self._variants is not None:
-            counted.append(or_(blames.c.kind != "verdict", blames.c.variant.in_(self._variants)))
-        reason = func.first_value(blames.c.reason).over(
-            partition_by=[blames.c.run_id, blames.c.step], order_by=[blames.c.reason.is_(None), *order]
-        )
-        place = func.row_number().over(partition_by=blames.c.run_id, order_by=order)
-        columns = [blames.c[name] for name in ("run_id", "kind", "status", "step", *get_args(Facet))]
-        ranked = select(*columns, reason.label("reason"), place.label("place")).join(runs)
-        found = ranked.where(*counted, *self._query.conditions()).subquery()
-        return select(found).where(found.c.place == 1, found.c.status == "ok").cte()
+        """Each run's first blame of these kinds, unless that blames nobody."""
+        rival = blames.alias()
+        ahead = tuple_(rival.c.standing, rival.c.variant) < tuple_(blames.c.standing, blames.c.variant)
+        outranked = exists().where(rival.c.run_id == blames.c.run_id, self._counts(rival, kinds), ahead)
+        failed = or_(blames.c.kind != "verdict", ~runs.c.succeeded)
+        columns = [blames.c[name] for name in ("run_id", "kind", "step", "reason", *get_args(Facet))]
+        chosen = [blames.c.status == "ok", self._counts(blames, kinds), failed, ~outranked]
+        return select(*columns).join(runs).where(*chosen, *self._query.conditions()).cte()
+
+    def _counts(self, table: FromClause, kinds: Sequence[str]) -> ColumnElement[bool]:
+        wanted = true() if self._variants is None else table.c.variant.in_(self._variants)
+        return and_(table.c.kind.in_(kinds), or_(table.c.kind != "verdict", wanted))

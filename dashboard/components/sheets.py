@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from attribution.core import one_line
+from attribution.core import one_line, printable
 from attribution.evaluation import tables
 from attribution.workspace import RunSummary
 from dashboard.components import mount
@@ -35,9 +35,13 @@ def score_sheet(table: tables.Table, look: str = "") -> Sheet:
     }
 
 
+def short_name(path: str) -> str:
+    """A file with its folder."""
+    return printable("/".join(PurePath(path).parts[-2:]))
+
+
 def run_cell(run_id: str, source: str, under: str = "") -> dict[str, Any]:
-    name = "/".join(PurePath(source).parts[-2:])
-    return {"text": name, "under": under, "title": source, "pick": {"run": run_id}, "link": True}
+    return {"text": short_name(source), "under": under, "title": source, "pick": {"run": run_id}, "link": True}
 
 
 def summary_cell(run: RunSummary) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from attribution.evidence import preview
 from attribution.workspace import RunQuery, RunSummary
 from dashboard import components, session
 from dashboard.case import Case, open_case
+from dashboard.components.sheets import short_name
 from dashboard.views.correction import suggested_mode
 from dashboard.views.grid import follow
 
@@ -30,7 +31,7 @@ def desk(summary: RunSummary, queue: RunQuery) -> None:
     }
     data = {
         "run": run.id,
-        "name": "/".join(PurePath(run.source).parts[-2:]),
+        "name": short_name(run.source),
         "about": f"{count(len(run.steps), 'step')} · {evidence.ending.summary}",
         "facts": [[name, one_line(text, 600)] for name, text in facts.items() if text],
         "choices": _choices(case, session.workspace().verdicts(run.id)),

@@ -1,15 +1,15 @@
 """The filters that choose which runs a page is about. They hold across pages."""
 
-from pathlib import PurePath
 from typing import get_args
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from attribution.core import count, printable
+from attribution.core import count
 from attribution.evidence import EndingKind
 from attribution.workspace import RunQuery
 from dashboard import session
+from dashboard.components.sheets import short_name
 from dashboard.views.blind import blind_toggle
 
 _REVIEW = {"Not reviewed": False, "Reviewed": True}
@@ -74,7 +74,7 @@ def _choice(anything: str, options: list[str], width: int) -> str | None:
         anything,
         options,
         index=None,
-        format_func=lambda path: printable("/".join(PurePath(path).parts[-2:])),
+        format_func=short_name,
         placeholder=anything,
         key=anything,
         label_visibility="collapsed",

@@ -1,6 +1,5 @@
 """Two runs of one task, side by side."""
 
-from pathlib import PurePath
 from typing import Any
 
 import streamlit as st
@@ -13,6 +12,7 @@ from attribution.workspace import RunQuery
 from dashboard import components, session
 from dashboard.case import Case, open_case
 from dashboard.components.passages import word_diff
+from dashboard.components.sheets import short_name
 from dashboard.overview import Overview
 from dashboard.views.filters import bar, pager
 from dashboard.views.grid import follow
@@ -37,7 +37,7 @@ def choose_pair(seen: Overview) -> None:
     with bar():
         task = st.selectbox("Task", tasks, format_func=tasks.__getitem__, key="pair-task")
         runs = seen.workspace.list_runs(RunQuery(task_key=task), limit=200)
-        names = {run.id: printable(f"{'/'.join(PurePath(run.source).parts[-2:])} · {run.id[:4]}") for run in runs}
+        names = {run.id: f"{short_name(run.source)} · {run.id[:4]}" for run in runs}
         left = st.selectbox("Run", names, format_func=names.__getitem__, width=290)
         right = st.selectbox("Beside", [run for run in names if run != left], format_func=names.__getitem__, width=290)
     _side_by_side(left, right)
@@ -91,7 +91,7 @@ def _heading(case: Case) -> dict[str, Any]:
     facts = [count(len(run.steps), "step"), run.outcome * (run.outcome != "unknown"), case.evidence.ending.summary]
     return {
         "id": run.id,
-        "name": "/".join(PurePath(run.source).parts[-2:]),
+        "name": short_name(run.source),
         "facts": " · ".join(filter(None, facts)),
         "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in picks],
     }
