@@ -16,6 +16,7 @@ TRAP = "![x](/trap) <img src=/trap> $a$"
 
 
 def go_to(page, name):
+    settle(page)
     page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
 
 
@@ -41,6 +42,7 @@ def test_a_team_compares_two_methods_corrects_a_disagreement_and_shares_the_repo
     for name in ("heuristic", "all-at-once"):
         page.locator(f".st-key-method-{name} label").first.click()
         expect(page.locator(f".st-key-method-{name} input")).to_be_checked()
+        settle(page)
     expect(page.locator(".ms-estimate")).to_contain_text("all-at-once")
     page.get_by_role("button", name="Run on 7 runs").click()
     expect(page.get_by_text("14 verdicts in")).to_be_visible()
@@ -161,5 +163,6 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     expect(parting.locator("mark")).to_have_text(["40", "50"])
     parting.get_by_role("button").last.click()
     expect(page).to_have_url(re.compile(f"run={runs[1].id}&step=2"))
+    expect_step(page, 2)
     go_to(page, "Review")
     expect(page.locator(".ms-desk")).to_contain_text(TRAP)
