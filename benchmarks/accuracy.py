@@ -1,7 +1,7 @@
 """Prints the tables of docs/accuracy.md: `python -m benchmarks.accuracy [TABLE...]`.
 
-TABLE is methods, seeds, curve, familiarity, strangers, modes or injected; the default is all. Every figure is
-out-of-fold by task. Embeddings are cached in MISSTEP_HOME.
+TABLE is methods, ranker, stepfinder, ascon, curve, familiarity, strangers, modes or injected; the default is all.
+Every figure is out-of-fold by task. Embeddings are cached in MISSTEP_HOME.
 """
 
 import random
@@ -15,7 +15,7 @@ from attribution import attribute
 from attribution.core import Run, load_settings, same_agent
 from attribution.evaluation import bootstrap_interval
 from attribution.evidence import Evidence
-from attribution.learning import files
+from attribution.learning import choose, files
 from attribution.learning.crossfit import crossfit
 from attribution.learning.embedders import DEFAULT
 from attribution.learning.embedding import embed
@@ -59,22 +59,38 @@ def methods() -> None:
     _table("Step in the top 3", headings, near)
 
 
-def seeds() -> None:
-    """The ranker trained afresh on other folds."""
-    rows = {"seed 0": [], "seed 1": [], "seed 2": [], "mean": [], "gain over the heuristic": []}
-    for system in LABELLED:
-        examples = labelled(system)
-        fits = [crossfit(RANKER, examples, seed) for seed in range(3)]
-        hits = [fmean(fit.answers[i] == e.label.step for fit in fits) for i, e in enumerate(examples)]
-        gains = [hit - (fits[0].baseline[i] == examples[i].label.step) for i, hit in enumerate(hits)]
-        for seed, fit in enumerate(fits):
-            rows[f"seed {seed}"].append(f"{100 * fit.model.systems[system].score:.1f}")
-        rows["mean"].append(_rate(hits, examples))
-        low, high = bootstrap_interval([(gain + 1) / 2 for gain in gains], _tasks(examples))
-        rows["gain over the heuristic"].append(
-            f"{100 * fmean(gains):+.1f} ({200 * low - 100:+.0f} to {200 * high - 100:+.0f})"
-        )
-    _table("Ranker, exact step", LABELLED, rows)
+def ranker() -> None:
+    _over_seeds("ranker", [[system] for system in LABELLED])
+
+
+def stepfinder() -> None:
+    _over_seeds("stepfinder", [[system] for system in list(LABELLED)[:2]])
+
+
+def ascon() -> None:
+    _over_seeds("ascon", [list(LABELLED)])
+
+
+def _over_seeds(kind: str, pools: list[list[str]]) -> None:
+    """Seed 0 is the shipped weights. Seeds 1 and 2 are trained afresh, on other folds, with each pool of systems."""
+    learner = learner_for(kind, None if kind == "ranker" else DEFAULT, HOME)
+    rows = {}
+    for pool in pools:
+        pooled = [example for system in pool for example in labelled(system)]
+        fits = [crossfit(learner, pooled, seed) for seed in (1, 2)]
+        shipped = [choose(kind, example.trajectory, "", None).model for example in pooled]
+        answers = [[_answer(learner, *pair) for pair in zip(shipped, pooled, strict=True)], *(f.answers for f in fits)]
+        for system in pool:
+            own = {index: example.label.step for index, example in enumerate(pooled) if example.system == system}
+            hits = [fmean(said[index] == step for said in answers) for index, step in own.items()]
+            gains = [hit - (fits[0].baseline[index] == own[index]) for index, hit in zip(own, hits, strict=True)]
+            low, high = bootstrap_interval([(gain + 1) / 2 for gain in gains], _tasks(labelled(system)))
+            rows[system] = [
+                ", ".join(f"{100 * fmean(said[index] == own[index] for index in own):.1f}" for said in answers),
+                _rate(hits, labelled(system)),
+                f"{100 * fmean(gains):+.1f} ({200 * low - 100:+.0f} to {200 * high - 100:+.0f})",
+            ]
+    _table(kind, ["Seeds 0, 1, 2", "Mean", "Gain over the heuristic"], rows)
 
 
 def curve() -> None:
@@ -213,7 +229,10 @@ def _table(corner: str, headings: Iterable[str], rows: dict) -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (methods, seeds, curve, familiarity, strangers, modes, injected)}
+    tables = {
+        table.__name__: table
+        for table in (methods, ranker, stepfinder, ascon, curve, familiarity, strangers, modes, injected)
+    }
     if not set(sys.argv[1:]) <= set(tables):
         sys.exit(__doc__)
     for wanted in sys.argv[1:] or tables:

@@ -45,11 +45,11 @@ def main() -> None:
     if not set(kinds) <= set(get_args(Kind)):
         sys.exit(__doc__)
     systems = {system: labelled(system) for system in LABELLED}
-    for system, examples in systems.items() if "ranker" in kinds else ():
-        rebuild("ranker", system, examples)
-    for kind in ("stepfinder", "ascon"):
-        if kind in kinds:
-            rebuild(kind, "pooled", [example for examples in systems.values() for example in examples])
+    for kind in ("ranker", "stepfinder"):
+        for system, examples in systems.items() if kind in kinds else ():
+            rebuild(kind, system, examples)
+    if "ascon" in kinds:  # one for each system would take 35 MB
+        rebuild("ascon", "pooled", [example for examples in systems.values() for example in examples])
     if "ascon-modes" in kinds:
         training, testing = aegis()
         rebuild("ascon-modes", "Aegis", training + testing, range(len(training), len(training) + len(testing)))

@@ -18,13 +18,14 @@ from attribution.learning.errors import LearningError
 _HEAD, _TAIL = 700, 400
 """The characters kept from each end of a long text, which is more than an ONNX embedder reads."""
 _CHUNK = 64
-_REMEMBERED = 50_000
+_MOST_REMEMBERED = 50_000
 _RETRY_SECONDS = 30
 
 _lock = threading.Lock()
 _embedders: dict[str, Embedder] = {}
 _failures: dict[str, tuple[float, str]] = {}
-_memory: dict[bytes, bytes] = {}
+REMEMBERED: dict[bytes, bytes] = {}
+"""The vectors that this process has at hand."""
 
 
 def text_of(step: Step) -> str:
@@ -37,7 +38,7 @@ def embed(texts: Sequence[str], embedder: str, home: Path | None) -> Floats:
     """One vector of length 1 for each text, and zeros for a blank one. With a `home`, they are kept there."""
     short = [_shortened(text) for text in texts]
     keys = {text: _key(embedder, text) for text in short if text} or {"-": _key(embedder, "-")}
-    found = {key: vector for key in keys.values() if (vector := _memory.get(key))}
+    found = {key: vector for key in keys.values() if (vector := REMEMBERED.get(key))}
     found |= _stored(home, [key for key in keys.values() if key not in found])
     wanted = [text for text, key in keys.items() if key not in found]
     for start in range(0, len(wanted), _CHUNK):
@@ -47,9 +48,9 @@ def embed(texts: Sequence[str], embedder: str, home: Path | None) -> Floats:
         made = {keys[text]: vector.astype("<f2").tobytes() for text, vector in zip(chunk, vectors, strict=True)}
         _store(home, made)
         found |= made
-    if len(_memory) > _REMEMBERED:
-        _memory.clear()
-    _memory.update(found)
+    if len(REMEMBERED) > _MOST_REMEMBERED:
+        REMEMBERED.clear()
+    REMEMBERED.update(found)
     blank = bytes(len(next(iter(found.values()))))
     if any(len(vector) != len(blank) for vector in found.values()):
         raise LearningError(f"{embedder} now gives vectors of another width. Delete {_file(home or Path())}.")

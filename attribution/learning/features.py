@@ -26,12 +26,13 @@ CUES = {
 }
 _CUE_STEMS = {cue: stems(words) for cue, words in CUES.items()}
 _NOTHING = re.compile(r"\b(?:None|null|NaN|[Nn]ot found|[Nn]o (?:results?|match\w*|data))\b|\[\]|:\s*\Z")
+_OPTION = re.compile(r"(?i:answer|option|choice)(?: is)?\W{1,6}([A-H])\b|\b([A-H])\)")
 _MOST_WORDS = 400
 
 
 def step_features(evidence: Evidence) -> list[Features]:
     features: list[Features] = [{} for _ in evidence.trajectory.steps]
-    for find in (_places, _roles, _signs, _values, _wording):
+    for find in (_places, _roles, _signs, _values, _conclusions, _wording):
         for step, name, value in find(evidence):
             if value:
                 features[step][name] = float(value)
@@ -92,7 +93,7 @@ def _roles(evidence: Evidence) -> Found:
 def _signs(evidence: Evidence) -> Found:
     reading = evidence.reading
     for suspicion in find_suspicions(evidence):
-        yield suspicion.step, f"sign:rule={suspicion.rule}", 1
+        yield suspicion.step, f"rule:{suspicion.rule}", suspicion.weight
     for signal in evidence.signals:
         yield signal.step, f"sign:signal={signal.kind}", 1
         if signal.kind in ("repeat", "contradiction") and signal.other is not None:
@@ -129,6 +130,28 @@ def _values(evidence: Evidence) -> Found:
         yield passage.index, "value:states answer", states
         yield passage.index, "value:first states answer", states and not stated
         stated, invented = stated or states, invented or bool(carried)
+
+
+def _conclusions(evidence: Evidence) -> Found:
+    """Where agents each put forward a result, the one that the run ends on starts somewhere."""
+    reached = [(p.index, conclusion) for p in evidence.reading.work if (conclusion := _conclusion(p))]
+    earlier: set[str] = set()
+    for index, conclusion in reached:
+        final = conclusion == reached[-1][1] and index != reached[-1][0]
+        yield index, "value:concludes", 1
+        yield index, "value:first conclusion", not earlier
+        yield index, "value:dissents", bool(earlier) and conclusion not in earlier
+        yield index, "value:prevails", final
+        yield index, "value:first to prevail", final and conclusion not in earlier
+        earlier.add(conclusion)
+
+
+def _conclusion(passage: Passage) -> str | None:
+    """The option or else the value that a step's closing words name."""
+    start = max(0, len(passage.prose) - 200)
+    options = [found[1] or found[2] for found in _OPTION.finditer(passage.prose, start)]
+    values = [value.key for value in passage.own_values[-3:] if value.start >= start and passage.in_prose(value)]
+    return (options or values or [None])[-1]
 
 
 def _wording(evidence: Evidence) -> Found:

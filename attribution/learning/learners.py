@@ -58,7 +58,7 @@ class Learner:
     ) -> Member:
         raise NotImplementedError
 
-    def answer(self, members: Sequence[Member], run: Any) -> Answer:
+    def answer(self, members: Sequence[Member], run: Any, familiar: bool = True) -> Answer:
         raise NotImplementedError
 
     def check_installed(self) -> None:
@@ -89,8 +89,8 @@ class _Ranker(Learner):
     ) -> Member:
         return fit_ranker(runs, [label.step or 0 for label in labels], tasks, seed)
 
-    def answer(self, members: Sequence[Member], run: ranker.Table) -> Answer:
-        return _best(ranker.probabilities(ranker.mean_weights(members, run), run))
+    def answer(self, members: Sequence[Member], run: ranker.Table, familiar: bool = True) -> Answer:
+        return _best(ranker.probabilities(ranker.mean_weights(members, run, familiar), run))
 
 
 class _Network(Learner):
@@ -116,7 +116,7 @@ class _Network(Learner):
         cases = [Case.of(run, label, self.kind == "ascon-modes") for run, label in zip(runs, labels, strict=True)]
         return fit_network(networks[self.kind], cases, tasks, seed, progress)
 
-    def answer(self, members: Sequence[Member], run: Inputs) -> Answer:
+    def answer(self, members: Sequence[Member], run: Inputs, familiar: bool = True) -> Answer:
         return _best(running.step_chances(self.kind, members, run))
 
     def check_installed(self) -> None:
@@ -138,7 +138,7 @@ class _Modes(_Network):
 
     fewest = 50
 
-    def answer(self, members: Sequence[Member], run: Inputs) -> Answer:
+    def answer(self, members: Sequence[Member], run: Inputs, familiar: bool = True) -> Answer:
         return [fault for fault, chance in running.likely_faults(members, run).items() if chance >= 0.5]
 
     def takes(self, example: Example) -> bool:

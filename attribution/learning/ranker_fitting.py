@@ -18,12 +18,14 @@ from attribution.learning.ranker import Table
 _STRUCTURE = ("place", "role", "name", "prior")
 _WIDTHS = {
     "narrow": (0.1, 0.1, 0.0),
-    "structure": (0.5, 0.15, 0.5),
-    "even": (0.3, 0.3, 1.0),
-    "wide": (0.8, 0.8, 3.0),
+    "structure": (0.5, 0.2, 1.0),
+    "even": (0.35, 0.35, 1.0),
+    "wide": (0.7, 0.7, 2.5),
 }
 """Standard deviations of the weights for structure, for what the evidence and the wording show, and for words."""
 _INNER_FOLDS = 4
+_CAUTION = 4
+"""Inner folds are noisy, so their evidence for a width counts a quarter."""
 _FEWEST_TASKS = {"word": 5, "name": 2}
 """A word or name must occur in this many tasks to get a weight."""
 _NEGLIGIBLE = 0.01
@@ -40,7 +42,7 @@ def fit_ranker(tables: Sequence[Table], steps: Sequence[int], tasks: Sequence[st
         widths = np.array([families.get(name.partition(":")[0], evidence) for name in names])
         fits.append(problem.fit(widths, np.ones(len(tables), bool)))
         losses.append(sum(problem.losses(problem.fit(widths, folds != k))[folds == k].sum() for k in set(folds)))
-    shares = np.exp(min(losses) - np.array(losses))
+    shares = np.exp((min(losses) - np.array(losses)) / _CAUTION)
     shares /= shares.sum()
     weights = dict(zip(names, (shares @ np.array(fits)).tolist(), strict=True))
     return Member(

@@ -118,7 +118,7 @@ def _current(
             if choice.model.embedder != learner.embedder:
                 run = learner_for(learner.kind, choice.model.embedder, home).read(Evidence(example.trajectory))
             with learner.blaming(choice.stored):
-                answers[index] = learner.answer(members, run) if members else None
+                answers[index] = learner.answer(members, run, choice.familiar) if members else None
         except DamagedModelError:
             return None, {}
         names[choice.name] += 1

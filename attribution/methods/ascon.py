@@ -13,10 +13,7 @@ def ascon(trajectory: Trajectory, context: Context) -> Verdict:
     choice = choose("ascon", trajectory, context.system, context.home)
     graph, whose = context.evidence.graph, "the observed graph"
     if context.options.ascon_graph == "blade":
-        blade = context.run("blade")
-        if blade.status in ("error", "pending"):
-            return Verdict(status=blade.status, reason=f"ASCon was to use BLADE's graph. {blade.reason}")
-        graph, whose = blade.graph or Graph(), "BLADE's graph"
+        graph, whose = context.run("blade").graph or Graph(), "BLADE's graph"
     run = inputs_of(trajectory, graph, choice.model.embedder, context.home)
     with blaming(choice.stored):
         chances = step_chances("ascon", members_of(choice, trajectory), run)

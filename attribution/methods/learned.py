@@ -4,9 +4,11 @@ from functools import partial
 
 from attribution.core import Trajectory
 from attribution.learning import KINDS, Choice, LearningError, choose
+from attribution.methods.ascon import ascon
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 from attribution.methods.ranker import ranker
+from attribution.methods.stepfinder import stepfinder
 
 
 def ranker_is_familiar(trajectory: Trajectory, context: Context) -> bool:
@@ -40,6 +42,19 @@ LEARNED = [
         ranker,
         "The heuristic, corrected by what one agent system's labels have taught.",
         stamp=partial(_stamp, "ranker"),
+    ),
+    Method(
+        "stepfinder",
+        stepfinder,
+        "A small recurrent network over step embeddings. Downloads an embedder once.",
+        stamp=partial(_stamp, "stepfinder"),
+    ),
+    Method(
+        "ascon",
+        ascon,
+        "A small graph network that also suggests failure modes. Downloads an embedder once.",
+        options=("ascon_graph",),
+        stamp=partial(_stamp, "ascon"),
     ),
 ]
 

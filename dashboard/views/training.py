@@ -6,7 +6,9 @@ from attribution.core import MisstepError, count, load_settings
 from attribution.learning import KINDS, Report
 from attribution.workspace import RunQuery
 from dashboard import session
+from dashboard.components.sheets import sheets
 
+_BADGES = {"saved": "Saved", "worse": "Not saved", "too few": "Not trained"}
 _ABOUT = {
     "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
     "stepfinder": "A network over step embeddings. It needs PyTorch, takes minutes, and wants hundreds of labels.",
@@ -15,6 +17,11 @@ _ABOUT = {
 
 
 def training_panel() -> None:
+    with st.container(width=760):
+        _panel()
+
+
+def _panel() -> None:
     judged = session.workspace().count_runs(RunQuery(only="judged"))
     st.caption(
         f"The workspace has {count(judged, 'labelled or corrected run')}. Each agent system gets its own model, "
@@ -27,8 +34,8 @@ def training_panel() -> None:
     if pressed:
         _train(method)
     reports, problem = st.session_state.get("trained", ([], None))
-    for report in reports:
-        _show(report)
+    for number, report in enumerate(reports):
+        _show(report, f"trained-{number}")
     if problem:
         with st.container(border=True):
             st.badge("Not trained", color="orange")
@@ -58,15 +65,13 @@ def _train(method: str) -> None:
     bar.empty()
 
 
-def _show(report: Report) -> None:
+def _show(report: Report, key: str) -> None:
     """A system's name may come from a log, so it is shown as plain text only."""
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center", gap="small"):
-            st.badge(
-                {"saved": "Saved", "worse": "Not saved"}.get(report.outcome, "Not trained"),
-                color="green" if report.outcome == "saved" else "orange",
-            )
+            st.badge(_BADGES[report.outcome], color="green" if report.outcome == "saved" else "orange")
             st.text(report.title)
         if cells := report.table():
-            st.dataframe([dict(zip(cells[0], row, strict=True)) for row in cells[1:]], hide_index=True, width="content")
+            rows = [{"cells": [{"text": text} for text in row]} for row in cells[1:]]
+            sheets([{"headings": cells[0], "rows": rows, "look": "scores"}], key)
         st.caption(" ".join([report.conclusion, *report.caveats]))

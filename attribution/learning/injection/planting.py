@@ -32,7 +32,9 @@ def plant(run: Run, evidence: Evidence, fault: str, seed: int) -> Run | None:
     own = run.label.step if run.label else None
     places = random.sample([passage.index for passage in evidence.reading.work], len(evidence.reading.work))
     places.sort(key=lambda index: own is not None and index >= own)
-    planted = next(filter(None, (function(evidence, index, random) for index in places[:_TRIES])), None)
+    said = [step.content for step in run.steps]
+    tried = (function(evidence, index, random) for index in places[:_TRIES])
+    planted = next((made for made in tried if made and [step.content for step in made.steps] != said), None)
     if planted is None:
         return None
     agent = planted.steps[planted.step].agent

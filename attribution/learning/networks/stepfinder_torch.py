@@ -22,8 +22,9 @@ class StepFinder(Network):
     presets = (
         {"rate": 1e-3, "alpha": 0.1, "beta": 0.9, "gamma": 0.40, "lambda": 0.90},
         {"rate": 1e-5, "alpha": 0.3, "beta": 0.1, "gamma": 0.75, "lambda": 0.02},
+        {"rate": 1e-3, "alpha": 0.1, "beta": 0.1, "gamma": 2.0, "lambda": 0.02},
     )
-    """The paper's two, for short runs and for long ones."""
+    """The paper's two, for short runs and for long ones, and one that leans harder on position, for few labels."""
     content_mean: Tensor
     content_axes: Tensor
     name_axes: Tensor
@@ -55,6 +56,10 @@ class StepFinder(Network):
         errors = (self.next_state(states[:, :-1][followed]) - states[:, 1:][followed].detach()).square().sum()
         loss: Tensor = ranking + self.settings["lambda"] * errors / followed.sum().clamp(min=1)
         return loss
+
+    def arrays(self) -> dict[str, Floats]:
+        """Predicting the next state serves training only."""
+        return {name: array for name, array in super().arrays().items() if not name.startswith("next_state")}
 
     def _forward(self, runs: Sequence[Inputs]) -> tuple[Tensor, Tensor, Tensor]:
         """The scores, the states, and which places in the batch hold a step."""
