@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 
 from attribution import attribute
-from attribution.core import Label, MisstepError, Step, Trajectory, make_correction
+from attribution.core import Label, MisstepError, Trajectory, make_correction
 from attribution.learning import choose, files
 from attribution.learning.crossfit import crossfit
 from attribution.learning.folds import deal, group_tasks
