@@ -10,7 +10,7 @@ from attribution.evidence import EndingKind
 from attribution.workspace import RunQuery
 from dashboard import session
 from dashboard.components.sheets import short_name
-from dashboard.views.blind import blind_toggle
+from dashboard.views.blind import blind_toggle, is_blind
 
 _REVIEW = {"Not reviewed": False, "Reviewed": True}
 
@@ -25,7 +25,7 @@ def has_runs() -> bool:
 
 
 def may_show_verdicts() -> bool:
-    if session.state().blind:
+    if is_blind():
         st.info("This page shows verdicts and labels, which blind mode hides.")
         blind_toggle()
         return False

@@ -12,7 +12,7 @@ TABS = {
 }
 
 
-def advice(page):
+def advice(page, **address):
     """All that the page's tabs tell the user, none of which may fail."""
     told = []
     for tab in TABS[page]:
@@ -24,6 +24,7 @@ def advice(page):
             default_timeout=300,
         )
         app.session_state[f"{page}-tab"] = tab
+        app.query_params.update(address)
         assert not app.run().exception
         told += [box.value for box in app.info]
     return " ".join(told)
@@ -40,6 +41,11 @@ def test_with_no_verdicts_the_pages_point_to_the_methods():
     assert "Choose Run methods" in advice("compare")
     assert "Run a method on Compare" in advice("patterns")
     assert "No correction yet" in advice("review")
+
+
+def test_an_address_that_says_blind_hides_the_patterns():
+    add(Workspace())
+    assert "blind mode hides" in advice("patterns", blind="1")
 
 
 def test_with_no_labels_compare_points_to_review():
