@@ -47,7 +47,8 @@ def _opens_round(step: Step, previous: Step, spoken: set[str], lead: str | None)
         return previous.purpose != "replan"
     if lead:
         return step.agent == lead and bool(step.recipient)
-    return step.agent in spoken and step.agent != previous.agent
+    reports_result = previous.kind == "tool" and spoken == {step.agent} and not step.tool_calls
+    return step.agent in spoken and step.agent != previous.agent and not reports_result
 
 
 def _round(steps: Sequence[Step]) -> Round:

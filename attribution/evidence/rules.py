@@ -13,7 +13,7 @@ from attribution.evidence.values import find_values
 from attribution.evidence.words import sentence_bounds, stems
 
 _MADE_UP = re.compile(
-    r"""\b(?:(?:simulat|fabricat)(?:e|ed|ing)\b|hypothetical|made[ -]up|placeholder
+    r"""\b(?:(?:simulat|fabricat)(?:e|ed|ing)\b|hypothetical|made[ -]up|(?<!:)placeholder(?![\\"']*[=:])
     | (?:sample|dummy|mock|fake|synthetic|example|assumed|representative)[ ](?:\w+[ ])?
       (?:data|dataset|values?|figures|numbers|prices?|rows|records)
     | (?:let's|let[ ]us|I[ ]will|I'll|we[ ]will|we'll|we[ ]can|I|we)[ ](?:just[ ])?(?:assume|guess)\b)""",

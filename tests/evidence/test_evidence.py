@@ -30,6 +30,11 @@ def test_in_a_group_a_round_lasts_until_someone_speaks_again():
     assert rounds(*[say(agent, "Hm.") for agent in "ABCABCA"]) == [(0, 2), (3, 5), (6, 6)]
 
 
+def test_an_agent_alone_has_a_round_for_each_call_and_its_report_joins_the_last():
+    work = call("Scout", "search"), result("search", "Hits")
+    assert rounds(*work, *work, say("Scout", "Found it.")) == [(0, 1), (2, 4)]
+
+
 def test_each_word_from_the_user_opens_a_round():
     assert rounds(user("Hi."), say("Bot", "Hello."), user("Help."), say("Bot", "Yes.")) == [(0, 1), (2, 3)]
 
@@ -107,6 +112,7 @@ def test_a_preview_passes_over_noise():
     step = trajectory(say("A", "{meta} Found it.", spans=[Span(start=0, end=6, kind="noise", label="x")])).steps[0]
     assert preview(step, 40) == "Found it."
     assert preview(step.model_copy(update={"text": "{meta}"}), 40) == "(x)"
+    assert preview(trajectory(say("A", "[thinking] Hm. [/thinking]\nFound it.")).steps[0], 40) == "Found it."
 
 
 @pytest.mark.parametrize(

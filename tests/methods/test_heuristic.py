@@ -107,6 +107,11 @@ def test_a_brief_for_a_part_of_the_task_drops_nothing():
     assert "guess" in blame(*steps, task=task).reason
 
 
+def test_a_placeholder_in_markup_is_no_made_up_data():
+    assert "guess" in blame(call("Coder", "write", r'{"html": "<input size=25 placeholder=\"Name\">"}')).reason
+    assert "made-up" in blame(call("Coder", "write", '{"py": "rate = 25  # placeholder"}')).reason
+
+
 def test_with_no_rule_to_go_by_it_says_that_it_guesses():
     verdict = blame(user("Hello."), say("Poet", "Roses are red."))
     assert (verdict.step, verdict.notes) == (1, ("guess from position",))

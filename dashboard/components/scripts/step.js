@@ -100,8 +100,12 @@ function blocks(all) {
   return drawn;
 }
 
+/** A file in a call's JSON arguments reads line by line, and its escapes stay as written. */
+const breakLine = (escape) => (escape === "\\n" ? "\\n\n" : escape);
+
 function block({ kind, label, size, parts }) {
   if (kind === "note") return el("p.ms-dim", null, marked(parts));
+  if (label === "tool call") parts = parts.map(([text, kinds]) => [text.replace(/\\./g, breakLine), kinds]);
   if (kind !== "noise") return el(`.ms-text.${kind}`, { "data-label": label || null }, marked(parts));
   const hits = parts.some(([, kinds]) => kinds) ? ", with a match" : "";
   const summary = el("summary", null, `${label} (${size.toLocaleString("en")} characters${hits})`);
