@@ -86,7 +86,7 @@ def _print(report: Report) -> None:
         for row in cells[1:]:
             table.add_row(*map(terminal.text, row))
         terminal.draw(table)
-    terminal.say((report.conclusion, "green" if report.outcome == "saved" else "yellow"))
+    terminal.say((f"{report.heading}. {report.conclusion}", "green" if report.outcome == "saved" else "yellow"))
     for line in filter(None, [*report.caveats, report.path]):
         terminal.say((line, "dim"))
     terminal.say()

@@ -54,18 +54,22 @@ class Report(BaseModel, frozen=True):
         ]
 
     @property
+    def heading(self) -> str:
+        return {"saved": "Saved", "worse": "Not saved", "too few": "Not trained"}[self.outcome]
+
+    @property
     def conclusion(self) -> str:
         if self.outcome == "too few":
-            return f"Not trained: it has {count(self.runs, 'labelled run')}, and needs {self.needs}."
+            return f"It has {count(self.runs, 'labelled run')}, and needs {self.needs}."
         if self.outcome == "worse":
-            return "Not saved: the new model is worse than the one before, which stays in use."
+            return "The new model is worse than the one before, which stays in use."
         if self.model != "ranker":
-            return "Saved."
+            return "It now answers for runs like these."
         if self.real is None:
-            return "Saved. auto will not use it until it beats the heuristic on real runs."
+            return "Until it beats the heuristic on real runs, auto will not use it."
         if self.real.new > self.real.baseline:
-            return "Saved. auto now uses it for runs like these."
-        return "Saved. It does not beat the heuristic, so auto keeps to the heuristic."
+            return "It beats the heuristic, so auto now uses it for runs like these."
+        return "It does not beat the heuristic, so auto keeps to the heuristic."
 
     @property
     def caveats(self) -> list[str]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, FiniteFloat, PositiveFloat
 
 from attribution.core import Trajectory
 
-Shape = Annotated[tuple[FiniteFloat, ...], Field(min_length=20, max_length=20)]
+Shape = Annotated[tuple[FiniteFloat, ...], Field(min_length=21, max_length=21)]
 _NEIGHBOURS = 3
 _KEPT = 200
 _NARROWEST, _WIDEST = 0.35, 0.9
@@ -36,6 +36,7 @@ def shape_of(trajectory: Trajectory) -> Shape:
         any(step.parent is not None for step in steps),
         bool(trajectory.descriptions),
         len(turns) > 1,
+        steps[-1].kind == "agent",
     )
     measures = (
         math.log(len(steps)) / 4,

@@ -8,7 +8,6 @@ from attribution.workspace import RunQuery
 from dashboard import session
 from dashboard.components.sheets import sheets
 
-_BADGES = {"saved": "Saved", "worse": "Not saved", "too few": "Not trained"}
 _ABOUT = {
     "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
     "stepfinder": "A network over step embeddings. It needs PyTorch, takes minutes, and wants hundreds of labels.",
@@ -24,8 +23,8 @@ def training_panel() -> None:
 def _panel() -> None:
     judged = session.workspace().count_runs(RunQuery(only="judged"))
     st.caption(
-        f"The workspace has {count(judged, 'labelled or corrected run')}. Each agent system gets its own model, "
-        "which is scored on tasks it never saw and kept only if it is no worse than the one before."
+        f"This learns from the workspace's {count(judged, 'labelled or corrected run')}, whatever the filters. Each "
+        "agent system gets its own model, scored on tasks it never saw and kept only if no worse than the one before."
     )
     with st.container(horizontal=True, vertical_alignment="bottom", gap="small"):
         method = st.selectbox("Method to train", list(KINDS), key="train-method", width=200)
@@ -69,7 +68,7 @@ def _show(report: Report, key: str) -> None:
     """A system's name may come from a log, so it is shown as plain text only."""
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center", gap="small"):
-            st.badge(_BADGES[report.outcome], color="green" if report.outcome == "saved" else "orange")
+            st.badge(report.heading, color="green" if report.outcome == "saved" else "orange")
             st.text(report.title)
         if cells := report.table():
             rows = [{"cells": [{"text": text} for text in row]} for row in cells[1:]]
