@@ -31,7 +31,7 @@ def open_embedder(name: str) -> Embedder:
     if name == DEFAULT:
         files = _download(_REPOSITORY, "onnx/model_quantized.onnx", _REVISION, " (23 MB)")
         # Quantised layers take their scale from the whole batch, so a text would get a vector that depends on its
-        # neighbours. One text a call is exact, and no slower.
+        # neighbours. One text a call is exact, and about as quick.
         return _Onnx(*files, batch=1)
     if kind == "onnx" and place:
         return _Onnx(*(_in_folder(Path(place)) if _is_path(place) else _download(place, "onnx/model.onnx")), _BATCH)
