@@ -14,9 +14,9 @@ def overlay(observed: Graph, inferred: Graph | None) -> Graph:
 
 
 def failure_step(evidence: Evidence) -> int:
-    """Where the run gave its answer, or else where it ended."""
+    """Where the run stated its answer, or else where it ended."""
     answer = evidence.answer
-    return answer.step if answer and answer.step is not None else evidence.ending.step
+    return answer.step if answer and answer.stated and answer.step is not None else evidence.ending.step
 
 
 def blame_path(evidence: Evidence, graph: Graph, blamed: int) -> list[int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from attribution.core import UsageError, one_line
-from attribution.judges.budget import Meter
+from attribution.judges.budget import Budget, Meter
 from attribution.judges.catalogue import Model
 from attribution.judges.errors import ModelError, Overflow, Pending
 from attribution.judges.live import tokens_of
@@ -22,12 +22,18 @@ class Deferred:
         self.advice = advice
         """Tells the user how to get the answers in."""
         self.model: Model | None = None
+        self.budget = Budget(None, None)
         self.waiting: dict[str, Request] = {}
         """The requests that have no usable reply yet, by name."""
         self.replies: dict[str, dict[str, Any]] = {}
         self.used: set[str] = set()
 
     async def send(self, request: Request, name: str, meter: Meter) -> dict[str, Any]:
+        assert self.model
+        if name not in self.replies and name not in self.waiting:  # whoever sends it will pay for it
+            cost = self.model.cost(request.input_tokens, request.output_tokens)
+            await self.budget.reserve(cost or 0)
+            self.budget.settle(cost or 0, 1, request.input_tokens + request.output_tokens, cost)
         self.waiting[name] = request  # until the reply proves usable
         if name not in self.replies:
             raise Pending(f"Waiting for the model's reply. {self.advice}")
@@ -40,7 +46,7 @@ class Deferred:
             words = error.get("message", error) if isinstance(error, dict) else error
             raise ModelError(f"The batch request failed ({one_line(mask(str(words)), 200)}). {self.advice}")
         tokens = tokens_of(response, request)
-        meter.add(1, sum(tokens), self.model.cost(*tokens) if self.model else None)
+        meter.add(1, sum(tokens), self.model.cost(*tokens))
         return response
 
     def prompt(self, name: str) -> str:

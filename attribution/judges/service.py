@@ -46,7 +46,7 @@ class Service:
         self.budget = Budget(settings.max_calls, settings.max_cost)
         self.line = deferred or Live(self.model, self.wire.function, settings, key, self.budget)
         if deferred:
-            deferred.model = self.model
+            deferred.model, deferred.budget = self.model, self.budget
         self._busy: dict[str, asyncio.Event] = {}
 
     def revive(self) -> None:

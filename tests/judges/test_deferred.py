@@ -81,6 +81,12 @@ def test_a_failed_request_is_an_error_and_goes_out_again(tmp_path, result):
     assert (verdict.status, verdict.step, requests_in(out)) == ("error", None, [line])
 
 
+def test_a_batch_file_keeps_to_the_budget(tmp_path):
+    out = tmp_path / "requests.jsonl"
+    one_round(["step-by-step"], batch_out=out, max_calls=3)
+    assert len(requests_in(out)) == 3
+
+
 def test_wrong_files_are_refused_and_left_alone(tmp_path):
     log, out = planted_file(tmp_path / "run.json"), tmp_path / "requests.jsonl"
     before = log.read_bytes()

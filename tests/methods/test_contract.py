@@ -9,6 +9,7 @@ from attribution.core import load_settings
 from attribution.methods import METHODS
 from attribution.workspace import Runner
 from tests.judges.runs import lines, planted, run_of
+from tests.support import misstep, records
 
 RUNS = {
     "one step": planted(1, 0),
@@ -57,3 +58,9 @@ def test_a_planted_step_is_found_in_both_wire_formats(model_server, method, kind
     assert (verdict.status, verdict.step, verdict.agent) == ("ok", 7, "Clerk"), verdict.reason
     assert verdict.quotes
     assert verdict.reason
+
+
+def test_all_eighteen_are_listed():
+    listed = {method["name"]: method["needs_model"] for method in records(misstep("methods", "--json"))}
+    assert [name for name in listed if not listed[name]] == ["auto", "heuristic", "ranker", "stepfinder", "ascon"]
+    assert len(listed) == 18

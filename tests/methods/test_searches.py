@@ -15,6 +15,19 @@ def test_all_at_once_ranks_every_step_and_suggests_a_mode(model_server):
     assert (verdict.confidence, verdict.faults[0].agent, verdict.faults[0].mode) == (0.6, "Clerk", "FM-2.6")
 
 
+def test_all_at_once_can_take_ascons_scores_as_hints(model_server):
+    verdict = attribute(planted(), "all-at-once", hints=True, **model_server.chat)
+    best = attribute(planted(), "ascon").ranking[0]
+    assert model_server.asked(rf"hints to check against the log:\\nstep {best.step}: {best.probability:.2f}")
+    assert verdict.variant == "all-at-once · openai/scripted · hints"
+
+
+def test_ascon_can_read_blades_graph(model_server):
+    verdict = attribute(planted(), "ascon", ascon_graph="blade", **model_server.chat)
+    assert "BLADE's graph" in verdict.reason
+    assert verdict.usage.calls == len(model_server.requests) > 0
+
+
 def test_a_decision_models_reason_is_composed_from_the_evidence(model_server):
     verdict = attribute(planted(), "all-at-once", **model_server.decision)
     assert "999" in verdict.reason

@@ -1,0 +1,42 @@
+"""Plumbing only: with constrained decoding, even a tiny model gives replies that every method can use."""
+
+import pytest
+
+from attribution import attribute
+from attribution.methods import METHODS
+from tests.judges import llama
+from tests.judges.runs import planted
+from tests.support import missing
+
+pytestmark = pytest.mark.xdist_group("llama")
+
+
+@pytest.fixture(scope="module")
+def real_model():
+    if not llama.find_server():
+        missing(llama.MISSING)
+    with llama.serve(context=4096) as settings:
+        yield settings
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    """Shared, so that what several methods ask is answered once."""
+    return tmp_path_factory.mktemp("answers")
+
+
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.needs_model])
+def test_a_method_ends_with_a_verdict_or_abstains(real_model, workspace, method):
+    replay = {"replay": "tests.methods.replayed:honest", "replay_trials": 1, "replay_suspects": 1}
+    settings = real_model | replay | {"context": 4096, "cascade_sure": 1, "workspace": workspace}
+    verdict = attribute(planted(length=3, fault=1), method, **settings)
+    assert verdict.status in ("ok", "abstained"), verdict.reason
+    assert verdict.reason
+    assert verdict.usage.calls > 0
+    assert verdict.usage.cost is None
+
+
+def test_the_servers_own_overflow_error_leads_to_a_tighter_fit(real_model):
+    verdict = attribute(planted(length=3, fault=1, padding=400), "all-at-once", context=16_000, **real_model)
+    assert verdict.status == "ok", verdict.reason
+    assert any("cut to head and tail" in note for note in verdict.notes)
