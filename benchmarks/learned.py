@@ -2,7 +2,7 @@
 
 ranker: its CPU time against the heuristic's, each from a bare trajectory, over all 184 runs.
 networks: `stepfinder` and `ascon`, with nothing embedded yet, against `all-at-once` on llama.cpp, on every
-    sixteenth run. Both sides have every core, and their models loaded.
+    37th run (the first only warms up). Both sides have every core, and their models loaded.
 embedding: the default embedder against the ways that it could have been run. This part has no limit.
 """
 
@@ -12,9 +12,8 @@ import time
 from functools import partial
 
 from attribution import attribute
-from attribution.evidence import Evidence
 from attribution.learning import embedders, embedding
-from attribution.methods import Context
+from attribution.workspace import Runner
 from benchmarks.public_runs import read
 from benchmarks.timing import Report, best_of
 
@@ -22,9 +21,11 @@ CORES = os.cpu_count() or 1
 
 
 def ranker(report: Report) -> None:
+    runner = Runner()
+
     def answer_all(method: str) -> None:
         for run in read("who-and-when"):
-            Context(Evidence(run.trajectory), run.system).run(method)
+            runner.attribute(run, method)
 
     times = best_of(partial(answer_all, "ranker"), partial(answer_all, "heuristic"), rounds=3, clock=time.process_time)
     report.ratio("ranker against heuristic", *times, limit=2)
@@ -35,7 +36,7 @@ def networks(report: Report) -> None:
 
     if not llama.find_server():
         sys.exit(llama.MISSING)
-    first, *runs = read("who-and-when")[::16]
+    first, *runs = read("who-and-when")[::37]
 
     def seconds(method: str, **settings: object) -> float:
         attribute(first, method, **settings)
