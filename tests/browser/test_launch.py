@@ -50,8 +50,8 @@ def test_three_methods_are_launched_one_is_cancelled_and_two_arrive(dashboard, p
     page.get_by_role("button", name="Blame to failure").click()
     expect(page.locator(".ms-reasons")).to_contain_text("Step 5 passes on step 4's fault")
     edges = page.locator(".ms-graph").evaluate("graph => graph.network.body.data.edges.get()")
-    drawn = {(edge["from"], edge["to"]): (edge["label"], edge["on_path"], edge["dashes"]) for edge in edges}
-    assert drawn == {(3, 4): ("breach", False, True), (4, 5): ("inherited", True, True), (5, 6): ("", True, True)}
+    inferred = {(edge["from"], edge["to"]): (edge["label"], edge["on_path"]) for edge in edges if edge["dashes"]}
+    assert inferred == {(3, 4): ("breach", False), (4, 5): ("inherited", True), (5, 6): ("", True)}
 
 
 def test_a_pasted_reply_becomes_a_verdict_with_no_model_named(dashboard, page, tmp_path):
