@@ -13,6 +13,7 @@ from attribution.judges.questions import Choice, Question, Write
 Schema = dict[str, Any]
 
 _LONGEST_ENUM = 40  # OpenAI takes 1,000 enum values in all
+_UNBOUNDED_TEXT = 2000
 _PERCENT = {"type": "integer", "minimum": 1, "maximum": 100}
 _EXPLANATION: dict[str, Schema] = {
     "reason": {"type": "string", "maxLength": 500, "description": "why, in one or two sentences"},
@@ -68,7 +69,9 @@ def longest_reply(schema: Schema) -> int:
             return 4 + sum(8 + longest_reply(part) for part in schema["properties"].values())
         case "array":
             return 4 + int(schema["maxItems"]) * longest_reply(schema["items"])
-    return 4 + int(schema.get("maxLength", 15 * ("enum" in schema))) // 3
+        case "string" if "enum" not in schema:
+            return 4 + int(schema["maxLength"]) // 3 if "maxLength" in schema else _UNBOUNDED_TEXT
+    return 4 + 5 * ("enum" in schema)
 
 
 def _one_of(steps: Sequence[int]) -> Schema:

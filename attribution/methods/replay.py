@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 from pydantic import BaseModel, Field
 
@@ -15,8 +14,16 @@ from attribution.methods.step_by_step import steps_to_judge
 from attribution.methods.trials import Trial, run_trial
 
 
+_SHORT = 500
+"""Up to this many characters, a step's repair is bounded. llama.cpp can enforce no bound from 2,000 on."""
+
+
 class Repair(BaseModel):
-    message: Annotated[str, Field(json_schema_extra={"maxLength": 2000}, description="the whole corrected message")]
+    message: str = Field(description="the whole corrected message")
+
+
+class ShortRepair(Repair):
+    message: str = Field(description="the whole corrected message", json_schema_extra={"maxLength": 2 * _SHORT})
 
 
 @dataclass(frozen=True)
@@ -93,8 +100,8 @@ def replay(trajectory: Trajectory, context: Context) -> Verdict:
 
 def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
     yield "fused"
-    last = len(trajectory.steps) - 1
-    yield from [_repair_ask(trajectory, context, last)] * min(context.options.replay_suspects, last + 1)
+    longest = sorted(trajectory.steps, key=lambda step: -len(step.text))[: context.options.replay_suspects]
+    yield from (_repair_ask(trajectory, context, step.index) for step in longest)
 
 
 def _repairs(trajectory: Trajectory, context: Context) -> dict[int, str]:
@@ -107,9 +114,9 @@ def _repairs(trajectory: Trajectory, context: Context) -> dict[int, str]:
 
 
 def _repair_ask(trajectory: Trajectory, context: Context, step: int) -> Ask:
-    return replace(whole(trajectory), focus=(step,)), [
-        Write(context.prompt("replay", step=step), Repair, about=(step,))
-    ]
+    schema = ShortRepair if len(trajectory.steps[step].text) <= _SHORT else Repair
+    question = Write(context.prompt("replay", step=step), schema, about=(step,))
+    return replace(whole(trajectory), focus=(step,)), [question]
 
 
 def _experiment(trajectory: Trajectory, context: Context, step: int, message: str) -> Experiment:

@@ -45,6 +45,14 @@ def test_the_model_repairs_the_top_suspects_and_json_output_stays_whole(model_se
     assert "chatter" in result.stderr
 
 
+def test_the_repair_of_a_long_step_is_not_cut_to_a_bound(model_server):
+    settings = {"replay": FUNCTIONS + "honest", "replay_trials": 1, "replay_suspects": 1}
+    assert attribute(planted(padding=40), "replay", **settings, **model_server.chat).step == 4
+    [body] = model_server.asked("corrected message")
+    assert "maxLength" not in json.dumps(body["response_format"])
+    assert body["max_tokens"] >= 2000
+
+
 def test_a_closure_runs_in_a_child_and_the_earliest_repair_is_blamed():
     parent = os.getpid()
     verdict = replay(
