@@ -13,7 +13,6 @@ from attribution.methods.method import Method
 from attribution.methods.step_by_step import steps_to_judge
 from attribution.methods.trials import Trial, run_trial
 
-
 _SHORT = 500
 """Up to this many characters, a step's repair is bounded. llama.cpp can enforce no bound from 2,000 on."""
 
