@@ -1,12 +1,11 @@
 """The speed of the methods that learn, on Who&When: `python -m benchmarks.learned [ranker] [networks] [embedding]`.
 
 ranker: its CPU time against the heuristic's, each from a bare trajectory, over all 184 runs.
-networks: `stepfinder` and `ascon`, with nothing embedded yet, against `all-at-once` on llama.cpp, on every
-    37th run (the first only warms up). Both sides have every core, and their models loaded.
+networks: `stepfinder` and `ascon`, with nothing embedded yet, against `all-at-once` on llama.cpp, on the
+    Algorithm-Generated run of median size, as the server takes minutes. It has one thread, as in CI.
 embedding: the default embedder against the ways that it could have been run. This part has no limit.
 """
 
-import os
 import sys
 import time
 from functools import partial
@@ -16,8 +15,6 @@ from attribution.learning import embedders, embedding
 from attribution.workspace import Runner
 from benchmarks.public_runs import read
 from benchmarks.timing import Report, best_of
-
-CORES = os.cpu_count() or 1
 
 
 def ranker(report: Report) -> None:
@@ -33,13 +30,15 @@ def ranker(report: Report) -> None:
 
 def networks(report: Report) -> None:
     from tests.judges import llama
+    from tests.judges.runs import planted
 
     if not llama.find_server():
         sys.exit(llama.MISSING)
-    first, *runs = read("who-and-when")[::37]
+    by_size = sorted(read("who-and-when")[:126], key=lambda run: sum(len(step.content) for step in run.steps))
+    first, runs = planted(2, 1), [by_size[len(by_size) // 2]]
 
     def seconds(method: str, **settings: object) -> float:
-        attribute(first, method, **settings)
+        attribute(first, method, max_calls=0, **settings)  # loads the libraries and weights
         embedding.REMEMBERED.clear()
         started = time.perf_counter()
         answered = sum(attribute(run, method, **settings).status == "ok" for run in runs)
@@ -47,8 +46,8 @@ def networks(report: Report) -> None:
         report.check(f"{method} answers {answered} of {len(runs)} runs", answered == len(runs))
         return taken
 
-    with llama.serve(threads=CORES) as settings:
-        base = seconds("all-at-once", **settings)
+    with llama.serve() as settings:
+        base = seconds("all-at-once", context=8192, **settings)
     for method in ("stepfinder", "ascon"):
         report.ratio(f"{method} against all-at-once, a run", seconds(method), base, limit=0.2)
 
