@@ -24,9 +24,9 @@ def graph(scene: Scene) -> None:
     stretch = range(first, min(first + _MOST_STEPS, scene.last + 1))
     focus = stretch if cursor.scope == "run" else cursor.step if cursor.scope == "path" else scene.last
     # A replay must not show what a model inferred from the whole run.
-    name, inferred = next(
-        ((n, v.graph) for n, v in scene.verdicts.items() if v.graph and scene.until is None), ("", None)
-    )
+    graphs = {name: v.graph for name, v in scene.verdicts.items() if v.graph and scene.until is None}
+    name = max(graphs, key=lambda name: bool(graphs[name].findings), default="")  # BLADE's, if it has findings
+    inferred = graphs.get(name)
     stamp = digest(case.stamp, name, inferred and inferred.model_dump_json())
     mount("graph", _drawing(case, inferred, stamp, cursor.scope, focus, scene.picks) | {"inferredBy": name})
 
