@@ -6,7 +6,6 @@ from attribution.readers.files import File, in_memory, samples_folder
 from attribution.readers.intake import SAMPLES, Intake, collection_of
 from attribution.readers.loading import load_agent_log, load_runs
 from attribution.readers.options import ReadOptions
-from attribution.readers.reader import Skipped, read_bytes, read_paths
 from attribution.readers.tables import Table
 
 __all__ = [
@@ -16,14 +15,11 @@ __all__ = [
     "File",
     "Intake",
     "ReadOptions",
-    "Skipped",
     "Table",
     "collection_of",
     "guess_columns",
     "in_memory",
     "load_agent_log",
     "load_runs",
-    "read_bytes",
-    "read_paths",
     "samples_folder",
 ]

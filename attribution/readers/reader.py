@@ -16,7 +16,7 @@ from attribution.readers.decode import decode, unix_lines
 from attribution.readers.detect import Detector, Findings, Found, reader_error
 from attribution.readers.document import Document
 from attribution.readers.fields import Record
-from attribution.readers.files import File, as_file, find_files, folder_of, in_memory, on_disk
+from attribution.readers.files import File, as_file, find_files, folder_of, on_disk
 from attribution.readers.finish import NO_STEPS, finish, with_label
 from attribution.readers.formats import is_side_file
 from attribution.readers.labelled import agentrx
@@ -242,21 +242,6 @@ class Reader:
                 # AgentRx ships its failed runs twice, and each should be scored once.
                 return None if entry.runs else labels.take(run, found.names)
         return found.draft.label
-
-
-def read_paths(
-    paths: Sequence[str | Path | File], settings: Settings, options: ReadOptions | None = None
-) -> Iterator[Item]:
-    reader = Reader(settings, options or ReadOptions())
-    inputs = [found for path in paths for found in find_inputs(path)]
-    reader.expect(inputs)
-    for found in inputs:
-        yield from reader.read(found)
-
-
-def read_bytes(data: bytes, source: str, settings: Settings, options: ReadOptions | None = None) -> Iterator[Item]:
-    """Read a file's contents. `source` is the name to show for it."""
-    return read_paths([replace(in_memory({"log": data})[0], source=source)], settings, options)
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attribution import attribute, load_runs
-from attribution.core import Label, Run, ToolCall, load_settings
+from attribution.core import Label, Run, ToolCall
 from attribution.evidence import Evidence
 from attribution.learning.injection import FAULTS, as_log, plant
-from attribution.readers import read_bytes
+from tests.readers.logs import one_run
 from tests.support import SAMPLES, trajectory
 
 SEARCH = ToolCall(name="find_rooms", arguments='{"city": "Avelin", "max_price": 250}', id="call_a81f")
@@ -36,8 +36,7 @@ def planted(fault, seed=0, run=SOUND):
 
 
 def read_back(run):
-    (read,) = read_bytes(json.dumps(as_log(run)).encode(), "planted.json", load_settings())
-    return read
+    return one_run(json.dumps(as_log(run)), "planted.json")
 
 
 def test_a_wrong_value_is_carried_through_sums_into_the_answer():

@@ -4,9 +4,11 @@ import io
 import json
 import tarfile
 import zipfile
+from dataclasses import replace
 
 from attribution.core import LogError, Run, load_settings
-from attribution.readers import Intake, ReadOptions, read_bytes
+from attribution.readers import Intake, ReadOptions, in_memory
+from attribution.readers.reader import Reader
 
 STEPS = [
     {"speaker": "Planner", "message": "Zähle die Störche, “all” of them.\nThen stop."},
@@ -27,7 +29,10 @@ def said(run):
 
 def read(data, name="log", **options):
     data = data.encode() if isinstance(data, str) else data
-    return list(read_bytes(data, name, load_settings(), ReadOptions(**options)))
+    file = replace(in_memory({"log": data})[0], source=name)
+    reader = Reader(load_settings(), ReadOptions(**options))
+    reader.expect([file])
+    return list(reader.read(file))
 
 
 def one_run(data, name="log", **options):
