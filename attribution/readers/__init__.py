@@ -1,12 +1,12 @@
 """Bytes to runs: unpack, decode, detect the format, and map it to steps."""
 
-from attribution.readers.columns import FIELDS, guess_columns
-from attribution.readers.detect import FORMAT_NAMES
+from attribution.readers.decoding.tables import Table
+from attribution.readers.detection.columns import FIELDS, guess_columns
+from attribution.readers.detection.detector import FORMAT_NAMES
 from attribution.readers.files import File, in_memory, samples_folder
 from attribution.readers.intake import SAMPLES, Intake, collection_of
 from attribution.readers.loading import load_agent_log, load_runs
 from attribution.readers.options import ReadOptions
-from attribution.readers.tables import Table
 
 __all__ = [
     "FIELDS",

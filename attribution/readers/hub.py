@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from attribution.core import LogError, Settings, listing, one_line
+from attribution.readers.decoding.tables import Table, from_batches
 from attribution.readers.limits import check_size
-from attribution.readers.tables import Table, from_batches
 
 _PREFIX = re.compile(r"hf://?(datasets/)?|https://huggingface\.co/datasets/")  # a Path keeps one slash of the two
 _ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.+?))?/?")

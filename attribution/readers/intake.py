@@ -7,10 +7,10 @@ from pathlib import Path
 
 from attribution.core import LogError, Run, Settings, clean, count
 from attribution.readers import hub
+from attribution.readers.decoding.tables import Table
 from attribution.readers.files import File, samples_folder
 from attribution.readers.options import ReadOptions
 from attribution.readers.reader import Item, Reader, find_inputs
-from attribution.readers.tables import Table
 
 SAMPLES = "Samples"
 

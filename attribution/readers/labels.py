@@ -6,13 +6,13 @@ from pathlib import PurePath
 from typing import Any
 
 from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, listing, one_line
-from attribution.readers.archives import Unpacking, decompress
-from attribution.readers.decode import decode
+from attribution.readers.decoding.archives import Unpacking, decompress
+from attribution.readers.decoding.parse import nested, parse
+from attribution.readers.decoding.tables import read_arrow, read_csv
+from attribution.readers.decoding.text import decode
 from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.files import File
 from attribution.readers.labelled import agentrx
-from attribution.readers.parse import nested, parse
-from attribution.readers.tables import read_arrow, read_csv
 
 _RUN = ("run", "run_id", "id", "source", "file", "file_name", "path", "log", "trajectory_id", "question_id", "task_id")
 _AGENT = ("agent", "agent_name", "mistake_agent", "speaker")

@@ -11,21 +11,21 @@ from typing import Any
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings, clean
 from attribution.readers import hub
-from attribution.readers.archives import Archive, Unpacking, decompress, open_archive
-from attribution.readers.decode import decode, unix_lines
-from attribution.readers.detect import Detector, Findings, Found, reader_error
-from attribution.readers.document import Document
+from attribution.readers.decoding.archives import Archive, Unpacking, decompress, open_archive
+from attribution.readers.decoding.objects import as_json, is_frame
+from attribution.readers.decoding.parse import Parsed, parse
+from attribution.readers.decoding.tables import PROBE_ROWS, Table, read_arrow
+from attribution.readers.decoding.text import decode, unix_lines
+from attribution.readers.detection.detector import Detector, Findings, Found, reader_error
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.finish import NO_STEPS, finish, with_label
 from attribution.readers.fields import Record
 from attribution.readers.files import File, as_file, find_files, folder_of, on_disk
-from attribution.readers.finish import NO_STEPS, finish, with_label
 from attribution.readers.formats import is_side_file
 from attribution.readers.labelled import agentrx
 from attribution.readers.labels import Labels
 from attribution.readers.limits import TooLargeError
-from attribution.readers.objects import as_json, is_frame
 from attribution.readers.options import ReadOptions
-from attribution.readers.parse import Parsed, parse
-from attribution.readers.tables import PROBE_ROWS, Table, read_arrow
 
 NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 

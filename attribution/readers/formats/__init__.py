@@ -3,8 +3,8 @@
 from collections.abc import Callable, Set
 from pathlib import PurePath
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.formats import (
     adk,
     ag2_console,

@@ -2,14 +2,14 @@
 
 from itertools import groupby, pairwise
 
-from attribution.readers.blocks import gist
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import gist
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_message, read_time
+from attribution.readers.drafting.threads import fan_out, follow_handoffs, join_results, task_after_greeting
 from attribution.readers.fields import Record, as_flag, as_record
-from attribution.readers.messages import read_message, read_time
-from attribution.readers.threads import fan_out, follow_handoffs, join_results, task_after_greeting
 
 
 def read(document: Document) -> list[Draft]:

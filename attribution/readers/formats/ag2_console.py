@@ -3,13 +3,13 @@
 import re
 
 from attribution.core import ToolCall
-from attribution.readers.blocks import UNNAMED_TOOL
-from attribution.readers.console import Turn, console_text, cut, find_headers, note_preamble, split_crash
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.blocks import UNNAMED_TOOL
+from attribution.readers.drafting.console import Turn, console_text, cut, find_headers, note_preamble, split_crash
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.noise import replace_blobs
+from attribution.readers.drafting.threads import follow_handoffs, join_results
 from attribution.readers.formats.ag2_history import mark, mark_start
-from attribution.readers.noise import replace_blobs
-from attribution.readers.threads import follow_handoffs, join_results
 
 _HEADER = re.compile(r"^(\w[^\n():]{0,79}) \(to ([^\n()]{1,80})\):[ \t]*$", re.MULTILINE)
 _RULE = re.compile(r"^-{80,120}[ \t]*$", re.MULTILINE)

@@ -2,14 +2,14 @@
 
 import re
 
-from attribution.readers.blocks import gist
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import TASK
+from attribution.readers.drafting.blocks import gist
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import TASK
+from attribution.readers.drafting.messages import Conversation, is_person, read_conversation, role
+from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs
 from attribution.readers.fields import Record
 from attribution.readers.formats.openai_chat import ROLES
-from attribution.readers.messages import Conversation, is_person, read_conversation, role
-from attribution.readers.threads import ASSISTANT, follow_handoffs
 
 _EXIT_CODE = re.compile(r"exitcode: (-?\d{1,9}) \(execution \w+\)")
 _NOTHING_TO_RUN = "There is no code from the last"

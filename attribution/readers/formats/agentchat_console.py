@@ -3,9 +3,17 @@
 import re
 from typing import Any
 
-from attribution.readers.console import Turn, console_text, cut, find_headers, from_repr, note_preamble, split_crash
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.console import (
+    Turn,
+    console_text,
+    cut,
+    find_headers,
+    from_repr,
+    note_preamble,
+    split_crash,
+)
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record
 from attribution.readers.formats.autogen_agentchat import ORCHESTRATOR, note_stop, read_messages
 

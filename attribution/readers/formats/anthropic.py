@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from attribution.readers.blocks import block_type, content_text
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import block_type, content_text
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_message, unwrap
+from attribution.readers.drafting.threads import ASSISTANT, Branch, follow_handoffs, join_results, splice
 from attribution.readers.fields import Record, as_flag, as_record
 from attribution.readers.formats.openai_chat import read_request
-from attribution.readers.messages import read_message, unwrap
-from attribution.readers.threads import ASSISTANT, Branch, follow_handoffs, join_results, splice
 
 _BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
 _BOOKKEEPING = {"system", "rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status"}

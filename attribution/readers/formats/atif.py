@@ -5,13 +5,20 @@ from collections.abc import Set
 from pathlib import PurePath
 
 from attribution.core import listing
-from attribution.readers.blocks import UNNAMED_TOOL, content_text
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.blocks import UNNAMED_TOOL, content_text
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.messages import read_message
+from attribution.readers.drafting.threads import (
+    ASSISTANT,
+    Branch,
+    close_with_answer,
+    credit_briefing,
+    join_results,
+    splice,
+)
 from attribution.readers.fields import Record, as_flag
 from attribution.readers.limits import check_length
-from attribution.readers.messages import read_message
-from attribution.readers.threads import ASSISTANT, Branch, close_with_answer, credit_briefing, join_results, splice
 
 _TASK_STARTS, _TASK_ENDS = "Task Description:\n", "\nCurrent terminal state:"
 _DEEPEST = 20

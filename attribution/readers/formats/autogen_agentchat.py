@@ -7,16 +7,16 @@ from dataclasses import replace
 from itertools import pairwise
 
 from attribution.core import Saw
-from attribution.readers.blocks import content_text, thought
-from attribution.readers.console import from_repr
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import content_text, thought
+from attribution.readers.drafting.console import from_repr
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import as_one, read_message
+from attribution.readers.drafting.threads import follow_handoffs, join_results
 from attribution.readers.fields import Record, as_int
 from attribution.readers.formats.magentic_json import mark_console, mark_reply, mark_thought
-from attribution.readers.messages import as_one, read_message
-from attribution.readers.threads import follow_handoffs, join_results
 
 ORCHESTRATOR = "MagenticOneOrchestrator"
 _TYPE = re.compile(r"[A-Z]\w*(Message|Event)(\[.*\])?")

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Set
 from itertools import pairwise
 from pathlib import PurePath
 
-from attribution.readers.blocks import content_text
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.threads import Branch, splice, task_after_greeting
 from attribution.readers.fields import Record, as_flag, as_record
 from attribution.readers.formats.anthropic import read_lines, subagent_name, without_briefing
-from attribution.readers.threads import Branch, splice, task_after_greeting
 
 _LEAD = "Claude"
 _DELEGATIONS = ("Task", "Agent")

@@ -3,13 +3,13 @@
 import re
 from datetime import datetime
 
-from attribution.readers.console import console_text, cut, find_headers
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.events import find_events
+from attribution.readers.drafting.console import console_text, cut, find_headers
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import MESSAGE, read_time
 from attribution.readers.fields import Record
 from attribution.readers.formats import crewai_events
-from attribution.readers.messages import MESSAGE, read_time
 
 _ENTRY = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d): (?=(?:task_name|task|agent)=)", re.MULTILINE)
 _CUT_HEADER = re.compile(r'"\n\d[\d: -]{0,20}[a-z_]{0,9}\Z')

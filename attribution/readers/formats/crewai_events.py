@@ -3,13 +3,13 @@
 from collections import defaultdict
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.blocks import content_text, gist
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import content_text, gist
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_message, read_time, role
+from attribution.readers.drafting.threads import join_results
 from attribution.readers.fields import Record, as_record, as_text
-from attribution.readers.messages import read_message, read_time, role
-from attribution.readers.threads import join_results
 
 CREW = "crew"
 _EVENTS = ("crew_kickoff_", "task_started", "llm_call_", "tool_usage_", "agent_execution_")

@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from attribution.core import Outcome, Saw
-from attribution.readers.blocks import content_text
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.messages import read_message, read_time, role
+from attribution.readers.drafting.threads import (
+    ASSISTANT,
+    close_with_answer,
+    follow_handoffs,
+    join_results,
+    task_after_greeting,
+)
 from attribution.readers.fields import Record, as_flag, as_int
-from attribution.readers.messages import read_message, read_time, role
-from attribution.readers.threads import ASSISTANT, close_with_answer, follow_handoffs, join_results, task_after_greeting
 
 _ATTACHMENT = "attachment://"
 _GRADES = {"C": True, "I": False, "N": False, "P": False}

@@ -1,10 +1,10 @@
 """LangChain's messages, flat, as constructors or as `{type, data}`, alone or in a graph's final state."""
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.messages import read_conversation
+from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs
 from attribution.readers.fields import Record
-from attribution.readers.messages import read_conversation
-from attribution.readers.threads import ASSISTANT, follow_handoffs
 
 _TYPES = {"human", "ai", "humanmessage", "aimessage", "aimessagechunk"}
 

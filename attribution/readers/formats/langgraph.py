@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attribution.core import Saw
-from attribution.readers.console import from_repr
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import TASK, read_envelope
+from attribution.readers.drafting.console import from_repr
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import TASK, read_envelope
+from attribution.readers.drafting.messages import read_message, read_time, unwrap
+from attribution.readers.drafting.threads import ASSISTANT, fan_out, follow_handoffs, join_results
 from attribution.readers.fields import Record, as_int, as_text
-from attribution.readers.messages import read_message, read_time, unwrap
-from attribution.readers.threads import ASSISTANT, fan_out, follow_handoffs, join_results
 
 _SNAPSHOT = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
 _TASK = ("id", "name", "path", "error", "interrupts", "state", "result")

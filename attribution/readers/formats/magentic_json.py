@@ -3,11 +3,11 @@
 import json
 import re
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import without_bracket
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import without_bracket
+from attribution.readers.drafting.messages import read_conversation
 from attribution.readers.fields import Record
-from attribution.readers.messages import read_conversation
 
 _NOTE = re.compile(r"\((thought|termination condition|-> ?(.{1,200}))\)$", re.IGNORECASE)
 _EXIT_CODE = re.compile(r"The script ran, then exited with Unix exit code: (-?\d{1,9})")

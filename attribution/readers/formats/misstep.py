@@ -5,13 +5,13 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from attribution.core import LogError, Purpose, Span
-from attribution.readers.blocks import read_call
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import TASK, read_envelope
+from attribution.readers.drafting.blocks import read_call
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import TASK, read_envelope
+from attribution.readers.drafting.messages import MESSAGE, SPEAKER, read_author
 from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.limits import check_length
-from attribution.readers.messages import MESSAGE, SPEAKER, read_author
 
 VERSION = 1
 

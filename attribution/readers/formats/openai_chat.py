@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 
 from attribution.core import Saw
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.decoding.parse import nested
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.messages import Conversation, find_conversation, read_conversation, unwrap
+from attribution.readers.drafting.threads import follow_handoffs
 from attribution.readers.fields import Record
-from attribution.readers.messages import Conversation, find_conversation, read_conversation, unwrap
-from attribution.readers.parse import nested
-from attribution.readers.threads import follow_handoffs
 
 ROLES = {"system", "developer", "user", "assistant", "tool", "function"}
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from attribution.readers.blocks import THOUGHT_END, block_type, is_item
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import THOUGHT_END, block_type, is_item
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_message
+from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs, join_results, task_after_greeting
 from attribution.readers.fields import Record, as_record
-from attribution.readers.messages import read_message
-from attribution.readers.threads import ASSISTANT, follow_handoffs, join_results, task_after_greeting
 
 _LISTS = ("items", "new_items", "output", "messages", "history", "data", "input")
 _BOOKKEEPING = {"session_meta", "turn_context", "event_msg", "compacted", "mcp_list_tools", "item_reference"}

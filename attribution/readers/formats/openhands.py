@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from attribution.core import ToolCall
-from attribution.readers.blocks import content_text, gist, read_call, thought
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import content_text, gist, read_call, thought
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_time
+from attribution.readers.drafting.noise import replace_blobs
+from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, join_results, task_after_greeting
 from attribution.readers.fields import Record, as_flag, as_int, as_text
-from attribution.readers.messages import read_time
-from attribution.readers.noise import replace_blobs
-from attribution.readers.threads import ASSISTANT, close_with_answer, join_results, task_after_greeting
 
 _V0_BOOKKEEPING = {"null", "change_agent_state", "agent_state_changed", "recall", "condensation_request"}
 _V1_BOOKKEEPING = ("ConversationStateUpdate", "Pause", "CondensationRequest", "Token", "LLMCompletionLog", "Streaming")

@@ -8,12 +8,12 @@ from bisect import bisect
 from collections import defaultdict
 from itertools import groupby
 
-from attribution.readers.console import Turn, console_text, cut, find_headers, note_preamble
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.console import Turn, console_text, cut, find_headers, note_preamble
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.messages import KINDS, is_person, read_time
+from attribution.readers.drafting.threads import task_after_greeting
 from attribution.readers.formats.magentic_json import has_note, mark_role
-from attribution.readers.messages import KINDS, is_person, read_time
-from attribution.readers.threads import task_after_greeting
 
 _SPEAKER = r"""
     (?:\[?(?P<time>\d{4}-\d\d-\d\d[T ][\d:.,]{5,18}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{1,3})?

@@ -1,13 +1,13 @@
 """pydantic-ai's requests and responses: those of one agent, or under `agents` those of a team."""
 
-from attribution.readers.blocks import block_type
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import block_type
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_message, read_time
+from attribution.readers.drafting.threads import ASSISTANT, join_results, join_team, task_after_greeting
 from attribution.readers.fields import Record
-from attribution.readers.messages import read_message, read_time
-from attribution.readers.threads import ASSISTANT, join_results, join_team, task_after_greeting
 
 
 def read(document: Document) -> list[Draft]:

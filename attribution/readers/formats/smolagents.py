@@ -3,14 +3,14 @@
 import re
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.blocks import content_text, gist, read_call
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
-from attribution.readers.events import find_events
+from attribution.readers.drafting.blocks import content_text, gist, read_call
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.events import find_events
+from attribution.readers.drafting.messages import read_time, role
+from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, join_team
 from attribution.readers.fields import Record, as_flag, as_text
-from attribution.readers.messages import read_time, role
-from attribution.readers.threads import ASSISTANT, close_with_answer, join_team
 
 _INTERPRETER = "python_interpreter"
 _CODE_START = re.compile(r"(?:<code>|```\w*)\s*\Z")

@@ -3,13 +3,13 @@
 import re
 
 from attribution.core import ToolCall
-from attribution.readers.blocks import content_text
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import read_envelope
+from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.messages import read_message, role
+from attribution.readers.drafting.threads import ASSISTANT, join_results
 from attribution.readers.fields import Record, as_flag
-from attribution.readers.messages import read_message, role
-from attribution.readers.threads import ASSISTANT, join_results
 
 _SHELL = "bash"
 _RETURN_CODE = re.compile(r'(?:<returncode>|\{\s*"returncode": )(-?\d{1,9})')

@@ -1,11 +1,11 @@
 """tau-bench's results: an agent's chat with a simulated user, and the reward that it earned."""
 
 from attribution.core.trajectory import digest
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
+from attribution.readers.drafting.messages import Conversation, read_conversation, unwrap
+from attribution.readers.drafting.threads import close_with_answer
 from attribution.readers.fields import Record, as_flag
-from attribution.readers.messages import Conversation, read_conversation, unwrap
-from attribution.readers.threads import close_with_answer
 
 
 def read(document: Document) -> list[Draft]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.labelled import aegis, agentprocessbench, tracertraj, whowhen_pro
 
 FORMATS: dict[str, Callable[[Document], list[Draft]]] = {

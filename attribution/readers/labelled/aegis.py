@@ -3,11 +3,11 @@
 import re
 
 from attribution.core import Fault, Label, same_agent
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.messages import read_conversation
 from attribution.readers.fields import Record
 from attribution.readers.formats.magentic_json import mark_reply
-from attribution.readers.messages import read_conversation
 
 _INJECTOR = re.compile("inject_prompt|API Injection|Handling OpenAI call|malicious_agent")
 

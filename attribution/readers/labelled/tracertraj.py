@@ -1,9 +1,9 @@
 """TracerTraj: the Who&When keys, but rows may be numbered, and the task may be in the first row alone."""
 
 from attribution.core import same_agent
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
-from attribution.readers.envelope import TASK, without_bracket
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
+from attribution.readers.drafting.envelope import TASK, without_bracket
 from attribution.readers.fields import Record, as_int
 from attribution.readers.formats import ag2_history, magentic_json, plain
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from attribution.core import Fault, Label, same_agent
-from attribution.readers.blocks import content_text, read_call
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft, Row
+from attribution.readers.decoding.parse import nested
+from attribution.readers.drafting.blocks import content_text, read_call
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.fields import Record, as_int, as_text
-from attribution.readers.parse import nested
 
 _MACNET = {"author": "0.0", "critic": "1.0", "rewriter": "1.1", "sink": "2.0"}
 _GIVEAWAYS = ("is_injected", "injected", "is_replayed", "is_live", "injection_via", "phase", "ledger")

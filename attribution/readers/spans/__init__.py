@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.spans import langfuse, langsmith, mlflow, openai_agents, otel
 
 FORMATS: dict[str, Callable[[Document], list[Draft]]] = {

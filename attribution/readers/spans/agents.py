@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
+from attribution.readers.drafting.threads import ASSISTANT
 from attribution.readers.fields import Record, as_int, as_name
 from attribution.readers.spans.node import Node
 from attribution.readers.spans.payloads import decoded
 from attribution.readers.spans.tree import descend
-from attribution.readers.threads import ASSISTANT
 
 _DECORATION = re.compile(r"^(?:invoke_agent|agent_run|agent run:?) \[?|\]$|\.(?:agent|task|run|_execute_core)$", re.I)
 _NO_NAME = re.compile(r"agent workflow|invoke_agent|agent run|langgraph|[0-9a-f-]{32,36}|", re.IGNORECASE)

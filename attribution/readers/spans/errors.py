@@ -3,7 +3,7 @@
 import re
 
 from attribution.core import one_line
-from attribution.readers.draft import Row
+from attribution.readers.drafting.draft import Row
 
 FAILED = "failed, and the trace gives no reason"
 UNFINISHED = "unfinished: it started, and the trace records no end"

@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import islice
 
 from attribution.core import Kind, ToolCall, listing
-from attribution.readers.draft import Row
+from attribution.readers.drafting.draft import Row
+from attribution.readers.drafting.threads import ASSISTANT
 from attribution.readers.spans.payloads import is_from_a_person
 from attribution.readers.spans.transcript import Branch, Call, Index, Quotation, Transcript, call_keys, text_key
-from attribution.readers.threads import ASSISTANT
 
 PROMPT = "prompt"
 """The speaker of text that the program, not a person, put before a model."""

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record, as_int
 from attribution.readers.spans.errors import FAILED
 from attribution.readers.spans.node import Node, NodeKind

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record, as_name
 from attribution.readers.spans.envelopes import Span, read_spans, skim_spans
 from attribution.readers.spans.node import NodeKind

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from attribution.core import one_line
-from attribution.readers.draft import Row
+from attribution.readers.drafting.draft import Row
 from attribution.readers.fields import Record, as_text, as_time
 from attribution.readers.spans.payloads import canonical, decoded, read_arguments, read_prompt, read_reply, read_result
 

@@ -1,7 +1,7 @@
 """The OpenAI Agents SDK's own traces: what `export()` gives for each trace and span."""
 
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record
 from attribution.readers.spans.node import Node, NodeKind
 from attribution.readers.spans.runs import read_traces

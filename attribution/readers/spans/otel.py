@@ -1,8 +1,8 @@
 """Any file of OpenTelemetry spans. One trace may mix conventions, so each span is read by its own."""
 
 from attribution.core import LogError, count
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.spans import mlflow, openinference, otel_genai
 from attribution.readers.spans.envelopes import Span, count_strays, read_spans, skim_spans
 from attribution.readers.spans.runs import read_traces

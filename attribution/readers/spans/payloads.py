@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from attribution.readers.blocks import block_type, content_text, gist, is_item
-from attribution.readers.draft import Row
+from attribution.readers.drafting.blocks import block_type, content_text, gist, is_item
+from attribution.readers.drafting.draft import Row
+from attribution.readers.drafting.messages import read_message, role, unwrap
 from attribution.readers.fields import Record, as_flag, as_text
-from attribution.readers.messages import read_message, role, unwrap
 
 _HISTORY = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
 _SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")

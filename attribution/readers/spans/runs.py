@@ -1,14 +1,14 @@
 """The engine for traces, from end to end: the spans of a file become its runs."""
 
 from attribution.core import Saw, count
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.threads import ASSISTANT
 from attribution.readers.spans.agents import name_agents, read_names
 from attribution.readers.spans.branches import find_branches
 from attribution.readers.spans.doubles import drop_echoes, merge_wrappers
 from attribution.readers.spans.node import WORK, Node
 from attribution.readers.spans.steps import Walk
 from attribution.readers.spans.tree import descend, grow_trees
-from attribution.readers.threads import ASSISTANT
 
 
 def read_traces(nodes: list[Node]) -> list[Draft]:

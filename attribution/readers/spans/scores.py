@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import as_flag, as_text
 from attribution.readers.spans.agents import plain
 

@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.noise import replace_blobs
+from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, follow_handoffs
 from attribution.readers.fields import as_text
-from attribution.readers.noise import replace_blobs
 from attribution.readers.spans.errors import UNFINISHED, is_control_flow, same_error, show_error
 from attribution.readers.spans.history import Hearing
 from attribution.readers.spans.node import WORK, Node, timestamp
@@ -14,7 +15,6 @@ from attribution.readers.spans.scores import apply_scores
 from attribution.readers.spans.task import find_task
 from attribution.readers.spans.transcript import Branch, Call, Transcript, text_key
 from attribution.readers.spans.tree import events
-from attribution.readers.threads import ASSISTANT, close_with_answer, follow_handoffs
 
 
 class Walk:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from attribution.core import ToolCall
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.spans.agents import plain
 from attribution.readers.spans.payloads import canonical, texts_in
 

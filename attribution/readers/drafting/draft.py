@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from attribution.core import Kind, Label, Outcome, Purpose, Saw, Span, ToolCall, one_line
-from attribution.readers.noise import replace_blobs
+from attribution.readers.drafting.noise import replace_blobs
 
 
 @dataclass

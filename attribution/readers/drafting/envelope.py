@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from attribution.core import Fault, Label, Outcome
-from attribution.readers.blocks import content_text
-from attribution.readers.draft import Draft
+from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.draft import Draft
+from attribution.readers.drafting.noise import replace_blobs
 from attribution.readers.fields import Record, as_flag, as_int, as_text
-from attribution.readers.noise import replace_blobs
 
 TASK = ("task", "question", "query", "problem", "goal", "objective", "instruction", "prompt")
 _REFERENCE = ("expected_answer", "ground_truth", "reference", "reference_answer", "expected", "correct_answer")

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from attribution.core import Settings
+from attribution.readers.drafting.messages import Conversation, find_conversation
 from attribution.readers.limits import check_length
-from attribution.readers.messages import Conversation, find_conversation
 
 
 @dataclass(frozen=True)

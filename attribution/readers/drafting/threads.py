@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.blocks import UNNAMED_TOOL
-from attribution.readers.draft import Draft, Row
+from attribution.readers.drafting.blocks import UNNAMED_TOOL
+from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.fields import Record, as_record, as_text, snake_case
 
 ASSISTANT = "assistant"

@@ -3,9 +3,9 @@
 from typing import Any
 
 from attribution.core import ToolCall
-from attribution.readers.draft import Row
+from attribution.readers.drafting.draft import Row
+from attribution.readers.drafting.noise import replace_blobs
 from attribution.readers.fields import Record, as_flag, as_text, snake_case
-from attribution.readers.noise import replace_blobs
 
 Block = str | ToolCall | Row
 """The author's words, a call, or something that is a step of its own, such as a tool's result."""

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any
 
 from attribution.core import LogError, Settings, listing, one_line
+from attribution.readers.decoding.objects import as_json
+from attribution.readers.drafting.messages import is_message
 from attribution.readers.limits import check_size
-from attribution.readers.messages import is_message
-from attribution.readers.objects import as_json
 
 PROBE_ROWS = 512
 """Enough of a table to tell whether it is a log, and to preview it."""

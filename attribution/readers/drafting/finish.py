@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from attribution.core import Label, LogError, Run, Settings, clean, count, same_agent
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import without_bracket
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import without_bracket
+from attribution.readers.drafting.noise import find_noise, flatten
 from attribution.readers.limits import check_length
-from attribution.readers.noise import find_noise, flatten
 
 NO_STEPS = "holds no steps. Check that the run started, and that its log was saved whole."
 

@@ -9,13 +9,13 @@ from itertools import pairwise
 from typing import Any
 
 from attribution.core import UsageError, count
-from attribution.readers.blocks import content_text
-from attribution.readers.decode import unix_lines
-from attribution.readers.envelope import TASK
+from attribution.readers.decoding.parse import nested
+from attribution.readers.decoding.tables import PROBE_ROWS, Table
+from attribution.readers.decoding.text import unix_lines
+from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.envelope import TASK
+from attribution.readers.drafting.messages import KINDS, LISTS, role
 from attribution.readers.fields import Record, as_int, as_name, as_text, as_time
-from attribution.readers.messages import KINDS, LISTS, role
-from attribution.readers.parse import nested
-from attribution.readers.tables import PROBE_ROWS, Table
 
 RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
 _SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from attribution.core import Kind, Saw, ToolCall
-from attribution.readers.blocks import (
+from attribution.readers.drafting.blocks import (
     UNNAMED_TOOL,
     Block,
     content_text,
@@ -18,10 +18,10 @@ from attribution.readers.blocks import (
     read_result,
     thought,
 )
-from attribution.readers.draft import Draft, Row
-from attribution.readers.envelope import TASK, read_envelope
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import TASK, read_envelope
+from attribution.readers.drafting.threads import ASSISTANT, join_results, task_after_greeting
 from attribution.readers.fields import Record, as_int, as_text, as_time
-from attribution.readers.threads import ASSISTANT, join_results, task_after_greeting
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
 _RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")

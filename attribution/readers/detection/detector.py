@@ -7,19 +7,20 @@ from itertools import islice
 from typing import Any
 
 from attribution.core import LogError, NotALogError, UsageError, listing, one_line
-from attribution.readers import columns, embedded, formats, labelled, spans
-from attribution.readers.decode import unix_lines
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
-from attribution.readers.envelope import read_envelope
+from attribution.readers import formats, labelled, spans
+from attribution.readers.decoding.parse import parse, parse_lines
+from attribution.readers.decoding.tables import PROBE_ROWS, Table, read_csv
+from attribution.readers.decoding.text import unix_lines
+from attribution.readers.detection import columns, embedded
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
+from attribution.readers.drafting.envelope import read_envelope
+from attribution.readers.drafting.finish import NO_STEPS
+from attribution.readers.drafting.messages import LISTS
 from attribution.readers.fields import Record, as_text
-from attribution.readers.finish import NO_STEPS
 from attribution.readers.labelled import agentrx
 from attribution.readers.limits import check_length, too_deep
-from attribution.readers.messages import LISTS
 from attribution.readers.options import ReadOptions
-from attribution.readers.parse import parse, parse_lines
-from attribution.readers.tables import PROBE_ROWS, Table, read_csv
 
 FORMATS: dict[str, Callable[[Document], list[Draft]]] = {
     "misstep": formats.FORMATS["misstep"],

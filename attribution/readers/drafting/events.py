@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from attribution.readers.document import Document
+from attribution.readers.drafting.document import Document
 from attribution.readers.fields import Record
 from attribution.readers.limits import check_length
 

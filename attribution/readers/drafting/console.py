@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any
 
 from attribution.core import count
-from attribution.readers.document import Document
-from attribution.readers.draft import Draft
+from attribution.readers.decoding.parse import nested
+from attribution.readers.drafting.document import Document
+from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record
 from attribution.readers.limits import check_length
-from attribution.readers.parse import nested
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _PASTED_COLOUR = re.compile(r"[\ufffd␛]?\[(?:0|[39]\d)m")  # an editor or clipboard has lost the escape character
