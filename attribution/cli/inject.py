@@ -9,9 +9,8 @@ import typer
 
 from attribution.cli import terminal
 from attribution.cli.inputs import InputOptions, Paths, finish, read_runs
-from attribution.core import Run, UsageError, count
+from attribution.core import Run, UsageError, count, drafted_file
 from attribution.evidence import Evidence
-from attribution.learning.files import write_whole
 from attribution.learning.injection import FAULTS, as_log, plant
 from attribution.readers import Intake
 
@@ -63,6 +62,8 @@ def inject(
 def _write(run: Run, folder: Path) -> None:
     """The file is named after the run's id, which tells nothing of the fault."""
     try:
-        write_whole(folder / f"{run.id}.json", json.dumps(as_log(run), indent=2, ensure_ascii=False).encode() + b"\n")
+        folder.mkdir(parents=True, exist_ok=True)
+        with drafted_file(folder / f"{run.id}.json") as file:
+            file.write(json.dumps(as_log(run), indent=2, ensure_ascii=False).encode() + b"\n")
     except OSError as error:
         raise UsageError(f"{folder} cannot be written ({error.strerror}). Name another folder with --out.") from None

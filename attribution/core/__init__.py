@@ -1,7 +1,8 @@
-"""The types, errors and settings that every other package shares. Nothing here does I/O."""
+"""The types, errors, settings and small helpers that every other package shares. Only `drafts.py` does I/O."""
 
 from attribution.core.cache import AnswerCache, MemoryCache
 from attribution.core.correction import Call, Correction, make_correction
+from attribution.core.drafts import drafted, drafted_file
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
 from attribution.core.graph import FINDINGS, Edge, Finding, Graph, Relation
 from attribution.core.modes import MODES
@@ -50,6 +51,8 @@ __all__ = [
     "count",
     "digest",
     "dollars",
+    "drafted",
+    "drafted_file",
     "listing",
     "load_settings",
     "make_correction",

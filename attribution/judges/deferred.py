@@ -1,12 +1,11 @@
 """Answers that come later: from a batch API, or pasted from any chat."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from attribution.core import UsageError, one_line
+from attribution.core import UsageError, drafted_file, one_line
 from attribution.judges.budget import Budget, Meter
 from attribution.judges.catalogue import Model
 from attribution.judges.errors import ModelError, Overflow, Pending
@@ -74,15 +73,12 @@ class Deferred:
     def write_batch(self, path: Path) -> None:
         """Write the waiting requests as an input file for OpenAI's Batch API, whole or not at all."""
         assert self.model
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
-            with draft.open("w", encoding="utf-8") as stream:
+            with drafted_file(path) as file:
                 for name, request in sorted(self.waiting.items()):
                     line = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions"}
-                    print(json.dumps(line | {"body": _batch_body(request.body, self.model)}), file=stream)
-            draft.replace(path)
+                    file.write(json.dumps(line | {"body": _batch_body(request.body, self.model)}).encode() + b"\n")
         except OSError as error:
-            draft.unlink(missing_ok=True)
             raise UsageError(f"{path}: cannot be written ({error.strerror}). Give another path.") from None
 
 

@@ -48,6 +48,7 @@ def full_name(name: str) -> str:
 
 class _Onnx:
     def __init__(self, weights: Path, vocabulary: Path, batch: int) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its official builds report to Microsoft
         import onnxruntime
         from tokenizers import Tokenizer
 
@@ -121,6 +122,7 @@ def _in_folder(folder: Path) -> tuple[Path, Path]:
 
 def _download(repository: str, weights: str, revision: str | None = None, size: str = "") -> tuple[Path, Path]:
     """Files that are already in the Hugging Face cache cost no request."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     names = (weights, "tokenizer.json")

@@ -104,7 +104,9 @@ def _file(home: Path) -> Path:
 
 @contextmanager
 def _opened(home: Path) -> Iterator[sqlite3.Connection]:
-    home.mkdir(parents=True, exist_ok=True)
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    if not _file(home).exists():
+        _file(home).touch(0o600)
     with closing(sqlite3.connect(_file(home), timeout=2)) as cache, cache:
         cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
         yield cache

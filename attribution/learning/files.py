@@ -3,15 +3,13 @@
 import hashlib
 import io
 import json
-import os
 import re
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from attribution.core import digest, one_line
+from attribution.core import digest, drafted_file, one_line
 from attribution.learning.errors import DamagedModelError, LearningError
 from attribution.learning.model import FORMAT, Kind, Model
 
@@ -46,24 +44,16 @@ def paths_in(folder: Path, kind: Kind) -> list[Path]:
 
 
 def save(model: Model, path: Path) -> None:
-    """A crash leaves the old model in place."""
+    """A crash leaves the old model in place. Like the rest of a workspace, it is for its owner's eyes only."""
     data = model.model_dump_json().encode() if model.kind == "ranker" else _archive(model)
     try:
-        write_whole(path, data)
+        path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
+        with drafted_file(path, 0o600) as file:
+            file.write(data)
     except OSError as error:
         advice = "Free some space, or set MISSTEP_HOME to a folder that can be written."
         raise LearningError(f"The model cannot be saved as {path} ({error.strerror}). {advice}") from None
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        draft = Path(scratch, path.name)
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
 
 
 def load(path: Path) -> Stored:

@@ -2,14 +2,12 @@
 
 import os
 import re
-import secrets
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from attribution.core import UsageError, clean, load_settings
+from attribution.core import UsageError, clean, drafted, drafted_file, load_settings
 from attribution.readers import Intake
 from attribution.workspace import Workspace
 
@@ -29,17 +27,8 @@ def check_target(target: Path, inputs: Sequence[str], workspace: Workspace) -> N
 @contextmanager
 def whole_file(target: Path) -> Iterator[IO[bytes]]:
     """What is written takes the target's place only once all of it is on the disk."""
-    with _explained(target):
-        if target.exists() and not target.is_file():  # a pipe or a device; a folder is refused by `open`
-            with target.open("wb") as file:
-                yield file
-            return
-        with _draft(target) as draft, draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    with _explained(target), drafted_file(target) as file:
+        yield file
 
 
 @contextmanager
@@ -47,22 +36,9 @@ def whole_folder(target: Path) -> Iterator[Path]:
     with _explained(target):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise UsageError(f"{target}: is not an empty folder. Give --out a new folder, or a .json file.")
-        with _draft(target) as draft:
+        with drafted(target) as draft:
             draft.mkdir()
             yield draft
-
-
-@contextmanager
-def _draft(target: Path) -> Iterator[Path]:
-    place = target.resolve()
-    draft = place.with_name(f".misstep-{secrets.token_hex(6)}.part")
-    try:
-        yield draft
-        draft.replace(place)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        with suppress(OSError):
-            draft.unlink()
 
 
 @contextmanager
