@@ -26,7 +26,7 @@ def drafted(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def drafted_file(target: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """A new file gets `mode`, less the umask, and one that is replaced keeps its own. A pipe or device is written to."""
+    """A new file gets `mode`, less the umask, and a replaced one keeps its own. A pipe or device is written to."""
     if target.exists() and not target.is_file():  # a folder is refused by `open`
         with target.open("wb") as file:
             yield file

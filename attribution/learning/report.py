@@ -18,7 +18,7 @@ class Scores(BaseModel, frozen=True):
     """The 95% interval of `new`."""
     baseline: float
     """The heuristic's, or for failure modes that of a guess by frequency."""
-    current: float | None
+    previous: float | None
     """That of the model that answered until now; None if it is damaged."""
 
 
@@ -26,12 +26,12 @@ class Report(BaseModel, frozen=True):
     model: Kind
     system: str
     runs: int
-    outcome: Literal["saved", "worse", "too few"]
+    outcome: Literal["saved", "worse", "too_few"]
     needs: int | None = None
     split: Split | None = None
     real: Scores | None = None
     injected: Scores | None = None
-    current: str | None = None
+    previous_model: str | None = None
     path: str | None = None
 
     @property
@@ -45,8 +45,8 @@ class Report(BaseModel, frozen=True):
             return []
         modes = self.model == "ascon-modes"
         rows = {"new": "New model", "baseline": "Guess by frequency" if modes else "Heuristic"}
-        if self.current:
-            rows["current"] = f"Before: {self.current}"
+        if self.previous_model:
+            rows["previous"] = f"Before: {self.previous_model}"
         headings = [count(scores.runs, f"{kind} run") for kind, scores in groups.items()]
         return [
             ["Macro-F1, out-of-fold" if modes else "Exact step, out-of-fold", *headings],
@@ -55,11 +55,11 @@ class Report(BaseModel, frozen=True):
 
     @property
     def heading(self) -> str:
-        return {"saved": "Saved", "worse": "Not saved", "too few": "Not trained"}[self.outcome]
+        return {"saved": "Saved", "worse": "Not saved", "too_few": "Not trained"}[self.outcome]
 
     @property
     def conclusion(self) -> str:
-        if self.outcome == "too few":
+        if self.outcome == "too_few":
             return f"It has {count(self.runs, 'labelled run')}, and needs {self.needs}."
         if self.outcome == "worse":
             return "The new model is worse than the one before, which stays in use."

@@ -43,7 +43,7 @@ def train(
         if len(usable) >= learner.fewest:
             yield _train(learner, system, usable, home, seed, progress)
         elif learner is learners[0]:
-            yield Report(model=learner.kind, system=system, runs=len(usable), outcome="too few", needs=learner.fewest)
+            yield Report(model=learner.kind, system=system, runs=len(usable), outcome="too_few", needs=learner.fewest)
 
 
 def examples_of(runs: Iterable[tuple[Run, Correction | None]], system: str | None = None) -> Iterator[Example]:
@@ -79,12 +79,12 @@ def _train(learner: Learner, system: str, examples: list[Example], home: Path, s
         interval = (
             None if learner.kind == "ascon-modes" else bootstrap_interval(hits, [fit.tasks[i] for i in positions])
         )
-        return Scores(runs=len(chosen), new=new or 0, interval=interval, baseline=baseline or 0, current=old)
+        return Scores(runs=len(chosen), new=new or 0, interval=interval, baseline=baseline or 0, previous=old)
 
     real = [index for index, example in enumerate(examples) if not example.injected]
     injected = [index for index, example in enumerate(examples) if example.injected]
     deciding = scores(judged_on(examples, range(len(examples))))
-    worse = deciding.current is not None and deciding.new < deciding.current
+    worse = deciding.previous is not None and deciding.new < deciding.previous
     path = files.path_for(files.folder_of(home), learner.kind, system)
     if not worse:
         files.save(fit.model, path)
@@ -96,7 +96,7 @@ def _train(learner: Learner, system: str, examples: list[Example], home: Path, s
         split=fit.model.split,
         real=scores(real) if real else None,
         injected=scores(injected) if injected else None,
-        current=current,
+        previous_model=current,
         path=None if worse else str(path),
     )
 

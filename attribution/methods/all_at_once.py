@@ -20,7 +20,7 @@ def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
     return blame(context, answer.steps, answer)
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
     yield from ["ascon"] * context.options.hints
     yield _ask(trajectory, context, dict.fromkeys(range(len(trajectory.steps)), 0.5) if context.options.hints else {})
 
@@ -39,6 +39,6 @@ METHOD = Method(
     "One call on the whole log, for the likeliest steps with probabilities.",
     needs="model",
     options=("hints",),
-    most=most,
+    worst_case=worst_case,
     stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.options.hints else "",
 )

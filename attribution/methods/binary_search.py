@@ -23,7 +23,7 @@ def binary_search(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working([Stage(title="Halvings", leads=turns)])
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     """For each depth, the longest stretch that the search can reach."""
     stretches = [range(len(trajectory.steps))]
     while stretches := [steps for steps in stretches if len(steps) > 1]:
@@ -49,5 +49,9 @@ def _named(steps: range) -> str:
 
 
 METHOD = Method(
-    "binary-search", binary_search, "Asks which half holds the error, until one step is left.", needs="model", most=most
+    "binary-search",
+    binary_search,
+    "Asks which half holds the error, until one step is left.",
+    needs="model",
+    worst_case=worst_case,
 )

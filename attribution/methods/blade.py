@@ -47,7 +47,7 @@ def blade(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update=changes)
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     """At worst, each step has all the sources that it may have, and each handoff is a finding."""
     options, length = context.options, len(trajectory.steps)
     recent = _recent(length, options.blade_sources)
@@ -164,5 +164,5 @@ METHOD = Method(
     "Builds a blame graph by auditing how each step used its sources, then diagnoses with it.",
     needs="model",
     options=("blade_threshold", "blade_sources", "blade_audit", "blade_graph"),
-    most=most,
+    worst_case=worst_case,
 )

@@ -27,7 +27,7 @@ def cascade(trajectory: Trajectory, context: Context) -> Verdict:
     return _told(context, verdict, f"sent to the model, then checked by {check}", None)
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
     if _goes_to_a_model(context, context.run(best_free(trajectory, context))):
         check = _check(context)
         yield from ["fused"] * (check != "replay")  # replay starts from that same verdict
@@ -72,6 +72,6 @@ METHOD = Method(
     "The free methods first; a model, and then a check, only where doubt remains.",
     needs="model",
     options=("cascade_sure", "cascade_filter"),
-    most=most,
+    worst_case=worst_case,
     reusable=False,
 )

@@ -44,7 +44,7 @@ def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update={"fix": best.fix.strip() or None, "working": working, "notes": notes})
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     yield whole(trajectory), [Write(context.prompt("counterfactual"), Trials)]
 
 
@@ -59,5 +59,5 @@ METHOD = Method(
     counterfactual,
     "Imagines the run with a step corrected, and so suggests a fix.",
     needs="chat model",
-    most=most,
+    worst_case=worst_case,
 )

@@ -69,7 +69,7 @@ def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, notes, edges)
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     length, steps = len(trajectory.steps), steps_to_judge(trajectory, context)
     state = _probed(range(length), dict.fromkeys(steps, "other"))
     claims = dict.fromkeys(sorted({0, length // 2, length - 1}), "word " * 40)
@@ -140,5 +140,5 @@ METHOD = Method(
     "Walks back from the ending, proposes hypotheses, and keeps those that the evidence supports.",
     needs="model",
     options=("all_steps", "blade_threshold"),
-    most=most,
+    worst_case=worst_case,
 )

@@ -76,7 +76,7 @@ def falat(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, [note for note, applies in notes.items() if applies])
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     length = len(trajectory.steps)
     spread = sorted({length // 3, 2 * length // 3, length - 1} if length > 3 else range(length))
     if context.judge.writes:
@@ -141,5 +141,5 @@ METHOD = Method(
     "Screens the log against what a correct run would do, types three candidates and verifies the best.",
     needs="model",
     options=("blade_threshold",),
-    most=most,
+    worst_case=worst_case,
 )

@@ -57,7 +57,7 @@ METHOD = Method(
     "all-at-once and the ranker together, for the price of one call.",
     needs="model",
     options=("hints",),
-    most=lambda trajectory, context: ["all-at-once"],
+    worst_case=lambda trajectory, context: ["all-at-once"],
     reusable=False,
 )
 OF_STORED = Method("fused", fuse_stored, "The stored verdicts together.", options=("fuse_stored",), reusable=False)

@@ -21,10 +21,10 @@ def hybrid(trajectory: Trajectory, context: Context) -> Verdict:
     return overall.with_working([], [note])
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
     yield "all-at-once"
     busiest = max((_steps_of(agent, trajectory, context) for agent in trajectory.speakers), key=len)
-    yield from step_by_step.most(trajectory, context, busiest)
+    yield from step_by_step.worst_case(trajectory, context, busiest)
 
 
 def _steps_of(agent: str | None, trajectory: Trajectory, context: Context) -> list[int]:
@@ -37,5 +37,5 @@ METHOD = Method(
     "all-at-once names the agent, then step-by-step judges that agent's steps.",
     needs="model",
     options=("all_steps", "hints"),
-    most=most,
+    worst_case=worst_case,
 )

@@ -17,7 +17,7 @@ class Method:
     needs: Literal["model", "chat model"] | None = None
     options: tuple[str, ...] = ()
     """The settings that it reads."""
-    most: Callable[[Trajectory, Context], Iterable[Ask | str]] | None = None
+    worst_case: Callable[[Trajectory, Context], Iterable[Ask | str]] | None = None
     """All that it asks a model at worst, and the names of the methods that it runs: its cost is estimated from this."""
     stamp: Callable[[Trajectory, Context], str] | None = None
     """Changes with whatever else shapes its answer, such as trained weights."""

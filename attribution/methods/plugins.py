@@ -38,7 +38,7 @@ def register_method(name: str, *, uses: Sequence[str] = ()) -> Callable[[Functio
             partial(_checked, name, function),
             one_line((function.__doc__ or "A method of your own.").strip().partition("\n")[0], 200),
             needs="chat model" if "chat model" in needs else "model" if "model" in needs else None,
-            most=(lambda trajectory, context: uses) if needs - {None} or "auto" in uses else None,
+            worst_case=(lambda trajectory, context: uses) if needs - {None} or "auto" in uses else None,
             reusable=False,
         )
         return function

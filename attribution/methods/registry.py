@@ -61,9 +61,9 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
     if name == "fused" and settings.fuse_stored:
         return fused.OF_STORED
     if name == "replay" and settings.replay_fixes:
-        return replace(method, needs=None, most=None)
+        return replace(method, needs=None, worst_case=None)
     if name == "ascon" and settings.ascon_graph == "blade":
-        return replace(method, needs="model", most=lambda trajectory, context: ["blade"])
+        return replace(method, needs="model", worst_case=lambda trajectory, context: ["blade"])
     return method
 
 

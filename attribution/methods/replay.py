@@ -97,7 +97,7 @@ def replay(trajectory: Trajectory, context: Context) -> Verdict:
     )
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
     yield "fused"
     longest = sorted(trajectory.steps, key=lambda step: -len(step.text))[: context.options.replay_suspects]
     yield from (_repair_ask(trajectory, context, step.index) for step in longest)
@@ -145,6 +145,6 @@ METHOD = Method(
     "Proves a verdict: re-runs your system, through your --replay function, with a suspect step repaired.",
     needs="chat model",
     options=("replay_trials", "replay_suspects"),
-    most=most,
+    worst_case=worst_case,
     reusable=False,
 )

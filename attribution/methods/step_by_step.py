@@ -18,7 +18,7 @@ def step_by_step(trajectory: Trajectory, context: Context) -> Verdict:
     )
 
 
-def most(trajectory: Trajectory, context: Context, steps: Sequence[int] | None = None) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context, steps: Sequence[int] | None = None) -> Iterator[Ask]:
     for index in steps_to_judge(trajectory, context) if steps is None else steps:
         state, question = _ask(trajectory, context, index)
         yield state, [question]
@@ -53,5 +53,5 @@ METHOD = Method(
     "A call for each step in turn, until one holds an error.",
     needs="model",
     options=("all_steps",),
-    most=most,
+    worst_case=worst_case,
 )

@@ -11,7 +11,7 @@ from attribution.judges import Ask, Choice, Phrase, PickStep, State, StepNumber,
 from attribution.methods.blame import blame, whole
 from attribution.methods.context import Context
 from attribution.methods.method import Method
-from attribution.methods.triggers import Found, find_triggers, most_for_triggers
+from attribution.methods.triggers import Found, find_triggers, worst_case_for_triggers
 
 _MOST_TRIGGERS, _MOST_GROUPS = 16, 8
 
@@ -50,8 +50,8 @@ def trajdebug(trajectory: Trajectory, context: Context) -> Verdict:
     )
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
-    yield from most_for_triggers(trajectory, context)
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
+    yield from worst_case_for_triggers(trajectory, context)
     length = len(trajectory.steps)
     triggers = [Found(n * length // _MOST_TRIGGERS, "word " * 80, ()) for n in range(min(_MOST_TRIGGERS, 2 * length))]
     yield _grouping(context, triggers)
@@ -112,5 +112,5 @@ METHOD = Method(
     "Finds commitments that violate something quotable, and follows each to the ending.",
     needs="chat model",
     options=("all_steps",),
-    most=most,
+    worst_case=worst_case,
 )

@@ -37,7 +37,7 @@ def triage(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working([Stage(title="Suspicion and impact", leads=leads[:_SHOWN])], notes, edges)
 
 
-def most(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     yield _suspicion_ask(trajectory, context, steps_to_judge(trajectory, context))
     yield relations_ask(trajectory, context)
     yield from explaining(trajectory, context)
@@ -61,5 +61,5 @@ METHOD = Method(
     "Ranks steps by how suspect each is, and how much of the run builds on it.",
     needs="model",
     options=("all_steps", "blade_threshold"),
-    most=most,
+    worst_case=worst_case,
 )

@@ -61,7 +61,7 @@ def find_triggers(trajectory: Trajectory, context: Context) -> tuple[list[Found]
     return found, leads
 
 
-def most_for_triggers(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+def worst_case_for_triggers(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     asks = list(_summary_asks(trajectory, context))
     summaries = {step: Summary(line="word " * 40, brief="word " * 100) for state, _ in asks for step in state.steps}
     yield from asks

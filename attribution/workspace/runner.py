@@ -80,7 +80,7 @@ class Runner:
         return self.asks(get_method(name, self.settings))
 
     def asks(self, method: Method) -> bool:
-        return method.most is not None and self.settings.model is not None
+        return method.worst_case is not None and self.settings.model is not None
 
     def variant(self, method: Method) -> str:
         """The method's name, with the model and the options that set this use of it apart."""

@@ -42,12 +42,12 @@ class Sitting:
         """The most that a verdict takes, retries aside. Nothing for one that is stored, or cannot be made."""
         context, total = self._context(), Meter()
         method = resolve(name, context)
-        if not method.most or not self._runner.asks(method) or self._is_needless(method):
+        if not method.worst_case or not self._runner.asks(method) or self._is_needless(method):
             return total.usage
         if self._reused(method, self._key(method, context)):
             return total.usage
         try:
-            for ask in method.most(self._run.trajectory, context):
+            for ask in method.worst_case(self._run.trajectory, context):
                 total.count(self.estimate(ask) if isinstance(ask, str) else context.judge.estimate(*ask))
         except (UsageError, WorkspaceError):
             raise

@@ -83,7 +83,7 @@ def test_ten_labels_do_no_harm_where_the_heuristic_is_right(home):
 def test_each_system_gets_its_own_model_and_one_with_too_few_labels_is_named(home):
     few = [replace(relay(number), system="few") for number in range(50, 53)]
     reports = trained([*map(relay, range(20)), *map(helpdesk, range(12)), *few], home)
-    assert {r.system: r.outcome for r in reports} == {"few": "too few", "helpdesk": "saved", "relay": "saved"}
+    assert {r.system: r.outcome for r in reports} == {"few": "too_few", "helpdesk": "saved", "relay": "saved"}
     for example in (relay(99), helpdesk(99)):  # the shape finds the model, whatever the run's system is called
         assert choose("ranker", example.trajectory, "unheard of", home).system == example.system
 
@@ -92,7 +92,7 @@ def test_a_worse_model_is_not_kept(home):
     trained(map(relay, range(40)), home)
     before = model_file(home).read_bytes()
     (report,) = trained(map(relay, range(100, 105)), home)
-    assert (report.outcome, report.current, report.real.current) == ("worse", "your model for relay", 1)
+    assert (report.outcome, report.previous_model, report.real.previous) == ("worse", "your model for relay", 1)
     assert model_file(home).read_bytes() == before
 
 
