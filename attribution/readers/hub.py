@@ -1,5 +1,6 @@
 """Hugging Face data sets, on the hub or saved to a folder."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,7 @@ class DataSet:
 
     def load(self, settings: Settings) -> list[tuple[str, Table | Path]]:
         """Each split as a table, or the one file that the address names, with the name to show for it."""
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the hub's library reads it when first imported
         with _explained(self.source, self.saved):
             return list(self._saved(settings) if self.saved else self._remote(settings))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from attribution.core import Run
+from attribution.readers.formats.misstep import VERSION
 from attribution.workspace import RunQuery, Workspace
 
 ExportFormat = Literal["who-and-when", "jsonl", "csv", "parquet"]
@@ -24,7 +25,6 @@ EXPORT_FORMATS: dict[ExportFormat, str] = {
 }
 """Each with the usual suffix of its file."""
 
-_VERSION = 1
 _BATCH = 200
 _IN_ORDER = 2_000_000
 
@@ -49,7 +49,8 @@ def write_export(records: Iterable[Record], format: ExportFormat, file: IO[bytes
         file.writelines(_json(record if format == "jsonl" else _who_and_when(record)) + b"\n" for record in records)
     else:
         file.write(b"[")
-        file.writelines(b",\n" * bool(n) + _json(_who_and_when(record)) for n, record in enumerate(records))
+        for number, record in enumerate(records):
+            file.write((b",\n" if number else b"") + _json(_who_and_when(record)))
         file.write(b"]\n")
 
 
@@ -64,7 +65,7 @@ def _record(run: Run) -> Record:
     assert run.label
     trajectory = run.trajectory
     return {
-        "misstep": _VERSION,
+        "misstep": VERSION,
         "id": run.id,
         "task": run.task,
         "task_id": trajectory.task_id or "",
@@ -145,7 +146,10 @@ def _write_csv(records: Iterable[Record], file: IO[bytes]) -> None:
         flat = {key: value for key, value in record.items() if not isinstance(value, dict | list)} | _mistake(record)
         row = flat | {key: _json(value).decode() for key, value in record.items() if key not in flat}
         text = io.StringIO()
-        csv.writer(text, quoting=csv.QUOTE_ALL).writerows([*[list(row)] * (not number), map(_cell, row.values())])
+        writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+        if number == 0:
+            writer.writerow(row.keys())
+        writer.writerow(map(_cell, row.values()))
         file.write(text.getvalue().encode())
 
 

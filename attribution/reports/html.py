@@ -21,7 +21,7 @@ _LONGEST_STEP = 100_000
 
 
 def html(report: Report) -> Iterator[str]:
-    rows = {chapter.run.id: _row(chapter, number) for number, chapter in enumerate(report.chapters())}
+    rows = {chapter.id: _row(chapter, number) for number, chapter in enumerate(report.chapters())}
     yield from _template().generate(
         report=report,
         rows=rows,
@@ -50,15 +50,14 @@ def _template() -> "Template":
 
 
 def _row(chapter: Chapter, number: int) -> dict[str, Any]:
-    lead = None if chapter.passed else chapter.lead
     return {
-        "id": chapter.run.id,
+        "id": chapter.id,
         "linked": number < _MOST_CHAPTERS,
         "name": chapter.name,
         "task": one_line(chapter.run.task, 140),
         "outcome": chapter.outcome,
         "tone": chapter.blame.kind if chapter.blame else "",
-        "by": ", ".join(filter(None, [lead.name, lead.aside])) if lead else "",
+        "by": chapter.byline,
     }
 
 
@@ -82,8 +81,9 @@ def _spread(chapter: Chapter) -> dict[str, Any]:
 
 def _passages(step: Step, quotes: list[str]) -> Iterator[dict[str, Any]]:
     """A step's text in stretches. Each is cut into parts, of which every second one is a quote."""
-    stretches: list[tuple[str, str, str]] = []
-    stretches += [(text, span.kind if span else "", span.label if span else "") for _, text, span in step.pieces()]
+    stretches: list[tuple[str, str, str]] = [
+        (text, span.kind if span else "", span.label if span else "") for _, text, span in step.pieces()
+    ]
     if step.purpose == "routing" and len(step.text) > 200 and not quotes:
         stretches = [(step.text, "noise", "bookkeeping")]
     stretches += [(str(call), "call", "") for call in step.tool_calls]

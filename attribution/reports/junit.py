@@ -28,7 +28,7 @@ def junit(report: Report) -> Iterator[str]:
 def _test(chapter: Chapter) -> Element:
     run, lead = chapter.run, chapter.lead
     seconds = sum(verdict.usage.seconds for verdict in chapter.verdicts.values())
-    names = {"name": f"{chapter.name} [{run.id}]", "classname": run.system, "file": run.source}
+    names = {"name": f"{chapter.name} [{chapter.id}]", "classname": run.system, "file": run.source}
     test = Element("testcase", {key: _legal(value) for key, value in names.items()}, time=f"{seconds:.3f}")
     if chapter.passed:
         return test
@@ -42,10 +42,8 @@ def _test(chapter: Chapter) -> Element:
 
 
 def _told(statement: Statement) -> str:
-    lines = [
-        f"{statement.name}: {statement.title}" + (f" ({statement.aside})" * bool(statement.aside)),
-        statement.reason,
-    ]
+    aside = f" ({statement.aside})" if statement.aside else ""
+    lines = [f"{statement.name}: {statement.title}{aside}", statement.reason]
     quotes = statement.verdict.quotes if statement.verdict else ()
     return "\n".join(filter(None, [*lines, *(f"step {q.step}: “{one_line(q.text, 300)}”" for q in quotes)]))
 

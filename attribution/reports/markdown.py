@@ -19,10 +19,8 @@ def markdown(report: Report) -> Iterator[str]:
     rows: list[list[str]] = []
     told: list[str] = []
     for chapter in islice(report.chapters(), _LISTED):
-        lead = None if chapter.passed else chapter.lead
-        by = ", ".join(filter(None, [lead.name, lead.aside])) if lead else ""
-        rows.append([chapter.name, one_line(chapter.run.task, 70), chapter.outcome, by])
-        if (lead or report.runs == 1) and len(told) <= _TOLD:
+        rows.append([chapter.name, one_line(chapter.run.task, 70), chapter.outcome, chapter.byline])
+        if (chapter.byline or report.runs == 1) and len(told) <= _TOLD:
             told.append("".join(_chapter(chapter)))
     if report.has_patterns:
         yield from _patterns(report)
@@ -30,7 +28,9 @@ def markdown(report: Report) -> Iterator[str]:
         yield f"\n## Methods\n\n{text(report.board.basis.summary)} {text(report.board.conclusion)}\n"
         for table in report.score_tables:
             cells = [[f"{c.text} ({c.aside})" if c.aside else c.text for c in row.cells] for row in table.rows]
-            yield f"\n### {text(table.title)}\n{_table(table.headings, cells)}" + f"\n{table.note}\n" * bool(table.note)
+            yield f"\n### {text(table.title)}\n{_table(table.headings, cells)}"
+            if table.note:
+                yield f"\n{table.note}\n"
     if report.runs > 1:
         yield f"\n## Runs\n{_table(['Run', 'Task', 'Blame', 'By'], rows)}"
     if report.runs > _LISTED:
@@ -59,19 +59,22 @@ def _patterns(report: Report) -> Iterator[str]:
     patterns = report.patterns
     yield "\n## Patterns\n"
     for facet, shares in patterns.shares.items():
-        headings = [FACET_TITLES[facet], "Runs", "Share", *["Per 100 steps"] * (facet == "agent")]
-        rows = [[s.name, f"{s.runs:,}", f"{s.runs / patterns.total:.0%}", s.rate][: len(headings)] for s in shares]
-        rest = [f"{len(rows) - _COMMONEST:,} more", f"{sum(share.runs for share in shares[_COMMONEST:]):,}", "", ""]
-        if rows:
-            yield _table(headings, rows[:_COMMONEST] + [rest[: len(headings)]] * (len(rows) > _COMMONEST))
-    if themes := patterns.themes[:_COMMONEST]:
+        common, rest = shares[:_COMMONEST], shares[_COMMONEST:]
+        rows = [[share.name, f"{share.runs:,}", f"{share.runs / patterns.total:.0%}", share.rate] for share in common]
+        if rest:
+            rows.append([f"{len(rest):,} more", f"{sum(share.runs for share in rest):,}", "", ""])
+        if rows and facet == "agent":
+            yield _table([FACET_TITLES[facet], "Runs", "Share", "Per 100 steps"], rows)
+        elif rows:
+            yield _table([FACET_TITLES[facet], "Runs", "Share"], (row[:3] for row in rows))
+    if themes := report.themes(_COMMONEST):
         yield _table(["Recurring reason, by example", "Runs"], ([t.example, f"{len(t.runs):,}"] for t in themes))
 
 
 def _chapter(chapter: Chapter) -> Iterator[str]:
     run = chapter.run
     yield f"\n## {text(chapter.name)}\n\n"
-    yield f"**Task:** {text(run.task, 500) or '(none)'} ({count(len(run.steps), 'step')}, id `{run.id}`)\n\n"
+    yield f"**Task:** {text(run.task, 500) or '(none)'} ({count(len(run.steps), 'step')}, id `{chapter.id}`)\n\n"
     if chapter.passed or not chapter.lead:
         yield f"{chapter.outcome}.\n\n"
     for statement in chapter.statements:
@@ -79,8 +82,8 @@ def _chapter(chapter: Chapter) -> Iterator[str]:
 
 
 def _statement(statement: Statement, in_full: bool) -> Iterator[str]:
-    source = text(", ".join(filter(None, [statement.name, statement.aside])))
-    yield f"- **{text(statement.title)}** ({source}) {text(statement.reason, 900 if in_full else 250)}\n"
+    reason = text(statement.reason, 900 if in_full else 250)
+    yield f"- **{text(statement.title)}** ({text(statement.byline)}) {reason}\n"
     verdict = statement.verdict
     if not in_full:
         return

@@ -7,6 +7,7 @@ from attribution import load_runs
 from attribution.core import Label, ToolCall
 from attribution.reports import labelled_runs, whole_file, write_export
 from attribution.workspace import Runner, RunQuery, Workspace
+from tests.readers.logs import opened
 from tests.support import ROOT, SAMPLES, misstep
 from tests.workspace.made import add, correct
 
@@ -108,3 +109,35 @@ def test_who_and_when_survives_every_format(shared, tmp_path):
         Runner(workspace).add(run, "logs")
     for name in FILES:
         assert told(load_runs(exported(workspace, tmp_path / name, RunQuery()))) == told(runs)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_export_keeps_credentials_because_ids_depend_on_them(tmp_path, name):
+    workspace = Workspace()
+    correct(workspace, run := add(workspace, steps=[("A", "Use sk-proj-Zq81LmPw44Rt7Yx02Ab9.")]), 0)
+    assert [read.steps for read in load_runs(exported(workspace, tmp_path / name))] == [run.steps]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_export_from_a_newer_version_is_refused_once(corrected, tmp_path, name):
+    with whole_file(tmp_path / name) as file:
+        records = labelled_runs(corrected[0], RunQuery(reviewed=True))
+        write_export((record | {"misstep": 2} for record in records), FILES[name], file)
+    runs, intake = opened(tmp_path / name)
+    assert (runs, len(intake.problems)) == ([], 1)
+    assert f"{name}: was written by a newer Misstep, in format 2" in intake.problems[0]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_exports_of_format_1_still_open(name):
+    """These files are never written again: they stand for the ones that users keep."""
+    [run] = load_runs(ROOT / "tests/reports/format_1" / name)
+    assert (run.id, run.system, run.reference, run.warnings) == ("40616c5c5444fcc8", "hotel", "331 EUR", ())
+    assert (run.label.agent, run.label.step, run.label.reason) == ("Accountant", 3, "=It made up a rate.")
+    assert [(step.agent, step.kind, step.recipient, step.error) for step in run.steps] == [
+        ("Planner", "agent", "Accountant", None),
+        ("Accountant", "agent", None, None),
+        ("exchange_rate", "tool", None, "Timed out"),
+        ("Accountant", "agent", None, None),
+    ]
+    assert (run.steps[1].tool_calls[0].id, run.steps[2].call_id, run.steps[3].saw.steps) == ("c1", "c1", (0, 1, 2))

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from attribution.core import Fault, Label, Quote, UsageError, one_line, printable
+from attribution.core import Fault, Label, Quote, Span, ToolCall, UsageError, one_line, printable
 from attribution.reports import Report, check_target, whole_file, write_report
 from attribution.reports.markdown import text
 from attribution.workspace import RunQuery, Workspace
@@ -192,3 +192,37 @@ def test_a_write_that_fails_half_way_leaves_the_old_file_and_nothing_else(tmp_pa
     with pytest.raises(UsageError, match=r"report\.html: cannot be written \(No space left"):
         fill_the_disk()
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.html": "old"}
+
+
+KEY, PASSWORD = "sk-proj-Zq81LmPw44Rt7Yx02Ab9", "Tr0ub4dor9horse"
+
+
+@pytest.fixture
+def leaky():
+    """Credentials where a report shows them whole, cuts them, marks a part of them, or repeats them bare."""
+    workspace = Workspace()
+    for number in range(2):
+        text = f"Log in with password={PASSWORD} first. Page of {KEY}. Done."
+        page = Span(start=text.index("Page"), end=text.index(" Done"), kind="noise", label="page")
+        call = ToolCall(name="fetch", arguments=json.dumps({"key": KEY}))
+        steps = [("A", text, {"spans": [page]}), ("B", f"I used {PASSWORD}.", {"tool_calls": [call], "error": KEY})]
+        run = add(workspace, f"{'Use it. ' * 6}{number} {KEY}", steps, reference=KEY, warnings=[KEY])
+        reason, quotes = f"It made up “{PASSWORD[:11]}…” for the login.", [Quote(step=0, text=KEY[8:20])]
+        judge(workspace, run, "heuristic", 1, reason=reason, quotes=quotes, fix=f"Drop {KEY}")
+    correct(workspace, run, 1, reason=f"It made up {PASSWORD} for the login.")
+    return workspace, run
+
+
+@pytest.mark.parametrize("format", ["html", "markdown", "junit"])
+def test_a_report_masks_credentials_and_keeps_the_runs_ids(leaky, format, monkeypatch):
+    workspace, run = leaky
+    report = written(workspace, format)
+    assert (KEY[8:14] in report, PASSWORD[:6] in report) == (False, False)
+    assert ("secret" in report, run.id in report) == (True, True)
+    monkeypatch.setenv("MISSTEP_MASK_SECRETS", "false")
+    assert PASSWORD in written(workspace, format)
+
+
+def test_masking_keeps_what_is_folded_in_its_place(leaky):
+    [step, _] = next(Report(leaky[0], RunQuery()).chapters()).run.steps
+    assert [text for _, text, span in step.pieces() if span] == ["Page of [secret]."]

@@ -1,5 +1,6 @@
 """Runs that Misstep wrote itself. They are taken word for word, so that each comes back under the same id."""
 
+import re
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -14,15 +15,20 @@ from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.limits import check_length
 
 VERSION = 1
+"""Of the records that `export` and `inject` write. Every later release must read this one."""
+
+_NUMBER = re.compile(r"\d{1,9}(\.\d{1,9})?")
 
 
 def read(document: Document) -> list[Draft]:
     record = Record(document.value)
-    version = as_int(record.get("misstep"))
-    if version is None:
+    first = Record(document.value[0]) if isinstance(document.value, list) and document.value else record
+    version = first.text("misstep") or ""
+    if _NUMBER.fullmatch(version) and float(version) > VERSION:
+        cause = f"was written by a newer Misstep, in format {version}. This one reads format {VERSION}: upgrade it."
+        raise LogError(document.source, cause)
+    if as_int(record.get("misstep")) is None:
         return []
-    if version > VERSION:
-        raise LogError(document.source, "was written by a newer Misstep. Upgrade Misstep to read it.")
     steps = record.items("steps", "history")
     check_length(len(steps), document.source, document.settings)
     draft = read_envelope(record)
