@@ -17,35 +17,48 @@ def snake_case(name: str) -> str:
     return re.sub(r"[\s-]|(?<=[a-z])(?=[A-Z])", "_", name).casefold()
 
 
-@lru_cache(maxsize=4096)
-def _all_plain(keys: tuple[Any, ...]) -> tuple[str, ...]:
-    return tuple(_plain(str(key)) for key in keys)
+class _Spellings(dict[tuple[str, ...], tuple[Any, ...]]):
+    """For some names, the keys that stand for them. Objects with the same keys share one, so each is matched once."""
+
+    def __init__(self, keys: tuple[Any, ...]) -> None:
+        self._by_plain = {_plain(str(key)): key for key in keys}
+
+    def __missing__(self, names: tuple[str, ...]) -> tuple[Any, ...]:
+        self[names] = tuple(self._by_plain[plain] for plain in map(_plain, names) if plain in self._by_plain)
+        return self[names]
+
+
+_spellings = lru_cache(maxsize=1024)(_Spellings)
 
 
 class Record:
     """A JSON object whose keys match in any case and spelling: `tool_calls`, `toolCalls`, `Tool Calls`."""
 
+    __slots__ = ("_keys", "raw")
+
     def __init__(self, value: Any) -> None:
         self.raw: dict[Any, Any] = value if isinstance(value, dict) else {}
-        self._values = dict(zip(_all_plain(tuple(self.raw)), self.raw.values(), strict=True))
+        self._keys = _spellings(tuple(self.raw))
 
     def has(self, *names: str) -> bool:
-        return not self._values.keys().isdisjoint(_all_plain(names))
+        return bool(self._keys[names])
 
     def get(self, *names: str) -> Any:
         """The value of the first of these keys that holds something."""
-        for name in _all_plain(names):
-            value = self._values.get(name)
-            if value is not None and value != "" and value != [] and value != {}:
+        for key in self._keys[names]:
+            value = self.raw[key]
+            if value or value == 0:
                 return value
         return None
 
     def text(self, *names: str) -> str | None:
-        return as_text(self.get(*names)).strip() or None
+        value = self.get(*names)
+        return None if value is None else as_text(value).strip() or None
 
     def name(self, *names: str) -> str | None:
         """A name, given bare, as a list of names or as an object that has one."""
-        return as_name(self.get(*names))
+        value = self.get(*names)
+        return None if value is None else as_name(value)
 
     def items(self, *names: str) -> list[Any]:
         """A list; a lone value counts as a list of one."""
@@ -56,7 +69,16 @@ class Record:
         return [Record(item) for item in self.items(*names)]
 
     def at(self, *names: str) -> "Record":
-        return Record(self.get(*names))
+        value = self.get(*names)
+        return NOTHING if value is None else Record(value)
+
+
+NOTHING = Record(None)
+
+
+def is_one_of(key: Any, *names: str) -> bool:
+    """Whether a key is any of these names, in some spelling."""
+    return _plain(str(key)) in map(_plain, names)
 
 
 def as_text(value: Any) -> str:
@@ -80,6 +102,8 @@ def as_flag(value: Any) -> bool | None:
 
 
 def as_int(value: Any) -> int | None:
+    if value is None:
+        return None
     found = re.fullmatch(r"\s*(-?\d{1,18})(\.0+)?\s*", as_text(value))
     return int(found[1]) if found else None
 
@@ -98,6 +122,10 @@ def as_time(value: Any) -> datetime | None:
         return datetime.fromisoformat(text)
     except ValueError:
         return _spelt_time(text)
+
+
+def time_warning(error: ValueError) -> str:
+    return f"A timestamp {error}, and was left out. Write it like 2025-01-31T14:05:00."
 
 
 def _spelt_time(text: str) -> datetime:
@@ -120,4 +148,4 @@ def as_record(text: str) -> Record:
     try:
         return Record(json.loads(text) if text.lstrip().startswith("{") else None)
     except (ValueError, RecursionError):
-        return Record(None)
+        return NOTHING

@@ -16,12 +16,13 @@ from attribution.readers.decoding.objects import as_json, is_frame
 from attribution.readers.decoding.parse import Parsed, parse
 from attribution.readers.decoding.tables import PROBE_ROWS, Table, read_arrow
 from attribution.readers.decoding.text import decode, unix_lines
-from attribution.readers.detection.detector import Detector, Findings, Found, reader_error
+from attribution.readers.detection.claims import Findings, Found, reader_error
+from attribution.readers.detection.detector import Detector
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.finish import NO_STEPS, finish, with_label
 from attribution.readers.fields import Record
 from attribution.readers.files import File, as_file, find_files, folder_of, on_disk
-from attribution.readers.formats import is_side_file
+from attribution.readers.formats import side_files
 from attribution.readers.labelled import agentrx
 from attribution.readers.labels import Labels
 from attribution.readers.limits import TooLargeError
@@ -70,8 +71,9 @@ class Reader:
         """Look over inputs that are about to be read, for files that belong to others: subagents' logs, and labels."""
         self._total += len(inputs)
         files = {PurePath(file.source): file for file in inputs if isinstance(file, File)}
+        sides = side_files(files.keys())
         for path, file in files.items():
-            if is_side_file(path, files.keys()):
+            if path in sides:
                 self._side_files.add(file.source)
             elif file.named_like_a_log and agentrx.starts_like_labels(file.head()):
                 with suppress(LogError):

@@ -24,6 +24,7 @@ _BRACKET = re.compile(rf"{_STRING}|([\[\]{{}}()])", re.DOTALL)
 _EDGE = re.compile(r"^([\[\]{}])\r?$", re.MULTILINE)
 _NOT_STRICT = re.compile(r"['/\]})(<\\]|,\s*+[\]}]|[\w.]++[\s,:)(\]}']")
 """Where strict JSON fails on one of these, the text may be a repr, or have comments or trailing commas."""
+_LONGEST_REPR = 200_000
 _CLOSER = {"[": "]", "{": "}", "(": ")"}
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "NaN": None}
 
@@ -66,6 +67,16 @@ def nested(value: Any) -> Any:
     if isinstance(value, str) and _JSON_START.match(value) and value.rstrip().endswith(("]", "}")):
         with suppress(RecursionError):
             return value if (inner := _lenient(value)) is None else inner
+    return value
+
+
+def decoded(value: Any) -> Any:
+    """Undo JSON that a tracer stored in a string, however often, or a Python repr in its place. Other text stays."""
+    while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        try:
+            value = json.loads(value, strict=False)
+        except (ValueError, RecursionError):
+            return nested(value) if "'" in value[:20] and len(value) <= _LONGEST_REPR else value
     return value
 
 

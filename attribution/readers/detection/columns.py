@@ -15,7 +15,7 @@ from attribution.readers.decoding.text import unix_lines
 from attribution.readers.drafting.blocks import content_text
 from attribution.readers.drafting.envelope import TASK
 from attribution.readers.drafting.messages import KINDS, LISTS, role
-from attribution.readers.fields import Record, as_int, as_name, as_text, as_time
+from attribution.readers.fields import Record, as_int, as_name, as_text, as_time, is_one_of
 
 RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
 _SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
@@ -86,12 +86,12 @@ def holds_steps(table: Table, mapping: Mapping[str, str], named: bool) -> bool:
     speaker, text = mapping.get("agent") or mapping.get("role"), mapping.get("text")
     if not speaker or not text:
         return False
-    sure = Record({speaker: 1}).has(*_SURE_AGENT) or bool(_akin("agent", [speaker]))
-    if not sure and not Record({text: 1}).has(*_SURE_TEXT) and "step" not in mapping and "role" not in mapping:
+    sure = is_one_of(speaker, *_SURE_AGENT) or bool(_akin("agent", [speaker]))
+    if not sure and not is_one_of(text, *_SURE_TEXT) and "step" not in mapping and "role" not in mapping:
         return False
     speakers = [as_name(row.get(speaker)) or "" for row in table.rows[:200]]
     roles = any((as_name(row.get(mapping.get("role", speaker))) or "").casefold() in KINDS for row in table.rows[:200])
-    ordered = "step" in mapping or Record({mapping.get("run"): 1}).has(*RUN_KEYS, "task_id")
+    ordered = "step" in mapping or is_one_of(mapping.get("run", ""), *RUN_KEYS, "task_id")
     takes_turns = len(set(speakers)) * 2 <= len(speakers)
     return named or roles or ordered or (sure and (takes_turns or speaker.casefold() not in ("from", "role")))
 
@@ -143,6 +143,18 @@ def split_runs(table: Table, mapping: Mapping[str, str]) -> list[tuple[str, list
     if blank:
         table.warnings.append(f"Left out: {count(blank, 'row')} with neither a speaker nor a message.")
     return [(name, rows) for name, group in groups.items() for rows in _in_order(group, mapping)]
+
+
+def split_records(table: Table) -> list[tuple[str, list[dict[str, Any]]]]:
+    """The name and the records of each run, if JSON records name their run. One that does not is the newest run's."""
+    headings = table.columns
+    key = next(filter(None, (find_column(key, headings) for key in RUN_KEYS)), None)
+    if not key:
+        return []
+    runs: dict[str, list[dict[str, Any]]] = {}
+    for record in table.rows:
+        runs.setdefault(Record(record).text(key) or next(reversed(runs), ""), []).append(record)
+    return list(runs.items())
 
 
 def plain_run(name: str, rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from attribution.readers.fields import Record
+from attribution.readers.fields import Record, is_one_of
 
 _OUTPUT_KEYS = ("stdout", "stderr", "console", "log", "logs", "output", "transcript", "conversation", "history", "text")
 
@@ -30,7 +30,7 @@ def long_texts(value: Any, depth: int = 3) -> Iterator[tuple[str, bool]]:
     """Each string of several lines in an object, and whether its key says that it is a program's output."""
     for key, item in Record(value).raw.items():
         if isinstance(item, str) and "\n" in item.strip():
-            yield item, Record({key: item}).has(*_OUTPUT_KEYS)
+            yield item, is_one_of(key, *_OUTPUT_KEYS)
         elif depth:
             yield from long_texts(item, depth - 1)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from attribution.core import Settings
 from attribution.readers.drafting.messages import Conversation, find_conversation
+from attribution.readers.fields import Record
 from attribution.readers.limits import check_length
 
 
@@ -22,6 +23,11 @@ class Document:
     """Opens the files that match a glob pattern, relative to this file's folder and never above it."""
     forced: bool = False
     """The user named the format, so a reader should take the document if it can."""
+
+    @cached_property
+    def record(self) -> Record:
+        """Its value if that is an object, and otherwise an empty one."""
+        return Record(self.value)
 
     @cached_property
     def conversation(self) -> Conversation | None:

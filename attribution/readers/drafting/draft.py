@@ -8,7 +8,7 @@ from attribution.core import Kind, Label, Outcome, Purpose, Saw, Span, ToolCall,
 from attribution.readers.drafting.noise import replace_blobs
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
     """A step in the making."""
 
@@ -48,7 +48,7 @@ class Row:
         self.mark_output(start, label)
 
 
-@dataclass
+@dataclass(slots=True)
 class Draft:
     rows: list[Row] = field(default_factory=list)
     task: str | None = None

@@ -1,11 +1,10 @@
 """A draft becomes a run: limits are applied, text is made safe, and the label is checked."""
 
-from dataclasses import fields
 from typing import Any
 
 from pydantic import BaseModel
 
-from attribution.core import Label, LogError, Run, Settings, clean, count, same_agent
+from attribution.core import Label, LogError, Run, Saw, Settings, Step, Trajectory, clean, count, same_agent
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import without_bracket
 from attribution.readers.drafting.noise import find_noise, flatten
@@ -21,14 +20,14 @@ def finish(draft: Draft, source: str, format: str, settings: Settings) -> Run:
     check_length(len(draft.rows), source, settings)
     asked = (row.text.strip() for row in draft.rows if row.kind == "user" and row.text.strip())
     task = next(asked, "") if draft.task is None else draft.task
+    trajectory = Trajectory(
+        task=clean(task),
+        task_id=_cleaned(draft.task_id),
+        steps=tuple(_step(index, row) for index, row in enumerate(draft.rows)),
+        descriptions=_cleaned(draft.descriptions),
+        final_answer=_cleaned(draft.final_answer),
+    )
     run = {
-        "trajectory": {
-            "task": task,
-            "task_id": draft.task_id,
-            "steps": [_step(index, row) for index, row in enumerate(draft.rows)],
-            "descriptions": draft.descriptions,
-            "final_answer": draft.final_answer,
-        },
         "source": source,
         "format": format,
         "system": draft.system or f"{format}/{_team_shape(draft)}",
@@ -37,7 +36,7 @@ def finish(draft: Draft, source: str, format: str, settings: Settings) -> Run:
         "symptom": draft.symptom,
         "warnings": [text if times == 1 else f"{text} ({times:,} times)" for text, times in draft.warnings.items()],
     }
-    return Run.model_validate(_cleaned(run))
+    return Run(trajectory=trajectory, **_cleaned(run))
 
 
 def with_label(run: Run, label: Label) -> Run:
@@ -63,18 +62,30 @@ def with_label(run: Run, label: Label) -> Run:
     return run.model_copy(update={"label": label, "warnings": (*run.warnings, *map(clean, warnings))})
 
 
-def _step(index: int, row: Row) -> dict[str, Any]:
-    step = {field.name: getattr(row, field.name) for field in fields(row)}
+def _step(index: int, row: Row) -> Step:
     spans = [*row.spans, *find_noise(row.text)]
-    parent = row.parent if row.parent is not None and 0 <= row.parent < index else None
-    return step | {"index": index, "parent": parent, "spans": flatten(spans) if spans else ()}
+    return Step(
+        index=index,
+        agent=clean(row.agent),
+        kind=row.kind,
+        text=clean(row.text),
+        recipient=row.recipient and clean(row.recipient),
+        tool_calls=_cleaned(row.tool_calls) if row.tool_calls else (),
+        call_id=row.call_id and clean(row.call_id),
+        timestamp=row.timestamp,
+        error=row.error and clean(row.error),
+        parent=row.parent if row.parent is not None and 0 <= row.parent < index else None,
+        saw=row.saw and Saw(steps=row.saw.steps, system_prompt=_cleaned(row.saw.system_prompt)),
+        purpose=row.purpose,
+        spans=_cleaned(flatten(spans)) if spans else (),
+    )
 
 
 def _cleaned(value: Any) -> Any:
     if isinstance(value, str):
         return clean(value)
     if isinstance(value, BaseModel):
-        value = dict(value)
+        value = vars(value)
     if isinstance(value, dict):
         return {clean(key): _cleaned(item) for key, item in value.items()}
     return [_cleaned(item) for item in value] if isinstance(value, list | tuple) else value

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from attribution.core import Kind, Saw, ToolCall
@@ -21,7 +22,7 @@ from attribution.readers.drafting.blocks import (
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import TASK, read_envelope
 from attribution.readers.drafting.threads import ASSISTANT, join_results, task_after_greeting
-from attribution.readers.fields import Record, as_int, as_text, as_time
+from attribution.readers.fields import NOTHING, Record, as_int, as_text, as_time, time_warning
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
 _RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
@@ -45,6 +46,7 @@ KINDS: dict[str, Kind] = {
     "ai": "agent",
     "model": "agent",
 }
+_SAMPLE = 50
 _PERSON = re.compile(r"(?:user|human|admin|customer)(?:[ _]?proxy(?:[ _]?agent)?)?", re.IGNORECASE)
 _ROLE_OF_TYPE = {"human": "user", "ai": "assistant", "model": "assistant", "request": "user", "response": "assistant"}
 
@@ -54,7 +56,7 @@ class Conversation:
     envelope: Record
     messages: list[Record]
 
-    @property
+    @cached_property
     def roles(self) -> set[str]:
         return {role(message) for message in self.messages}
 
@@ -69,7 +71,10 @@ def is_person(name: str) -> bool:
 
 
 def is_message(value: Any) -> bool:
-    record = unwrap(value)
+    return _has_a_speaker_and_words(unwrap(value))
+
+
+def _has_a_speaker_and_words(record: Record) -> bool:
     is_a_run = isinstance(record.get(*LISTS), list)
     is_a_setting = record.has("name") and record.has("value") and not record.has("role", "speaker", "agent", "from")
     return (
@@ -82,16 +87,16 @@ def find_conversation(document: Any) -> Conversation | None:
     if isinstance(document, dict):
         candidates = list(_lists(Record(document), depth=2))
         if is_message(document) and unwrap(document).has("role", "speaker", "agent"):  # JSON Lines of one line
-            candidates = [(Record(None), [document])]
+            candidates = [(NOTHING, [document])]
     elif isinstance(document, list) and document:
         headed = Record(document[0]).has(*TASK, "label") and not Record(document[0]).has(*LISTS, *MESSAGE)
-        candidates = [(Record(document[0]), document[1:]) if headed else (Record(None), document)]
+        candidates = [(Record(document[0]), document[1:]) if headed else (NOTHING, document)]
     else:
         return None
     for envelope, rows in candidates:
-        sample = rows[:50]
-        if rows and sum(map(is_message, sample)) * 2 >= len(sample):
-            return Conversation(envelope, [unwrap(row) for row in rows])
+        sample = [unwrap(row) for row in rows[:_SAMPLE]]
+        if rows and sum(map(_has_a_speaker_and_words, sample)) * 2 >= len(sample):
+            return Conversation(envelope, [*sample, *map(unwrap, rows[_SAMPLE:])])
     return None
 
 
@@ -211,7 +216,7 @@ def read_time(value: Any, draft: Draft) -> datetime | None:
     try:
         return as_time(value)
     except ValueError as error:
-        draft.warn(f"A timestamp {error}, and was left out. Write it like 2025-01-31T14:05:00.")
+        draft.warn(time_warning(error))
         return None
 
 

@@ -13,6 +13,9 @@ from attribution.readers.fields import Record, as_record, as_text, snake_case
 ASSISTANT = "assistant"
 """The agent of a log that names none."""
 
+DEEPEST_SUBAGENT = 20
+"""How far down subagents that start subagents are followed."""
+
 _HANDOFF = re.compile(r"(?:transfer|hand_?off|transfer_back)_to_(\w+)")
 _ACCEPTED = re.compile(r"(?:successfully )?transferr?ed (?:back )?to ", re.IGNORECASE)
 _GREETING = re.compile(r"(?:hi|hello|hey|good (?:morning|afternoon|evening))(?: there)?\W*", re.IGNORECASE)
@@ -84,7 +87,8 @@ def close_with_answer(draft: Draft) -> None:
         if call and call.name in _CLOSING_CALLS and not (call.id and call.id in answered):
             answer = as_record(call.arguments).text("answer", "message", "final_thought") or call.arguments
             row.tool_calls.pop()
-            row.write("" if answer in row.text else f"Final answer: {answer}" if call.name != "finish" else answer)
+            if answer not in row.text:
+                row.write(answer if call.name == "finish" else f"Final answer: {answer}")
 
 
 def task_after_greeting(rows: Iterable[Row]) -> str | None:
@@ -117,7 +121,8 @@ def splice(rows: Sequence[Row], branches: Iterable[Branch]) -> list[Row]:
     """
     started: dict[int, list[Branch]] = defaultdict(list)
     for branch in branches:
-        started[branch.caller] += [branch] if branch.rows else []
+        if branch.rows:
+            started[branch.caller].append(branch)
     taken = {call.id for row in rows for call in row.tool_calls if call.id}
     joined: list[Row] = []
     places: list[int] = []

@@ -60,6 +60,6 @@ FORMATS: dict[str, Callable[[Document], list[Draft]]] = {
 """Tried in order, the most particular first. A reader returns no drafts for a document that is not its own."""
 
 
-def is_side_file(path: PurePath, walk: Set[PurePath]) -> bool:
-    """Whether a file is read as part of another one among `walk`, the files of its folder or archive."""
-    return claude_code.is_side_file(path, walk) or atif.is_side_file(path, walk)
+def side_files(paths: Set[PurePath]) -> set[PurePath]:
+    """Those files of a folder or archive that are read as part of another one."""
+    return {*claude_code.side_files(paths), *atif.side_files(paths)}

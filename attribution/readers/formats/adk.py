@@ -16,7 +16,7 @@ def read(document: Document) -> list[Draft]:
     events = find_events(document, lambda event: event.has("author") and event.has("invocation_id"), "events")
     if not events:
         return []
-    draft = read_envelope(Record(document.value))
+    draft = read_envelope(document.record)
     whole = [event for event in events if not as_flag(event.get("partial"))]
     for _, group in groupby(whole, key=lambda event: bool(event.get("branch"))):
         start, stretch = len(draft.rows), list(group)
@@ -38,12 +38,8 @@ def _past_workflow_agents(rows: list[Row]) -> None:
     work = [row for row in rows if row.kind == "agent"]
     speakers = {row.agent for row in work}
     for row, following in pairwise(work):
-        if (
-            row.recipient
-            and row.recipient not in speakers
-            and following.parent is None
-            and following.agent != row.agent
-        ):
+        never_speaks = row.recipient and row.recipient not in speakers
+        if never_speaks and following.parent is None and following.agent != row.agent:
             row.recipient = following.agent
 
 
@@ -60,7 +56,8 @@ def _add(event: Record, draft: Draft) -> None:
         row.timestamp = read_time(event.get("timestamp"), draft)
         if row.kind == "tool":
             response = as_record(row.text)
-            row.error = row.error or (response.text("error", "error_message") or "")[:300] or None
+            if error := response.text("error", "error_message") or "":
+                row.error = row.error or gist(error)
             if list(response.raw) == ["result"] and isinstance(text := response.get("result"), str):
                 row.text = text  # how a tool's plain answer is wrapped
     draft.rows += rows

@@ -15,7 +15,7 @@ from attribution.readers.drafting.console import (
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record
-from attribution.readers.formats.autogen_agentchat import ORCHESTRATOR, note_stop, read_messages
+from attribution.readers.formats.autogen_agentchat import ORCHESTRATOR, note_stop, read_thread
 
 _HEADER = re.compile(
     r"^(?:Enter your response: .{0,2000}?)?-{10} "  # the prompt for a person's turn ends in no line break
@@ -64,7 +64,7 @@ def _read_run(turns: list[Turn]) -> Draft:
         last, crash = turns[-1].body, ""
     turns = [*turns[:-1], Turn(turns[-1].header, last)]
     draft = Draft()
-    read_messages([_message(turn, draft) for turn in turns if turn.header["name"] != "Summary"], draft)
+    read_thread([_message(turn, draft) for turn in turns if turn.header["name"] != "Summary"], draft)
     if turns[-1].header["name"] == "Summary" and (reason := _REASON.search(last)):
         note_stop(reason[1], draft)
     if crash:

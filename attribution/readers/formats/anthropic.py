@@ -3,25 +3,32 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from attribution.readers.drafting.blocks import block_type, content_text
+from attribution.readers.drafting.blocks import block_type, content_text, gist
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import read_envelope
 from attribution.readers.drafting.events import find_events
 from attribution.readers.drafting.messages import read_message, unwrap
-from attribution.readers.drafting.threads import ASSISTANT, Branch, follow_handoffs, join_results, splice
-from attribution.readers.fields import Record, as_flag, as_record
+from attribution.readers.drafting.threads import (
+    ASSISTANT,
+    DEEPEST_SUBAGENT,
+    Branch,
+    follow_handoffs,
+    join_results,
+    splice,
+)
+from attribution.readers.fields import NOTHING, Record, as_flag, as_record
 from attribution.readers.formats.openai_chat import read_request
 
 _BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
 _BOOKKEEPING = {"system", "rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status"}
+NO_CALLER = "A subagent's steps come last, because the call that started it is not in the log."
 _SKILL = "Base directory for this skill: "
-_DEEPEST = 20
 
 
 def read(document: Document) -> list[Draft]:
     if lines := find_events(document, _is_stream_line, "messages", "events"):
-        return _read_stream(lines, Record(document.value))
+        return _read_stream(lines, document.record)
     conversation = document.conversation
     if not conversation or not conversation.roles <= {"user", "assistant", "system"}:
         return []
@@ -59,7 +66,7 @@ def _read_stream(lines: list[Record], envelope: Record) -> list[Draft]:
 
 def _read_session(lines: list[Record], draft: Draft) -> Draft:
     threads: dict[str | None, list[Record]] = defaultdict(list)
-    result = Record(None)
+    result = NOTHING
     for line in lines:
         if _kind(line) in ("user", "assistant"):
             threads[line.text("parent_tool_use_id")].append(line)
@@ -69,8 +76,8 @@ def _read_session(lines: list[Record], draft: Draft) -> Draft:
             draft.leave_out(line.text("type"))
     draft.rows = _read_thread(threads, None, ASSISTANT, draft, 0)
     for call_id in list(threads):
-        draft.warn("A subagent's steps come last, because the call that started it is not in the log.")
-        draft.rows += _read_thread(threads, call_id, "subagent", draft, _DEEPEST)
+        draft.warn(NO_CALLER)
+        draft.rows += _read_thread(threads, call_id, "subagent", draft, DEEPEST_SUBAGENT)
     if as_flag(result.get("is_error")) or (result.text("subtype") or "").startswith("error"):
         draft.outcome = "failed"
         draft.stop(content_text(result.get("errors", "result", "subtype")), error=True)
@@ -86,7 +93,7 @@ def _read_thread(
         Branch(index, call, _read_thread(threads, call.id, subagent_name(call.arguments), draft, depth + 1))
         for index, row in enumerate(rows)
         for call in row.tool_calls
-        if call.id and call.id in threads and depth < _DEEPEST
+        if call.id and call.id in threads and depth < DEEPEST_SUBAGENT
     ]
     return splice(rows, branches)
 
@@ -105,7 +112,7 @@ def read_lines(lines: Iterable[Record], agent: str, draft: Draft) -> list[Row]:
             elif row.kind == "user" and (row.text.startswith(_SKILL) or as_flag(line.get("isSynthetic"))):
                 row.agent, row.kind = "system", "system"
             elif as_flag(line.get("isApiErrorMessage")):
-                row.error = row.text[:300]
+                row.error = gist(row.text)
             if row.kind == "agent" and reply_id and reply_id == last_id and rows[-1].kind == "agent":
                 rows[-1].write(row.text)
                 rows[-1].tool_calls += row.tool_calls

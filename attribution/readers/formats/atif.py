@@ -1,7 +1,7 @@
 """Harbor's Agent Trajectory Interchange Format, with the files of its subagents."""
 
 import glob
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from pathlib import PurePath
 
 from attribution.core import listing
@@ -11,21 +11,21 @@ from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.messages import read_message
 from attribution.readers.drafting.threads import (
     ASSISTANT,
+    DEEPEST_SUBAGENT,
     Branch,
     close_with_answer,
     credit_briefing,
     join_results,
     splice,
 )
-from attribution.readers.fields import Record, as_flag
+from attribution.readers.fields import NOTHING, Record, as_flag
 from attribution.readers.limits import check_length
 
 _TASK_STARTS, _TASK_ENDS = "Task Description:\n", "\nCurrent terminal state:"
-_DEEPEST = 20
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     if not (record.text("schema_version") or "").upper().startswith("ATIF"):
         return []
     draft = Draft()
@@ -42,10 +42,12 @@ def read(document: Document) -> list[Draft]:
     return [draft]
 
 
-def is_side_file(path: PurePath, walk: Set[PurePath]) -> bool:
+def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
     """Harbor writes `trajectory.summarization-1-summary.json` beside `trajectory.json`."""
-    stem, _, rest = path.name.partition(".")
-    return stem == "trajectory" and rest.endswith(".json") and path.with_name("trajectory.json") in walk
+    for path in paths:
+        stem, _, rest = path.name.partition(".")
+        if stem == "trajectory" and rest.endswith(".json") and path.with_name("trajectory.json") in paths:
+            yield path
 
 
 class _Reader:
@@ -53,7 +55,7 @@ class _Reader:
         self.document, self.draft = document, draft
         self.opened = {PurePath(document.source).name}
         self.missing: list[str] = []
-        embedded = Record(document.value).records("subagent_trajectories")
+        embedded = document.record.records("subagent_trajectories")
         self.embedded = {record.text("trajectory_id", "session_id"): record for record in embedded}
 
     def rows(self, trajectory: Record, depth: int) -> list[Row]:
@@ -67,7 +69,7 @@ class _Reader:
                 call_id = result.text("source_call_id")
                 call = next((call for call in own.tool_calls if call.id == call_id), None)
                 for reference in result.records("subagent_trajectory_ref"):
-                    nested = self.rows(self._open(reference), depth + 1) if depth < _DEEPEST else []
+                    nested = self.rows(self._open(reference), depth + 1) if depth < DEEPEST_SUBAGENT else []
                     credit_briefing(own, nested)
                     branches.append(Branch(caller, call, nested))
                 if result.has("content"):
@@ -96,7 +98,7 @@ class _Reader:
             return embedded
         path = reference.text("trajectory_path") or reference.text("session_id") or "with no name"
         if (name := PurePath(path).name) in self.opened:
-            return Record(None)
+            return NOTHING
         self.opened.add(name)
         found = self.document.beside(glob.escape(path)) or self.document.beside(glob.escape(name))
         if not found:

@@ -30,11 +30,11 @@ _LONGEST_CONTEXT = 200
 def read(document: Document) -> list[Draft]:
     if document.text and document.text.startswith("messages=["):  # a printed TaskResult
         document = replace(document, value=from_repr(document.text), text=None)
-    record = Record(document.value)
+    record = document.record
     record = record.at("task_result") if record.at("task_result").raw else record
     states = [Record(state) for state in record.at("agent_states").raw.values()]
     if threads := [state for state in states if state.has("message_thread")]:
-        draft = read_messages(threads[0].records("message_thread"), Draft(task=threads[0].text("task")))
+        draft = read_thread(threads[0].records("message_thread"), Draft(task=threads[0].text("task")))
         for state in states:
             _note_what_was_seen(state.at("agent_state").at("llm_context").records("messages"), draft)
         return [draft]
@@ -42,7 +42,7 @@ def read(document: Document) -> list[Draft]:
     messages = record.at("llm_context").records("messages") or find_events(document, _is_own, "messages", "history")
     if not messages:
         return []
-    draft = read_messages(messages, read_envelope(record))
+    draft = read_thread(messages, read_envelope(record))
     note_stop(record.text("stop_reason") or messages[-1].text("stop_reason"), draft)
     return [draft]
 
@@ -52,7 +52,7 @@ def _is_own(message: Record) -> bool:
     return bool(typed) and message.has("source") and message.has("content")
 
 
-def read_messages(messages: Iterable[Record], draft: Draft) -> Draft:
+def read_thread(messages: Iterable[Record], draft: Draft) -> Draft:
     thinking: Row | None = None
     for message in messages:
         kind = message.text("type") or ""

@@ -11,9 +11,9 @@ from attribution.readers.drafting.blocks import content_text
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.events import find_events
-from attribution.readers.drafting.threads import Branch, splice, task_after_greeting
-from attribution.readers.fields import Record, as_flag, as_record
-from attribution.readers.formats.anthropic import read_lines, subagent_name, without_briefing
+from attribution.readers.drafting.threads import DEEPEST_SUBAGENT, Branch, splice, task_after_greeting
+from attribution.readers.fields import NOTHING, Record, as_flag, as_record
+from attribution.readers.formats.anthropic import NO_CALLER, read_lines, subagent_name, without_briefing
 
 _LEAD = "Claude"
 _DELEGATIONS = ("Task", "Agent")
@@ -25,7 +25,6 @@ _LOCAL = ("<local-command-", "<bash-stdout>", "Caveat: The messages below")
 _COMMAND = re.compile(r"<command-name>(.{1,200}?)</command-name>")
 _REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 _SESSION_FILE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\.jsonl")
-_DEEPEST = 20
 
 Chains = dict[str, deque[list[Record]]]
 """The lines of each subagent, by the prompt that it was given."""
@@ -43,7 +42,7 @@ def read(document: Document) -> list[Draft]:
         chains = _chains([*sides, *_side_lines(document, main, draft)])
         draft.rows = _read_agent(main, _LEAD, chains, draft, 0)
         for chain in (chain for waiting in chains.values() for chain in waiting):
-            draft.warn("A subagent's steps come last, because the call that started it is not in the log.")
+            draft.warn(NO_CALLER)
             draft.rows += read_lines(chain, "subagent", draft)
     else:
         draft.rows = _read_agent(lines, "subagent", {}, draft, 0)
@@ -54,12 +53,14 @@ def read(document: Document) -> list[Draft]:
     return [draft]
 
 
-def is_side_file(path: PurePath, walk: Set[PurePath]) -> bool:
-    if not path.name.startswith("agent-") or not path.name.endswith((".jsonl", ".meta.json")):
-        return False
-    if path.parent.name == "subagents":
-        return path.parent.parent.parent / f"{path.parent.parent.name}.jsonl" in walk
-    return any(_SESSION_FILE.fullmatch(other.name) and other.parent == path.parent for other in walk)
+def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
+    """Subagents' files lie in a folder named after their session or, in older versions, beside its file."""
+    with_sessions = {path.parent for path in paths if _SESSION_FILE.fullmatch(path.name)}
+    for path in paths:
+        if path.name.startswith("agent-") and path.name.endswith((".jsonl", ".meta.json")):
+            session = path.parent.parent.parent / f"{path.parent.parent.name}.jsonl"
+            if session in paths if path.parent.name == "subagents" else path.parent in with_sessions:
+                yield path
 
 
 def _messages(lines: list[Record], draft: Draft) -> Iterator[Record]:
@@ -117,7 +118,7 @@ def _read_agent(lines: list[Record], agent: str, chains: Chains, draft: Draft, d
             if call.name not in _DELEGATIONS:
                 continue
             name, prompt = subagent_name(call.arguments), as_record(call.arguments).text("prompt")
-            if prompt and chains.get(prompt) and depth < _DEEPEST:
+            if prompt and chains.get(prompt) and depth < DEEPEST_SUBAGENT:
                 own = _read_agent(chains[prompt].popleft(), name, chains, draft, depth + 1)
                 branches.append(Branch(index, call, own))
             elif call.id not in failed:
@@ -130,7 +131,7 @@ def _read_agent(lines: list[Record], agent: str, chains: Chains, draft: Draft, d
 
 def _spoken(lines: list[Record]) -> Iterator[Record]:
     """Leave out what only the terminal saw, and write a slash command as it was typed."""
-    for line, following in pairwise([*lines, Record(None)]):
+    for line, following in pairwise([*lines, NOTHING]):
         content = line.at("message").get("content")
         text = content if isinstance(content, str) else ""
         if as_flag(line.get("isMeta")) or text.startswith(_LOCAL):

@@ -64,12 +64,13 @@ class _Kickoff:
         elif kind == "llm_call_failed":
             row = Row(agent, error=gist(event.text("error") or ""))
         else:
-            return self._note(kind, event)
+            self._note(kind, event)
+            return
         row.timestamp = read_time(event.get("timestamp"), self.draft)
         if row.kind != "user":
             row.parent = self._delegations.get(agent.casefold())
             steps.append(len(rows))
-        return rows.append(row)
+        rows.append(row)
 
     def _note(self, kind: str, event: Record) -> None:
         if kind in ("task_failed", "crew_kickoff_failed"):

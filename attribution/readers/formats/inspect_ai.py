@@ -16,14 +16,14 @@ from attribution.readers.drafting.threads import (
     join_results,
     task_after_greeting,
 )
-from attribution.readers.fields import Record, as_flag, as_int
+from attribution.readers.fields import NOTHING, Record, as_flag, as_int
 
 _ATTACHMENT = "attachment://"
 _GRADES = {"C": True, "I": False, "N": False, "P": False}
 
 
 def read(document: Document) -> list[Draft]:
-    log = Record(document.value)
+    log = document.record
     if log.has("epoch") and log.has("target") and isinstance(log.get("messages"), list):
         return [_Sample(log, "sample").read()]
     if not (log.at("eval").has("task") and log.has("samples", "plan")):
@@ -104,7 +104,9 @@ class _Sample:
         name = agent if role(message) == "assistant" else message.name("function")
         self.steps[message.text("id")] = len(self.draft.rows)
         for row in read_message(fields | {"name": name, "error": message.get("error")}, self.draft):
-            row.text, row.parent = row.text or (row.kind == "tool" and row.error) or "", parent
+            row.parent = parent
+            if row.kind == "tool":
+                row.text = row.text or row.error or ""
             self.draft.rows.append(row)
 
     def _note_call(self, event: Record) -> None:
@@ -135,7 +137,7 @@ class _Sample:
 
 
 def _reply(event: Record) -> Record:
-    return next((choice.at("message") for choice in event.at("output").records("choices")), Record(None))
+    return next((choice.at("message") for choice in event.at("output").records("choices")), NOTHING)
 
 
 def _solver_events(events: list[Record]) -> Iterator[tuple[Record, str, str | None]]:

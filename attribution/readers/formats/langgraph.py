@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attribution.core import Saw
+from attribution.readers.drafting.blocks import gist
 from attribution.readers.drafting.console import from_repr
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import TASK, read_envelope
 from attribution.readers.drafting.messages import read_message, read_time, unwrap
 from attribution.readers.drafting.threads import ASSISTANT, fan_out, follow_handoffs, join_results
-from attribution.readers.fields import Record, as_int, as_text
+from attribution.readers.fields import NOTHING, Record, as_int, as_text
 
 _SNAPSHOT = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
 _TASK = ("id", "name", "path", "error", "interrupts", "state", "result")
@@ -19,14 +20,14 @@ _START = "__start__"
 
 
 def read(document: Document) -> list[Draft]:
-    envelope = Record(document.value)
+    envelope = document.record
     value = envelope.get("history", "state_history", "snapshots", "states", "updates") or document.value
     if not isinstance(value, list) or not value:
         return []
     graph = _Graph(read_envelope(envelope))
     if _is_snapshot(value[0]):
         snapshots = _in_order([_record(item, _SNAPSHOT) for item in value], graph.draft)
-        for before, after in zip(snapshots, [*snapshots[1:], Record(None)], strict=True):
+        for before, after in zip(snapshots, [*snapshots[1:], NOTHING], strict=True):
             graph.add_superstep(before, after)
     elif all(isinstance(item, dict) and len(item) == 1 for item in value) and any(map(_updates_messages, value[:9])):
         for node, update in (change for item in value for change in item.items()):
@@ -106,7 +107,7 @@ class _Graph:
         for node, update, error in _changes(before, after):
             own = self.rows_of(node, update, state)
             if error:
-                own.append(Row(node, text=error, error=error[:300]))
+                own.append(Row(node, text=error, error=gist(error)))
                 own[-1].mark_output(0, "exception")
             elif not own and after.raw and node != _START:
                 own.append(Row(node, text="(no change to the state)", purpose="routing"))
@@ -115,8 +116,9 @@ class _Graph:
                 row.saw = Saw(steps=seen) if row.kind == "agent" else None
             rows += own
         fan_out(rows, start - 1, rows[start:])
-        for interrupt in before.records("interrupts") if not after.raw else ():
-            self.draft.stop(f"The graph is waiting for input: {interrupt.text('value') or ''}")
+        if not after.raw:
+            for interrupt in before.records("interrupts"):
+                self.draft.stop(f"The graph is waiting for input: {interrupt.text('value') or ''}")
 
     def rows_of(self, node: str, update: Any, state: dict[str, Any]) -> list[Row]:
         """The caller adds them to the draft."""
@@ -130,9 +132,9 @@ class _Graph:
                 rows += self._new_rows(message, node, len(self.draft.rows) + len(rows))
             if not messages and value != old and (value != [] or old is None):
                 changed[key] = value
-        if changed := {
-            key: value for key, value in changed.items() if node != _START or value not in ("", [], {}, None)
-        }:
+        if node == _START:
+            changed = {key: value for key, value in changed.items() if value not in ("", [], {}, None)}
+        if changed:
             if not rows or rows[-1].kind == "tool":
                 rows.append(Row("user", "user") if node == _START else Row(node))
             if node == _START and not self.draft.task:

@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"\d{1,9}(\.\d{1,9})?")
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     first = Record(document.value[0]) if isinstance(document.value, list) and document.value else record
     version = first.text("misstep") or ""
     if _NUMBER.fullmatch(version) and float(version) > VERSION:

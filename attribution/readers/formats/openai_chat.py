@@ -8,7 +8,7 @@ from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.messages import Conversation, find_conversation, read_conversation, unwrap
 from attribution.readers.drafting.threads import follow_handoffs
-from attribution.readers.fields import Record
+from attribution.readers.fields import NOTHING, Record
 
 ROLES = {"system", "developer", "user", "assistant", "tool", "function"}
 
@@ -17,8 +17,8 @@ def read(document: Document) -> list[Draft]:
     conversation = document.conversation
     if conversation and (conversation.roles <= ROLES or document.forced):
         drafts = [read_request(conversation)]
-    elif replies := _replies(Record(document.value)):
-        drafts = [read_conversation(Conversation(Record(None), replies))]
+    elif replies := _replies(document.record):
+        drafts = [read_conversation(Conversation(NOTHING, replies))]
     else:
         drafts = _read_requests(document.value) if isinstance(document.value, list) else []
     for draft in drafts:

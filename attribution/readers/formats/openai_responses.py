@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from attribution.readers.drafting.blocks import THOUGHT_END, block_type, is_item
+from attribution.readers.drafting.blocks import THOUGHT_END, block_type, gist, is_item
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import read_envelope
@@ -18,7 +18,7 @@ _TOOL_FAILED = "An error occurred while running the tool"
 
 
 def read(document: Document) -> list[Draft]:
-    envelope = Record(document.value)
+    envelope = document.record
     if envelope.at("response").has("output"):
         envelope = Record(envelope.at("request").raw | envelope.raw | envelope.at("response").raw)
     records = find_events(document, _is_own, *_LISTS) or ([envelope] if _is_response(envelope) else [])
@@ -90,7 +90,7 @@ def _read_item(item: Record, draft: Draft) -> None:
         if row.kind == "user" and row.text.startswith(_INJECTED):
             row.agent, row.kind = "system", "system"
         elif row.kind == "tool" and row.text.startswith(_TOOL_FAILED):
-            row.error = row.text[:300]
+            row.error = gist(row.text)
         elif row.kind == "tool" and (code := as_record(row.text).at("metadata").get("exit_code")):
             row.error = f"exit code {code}"
         draft.rows.append(row)

@@ -19,7 +19,7 @@ _V1_FAILURES = ("AgentErrorEvent", "UserRejectObservation")
 
 
 def read(document: Document) -> list[Draft]:
-    envelope = Record(document.value)
+    envelope = document.record
     if all(isinstance(pair, list) for pair in envelope.items("history") or [None]):  # an action with its observation
         document = replace(document, value=[event for pair in envelope.items("history") for event in pair])
     events = find_events(document, _is_own, "history", "events", "items", "trajectory")

@@ -11,7 +11,7 @@ from attribution.readers.fields import Record
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     members = record.records("agents")
     if any(_is_own(message) for member in members for message in member.records("messages")[:1]):
         return [join_team([_read(member.records("messages"), member) for member in members], record)]

@@ -18,7 +18,7 @@ _CODE_END = re.compile(r"\s*(?:</code>|```(?:<end_code>)?)")
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     members = record.records("agents")
     if any(_is_own(step) for member in members for step in member.records("steps")[:9]):
         return [join_team([_read(member.records("steps"), member) for member in members], record)]
@@ -46,7 +46,8 @@ def _read(steps: list[Record], envelope: Record) -> Draft:
             draft.task = draft.task or step.text("task")
         elif step.has("system_prompt", "output", "final_answer"):
             draft.final_answer = step.text("output", "final_answer") or draft.final_answer
-            draft.descriptions |= {agent: prompt} if (prompt := step.text("system_prompt")) else {}
+            if prompt := step.text("system_prompt"):
+                draft.descriptions[agent] = prompt
             continue
         else:
             draft.leave_out(step.text("type"))

@@ -3,7 +3,7 @@
 import re
 
 from attribution.core import ToolCall
-from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.blocks import content_text, gist
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import read_envelope
@@ -21,7 +21,7 @@ _REFUSED = ("Your proposed edit has introduced new syntax error", "Your output w
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     steps = record.records("trajectory") if record.has("trajectory") else []
     steps = steps if steps and steps[0].has("action") and steps[0].has("observation") else []
     messages = document.conversation.messages if document.conversation else []
@@ -121,4 +121,4 @@ def _mark_result(row: Row) -> None:
     if (code := _RETURN_CODE.search(row.text, 0, 500)) and int(code[1]):
         row.error = f"exit code {code[1]}"
     elif row.text.startswith(_REFUSED):
-        row.error = row.text.partition("\n")[0][:300]
+        row.error = gist(row.text.partition("\n")[0])

@@ -1,16 +1,17 @@
 """tau-bench's results: an agent's chat with a simulated user, and the reward that it earned."""
 
-from attribution.core.trajectory import digest
+from attribution.core import digest
+from attribution.readers.drafting.blocks import gist
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.drafting.messages import Conversation, read_conversation, unwrap
 from attribution.readers.drafting.threads import close_with_answer
-from attribution.readers.fields import Record, as_flag
+from attribution.readers.fields import as_flag
 
 
 def read(document: Document) -> list[Draft]:
     """`info` holds the user's hidden instruction and the answer key, so none of it reaches the steps."""
-    record = Record(document.value)
+    record = document.record
     if not (record.has("traj") and record.has("reward")):
         return []
     messages = document.conversation.messages if document.conversation else list(map(unwrap, record.items("traj")))
@@ -21,7 +22,7 @@ def read(document: Document) -> list[Draft]:
         draft.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
     for row in draft.rows:
         if row.kind == "tool" and row.text.startswith("Error: "):
-            row.error = row.text[:300]
+            row.error = gist(row.text)
         elif row.kind == "user" and row.text.strip() == "###STOP###":
             row.purpose = "stop"
     close_with_answer(draft)

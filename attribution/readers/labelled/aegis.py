@@ -13,7 +13,7 @@ _INJECTOR = re.compile("inject_prompt|API Injection|Handling OpenAI call|malicio
 
 
 def read(document: Document) -> list[Draft]:
-    if not Record(document.value).has("faulty_agents") or not document.conversation:
+    if not document.record.has("faulty_agents") or not document.conversation:
         return []
     draft = read_conversation(document.conversation, _adjust)
     speakers = {row.agent for row in draft.rows}

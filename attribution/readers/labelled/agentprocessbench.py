@@ -4,11 +4,11 @@ from attribution.core import Label
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.drafting.messages import read_conversation
-from attribution.readers.fields import Record, as_int, as_text
+from attribution.readers.fields import as_int, as_text
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     if not record.has("step_labels") or not document.conversation:
         return []
     draft = read_conversation(document.conversation)

@@ -4,12 +4,12 @@ from attribution.core import same_agent
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.drafting.envelope import TASK, without_bracket
-from attribution.readers.fields import Record, as_int
+from attribution.readers.fields import as_int
 from attribution.readers.formats import ag2_history, magentic_json, plain
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     if not (record.has("history") and record.has("mistake_step") and document.conversation):
         return []
     numbers = [as_int(message.get("step")) for message in document.conversation.messages]

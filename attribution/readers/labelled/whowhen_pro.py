@@ -26,7 +26,7 @@ class _Placed:
 
 
 def read(document: Document) -> list[Draft]:
-    record = Record(document.value)
+    record = document.record
     framework = (record.name("framework") or "").casefold()
     if not (framework and record.has("trajectory") and record.has("ground_truth") and record.has("benchmark")):
         return []

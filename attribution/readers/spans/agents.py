@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.drafting.threads import ASSISTANT
 from attribution.readers.fields import Record, as_int, as_name
 from attribution.readers.spans.node import Node
-from attribution.readers.spans.payloads import decoded
 from attribution.readers.spans.tree import descend
 
 _DECORATION = re.compile(r"^(?:invoke_agent|agent_run|agent run:?) \[?|\]$|\.(?:agent|task|run|_execute_core)$", re.I)
@@ -18,7 +18,7 @@ _INTRODUCTION = re.compile(r"""\b(?:agent named|[Yy]our (?:internal )?name is) [
 _FIRST_SENTENCE = re.compile(r"[^.\n\d]{0,200}")
 
 
-def plain(name: str) -> str:
+def name_key(name: str) -> str:
     """What `helm-agent`, `helm_agent` and `Helm Agent` have in common."""
     return re.sub(r"[\W_]", "", name).casefold() or name
 
@@ -46,7 +46,7 @@ def name_agents(root: Node) -> None:
     spellings: dict[str, str] = {}
     for node in sorted(nodes, key=lambda node: node.kind != "model"):
         if node.agent:
-            node.agent = spellings.setdefault(plain(node.agent), node.agent)
+            node.agent = spellings.setdefault(name_key(node.agent), node.agent)
 
 
 def _read_name(node: Node) -> None:

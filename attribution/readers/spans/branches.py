@@ -4,7 +4,7 @@ from collections import Counter
 
 from attribution.readers.spans.node import Node
 from attribution.readers.spans.payloads import texts_in
-from attribution.readers.spans.tree import by_start, descend, events
+from attribution.readers.spans.tree import by_start, descend, moments
 
 Interval = tuple[int, int]
 
@@ -29,7 +29,7 @@ def find_branches(root: Node) -> None:
 
 def _adopt_subagents(root: Node) -> None:
     """Some tracers put an agent that runs as a tool beside its caller. Its time and its question give it away."""
-    order = [event.node for event in events(root) if event.begins]
+    order = [moment.node for moment in moments(root) if moment.begins]
     asked: dict[Node, str] = {}
     for call in (node for node in order if node.kind == "model" and node.given):
         above: Node | None = call

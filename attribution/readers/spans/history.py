@@ -11,7 +11,7 @@ from itertools import islice
 from attribution.core import Kind, ToolCall, listing
 from attribution.readers.drafting.draft import Row
 from attribution.readers.drafting.threads import ASSISTANT
-from attribution.readers.spans.payloads import is_from_a_person
+from attribution.readers.spans.prompts import is_from_a_person
 from attribution.readers.spans.transcript import Branch, Call, Index, Quotation, Transcript, call_keys, text_key
 
 PROMPT = "prompt"
@@ -23,7 +23,7 @@ _RETOLD_STEP = re.compile(r"\[([\w -]{1,80})\] (?:said:|called tool|`([^`\n]{1,2
 _LABELS = re.compile(r"(?:[^\n]{0,60}:)?[\W_]*")
 
 
-class Hearing:
+class PromptMatcher:
     """One call's input. Messages match steps in order, so one that comes once more than it has steps is new."""
 
     def __init__(self, transcript: Transcript, agent: str, branch: Branch, time: datetime | None) -> None:
@@ -41,7 +41,7 @@ class Hearing:
         self._context = branch.contexts.get(agent, {})
         self._matched: dict[Hashable, list[int]] = {}
 
-    def hear(self, given: Sequence[Row], before_the_task: bool = False) -> tuple[int, ...]:
+    def match(self, given: Sequence[Row], before_the_task: bool = False) -> tuple[int, ...]:
         """Return the steps that the model was given."""
         messages = [
             row for row in given if row.kind != "system" and (row.text.strip() or row.tool_calls or row.call_id)
@@ -207,7 +207,8 @@ class Hearing:
         steps = []
         for agent, tool in _RETOLD_STEP.findall(text) if text.startswith("For context:") else ():
             step = self.transcript.by_speaker.first_after(tool or agent, self.branch, self._after_step)
-            steps += [] if step is None else [step]
+            if step is not None:
+                steps.append(step)
         return steps
 
     def _tell(self, speaker: str, kind: Kind, message: Row, quoted: list[Quotation]) -> None:
@@ -220,7 +221,7 @@ class Hearing:
         if quoted and all(_LABELS.fullmatch(line) for part in between for line in part.splitlines()):
             transcript.may_be_quoted(text, steps)
             return
-        pointers = [f"[step{'s' * (len(each.steps) > 1)} {listing(each.steps, 3)}]" for each in quoted]
+        pointers = [f"[{'steps' if len(each.steps) > 1 else 'step'} {listing(each.steps, 3)}]" for each in quoted]
         told = "".join(part + pointer for part, pointer in zip(between, [*pointers, ""], strict=True))
         row = Row(speaker, kind, told.strip(), recipient=self.agent if kind == "system" else None, timestamp=self.time)
         unanswered = next(self._unanswered, None) if kind == "tool" else None

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
-from attribution.readers.fields import Record, as_int
+from attribution.readers.fields import NOTHING, Record, as_int
 from attribution.readers.spans.errors import FAILED
 from attribution.readers.spans.node import Node, NodeKind
-from attribution.readers.spans.payloads import decoded, is_message, read_result
+from attribution.readers.spans.payloads import read_tool_output
+from attribution.readers.spans.prompts import has_a_role
 from attribution.readers.spans.runs import read_traces
 from attribution.readers.spans.scores import apply_scores
 
@@ -21,12 +23,13 @@ _KINDS: dict[str, NodeKind] = {
 
 
 def read(document: Document) -> list[Draft]:
-    value = Record(document.value).get("data") or document.value
+    value = document.record.get("data") or document.value
     items = value if isinstance(value, list) else [value]
     if any(map(_is_an_observation, items[:5])):
-        drafts, paging = _read_trace(Record(None), items), Record(document.value).at("meta")
-        for draft in drafts if paging.get("cursor") or (as_int(paging.get("total_pages")) or 1) > 1 else ():
-            draft.warn("Steps may be missing: the export has more pages than this one. Save them all in one list.")
+        drafts, paging = _read_trace(NOTHING, items), document.record.at("meta")
+        if paging.get("cursor") or (as_int(paging.get("total_pages")) or 1) > 1:
+            for draft in drafts:
+                draft.warn("Steps may be missing: the export has more pages than this one. Save them all in one list.")
         return drafts
     if not any(_is_an_observation(first) for item in items[:5] for first in _observations(Record(item))[:1]):
         return []
@@ -92,6 +95,8 @@ def _node(observation: Record) -> Node:
         node.agent = node.agent or attributes.name("graph.node.id")
     if node.name.startswith("handoff to "):
         node.hand_off(node.name.removeprefix("handoff to "))
-    elif node.kind != "model" and (tool or (is_message(decoded(node.output)) and read_result(node.output).call_id)):
+    elif node.kind != "model" and (
+        tool or (has_a_role(decoded(node.output)) and read_tool_output(node.output).call_id)
+    ):
         node.kind, node.name = "tool", tool or node.name  # older clients type a tool as a plain span
     return node

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record
 from attribution.readers.spans.errors import FAILED
 from attribution.readers.spans.node import Node, NodeKind
-from attribution.readers.spans.payloads import decoded
 from attribution.readers.spans.runs import read_traces
 
 _KINDS: dict[str, NodeKind] = {

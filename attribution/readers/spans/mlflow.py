@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.fields import Record, as_name
-from attribution.readers.spans.envelopes import Span, read_spans, skim_spans
 from attribution.readers.spans.node import NodeKind
-from attribution.readers.spans.payloads import decoded
+from attribution.readers.spans.otel_spans import OtelSpan, read_spans, skim_spans
 from attribution.readers.spans.runs import read_traces
 from attribution.readers.spans.scores import apply_scores
 
@@ -21,18 +21,18 @@ _KINDS: dict[str, NodeKind] = {
 
 
 def read(document: Document) -> list[Draft]:
-    value = Record(document.value).get("traces") or document.value
+    value = document.record.get("traces") or document.value
     traces = [Record(item) for item in value] if isinstance(value, list) and _is_a_trace(value[:1]) else [Record(value)]
     if _is_a_trace([trace.raw for trace in traces[:1]]):
         return [draft for trace in traces for draft in _read_trace(trace) or [Draft()]]
     return []
 
 
-def claims(span: Span) -> bool:
+def claims(span: OtelSpan) -> bool:
     return "mlflow.spantype" in span.attributes or "mlflow.tracerequestid" in span.attributes
 
 
-def fill(span: Span) -> None:
+def fill(span: OtelSpan) -> None:
     node = span.node
     node.kind = _KINDS.get(as_name(decoded(span.get("mlflow.spantype"))) or "", "chain")
     node.input, node.output = span.get("mlflow.spaninputs"), span.get("mlflow.spanoutputs")

@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 from attribution.core import one_line
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.drafting.draft import Row
-from attribution.readers.fields import Record, as_text, as_time
-from attribution.readers.spans.payloads import canonical, decoded, read_arguments, read_prompt, read_reply, read_result
+from attribution.readers.fields import Record, as_text, as_time, time_warning
+from attribution.readers.spans.payloads import canonical, read_arguments, read_tool_output
+from attribution.readers.spans.prompts import read_prompt, read_reply
 
 NodeKind = Literal["model", "tool", "agent", "chain", "plumbing"]
 """A chain is a piece of the program that its framework traced. Plumbing is the rest, such as HTTP requests."""
@@ -77,7 +79,7 @@ class Node:
 
     @cached_property
     def result(self) -> Row:
-        return read_result(self.output)
+        return read_tool_output(self.output)
 
     @cached_property
     def returned(self) -> set[str]:
@@ -100,7 +102,7 @@ class Node:
         try:
             self.start, self.end = nanoseconds(start), nanoseconds(end)
         except ValueError as error:
-            self.warnings.append(f"A timestamp {error}, and was left out. Write it like 2025-01-31T14:05:00.")
+            self.warnings.append(time_warning(error))
 
 
 def nanoseconds(value: Any) -> int | None:

@@ -3,23 +3,24 @@
 import re
 from typing import Any
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.fields import Record
-from attribution.readers.spans.envelopes import DROPPED, Span
 from attribution.readers.spans.node import NodeKind
-from attribution.readers.spans.payloads import decoded, read_prompt, read_reply
+from attribution.readers.spans.otel_spans import DROPPED, OtelSpan
+from attribution.readers.spans.prompts import read_prompt, read_reply
 
 _KINDS: dict[str, NodeKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
 _CHAINS = ("CHAIN", "GUARDRAIL", "EVALUATOR", "RERANKER", "EMBEDDING", "PROMPT")
 _HANDOFF = re.compile(r"handoff to (.+)")
 
 
-def claims(span: Span) -> bool:
+def claims(span: OtelSpan) -> bool:
     if "openinference.span.kind" in span.attributes or span.text("span_kind") in (*_KINDS, *_CHAINS):
         return True
     return any(key.startswith(("llm.input_messages", "llm.output_messages")) for key in span.attributes)
 
 
-def fill(span: Span) -> None:
+def fill(span: OtelSpan) -> None:
     node = span.node
     kind = (span.text("openinference.span.kind", "span_kind") or "LLM").upper()
     node.kind = _KINDS.get(kind, "chain")
@@ -41,7 +42,7 @@ def fill(span: Span) -> None:
             node.output = "\n\n".join(document.at("document").text("content") or "" for document in documents)
 
 
-def _request(span: Span) -> Any:
+def _request(span: OtelSpan) -> Any:
     """Past the limit on attributes the first messages are dropped, but the raw request may still be whole."""
     numbered = any(key.startswith("llm.input_messages.") for key in span.attributes)
     if numbered and not span.get("llm.input_messages.0.message.role") and DROPPED not in span.node.warnings:

@@ -4,7 +4,8 @@ from attribution.core import LogError, count
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
 from attribution.readers.spans import mlflow, openinference, otel_genai
-from attribution.readers.spans.envelopes import Span, count_strays, read_spans, skim_spans
+from attribution.readers.spans.otel_records import count_strays
+from attribution.readers.spans.otel_spans import OtelSpan, read_spans, skim_spans
 from attribution.readers.spans.runs import read_traces
 
 
@@ -19,7 +20,7 @@ def read_otel_genai(document: Document) -> list[Draft]:
     return _read(spans, document) if is_a_trace or any(map(otel_genai.claims, spans)) else []
 
 
-def _read(spans: list[Span], document: Document) -> list[Draft]:
+def _read(spans: list[OtelSpan], document: Document) -> list[Draft]:
     spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
     for span in spans:
         if convention := next((known for known in (mlflow, openinference, otel_genai) if known.claims(span)), None):
@@ -31,7 +32,7 @@ def _read(spans: list[Span], document: Document) -> list[Draft]:
             f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
             "Instrument the model's client too, as docs/traces.md shows.",
         )
-    strays = count_strays(document.value)
-    for draft in drafts if strays else ():
-        draft.warn(f"Left out: {count(strays, 'record')} in this file with no span.")
+    if strays := count_strays(document.value):
+        for draft in drafts:
+            draft.warn(f"Left out: {count(strays, 'record')} in this file with no span.")
     return drafts

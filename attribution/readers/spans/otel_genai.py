@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.fields import Record, as_text
-from attribution.readers.spans.envelopes import Logged, Span
 from attribution.readers.spans.node import NodeKind
-from attribution.readers.spans.payloads import decoded
+from attribution.readers.spans.otel_spans import OtelSpan, SpanEvent
 
 _AUTOGEN = "recipient_agent_class"
 _PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.", _AUTOGEN)
@@ -26,11 +26,11 @@ _ANY_INPUT = ("traceloop.entity.input", "langfuse.observation.input", "ai.toolca
 _ANY_OUTPUT = ("gen_ai.output", "traceloop.entity.output", "langfuse.observation.output", "ai.toolcall.result")
 
 
-def claims(span: Span) -> bool:
+def claims(span: OtelSpan) -> bool:
     return any(key.startswith(_PREFIXES) for key in (*span.attributes, *(event.name for event in span.events)))
 
 
-def fill(span: Span) -> None:
+def fill(span: OtelSpan) -> None:
     node = span.node
     given, said = _from_events(span)
     if span.get("gcp.vertex.agent.llm_response") == "{}":  # a tool's span, or content that is switched off
@@ -61,7 +61,7 @@ def fill(span: Span) -> None:
         node.output = Record(said[0]).get("content") if result is None and said else result
 
 
-def _kind(span: Span) -> NodeKind:
+def _kind(span: OtelSpan) -> NodeKind:
     if span.node.name.endswith(("(merged)", "(merged tools)")):  # Google ADK sums up the calls that ran together
         return "plumbing"
     operations = [operation for key in _OPERATION if (operation := span.text(key))]
@@ -76,7 +76,7 @@ def _kind(span: Span) -> NodeKind:
     return "model" if span.get("gen_ai.request.model") or span.node.input or span.node.output else "chain"
 
 
-def _numbered(span: Span, prefix: str) -> Any:
+def _numbered(span: OtelSpan, prefix: str) -> Any:
     """`gen_ai.prompt.0.role` and so on."""
     listed = span.listed(prefix)
     if not isinstance(listed, list):
@@ -85,12 +85,12 @@ def _numbered(span: Span, prefix: str) -> Any:
     return [{"role": role} | item if isinstance(item, dict) else item for item in listed]
 
 
-def _from_events(span: Span) -> tuple[list[Any], list[Any]]:
+def _from_events(span: OtelSpan) -> tuple[list[Any], list[Any]]:
     """Messages that are kept as a span's events, or as log records."""
     given: list[Any] = []
     said: list[Any] = []
     stored = decoded(span.get("events"))  # Logfire keeps them in an attribute
-    kept = [Logged(Record(e).text("event.name") or "", {}, e) for e in stored] if isinstance(stored, list) else []
+    kept = [SpanEvent(Record(e).text("event.name") or "", {}, e) for e in stored] if isinstance(stored, list) else []
     for event in [*span.events, *kept]:
         fields = Record(event.body).raw or Record(decoded(event.attributes.get("gen_ai.event.content"))).raw
         fields = fields or event.attributes
@@ -103,13 +103,13 @@ def _from_events(span: Span) -> tuple[list[Any], list[Any]]:
             parts = {key: fields[key] for key in ("content", "tool_calls", "name") if key in fields}
             given.append({"role": role, "tool_call_id": fields.get("id")} | parts)
         elif event.name.startswith("gen_ai."):
-            details = Span(span.node, event.attributes)
+            details = OtelSpan(span.node, event.attributes)
             given += filter(None, [decoded(details.get("gen_ai.input.messages", "gen_ai.prompt"))])
             said += filter(None, [decoded(details.get("gen_ai.output.messages", "gen_ai.completion"))])
     return given, said[:1]
 
 
-def _dialect_reply(span: Span) -> Any:
+def _dialect_reply(span: OtelSpan) -> Any:
     if span.get("ai.response.text", "ai.response.toolcalls", "ai.response.object"):  # Vercel
         calls = decoded(span.get("ai.response.toolcalls"))
         return {"role": "assistant", "content": span.get("ai.response.text", "ai.response.object"), "tool_calls": calls}

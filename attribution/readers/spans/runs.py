@@ -34,10 +34,13 @@ def read_traces(nodes: list[Node]) -> list[Draft]:
         if _continues(draft, said):
             draft.warn("This trace goes on from an earlier one. To read them as one run, put a span around both.")
         said |= {row.text for row in draft.rows if row.saw and len(row.text) > 15}
-        idle += not draft.rows
-        drafts += [draft] if draft.rows else []
-    for draft in drafts if idle else ():
-        draft.warn(f"Left out: {count(idle, 'other trace')} in this file, with no call to a model or a tool.")
+        if draft.rows:
+            drafts.append(draft)
+        else:
+            idle += 1
+    if idle:
+        for draft in drafts:
+            draft.warn(f"Left out: {count(idle, 'other trace')} in this file, with no call to a model or a tool.")
     return drafts
 
 

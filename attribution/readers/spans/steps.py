@@ -3,18 +3,19 @@
 from collections import defaultdict
 
 from attribution.core import Saw, ToolCall
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.noise import replace_blobs
 from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, follow_handoffs
 from attribution.readers.fields import as_text
 from attribution.readers.spans.errors import UNFINISHED, is_control_flow, same_error, show_error
-from attribution.readers.spans.history import Hearing
+from attribution.readers.spans.history import PromptMatcher
 from attribution.readers.spans.node import WORK, Node, timestamp
-from attribution.readers.spans.payloads import canonical, decoded, read_answer, read_messages
+from attribution.readers.spans.payloads import canonical, read_answer, read_state_messages
 from attribution.readers.spans.scores import apply_scores
 from attribution.readers.spans.task import find_task
 from attribution.readers.spans.transcript import Branch, Call, Transcript, text_key
-from attribution.readers.spans.tree import events
+from attribution.readers.spans.tree import moments
 
 
 class Walk:
@@ -22,7 +23,7 @@ class Walk:
 
     def __init__(self, root: Node) -> None:
         self.root = root
-        self.events = events(root)
+        self.moments = moments(root)
         self.transcript = Transcript()
         self.rows = self.transcript.rows
         self.warn = self.transcript.draft.warn
@@ -40,14 +41,14 @@ class Walk:
 
     def draft(self) -> Draft:
         self._open()
-        for event in self.events:
-            (self._begin if event.begins else self._end)(event.node)
+        for moment in self.moments:
+            (self._begin if moment.begins else self._end)(moment.node)
         self._close()
         return self.transcript.draft
 
     def _open(self) -> None:
         """The task comes first, after any earlier turns of the conversation."""
-        begun = [event.node for event in self.events if event.begins]
+        begun = [moment.node for moment in self.moments if moment.begins]
         models = [node for node in begun if node.kind == "model"]
         first = next((node for node in begun if node.kind in ("model", "tool")), begun[-1])
         task = find_task(first, models)
@@ -57,8 +58,8 @@ class Walk:
             self.warn("The trace has no model calls, so steps may be missing. See docs/traces.md on recording them.")
         places = [place for place, row in enumerate(given) if row.kind == "user" and row.text.strip() == task]
         if places and places[-1]:
-            hearing = Hearing(self.transcript, models[0].agent or ASSISTANT, self.main, time)
-            hearing.hear(given[: places[-1]], before_the_task=True)
+            matcher = PromptMatcher(self.transcript, models[0].agent or ASSISTANT, self.main, time)
+            matcher.match(given[: places[-1]], before_the_task=True)
         if task:
             self.transcript.add(Row("user", "user", task, timestamp=time), self.main)
             self.transcript.draft.task = self.rows[-1].text
@@ -88,13 +89,15 @@ class Walk:
         row = Row(agent, text=reply.text, timestamp=time, error=self._error(node) or reply.error)
         if node.given:
             system = "\n\n".join(message.text for message in node.given if message.kind == "system") or None
-            row.saw = Saw(steps=Hearing(self.transcript, agent, branch, time).hear(node.given), system_prompt=system)
+            row.saw = Saw(
+                steps=PromptMatcher(self.transcript, agent, branch, time).match(node.given), system_prompt=system
+            )
             if system:
                 self.transcript.draft.descriptions.setdefault(agent, system)
         self._introduce(agent, branch)
         step = branch.replies[agent] = self.transcript.add(row, branch, reply.tool_calls)
         self.replies[step] = node
-        Hearing(self.transcript, agent, branch, time).hear(results)
+        PromptMatcher(self.transcript, agent, branch, time).match(results)
 
     def _introduce(self, agent: str, branch: Branch) -> None:
         """The step that starts a branch is addressed to the agent that takes it up."""
@@ -161,9 +164,9 @@ class Walk:
 
     def _output(self, node: Node, agent: str, error: str | None) -> None:
         branch, time = self.branches[node], timestamp(node.end)
-        returned = read_messages(node.output)
+        returned = read_state_messages(node.output)
         if len(returned) > 1 or (returned and returned[0].kind == "tool"):  # a conversation, or tools' results
-            Hearing(self.transcript, agent, branch, time).hear(returned)
+            PromptMatcher(self.transcript, agent, branch, time).match(returned)
             text = ""
         else:
             text = read_answer(node.output) or as_text(decoded(node.output) or None)
@@ -189,9 +192,8 @@ class Walk:
         if not any(node.recipient for node in self.calls):  # no span tells which handoffs took place
             follow_handoffs(self.rows)
         for row in self.rows:
-            if row.recipient == "agent" and ("transfer_to_agent", "") in (
-                (c.name, c.arguments) for c in row.tool_calls
-            ):
+            unnamed = any(call.name == "transfer_to_agent" and not call.arguments for call in row.tool_calls)
+            if unnamed and row.recipient == "agent":
                 row.recipient = None  # the receiver's name is in arguments that were not recorded
         for step, agents in self.recipients.items():
             self.rows[step].recipient = ", ".join(agents)

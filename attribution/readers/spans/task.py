@@ -2,9 +2,11 @@
 
 import re
 
+from attribution.readers.decoding.parse import decoded
 from attribution.readers.fields import as_text
 from attribution.readers.spans.node import Node
-from attribution.readers.spans.payloads import decoded, read_requests, read_task
+from attribution.readers.spans.payloads import read_task
+from attribution.readers.spans.prompts import read_requests
 
 _HEADING = re.compile(r"\A[\w ]{1,20}:\n")
 

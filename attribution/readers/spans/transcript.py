@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from attribution.core import ToolCall
 from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.spans.agents import plain
+from attribution.readers.spans.agents import name_key
 from attribution.readers.spans.payloads import canonical, texts_in
 
 _SHORTEST_QUOTE = 16
@@ -118,7 +118,7 @@ class Transcript:
             for key in calls[-1][1]:
                 self.by_call.add(key, branch, number)
         for call, keys in reversed(calls):  # the first call of the latest step ends up on top
-            for key in (*keys, plain(call.made.name)):
+            for key in (*keys, name_key(call.made.name)):
                 self._waiting[branch, key].append(call)
             for key in keys:
                 self._waiting[None, key].append(call)
@@ -127,7 +127,7 @@ class Transcript:
     def claim(self, ran: ToolCall, branch: Branch) -> Call | None:
         """The call that a tool ran for: by its id, else by its arguments, else by its name."""
         keys = call_keys(ran)
-        near = [(place, key) for key in (*keys, plain(ran.name)) for place in (branch, branch.host) if place]
+        near = [(place, key) for key in (*keys, name_key(ran.name)) for place in (branch, branch.host) if place]
         for place in [*near, *((None, key) for key in keys)]:
             waiting = self._waiting.get(place, [])
             while waiting:
@@ -176,5 +176,5 @@ def text_key(text: str) -> str:
 
 def call_keys(call: ToolCall) -> list[Hashable]:
     """What a call is known by, the surest first. Some models give no ids, and some the same id to every call."""
-    deed = (plain(call.name), canonical(call.arguments))
+    deed = (name_key(call.name), canonical(call.arguments))
     return [(call.id, *deed), (call.id,), deed] if call.id else [deed]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from attribution.readers.spans.node import Node
 
 
-class Event(NamedTuple):
+class Moment(NamedTuple):
     time: int
     node: Node
     begins: bool
@@ -29,9 +29,9 @@ def descend(root: Node) -> list[Node]:
     return found
 
 
-def events(root: Node) -> list[Event]:
+def moments(root: Node) -> list[Moment]:
     """The start and end of each span. Where times are missing or equal, the tree and then the file give the order."""
-    found: list[Event] = []
+    found: list[Moment] = []
     stack = [(root, True, 0)]
     latest: dict[Node, int] = defaultdict(int)
     while stack:
@@ -45,8 +45,8 @@ def events(root: Node) -> list[Event]:
             time = max(node.end or 0, earliest, latest.pop(node, 0))
             if node.parent:
                 latest[node.parent] = max(latest[node.parent], time)
-        found.append(Event(time, node, begins))
-    return sorted(found, key=lambda event: event.time)
+        found.append(Moment(time, node, begins))
+    return sorted(found, key=lambda moment: moment.time)
 
 
 def by_start(nodes: list[Node]) -> list[Node]:
