@@ -18,7 +18,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from attribution.core import load_settings
 from attribution.methods import load_plugins
-from attribution.readers import Intake
+from attribution.readers import Intake, ReadOptions
+from attribution.workspace import Watch, Workspace
 from dashboard import session
 
 POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'; form-action 'self'"
@@ -43,6 +44,9 @@ def main() -> None:
     launch = json.loads(sys.stdin.readline())
     session.LAUNCH = Intake(**launch["intake"])
     load_plugins(load_settings().plugins)  # the command has warned of those that are broken
+    watch = session.WATCH = Watch(Workspace())
+    watch.add(launch["stamps"], ReadOptions(**launch["options"]), session.LAUNCH.include_succeeded)
+    watch.start()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Streamlit would look for this file beside the launcher. It is in the package once installed, else in the checkout.
     file = next(path for folder in (_HERE, _HERE.parent) if (path := folder / ".streamlit/config.toml").exists())

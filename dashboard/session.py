@@ -8,10 +8,12 @@ import streamlit as st
 
 from attribution.core import load_settings
 from attribution.readers import Intake
-from attribution.workspace import RunQuery, Workspace
+from attribution.workspace import RunQuery, Watch, Workspace
 
 LAUNCH = Intake()
 """What the command line opened."""
+WATCH: Watch | None = None
+"""The server's watch over the paths that were opened."""
 
 
 @dataclass

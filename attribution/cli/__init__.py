@@ -15,16 +15,18 @@ from attribution.cli.evaluate import evaluate
 from attribution.cli.export import export
 from attribution.cli.groups import with_groups
 from attribution.cli.inject import inject
+from attribution.cli.remove import remove
 from attribution.cli.report import report
 from attribution.cli.show import show
 from attribution.cli.train import train
 from attribution.cli.ui import ui
 from attribution.core import MisstepError, UsageError, load_settings
 from attribution.methods import load_plugins
+from attribution.workspace import WorkersError
 
 _COMMANDS = {
     command.__name__: command
-    for command in (ui, show, attribute, methods, correct, evaluate, report, export, train, inject)
+    for command in (ui, show, attribute, methods, correct, evaluate, report, export, train, inject, remove)
 }
 
 app = typer.Typer(
@@ -57,7 +59,7 @@ def main() -> None:
         app(_with_command(sys.argv[1:]), prog_name="misstep")
     except MisstepError as error:
         terminal.complain(str(error))
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, WorkersError) else 2)
 
 
 def _with_command(arguments: list[str]) -> list[str]:

@@ -1,8 +1,10 @@
 """`misstep attribute` and `misstep methods`."""
 
-from attribution.cli.batch import Batch, Methods, ModelOptions
-from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_failures
+from attribution.cli.batch import Batch, Methods
+from attribution.cli.inputs import AsJson, IncludeSucceeded, InputOptions, Paths, account, finish, read_runs
+from attribution.cli.models import ModelOptions
 from attribution.cli.terminal import emit, say
+from attribution.cli.work import WorkOptions
 from attribution.core import MODES, Run, Verdict, one_line
 from attribution.methods import METHODS
 from attribution.readers import Intake
@@ -10,17 +12,25 @@ from attribution.workspace import Workspace
 
 
 def attribute(
-    paths: Paths, inputs: InputOptions, models: ModelOptions, method: Methods = None, as_json: AsJson = False
+    paths: Paths,
+    inputs: InputOptions,
+    models: ModelOptions,
+    work: WorkOptions,
+    method: Methods = None,
+    include_succeeded: IncludeSucceeded = False,
+    as_json: AsJson = False,
 ) -> None:
     """Name the agent and step that made each run fail. The default method is auto."""
-    intake, batch = Intake(), Batch(method or ["auto"], models, Workspace())
+    intake, batch = Intake(include_succeeded=include_succeeded), Batch(method or ["auto"], models, work, Workspace())
     told: set[str] = set()
-    for run, verdicts in batch.attribute(read_failures(paths, inputs, intake), prints=True):
+    read = read_runs(paths, inputs, intake, prints=True, spread=batch.runner.spread)
+    for run, verdicts in batch.attribute(read, intake.admit, prints=True):
         if as_json:
             for verdict in verdicts:
                 emit({"id": run.id, "source": run.source, **verdict.model_dump(mode="json")})
         else:
             _print(run, verdicts, told)
+    account(paths, intake)
     finish(intake, batch.failed)
 
 

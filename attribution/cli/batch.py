@@ -1,6 +1,7 @@
 """Running methods over the runs that a command names."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +9,10 @@ import typer
 
 from attribution.cli import terminal
 from attribution.cli.models import ModelOptions
+from attribution.cli.work import WorkOptions
 from attribution.core import Run, UsageError, Verdict, count
 from attribution.judges import Deferred, destination, is_batch_input
 from attribution.workspace import Job, Runner, Workspace
-
-__all__ = ["Batch", "Methods", "ModelOptions"]
 
 Methods = Annotated[
     list[str] | None, typer.Option("--method", "-m", metavar="METHOD", help="A method to run; repeat it for several.")
@@ -20,30 +20,38 @@ Methods = Annotated[
 
 
 class Batch:
-    def __init__(self, methods: Sequence[str], options: ModelOptions, workspace: Workspace) -> None:
+    def __init__(self, methods: Sequence[str], options: ModelOptions, work: WorkOptions, workspace: Workspace) -> None:
         """Wrong usage is refused here, before any work is done."""
         self.methods = list(dict.fromkeys(methods))
         self.failed = False
         """Whether a verdict failed, is pending or met the budget."""
         self._out, self._deferred = options.batch_out, _deferred(options)
-        self.runner = Runner(workspace, options.settings(), symptom=options.symptom, deferred=self._deferred)
+        self.runner = Runner(
+            workspace, options.settings(), symptom=options.symptom, deferred=self._deferred, workers=work.start()
+        )
         self.runner.check(self.methods)
 
-    def attribute(self, runs: Iterable[tuple[Run, str]], prints: bool = False) -> Iterator[tuple[Run, list[Verdict]]]:
-        """Store each run under its collection, and yield it with a verdict for each method."""
-        if any(map(self.runner.uses_model, self.methods)):
-            results = self._with_model(runs, prints)
-        else:
-            results = ((run, self.runner.add(run, collection, self.methods)) for run, collection in runs)
-        for run, verdicts in results:
+    def attribute(
+        self, runs: Iterable[tuple[Run, str]], wanted: Callable[[Run], bool], prints: bool = False
+    ) -> Iterator[tuple[Run, list[Verdict]]]:
+        """Store each run under its collection, and yield those that are `wanted` with a verdict for each method."""
+        asks = any(map(self.runner.uses_model, self.methods))
+        free = [name for name in self.methods if not asks or self.runner.is_portable(name)]
+        choices: deque[bool] = deque()
+
+        def methods(run: Run) -> list[str]:
+            choices.append(wanted(run))
+            return free if choices[-1] else []
+
+        stored = (pair for pair in self.runner.add_all(runs, methods) if choices.popleft())
+        for run, verdicts in self._with_model((run for run, _ in stored), prints) if asks else stored:
             self.failed |= any(verdict.status in ("error", "pending") for verdict in verdicts)
             yield run, verdicts
 
-    def _with_model(self, runs: Iterable[tuple[Run, str]], prints: bool) -> Iterator[tuple[Run, list[Verdict]]]:
-        """All runs are read first, so that the cost can be told before any of it is spent."""
+    def _with_model(self, stored: Iterable[Run], prints: bool) -> Iterator[tuple[Run, list[Verdict]]]:
+        """All runs are stored first, so that the cost can be told before any of it is spent."""
         ids, sources = [], []
-        for run, collection in runs:
-            self.runner.add(run, collection)
+        for run in stored:
             ids.append(run.id)
             sources.append(run.source)
         job = Job(self.runner, ids, self.methods)

@@ -1,8 +1,10 @@
 """Which verdicts `evaluate` and `report` take in: those made now, and those that the workspace already has."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from attribution.cli.batch import Batch, ModelOptions
+from attribution.cli.batch import Batch
+from attribution.cli.models import ModelOptions
+from attribution.cli.work import WorkOptions
 from attribution.core import Run, UsageError, Verdict, listing
 from attribution.methods import get_method
 from attribution.workspace import Workspace
@@ -15,12 +17,18 @@ class Comparison:
     """
 
     def __init__(
-        self, named: Sequence[str] | None, defaults: Sequence[str], models: ModelOptions, workspace: Workspace
+        self,
+        named: Sequence[str] | None,
+        defaults: Sequence[str],
+        models: ModelOptions,
+        work: WorkOptions,
+        workspace: Workspace,
     ) -> None:
         self._named, self._workspace = list(named or ()), workspace
         self._stored = [name for name in self._named if get_method(name).needs_model and not models.settings().model]
         self._unseen = list(self._stored)
-        self._batch = Batch([name for name in self._named if name not in self._stored], models, workspace)
+        self._batch = Batch([name for name in self._named if name not in self._stored], models, work, workspace)
+        self.spread = self._batch.runner.spread
         if not named:
             self._batch.methods = list(filter(self._can_run, defaults))
 
@@ -28,19 +36,17 @@ class Comparison:
     def failed(self) -> bool:
         return self._batch.failed
 
-    def verdicts(self, runs: Iterable[tuple[Run, str]]) -> Iterator[tuple[Run, dict[str, Verdict]]]:
+    def verdicts(
+        self, runs: Iterable[tuple[Run, str]], wanted: Callable[[Run], bool]
+    ) -> Iterator[tuple[Run, dict[str, Verdict]]]:
         """Each run with its verdicts by column: the variant, or `auto` where that was named, as it may vary."""
-        for run, made in self._batch.attribute(runs):
+        for run, made in self._batch.attribute(runs, wanted):
             found = self._workspace.verdicts(run.id) if self._stored or not self._named else {}
             if self._named:
                 found = {name: verdict for name, verdict in found.items() if verdict.method in self._stored}
                 self._unseen = [name for name in self._unseen if all(name != v.method for v in found.values())]
                 found |= {"auto" if verdict.method == "auto" else verdict.variant: verdict for verdict in made}
             yield run, found
-
-    def store(self, run: Run, collection: str) -> None:
-        """Keep a run that needs no verdict."""
-        self._batch.runner.add(run, collection)
 
     def check(self) -> None:
         """Call it after `verdicts`, to refuse a method that could not run and had left no verdict."""

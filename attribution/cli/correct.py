@@ -24,7 +24,7 @@ def correct(
 ) -> None:
     """Record which step really made a run fail. The log itself is never changed."""
     intake = Intake()
-    runs = {run.id: (run, collection) for run, collection in read_runs([path], inputs, intake, prints=False)}
+    runs = {run.id: (run, collection) for run, collection in read_runs([path], inputs, intake)}
     chosen = [found for found in runs if found.startswith(run_id or "")]
     if len(chosen) != 1:
         problem = f"holds {len(chosen)} runs" if chosen else f"holds no run with the id {run_id!r}"

@@ -10,9 +10,11 @@ from rich.text import Text
 
 from attribution import evaluation
 from attribution.cli import terminal
-from attribution.cli.batch import Methods, ModelOptions
+from attribution.cli.batch import Methods
 from attribution.cli.comparison import Comparison
 from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
+from attribution.cli.models import ModelOptions
+from attribution.cli.work import WorkOptions
 from attribution.core import Run
 from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS
@@ -27,6 +29,7 @@ def evaluate(
     paths: Paths,
     inputs: InputOptions,
     models: ModelOptions,
+    work: WorkOptions,
     method: Methods = None,
     against: Annotated[Against, typer.Option(help="With both, a correction outranks the label.")] = "both",
     details: Annotated[bool, typer.Option("--details", help="Print every measure and split.")] = False,
@@ -38,18 +41,18 @@ def evaluate(
     """
     intake, workspace = Intake(), Workspace()
     at_hand = [name for name, known in METHODS.items() if models.model or not known.needs_model]
-    comparison = Comparison(method, [name for name in at_hand if name not in _ONLY_BY_NAME], models, workspace)
+    comparison = Comparison(method, [name for name in at_hand if name not in _ONLY_BY_NAME], models, work, workspace)
     cases: dict[object, Case] = {}
 
     def with_truth() -> Iterator[tuple[Run, str]]:
-        for run, collection in read_runs(paths, inputs, intake, prints=False):
+        for run, collection in read_runs(paths, inputs, intake, spread=comparison.spread):
             case = Case.of(run, workspace.correction(run.id))
             if case.truth(against):
                 yield run, collection
             else:
                 cases[case.id, case.label] = case
 
-    for run, verdicts in comparison.verdicts(with_truth()):
+    for run, verdicts in comparison.verdicts(with_truth(), lambda run: True):
         case = Case.of(run, workspace.correction(run.id), verdicts)
         cases[case.id, case.label] = case  # copies of one run count once
     board = evaluation.Evaluation(cases.values(), against).board

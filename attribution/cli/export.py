@@ -1,5 +1,6 @@
 """`misstep export`."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -43,15 +44,13 @@ def export(
     format = format or format_of(target, EXPORT_FORMATS, "jsonl")
     if target:
         check_target(target, [*(paths or ()), *filter(None, [inputs.labels])], workspace)
-    runner, ids = Runner(workspace), set()
-    for run, collection in read_runs(paths, inputs, intake, prints=False) if paths else ():
-        runner.add(run, collection)
-        ids.add(run.id)
-    scope = RunQuery(ids=tuple(ids) if paths else None)
+    if paths:
+        deque(Runner(workspace).add_all(read_runs(paths, inputs, intake), lambda run: []), 0)
+    scope = RunQuery(ids=intake.ids if paths else None, with_removed=True)
     corrected = workspace.ids(replace(scope, only="corrected"))
     labelled = workspace.ids(replace(scope, only="judged", reviewed=False)) if include_labelled else []
     if chosen := (*corrected, *labelled):
-        _write(labelled_runs(workspace, RunQuery(ids=chosen)), format, target)
+        _write(labelled_runs(workspace, RunQuery(ids=chosen, with_removed=True)), format, target)
         terminal.note(f"Wrote {count(len(chosen), 'labelled run')}{f' to {target}' * bool(target)}.")
     else:
         advice = "Record one with `misstep correct`" + ", or add --include-labelled" * (not include_labelled)

@@ -32,7 +32,7 @@ def inject(
     intake, faults = Intake(), list(dict.fromkeys(fault or FAULTS))
     written = dict.fromkeys(faults, 0)
     runs: Counter[str] = Counter()
-    for run, _ in read_runs(paths, inputs, intake, prints=False):
+    for run, _ in read_runs(paths, inputs, intake):
         if run.label and run.label.origin == "injected":
             runs["injected"] += 1
             continue

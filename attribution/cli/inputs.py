@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from attribution.cli import terminal
-from attribution.core import Run, UsageError, count, load_settings
+from attribution.core import Run, Spread, UsageError, count, load_settings
 from attribution.readers import FIELDS, FORMAT_NAMES, Intake, ReadOptions
 
 Paths = Annotated[
@@ -22,6 +22,11 @@ _MOST_TOLD = 50
 
 def _option(flag: str, metavar: str | None, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Reading")
+
+
+IncludeSucceeded = Annotated[
+    bool, _option("--include-succeeded", None, "Also attribute the runs that are known to have succeeded.")
+]
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,6 @@ class InputOptions:
     system: Annotated[
         str | None, _option("--system", "NAME", "The agent system that made the runs. Rankers are kept per system.")
     ] = None
-    include_succeeded: Annotated[
-        bool, _option("--include-succeeded", None, "Also attribute the runs that are known to have succeeded.")
-    ] = False
 
     @property
     def reading(self) -> ReadOptions:
@@ -57,20 +59,45 @@ class InputOptions:
 
 
 def read_runs(
-    paths: Sequence[str | Path], options: InputOptions, intake: Intake, prints: bool = True
+    paths: Sequence[str | Path],
+    options: InputOptions,
+    intake: Intake,
+    prints: bool = False,
+    spread: Spread | None = None,
 ) -> Iterator[tuple[Run, str]]:
-    """Yield each run with its collection, and tell of warnings and unreadable files on standard error."""
-    intake.include_succeeded = options.include_succeeded
-    warned = 0
+    """Yield each run with its collection, and tell of warnings and unreadable files on standard error.
+
+    A command that `prints` as it goes calls `account` itself, after its last result.
+    """
+    warnings = Warnings()
     with terminal.progress("Reading", prints) as progress:
-        for run, collection in intake.read(paths, load_settings(), progress, options.reading):
-            warned += bool(run.warnings)
-            for warning in run.warnings if warned <= _MOST_TOLD else ():
-                terminal.note(f"{run.source}: {warning}", "yellow")
+        for run, collection in intake.read(paths, load_settings(), progress, options.reading, spread):
+            warnings.tell(run)
             yield run, collection
-    if warned > _MOST_TOLD:
-        more = count(warned - _MOST_TOLD, "more run")
-        terminal.note(f"Warnings for {more} are not shown. `misstep show --json` has them all.", "yellow")
+    warnings.close()
+    if not prints or not intake.runs:
+        account(paths, intake)
+
+
+class Warnings:
+    """Those of the first runs are shown, and the rest counted."""
+
+    def __init__(self) -> None:
+        self._runs = 0
+
+    def tell(self, run: Run) -> None:
+        self._runs += bool(run.warnings)
+        for warning in run.warnings if self._runs <= _MOST_TOLD else ():
+            terminal.note(f"{run.source}: {warning}", "yellow")
+
+    def close(self) -> None:
+        if self._runs > _MOST_TOLD:
+            more = count(self._runs - _MOST_TOLD, "more run")
+            terminal.note(f"Warnings for {more} are not shown. `misstep show --json` has them all.", "yellow")
+
+
+def account(paths: Sequence[str | Path], intake: Intake) -> None:
+    """Tell what was skipped or unreadable, and stop if nothing was read."""
     for stray in intake.strays[:_MOST_TOLD]:
         terminal.note(f"Skipped {stray}")
     for note in intake.notes:
@@ -85,13 +112,6 @@ def read_runs(
         raise UsageError(
             f"{', '.join(map(str, paths))}: holds no agent logs. See docs/formats.md for what can be read."
         )
-
-
-def read_failures(
-    paths: Sequence[str | Path], options: InputOptions, intake: Intake, prints: bool = True
-) -> Iterator[tuple[Run, str]]:
-    """`read_runs`, without the runs that succeeded and need no verdict."""
-    return (pair for pair in read_runs(paths, options, intake, prints) if intake.admit(pair[0]))
 
 
 def finish(intake: Intake, failed: bool = False) -> None:

@@ -1,6 +1,6 @@
 """`misstep show`."""
 
-from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
+from attribution.cli.inputs import AsJson, InputOptions, Paths, account, finish, read_runs
 from attribution.cli.terminal import emit, out, say
 from attribution.core import Correction, Run, count, one_line
 from attribution.evidence import Evidence, preview
@@ -11,12 +11,13 @@ from attribution.workspace import Workspace
 def show(paths: Paths, inputs: InputOptions, as_json: AsJson = False) -> None:
     """Print runs as they were read."""
     intake, workspace = Intake(), Workspace()
-    for run, _ in read_runs(paths, inputs, intake):
+    for run, _ in read_runs(paths, inputs, intake, prints=True):
         correction = workspace.correction(run.id)
         if as_json:
             emit(_record(run, correction))
         else:
             _print(run, correction)
+    account(paths, intake)
     finish(intake)
 
 

@@ -41,9 +41,9 @@ def train(
     from attribution.learning import training
 
     intake, workspace = Intake(), Workspace()
-    runs = workspace.runs(RunQuery(only="judged"))
+    runs = workspace.runs(RunQuery(only="judged", with_removed=True))
     if paths:
-        runs = ((run, workspace.correction(run.id)) for run, _ in read_runs(paths, inputs, intake, prints=False))
+        runs = ((run, workspace.correction(run.id)) for run, _ in read_runs(paths, inputs, intake))
     examples = training.examples_of(runs, inputs.system)
     with _stages() as progress:
         reports = list(

@@ -14,11 +14,12 @@ from typing import Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.inputs import InputOptions, read_runs
+from attribution.cli.inputs import IncludeSucceeded, InputOptions, Warnings, account
 from attribution.cli.models import ModelSettings
+from attribution.cli.work import WorkOptions
 from attribution.core import UsageError
 from attribution.readers import Intake, samples_folder
-from attribution.workspace import Runner, Workspace
+from attribution.workspace import Runner, Watch, Workspace, open_logs
 
 _HOST = "127.0.0.1"
 
@@ -26,6 +27,7 @@ _HOST = "127.0.0.1"
 def ui(
     inputs: InputOptions,
     models: ModelSettings,
+    work: WorkOptions,
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="[PATH...]", help="Log files or folders. The default is the samples.")
     ] = None,
@@ -33,19 +35,22 @@ def ui(
         int | None, typer.Option(metavar="N", min=1, max=65535, help="The default is the first free one from 8501.")
     ] = None,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+    include_succeeded: IncludeSucceeded = False,
 ) -> None:
     """Open the dashboard. It can be reached from this machine only."""
     port = _free_port(port)
-    intake, runner = Intake(), Runner(Workspace(), models.settings())
-    for run, collection in read_runs(paths or [samples_folder()], inputs, intake, prints=False):
-        runner.add(run, collection, ["heuristic"] if intake.admit(run) else [])
+    opened, intake = paths or [str(samples_folder())], Intake(include_succeeded=include_succeeded)
+    workspace = Workspace()
+    stamps = Watch(workspace).stamps(opened)
+    _open(opened, inputs, intake, Runner(workspace, models.settings(), workers=work.start()))
+    launch = {"port": port, "intake": asdict(intake), "stamps": stamps, "options": asdict(inputs.reading)}
     variables = os.environ | {f"MISSTEP_{name.upper()}": str(value) for name, value in models.given().items()}
     # -P keeps a folder of the user's that is also called `dashboard` off the import path.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "dashboard"], stdin=subprocess.PIPE, text=True, env=variables
     ) as server:
         assert server.stdin
-        print(json.dumps({"port": port, "intake": asdict(intake)}), file=server.stdin, flush=True)
+        print(json.dumps(launch), file=server.stdin, flush=True)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             while server.poll() is None and not _answers(port):
@@ -58,6 +63,15 @@ def ui(
             raise typer.Exit(2 if server.wait() else 0)
         except KeyboardInterrupt:
             server.terminate()
+
+
+def _open(paths: list[str], inputs: InputOptions, intake: Intake, runner: Runner) -> None:
+    warnings = Warnings()
+    with terminal.progress("Reading", prints=False) as progress:
+        for run in open_logs(runner, paths, inputs.reading, intake, progress):
+            warnings.tell(run)
+    warnings.close()
+    account(paths, intake)
 
 
 def _free_port(wanted: int | None) -> int:

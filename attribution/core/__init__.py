@@ -6,6 +6,7 @@ from attribution.core.drafts import drafted, drafted_file
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
 from attribution.core.graph import FINDINGS, Edge, Finding, Graph, Relation
 from attribution.core.modes import MODES
+from attribution.core.parcels import Spread, parcels
 from attribution.core.run import Fault, Label, Outcome, Run, same_agent
 from attribution.core.settings import Options, Settings, load_settings
 from attribution.core.text import clean, count, dollars, listing, one_line, printable
@@ -39,6 +40,7 @@ __all__ = [
     "Saw",
     "Settings",
     "Span",
+    "Spread",
     "Stage",
     "Step",
     "ToolCall",
@@ -57,6 +59,7 @@ __all__ = [
     "load_settings",
     "make_correction",
     "one_line",
+    "parcels",
     "printable",
     "same_agent",
 ]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_data_path
 from pydantic import (
@@ -99,6 +99,10 @@ class Settings(BaseSettings, Options):
     """Corrected messages by step. With these, `replay` tries only those steps and asks no model."""
     plugins: str = ""
     """Modules that register methods, with commas between them."""
+
+    def for_workers(self) -> Self:
+        """Without the secrets, functions and local files that only the launching process needs."""
+        return self.model_copy(update={"database_url": None, "replay": None, "prompts": None})
 
 
 def load_settings(**given: object) -> Settings:

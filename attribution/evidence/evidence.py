@@ -13,8 +13,6 @@ from attribution.evidence.reading import Reading
 from attribution.evidence.rounds import Round, find_rounds
 from attribution.evidence.signals import SIGNAL_NAMES, Signal
 
-_EDITION = "1:"
-"""Raised whenever the signals would come out differently, so that those kept by an earlier release are passed over."""
 _SIGNALS = TypeAdapter(list[Signal])
 
 
@@ -22,11 +20,11 @@ class Evidence:
     def __init__(self, trajectory: Trajectory, kept: str | None = None) -> None:
         """`kept` is what `keep` gave for this trajectory. It saves most of the work on a long run."""
         self.trajectory = trajectory
-        if kept and kept.startswith(_EDITION):
-            self.signals = _SIGNALS.validate_json(kept.removeprefix(_EDITION))
+        if kept:
+            self.signals = _SIGNALS.validate_json(kept)
 
     def keep(self) -> str:
-        return _EDITION + _SIGNALS.dump_json(self.signals).decode()
+        return _SIGNALS.dump_json(self.signals).decode()
 
     @cached_property
     def reading(self) -> Reading:

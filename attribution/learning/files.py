@@ -5,9 +5,11 @@ import io
 import json
 import re
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import get_args
 
 from attribution.core import digest, drafted_file, one_line
 from attribution.learning.errors import DamagedModelError, LearningError
@@ -41,6 +43,15 @@ def path_for(folder: Path, kind: Kind, system: str) -> Path:
 
 def paths_in(folder: Path, kind: Kind) -> list[Path]:
     return sorted(folder.glob(f"{kind}.*{_suffix(kind)}"))
+
+
+def own_models(home: Path) -> list[Stored]:
+    """Those in a workspace that can be read."""
+    found = []
+    for path in (path for kind in get_args(Kind) for path in paths_in(folder_of(home), kind)):
+        with suppress(LearningError):
+            found.append(load(path))
+    return found
 
 
 def save(model: Model, path: Path) -> None:

@@ -4,10 +4,11 @@ from attribution.methods.context import Context
 from attribution.methods.fused import RANKER_WEIGHT, WEIGHTS, chances_of_truth
 from attribution.methods.method import Method
 from attribution.methods.plugins import load_plugins, register_method
-from attribution.methods.registry import METHODS, get_method, resolve
+from attribution.methods.registry import BUILT_IN, METHODS, get_method, resolve
 from attribution.methods.trials import check_function
 
 __all__ = [
+    "BUILT_IN",
     "METHODS",
     "RANKER_WEIGHT",
     "WEIGHTS",

@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from io import BytesIO
@@ -38,6 +38,8 @@ class File:
     """The files that match a glob pattern, in or below this one's folder."""
     once: bool = False
     """A pipe, which cannot be looked into and read again."""
+    path: str | None = None
+    """Absolute, for an ordinary file on disk. Such a `File` can be sent to another process."""
 
     @property
     def named_like_a_log(self) -> bool:
@@ -46,6 +48,10 @@ class File:
     @property
     def _uncompressed(self) -> PurePath:
         return PurePath(_COMPRESSED.sub("", self.source.casefold()))
+
+    @property
+    def named_like_an_archive(self) -> bool:
+        return self._uncompressed.suffix in (".zip", ".tar", ".tgz")
 
     def head(self) -> bytes:
         with suppress(OSError, LogError):
@@ -110,7 +116,18 @@ def find_files(path: str | Path) -> list[File | Path | LogError]:
 
 
 def on_disk(path: Path, named: bool = True) -> File:
-    return File(str(path), lambda: path.open("rb"), named, partial(_beside, path), not os.path.isfile(path))  # noqa: PTH113
+    full = str(path.absolute())
+    ordinary = os.path.isfile(full)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+    beside = partial(_beside, str(path), full)
+    return File(str(path), partial(_opened, full), named, beside, not ordinary, full if ordinary else None)
+
+
+def paths_under(path: str) -> Iterator[str]:
+    """The files that `find_files` would look at, much more quickly and in any order."""
+    yield path
+    for folder, folders, names in os.walk(path):
+        folders[:] = filter(_is_searched, folders)
+        yield from (f"{folder}{os.sep}{name}" for name in names if name[0] != ".")
 
 
 def as_file(path: str | Path | File) -> File:
@@ -158,12 +175,20 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _beside(file: Path, pattern: str) -> list[File]:
+def _opened(path: str) -> IO[bytes]:
+    return Path(path).open("rb")
+
+
+def _beside(source: str, full: str, pattern: str) -> list[File]:
     with suppress(OSError, ValueError, NotImplementedError, RuntimeError):
+        file = Path(full)
         folder = file.parent.resolve()
         paths = [] if ".." in PurePath(pattern).parts else file.parent.glob(pattern)
         inside = [path for path in paths if path != file and path.is_file() and path.resolve().is_relative_to(folder)]
-        return [on_disk(path, named=False) for path in sorted(inside, key=lambda path: natural(str(path)))]
+        return [
+            replace(on_disk(path, named=False), source=str(Path(source).parent / path.relative_to(file.parent)))
+            for path in sorted(inside, key=lambda path: natural(str(path)))
+        ]
     return []
 
 

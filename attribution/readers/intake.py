@@ -1,18 +1,22 @@
 """Reading many files, with an account of what could not be read."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attribution.core import LogError, Run, Settings, clean, count
+from attribution.core import LogError, Run, Settings, Spread, clean, count
 from attribution.readers import hub
 from attribution.readers.decoding.tables import Table
 from attribution.readers.files import File, samples_folder
 from attribution.readers.options import ReadOptions
-from attribution.readers.reader import Item, Reader, find_inputs
+from attribution.readers.reader import Input, Item, Reader, find_inputs
+from attribution.readers.receipts import Receipt, stamp_of
 
 SAMPLES = "Samples"
+
+Memory = Callable[[Sequence[str]], Mapping[str, Receipt]]
+"""Finds the receipts of files by their paths."""
 
 
 @dataclass
@@ -38,6 +42,10 @@ class Intake:
         self._named: set[str] = set()
         self.table: Table | None = None
         """The start of the last named table whose columns the user may want to map."""
+        self.found: list[tuple[str, str]] = []
+        """Each run's id and collection, in order."""
+        self.receipts: dict[str, Receipt] = {}
+        """By path, for the files that need not be read again. Only a reading with a memory makes them."""
 
     @property
     def summary(self) -> str:
@@ -47,42 +55,89 @@ class Intake:
         parts += [f"{count(self.skipped, 'other file')} skipped"] if self.skipped else []
         return ", ".join(parts) + "."
 
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(run_id for run_id, _ in self.found))
+
     def read(
         self,
         paths: Sequence[str | Path | File],
         settings: Settings,
         progress: Callable[[int, int], object] | None = None,
         options: ReadOptions | None = None,
+        spread: Spread | None = None,
+        memory: Memory | None = None,
     ) -> Iterator[tuple[Run, str]]:
-        """Yield each run with the name of the collection that it belongs to. `progress` gets files done, of all."""
+        """Yield each run with the name of the collection that it belongs to. `progress` gets files done, of all.
+
+        The runs of a file whose receipt still holds are counted, but not read or yielded.
+        """
         reader = Reader(settings, options or ReadOptions(), progress)
         self._named = reader.named
         inputs = [(found, name) for path in paths for name in [collection_of(path)] for found in find_inputs(path)]
-        reader.expect([found for found, _ in inputs])
-        for found, collection in inputs:
-            for item in reader.read(found):
-                self._count(item)
-                if isinstance(item, Run):
-                    yield item, collection
-        self.notes += reader.report()
+        every = [found for found, _ in inputs]
+        stamps = self._stamps(every, reader) if memory else {}
+        earlier = memory(list(stamps)) if memory else {}
+        unchanged = {path: receipt for path, receipt in earlier.items() if receipt.holds(stamps[path])}
+        reader.expect(every, unchanged)
+        labels = reader.labels_stamp
+        unchanged = {path: receipt for path, receipt in unchanged.items() if receipt.labels == labels}
+        alone = [found.path if isinstance(found, File) and reader.stands_alone(found) else None for found in every]
+        changed = [found for found, path in zip(every, alone, strict=True) if path not in unchanged]
+        readings = reader.read_each(changed, spread)
+        for (_, collection), path in zip(inputs, alone, strict=True):
+            if path and path in unchanged:
+                receipt = self.receipts[path] = unchanged[path]
+                self.left_out += receipt.left_out
+                reader.count_done()
+            else:
+                receipt = Receipt(stamp=stamps.get(path or "", ""), labels=labels)
+                for run in self._noted(next(readings), receipt):
+                    yield run, collection
+                receipt.glances, reader.glances = reader.glances, []
+                unread, to_be_mapped = receipt.problems and not receipt.runs, reader.table and len(inputs) == 1
+                if path and receipt.stamp and not unread and not to_be_mapped:
+                    self.receipts[path] = receipt
+            self._count(receipt, collection)
+        self.notes += [] if unchanged else reader.report()
         self.table = reader.table
 
     def admit(self, run: Run) -> bool:
-        """Whether to attribute a run. One that succeeded needs a label, or to be alone in a file that was named."""
-        if run.outcome != "succeeded" or run.label or self.include_succeeded or run.source in self._named:
-            return True
-        self.left_out += 1
-        return False
+        """Whether to attribute a run. Those turned away are counted."""
+        admitted = self._needs_verdict(run)
+        self.left_out += not admitted
+        return admitted
 
-    def _count(self, item: Item) -> None:
-        if isinstance(item, Run):
-            self.runs += 1
-            self.first = self.first or item.id
-        elif isinstance(item, LogError):
-            self.problems.append(str(item))
-        else:
-            self.skipped += 1
-            self.strays += [clean(f"{item.source}: {item.cause}")] if item.cause else []
+    def _needs_verdict(self, run: Run) -> bool:
+        """One that succeeded needs a label, or to be alone in a file that was named."""
+        return bool(run.outcome != "succeeded" or run.label or self.include_succeeded or run.source in self._named)
+
+    def _stamps(self, inputs: Sequence[Input], reader: Reader) -> dict[str, str]:
+        settings, options = reader.settings, reader.options
+        how = [options.input_format, options.system, dict(options.columns), self.include_succeeded]
+        limits = [settings.max_file_mb, settings.max_steps, settings.max_nesting]
+        files = (file for file in inputs if isinstance(file, File))
+        return {file.path: stamp_of([file], file.named, how, limits) for file in files if file.path}
+
+    def _noted(self, items: Iterator[Item], receipt: Receipt) -> Iterator[Run]:
+        for item in items:
+            if isinstance(item, Run):
+                receipt.runs.append(item.id)
+                receipt.left_out += not self._needs_verdict(item)
+                yield item
+            elif isinstance(item, LogError):
+                receipt.problems.append(str(item))
+            else:
+                receipt.skipped += 1
+                receipt.strays += [clean(f"{item.source}: {item.cause}")] if item.cause else []
+
+    def _count(self, receipt: Receipt, collection: str) -> None:
+        self.runs += len(receipt.runs)
+        self.first = self.first or next(iter(receipt.runs), None)
+        self.found += [(run_id, collection) for run_id in receipt.runs]
+        self.skipped += receipt.skipped
+        self.strays += receipt.strays
+        self.problems += receipt.problems
 
 
 def collection_of(path: str | Path | File) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, listing, one_line
+from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, digest, listing, one_line
 from attribution.readers.decoding.archives import Unpacking, decompress
 from attribution.readers.decoding.parse import nested, parse
 from attribution.readers.decoding.tables import read_arrow, read_csv
@@ -45,6 +45,11 @@ class Labels:
                     self._by_name.setdefault(name, []).append(self._entries[-1])
         if not self._entries:
             raise LogError(file.source, f"holds no labels. {_SHAPE}")
+
+    @property
+    def stamp(self) -> str:
+        named = self._by_name.items()
+        return digest([(name, [entry.label.model_dump_json() for entry in entries]) for name, entries in named])
 
     def find(self, run: Run, own_names: tuple[str, ...]) -> Entry | None:
         """The row that names the run most exactly; of several such rows, the last."""

@@ -1,13 +1,12 @@
 """Writing a file whole or not at all, and never over a log."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from attribution.core import UsageError, clean, drafted, drafted_file, load_settings
+from attribution.core import UsageError, drafted, drafted_file, load_settings
 from attribution.readers import Intake
 from attribution.workspace import Workspace
 
@@ -59,8 +58,7 @@ def _precious(target: Path, inputs: Sequence[str], workspace: Workspace) -> str 
     if _OUR_REPORT.match(head):
         return None
     given = [path.resolve() for path in map(Path.expanduser, map(Path, inputs)) if path.exists()]
-    sources = {Path(re.sub(r"#\d+$", "", source)) for source in workspace.sources(clean(place.name))}
-    if any(map(place.is_relative_to, given)) or any(map(place.samefile, filter(os.path.exists, [*given, *sources]))):
+    if any(map(place.is_relative_to, given)) or any(map(place.samefile, given)) or workspace.ids_from(place):
         return "one of the inputs"
     if _OUR_EXPORT.match(head) or (head.startswith(b"PAR1") and _is_our_parquet(place)):
         return None

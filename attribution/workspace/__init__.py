@@ -3,10 +3,13 @@
 from attribution.workspace.history import Entry
 from attribution.workspace.jobs import Job
 from attribution.workspace.listing import Place, RunQuery, RunSummary
+from attribution.workspace.opening import open_logs
 from attribution.workspace.patterns import FACET_TITLES, Facet, Patterns, Share, Whose
 from attribution.workspace.runner import Runner
 from attribution.workspace.store import Workspace
 from attribution.workspace.survey import Survey
+from attribution.workspace.watch import Watch
+from attribution.workspace.workers import Workers, WorkersError
 
 __all__ = [
     "FACET_TITLES",
@@ -20,6 +23,10 @@ __all__ = [
     "Runner",
     "Share",
     "Survey",
+    "Watch",
     "Whose",
+    "Workers",
+    "WorkersError",
     "Workspace",
+    "open_logs",
 ]

@@ -1,12 +1,13 @@
 """Corrections, which are only ever added to, and how they follow a run whose id changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, insert, select, update
 
 from attribution.core import Correction, Run, Trajectory
 from attribution.workspace.listing import RunQuery
-from attribution.workspace.summaries import Summary
+from attribution.workspace.summaries import Summaries
 from attribution.workspace.tables import corrections, documents, runs
 
 
@@ -36,14 +37,13 @@ def standing_number(history: dict[int, Correction]) -> int | None:
 
 
 def append(connection: Connection, run_id: str, correction: Correction) -> int:
-    summary = Summary(connection, run_id)
+    summaries = Summaries(connection, [run_id])
     added = insert(corrections).values(run_id=run_id, correction=correction.model_dump_json())
     number: int = connection.execute(added.returning(corrections.c.id)).scalar_one()
     undoes = correction.call == "undo"
-    summary.set_correction(
-        Correction.standing([*corrections_of(connection, run_id).values()]) if undoes else correction
-    )
-    summary.settle()
+    stands = Correction.standing([*corrections_of(connection, run_id).values()]) if undoes else correction
+    summaries.set_correction(run_id, stands)
+    summaries.settle()
     return number
 
 
@@ -65,25 +65,53 @@ def list_entries(connection: Connection, query: RunQuery, offset: int, limit: in
     return entries
 
 
-def link_earlier_readings(connection: Connection, run: Run) -> None:
-    """When the same bytes now read as a run with another id, old links and corrections move to it.
+def link_earlier_readings(connection: Connection, read: Sequence[Run]) -> None:
+    """When the same bytes now read as a run with another id, that run takes the old one's place."""
+    by_fingerprint = {run.fingerprint: run for run in read if run.fingerprint}
+    alike = select(runs.c.id, runs.c.fingerprint).where(runs.c.fingerprint.in_(list(by_fingerprint)))
+    for old_id, fingerprint in connection.execute(alike.where(runs.c.replaced_by.is_(None))).all():
+        new = by_fingerprint[fingerprint].trajectory
+        if old_id != new.id and (old := _trajectory(connection, old_id)):
+            _replace(connection, old, new)
 
-    If a corrected step cannot be found again, the old reading stays in the list with its corrections.
+
+def link_grown(connection: Connection, before: Sequence[str], now: Sequence[str]) -> None:
+    """A run that was read while its log was being written gives way to the longer run that it has become.
+
+    These are the ids of a file's runs, in order, before and after it changed.
     """
-    if not run.fingerprint:
+    still = set(now)
+    for old_id, new_id in zip(before, now, strict=False):
+        if old_id not in still:
+            old, new = _trajectory(connection, old_id), _trajectory(connection, new_id)
+            if old and new and _begins(old, new):
+                _replace(connection, old, new)
+
+
+def _begins(old: Trajectory, new: Trajectory) -> bool:
+    """The last step may have been cut off."""
+    if old.task != new.task or len(old.steps) > len(new.steps):
+        return False
+    *done, (last, grown) = zip(old.steps, new.steps, strict=False)
+    return grown.content.startswith(last.content) and all((a.agent, a.content) == (b.agent, b.content) for a, b in done)
+
+
+def _trajectory(connection: Connection, run_id: str) -> Trajectory | None:
+    text = connection.scalar(select(documents.c.run).where(documents.c.run_id == run_id))
+    return Run.model_validate_json(text).trajectory if text else None
+
+
+def _replace(connection: Connection, old: Trajectory, new: Trajectory) -> None:
+    """Links and corrections move over. If a corrected step cannot be found again, the old run stays in the list."""
+    moved = [_moved(made, old, new) for made in corrections_of(connection, old.id).values()]
+    if None in moved:
         return
-    earlier = select(runs.c.id, documents.c.run).join(documents).where(runs.c.fingerprint == run.fingerprint)
-    for old_id, text in connection.execute(earlier.where(runs.c.id != run.id, runs.c.replaced_by.is_(None))).all():
-        old = Run.model_validate_json(text).trajectory
-        moved = [_moved(made, old, run.trajectory) for made in corrections_of(connection, old_id).values()]
-        if None in moved:
-            continue
-        had = corrections_of(connection, run.id).values()
-        for correction in filter(None, moved):
-            if all(correction.time > made.time for made in had):
-                append(connection, run.id, correction)
-        renamed = (runs.c.id == old_id) | (runs.c.replaced_by == old_id)
-        connection.execute(update(runs).where(renamed).values(replaced_by=run.id))
+    had = corrections_of(connection, new.id).values()
+    for correction in filter(None, moved):
+        if all(correction.time > made.time for made in had):
+            append(connection, new.id, correction)
+    renamed = (runs.c.id == old.id) | (runs.c.replaced_by == old.id)
+    connection.execute(update(runs).where(renamed).values(replaced_by=new.id))
 
 
 def _moved(correction: Correction, old: Trajectory, new: Trajectory) -> Correction | None:

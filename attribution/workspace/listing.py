@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, func, select
 
 from attribution.core import clean
+from attribution.workspace import search
 from attribution.workspace.tables import blames, runs
 
 Sort = Literal[
@@ -53,7 +54,7 @@ class RunSummary(BaseModel, frozen=True):
 @dataclass(frozen=True)
 class RunQuery:
     words: str = ""
-    """Each has to be in the task, the source or an agent's name."""
+    """Each has to begin a word of the task, the source, a speaker's name or a step."""
     collection: str | None = None
     ending: str | None = None
     reviewed: bool | None = None
@@ -62,14 +63,16 @@ class RunQuery:
     that nobody has reviewed. A `disputed` label has a person against it, and a `suspect` one the log or all methods."""
     task_key: str | None = None
     ids: tuple[str, ...] | None = None
+    with_removed: bool = False
+    """Also the runs that were removed, and are kept for their corrections."""
     sort: Sort = "opened"
     descending: bool = False
 
     def conditions(self) -> list[ColumnElement[bool]]:
         conditions: list[ColumnElement[bool]] = [runs.c.replaced_by.is_(None)]
-        conditions += [
-            runs.c.searchable.contains(word, autoescape=True) for word in clean(self.words).casefold().split()
-        ]
+        conditions += search.matching(clean(self.words))
+        if not self.with_removed:
+            conditions.append(~runs.c.removed)
         if self.collection is not None:
             conditions.append(runs.c.collection == self.collection)
         if self.ending is not None:

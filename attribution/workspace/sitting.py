@@ -1,16 +1,16 @@
 """One run before the methods: each verdict's context, its key in the workspace, and its account."""
 
-import hashlib
 import threading
 import time
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from attribution.core import MisstepError, Ranked, Run, Usage, UsageError, Verdict, WorkspaceError, clean, digest
 from attribution.evidence import Evidence
 from attribution.judges import Judge, Meter, Pending
 from attribution.methods import Context, Method, get_method, resolve
+from attribution.workspace import editions
 
 if TYPE_CHECKING:
     from attribution.workspace.runner import Runner
@@ -18,12 +18,30 @@ if TYPE_CHECKING:
 REPLAYS = "Replays"
 
 
+class Shelf(Protocol):
+    """Where verdicts are kept: the workspace, or what stands in for it in a worker."""
+
+    home: Path
+
+    def verdict(self, run_id: str, key: str) -> Verdict | None: ...
+
+    def add_verdict(self, run_id: str, verdict: Verdict, key: str) -> None: ...
+
+
 class Sitting:
     """The host that methods see. It holds the run, but gives them only the trajectory."""
 
-    def __init__(self, runner: "Runner", run: Run, evidence: Evidence | None, cancel: threading.Event | None) -> None:
+    def __init__(
+        self,
+        runner: "Runner",
+        run: Run,
+        evidence: Evidence | None = None,
+        cancel: threading.Event | None = None,
+        shelf: Shelf | None = None,
+    ) -> None:
         self._runner, self._run = runner, run
         self._settings, self._workspace = runner.settings, runner.workspace
+        self._shelf = shelf or runner.workspace
         self._evidence, self._cancel = evidence or Evidence(run.trajectory), cancel or threading.Event()
         self._reference = run.reference if self._settings.with_reference else None
         self._symptom = runner.symptom or run.symptom
@@ -34,8 +52,8 @@ class Sitting:
         method = resolve(name, context)
         key = self._key(method, context)
         verdict = self._reused(method, key) or self._make(method, context)
-        if self._workspace and (self._runner.keeps_failures or verdict.status in ("ok", "abstained")):
-            self._workspace.add_verdict(self._run.id, verdict, key=key, variant=verdict.variant)
+        if self._shelf and (self._runner.keeps_failures or verdict.status in ("ok", "abstained")):
+            self._shelf.add_verdict(self._run.id, verdict, key)
         return verdict.model_copy(update={"method": name})
 
     def estimate(self, name: str) -> Usage:
@@ -74,7 +92,7 @@ class Sitting:
         return False
 
     def _context(self) -> Context:
-        home = self._workspace.home if self._workspace else None
+        home = self._shelf.home if self._shelf else None
         return Context(
             self._evidence, self._run.system, home, self._settings, self._runner.templates, self._cancel, self
         )
@@ -85,7 +103,7 @@ class Sitting:
 
     @cached_property
     def _stamp(self) -> str:
-        return digest(_code(), self._run.system, self._run.trajectory.model_dump_json())
+        return digest(editions.of_methods(), self._run.system, self._run.trajectory.model_dump_json())
 
     def _key(self, method: Method, context: Context) -> str:
         """Stands for all that shapes a verdict."""
@@ -100,7 +118,7 @@ class Sitting:
             return digest(shaping)
 
     def _reused(self, method: Method, key: str) -> Verdict | None:
-        stored = self._workspace.verdict(self._run.id, key) if self._workspace and method.reusable else None
+        stored = self._shelf.verdict(self._run.id, key) if self._shelf and method.reusable else None
         return stored if stored and stored.status in ("ok", "abstained") else None
 
     def _make(self, method: Method, context: Context) -> Verdict:
@@ -130,12 +148,3 @@ class Sitting:
     def _only_step(self) -> Verdict:
         reason = "The run has one step, so no model was asked."
         return Verdict(agent=self._run.steps[0].agent, step=0, reason=reason, ranking=[Ranked(step=0, probability=1)])
-
-
-@cache
-def _code() -> str:
-    """Stands for every method's version: a hash of the code that makes verdicts."""
-    package = Path(__file__).resolve().parents[1]
-    parts = ("evidence", "judges", "learning", "methods")
-    files = sorted(path for part in parts for path in package.glob(f"{part}/**/*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -1,6 +1,7 @@
 """The tables as they stand after the newest migration."""
 
 from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, MetaData, String, Table, Text
+from sqlalchemy.types import NullType
 
 REVISION = "0001"
 
@@ -12,8 +13,10 @@ runs = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("source", Text, nullable=False),
+    Column("format", String, nullable=False),
     Column("fingerprint", String, nullable=False, index=True),
     Column("replaced_by", String),
+    Column("removed", Boolean, nullable=False),  # and kept only for its corrections
     Column("collection", Text, nullable=False, index=True),
     Column("opened_at", Float, nullable=False),
     Column("position", Integer, nullable=False),
@@ -22,10 +25,10 @@ runs = Table(
     Column("ending", String, nullable=False),
     Column("succeeded", Boolean, nullable=False),
     Column("warnings", Integer, nullable=False),
-    Column("labelled", Boolean, nullable=False),
+    Column("labelled", Boolean, nullable=False, default=False),
     Column("label_agent", Text),
     Column("label_step", Integer),
-    Column("label_flawed", Boolean, nullable=False),
+    Column("label_flawed", Boolean, nullable=False, default=False),
     Column("blamed_agent", Text),
     Column("blamed_step", Integer),
     Column("confidence", Float),
@@ -38,7 +41,7 @@ runs = Table(
     Column("disputed", Boolean, nullable=False, default=False),
     Column("agents", Text, nullable=False),
     Column("task", Text, nullable=False),
-    Column("searchable", Text, nullable=False),
+    Column("path", Text),
 )
 
 # The run comes last, as SQLite reads a row up to the column that is asked for.
@@ -51,6 +54,7 @@ documents = Table(
     Column("label", Text),
     Column("reference", Text),
     Column("outline", Text, nullable=False),
+    Column("edition", String, nullable=False),  # of the code that found the signals
     Column("signals", Text, nullable=False),
     Column("run", Text, nullable=False),
 )
@@ -107,6 +111,24 @@ turns = Table(
     Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
     Column("agent", Text, nullable=False),
     Column("steps", Integer, nullable=False),
+)
+
+# What runs are searched by. Its index is GIN over a tsvector, or in SQLite the FTS5 table `words_index`.
+words = Table(
+    "words",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("terms", NullType, nullable=False),
+)
+
+# What came of each file that was opened, so that it is not read again until it changes.
+files = Table(
+    "files",
+    metadata,
+    Column("key", String, primary_key=True),  # a hash of its path
+    Column("edition", String, nullable=False),  # of the code that read it
+    Column("receipt", Text, nullable=False),
 )
 
 # One row, which gets a new value whenever a run, verdict or correction is written.

@@ -1,13 +1,14 @@
 """Opening logs: by upload, by path, by pasting, or the samples."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import streamlit as st
 
-from attribution.core import MisstepError, load_settings
+from attribution.core import MisstepError
 from attribution.readers import FORMAT_NAMES, File, Intake, ReadOptions, in_memory, samples_folder
-from attribution.workspace import Runner
+from attribution.workspace import Runner, Watch, open_logs
 from dashboard import components, session
 from dashboard.views.mapping import column_mapping
 
@@ -85,9 +86,13 @@ def _open(paths: Sequence[str | Path | File], columns: Mapping[str, str] | None 
         if (percent := 100 * done // total) != shown:
             bar.progress(shown := percent, "Reading…")
 
+    watch = session.WATCH or Watch(session.workspace())
+    stamps = watch.stamps(paths)
     try:
-        for run, collection in intake.read(paths, load_settings(), progress, options):
-            runner.add(run, collection, ["heuristic"] if intake.admit(run) else [])
+        deque(open_logs(runner, paths, options, intake, progress), 0)
+        if columns:  # another mapping may give fewer runs
+            session.workspace().remove(list(set(state.intake.ids) - set(intake.ids)) if intake.runs else [])
+        watch.add(stamps, options, intake.include_succeeded)
     except MisstepError as error:
         intake.problems.append(str(error))
     state.intake = intake

@@ -260,9 +260,9 @@ def test_many_verdicts_share_the_timeline_and_those_without_a_step_stay_off_it(s
     for step in range(7):
         name = f"all-at-once · model-{step} · with reference"
         ranking = [Ranked(step=step, probability=0.6), Ranked(step=7, probability=0.4)]
-        workspace.add_verdict(DEBATE, Verdict(agent="A", step=step, reason="So.", ranking=ranking), name, name)
+        workspace.add_verdict(DEBATE, Verdict(agent="A", step=step, reason="So.", ranking=ranking, variant=name), name)
     for status in ("abstained", "pending", "error"):
-        workspace.add_verdict(DEBATE, Verdict(status=status, reason=f"It is {status}."), status, status)
+        workspace.add_verdict(DEBATE, Verdict(status=status, reason=f"It is {status}.", variant=status), status)
     show(DEBATE)
     expect(page.locator(".ytick", has_text="with reference")).to_have_count(7)
     expect(page.locator(".st-key-timeline .barlayer .trace")).to_have_count(8)

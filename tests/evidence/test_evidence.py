@@ -159,11 +159,10 @@ def test_the_graph_follows_requests_values_signals_and_repairs():
     assert (7, 5) not in found
 
 
-def test_kept_signals_are_taken_back_unless_another_release_kept_them():
+def test_kept_signals_are_taken_back():
     failed = evidence(call("Scout", "search"), result("search", "Error: down"))
     quiet = trajectory(say("Scout", "Hm."), say("Lead", "Hm."))
     assert Evidence(quiet, failed.keep()).signals == failed.signals != []
-    assert Evidence(quiet, "0" + failed.keep()).signals == []
 
 
 def test_a_step_depends_on_what_its_model_was_given_not_on_what_merely_came_before():

@@ -1,7 +1,9 @@
 """Filling a workspace in few words."""
 
+import os
+
 from attribution.core import Run, Verdict, make_correction
-from attribution.evidence import Evidence
+from attribution.workspace.filing import Arrival, Spot
 from tests.support import trajectory
 
 TEAM = (
@@ -15,13 +17,13 @@ TEAM = (
 def add(workspace, task="Do the task.", steps=TEAM, **fields):
     fields = {"source": f"logs/{task[:20]}.json", "format": "plain", "system": "team"} | fields
     run = Run(trajectory=trajectory(*steps, task=task), **fields)
-    return workspace.add_run(run, Evidence(run.trajectory), "logs", 0, 0)
+    return workspace.add_runs([Arrival(run, Spot("logs", 0, 0, os.path.realpath(run.source)))])[0]
 
 
 def judge(workspace, run, variant, step, key=None, **fields):
     agent = None if step is None else run.steps[step].agent
     fields = {"method": variant, "ran": variant, "reason": "It went wrong here."} | fields
-    workspace.add_verdict(run.id, Verdict(variant=variant, agent=agent, step=step, **fields), key or variant, variant)
+    workspace.add_verdict(run.id, Verdict(variant=variant, agent=agent, step=step, **fields), key or variant)
 
 
 def correct(workspace, run, step=None, call="blame", **fields):

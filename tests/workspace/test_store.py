@@ -13,8 +13,11 @@ from tests.workspace.made import TEAM, add, correct, judge
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses():
+    def plain(name, *_):
+        return not (name or "").startswith("words_index")  # each database has its own kind, which the searches test
+
     with Workspace().database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection, opts={"include_name": plain}), metadata) == []
 
 
 def test_runs_verdicts_and_corrections_survive_a_restart():

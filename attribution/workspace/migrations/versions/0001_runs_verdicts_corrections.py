@@ -2,9 +2,22 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects.postgresql import TSVECTOR
 
 revision = "0001"
 down_revision = None
+
+_WORDS_INDEX = {
+    "postgresql": ["CREATE INDEX words_index ON words USING gin (terms)"],
+    "sqlite": [
+        """CREATE VIRTUAL TABLE words_index USING fts5(
+            terms, content=words, content_rowid=id, detail=none, columnsize=0, tokenize="ascii tokenchars '_'")""",
+        """CREATE TRIGGER words_added AFTER INSERT ON words BEGIN
+            INSERT INTO words_index (rowid, terms) VALUES (new.id, new.terms); END""",
+        """CREATE TRIGGER words_deleted AFTER DELETE ON words BEGIN
+            INSERT INTO words_index (words_index, rowid, terms) VALUES ('delete', old.id, old.terms); END""",
+    ],
+}
 
 
 def upgrade() -> None:
@@ -12,8 +25,10 @@ def upgrade() -> None:
         "runs",
         sa.Column("id", sa.String, primary_key=True),
         sa.Column("source", sa.Text, nullable=False),
+        sa.Column("format", sa.String, nullable=False),
         sa.Column("fingerprint", sa.String, nullable=False, index=True),
         sa.Column("replaced_by", sa.String),
+        sa.Column("removed", sa.Boolean, nullable=False),
         sa.Column("collection", sa.Text, nullable=False, index=True),
         sa.Column("opened_at", sa.Float, nullable=False),
         sa.Column("position", sa.Integer, nullable=False),
@@ -38,7 +53,7 @@ def upgrade() -> None:
         sa.Column("disputed", sa.Boolean, nullable=False),
         sa.Column("agents", sa.Text, nullable=False),
         sa.Column("task", sa.Text, nullable=False),
-        sa.Column("searchable", sa.Text, nullable=False),
+        sa.Column("path", sa.Text),
     )
     op.create_table(
         "documents",
@@ -48,6 +63,7 @@ def upgrade() -> None:
         sa.Column("label", sa.Text),
         sa.Column("reference", sa.Text),
         sa.Column("outline", sa.Text, nullable=False),
+        sa.Column("edition", sa.String, nullable=False),
         sa.Column("signals", sa.Text, nullable=False),
         sa.Column("run", sa.Text, nullable=False),
     )
@@ -92,6 +108,20 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False, index=True),
         sa.Column("agent", sa.Text, nullable=False),
         sa.Column("steps", sa.Integer, nullable=False),
+    )
+    op.create_table(
+        "words",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False, index=True),
+        sa.Column("terms", sa.Text().with_variant(TSVECTOR, "postgresql"), nullable=False),
+    )
+    for statement in _WORDS_INDEX[op.get_bind().dialect.name]:
+        op.execute(statement)
+    op.create_table(
+        "files",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("edition", sa.String, nullable=False),
+        sa.Column("receipt", sa.Text, nullable=False),
     )
     op.create_table(
         "changes",
