@@ -1,15 +1,12 @@
 """The logs that real frameworks wrote of one failing team (see tests/fixtures/record.py)."""
 
 import re
-import textwrap
 
 import pytest
 
 from attribution import attribute, load_agent_log
-from attribution.readers.formats import FORMATS
 from tests.fixtures.teams.scenario import ACCOUNTANT, MADE_UP, TASK
 from tests.readers.formats.views import LOGS, column
-from tests.support import ROOT
 
 PAIR = ("researcher", "accountant")
 TEAM = (*PAIR, "writer")
@@ -123,20 +120,6 @@ def test_the_orchestrator_of_magentic_one_plans_and_instructs():
     run = load_agent_log(LOGS / "agentchat/magentic-console.txt")
     own = [(step.purpose, step.recipient) for step in run.steps if step.agent == "MagenticOneOrchestrator"]
     assert own == [("plan", None), (None, "researcher"), (None, "accountant"), (None, None)]
-
-
-def test_the_docs_show_the_very_lines_that_saved_these_logs():
-    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
-    scripts = "".join(script.read_text("utf-8") for script in LOGS.parent.glob("teams/*_team.py"))
-    marked = re.findall(r"# docs: start\n(.*?) *# docs: end", scripts, re.DOTALL)
-    recorded = {re.sub(r"  # noqa.*", "", textwrap.dedent(lines)).strip() for lines in marked}
-    saving = page.partition("## Saving a log")[2].partition("\n## ")[0]
-    assert {lines.strip() for lines in re.findall(r"```python\n(.*?)```", saving, re.DOTALL)} == recorded
-
-
-def test_the_docs_list_every_format():
-    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
-    assert [name for name in FORMATS if f"`{name}`" not in page] == []
 
 
 def test_no_log_holds_a_path_of_whoever_recorded_it():

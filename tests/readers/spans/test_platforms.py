@@ -1,7 +1,6 @@
 """The tracing platforms' own exports, and what real tracers wrote."""
 
 import json
-import re
 
 import pytest
 
@@ -40,14 +39,6 @@ def test_one_team_is_the_same_run_under_every_tracer():
         *("user", "researcher", "room_rate", "researcher"),
         *("accountant", "exchange_rate", "accountant", "writer"),
     ]
-
-
-def test_the_manual_shows_the_lines_that_recorded_the_traces():
-    script = (ROOT / "tests/fixtures/teams/tracers_team.py").read_text("utf-8")
-    snippets = re.findall(r"# traces: start\n(.*?) *# traces: end", script, re.DOTALL)
-    manual = " ".join((ROOT / "docs/traces.md").read_text("utf-8").split())
-    assert len(snippets) == 4
-    assert [snippet for snippet in snippets if " ".join(snippet.split()) not in manual] == []
 
 
 def times(second, start="start_time", end="end_time"):

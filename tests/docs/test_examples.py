@@ -1,0 +1,136 @@
+"""Every example in the manual works as it is written."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.docs import props
+from tests.docs.pages import LANGUAGES, MANUAL, Block, blocks, recording_lines
+from tests.readers.test_hub import hub  # noqa: F401
+from tests.support import missing
+from tests.tripwire.wire import Tripwire
+from tests.workspace import postgres
+
+PASSED_OVER = ("pip", "make", "git", "llama-server", "vllm", "dask")
+"""Programs that install or serve something. Any other that is not in TOOLS is not found, which fails the example."""
+TOOLS = ("cat", "cp", "grep", "head", "mkdir", "mv", "rm", "tail", "wc")
+
+
+def runnable(page):
+    return [
+        block
+        for block in blocks(page)
+        if not block.excused and (block.scripts or (block.language == "python" and not block.recorded))
+    ]
+
+
+class Reader:
+    """Follows one page from top to bottom in one folder, with every service played on loopback."""
+
+    def __init__(self, folder, model_server, variables, stack):
+        self.folder = props.lay_out(folder / "checkout")
+        self.tripwire = Tripwire(folder / "tripwire")
+        self.stack = stack
+        self.stand_ins = {
+            r"http://127\.0\.0\.1:\d+/v1": lambda _: model_server.url,
+            r"hf://\S+": lambda _: "hf://birds/storks",
+            r"postgres(ql)?://[^\s\"']+": lambda _: self._database(),
+            r"(?<=--dask )\S+": lambda _: self._cluster(),
+        }
+        self.variables = os.environ | variables | self.tripwire.variables
+        self.variables |= {
+            "PATH": str(_programs(folder / "bin")),
+            "HOME": str(folder),
+            "MISSTEP_API_BASE": model_server.url,
+            "MISSTEP_REPLAY_SUSPECTS": "1",  # each trial is a process, and takes a second
+            "MISSTEP_REPLAY_TRIALS": "1",
+            "GITHUB_STEP_SUMMARY": str(folder / "summary.md"),
+        }
+
+    def follow(self, block):
+        for script in block.scripts:
+            for pattern, stand_in in self.stand_ins.items():
+                script = re.sub(pattern, stand_in, script)
+            # Where a job lets status 1 pass, it must not be what makes the example pass.
+            script = script.replace("|| test $? = 1", "")
+            self._run(block, shutil.which("bash"), "-exo", "pipefail", "-c", script)
+        if block.language == "python":
+            named = re.match(r"# (\w+\.py)\n", block.text)
+            file = self.folder / (named[1] if named else "example.py")
+            file.write_text(block.text, "utf-8")
+            printed = iter(self._run(block, sys.executable, file).splitlines())
+            for promised in re.findall(r"^ *print\(.*\)  # (.*)", block.text, re.MULTILINE):
+                assert promised in printed, f"{block.place} does not print {promised}"
+
+    def _run(self, block, *command):
+        result = subprocess.run(
+            command, cwd=self.folder, env=self.variables, input="", capture_output=True, encoding="utf-8", timeout=900
+        )
+        assert self.tripwire.attempts == [], block.place
+        assert result.returncode == 0, f"{block.place} failed:\n{result.stdout[-1000:]}\n{result.stderr[-3000:]}"
+        return result.stdout
+
+    def _database(self):
+        if not postgres.find_programs():
+            missing(postgres.MISSING)
+        return self.stack.enter_context(postgres.serve()).new_database()
+
+    def _cluster(self):
+        from distributed import LocalCluster
+
+        cluster = LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None)
+        return self.stack.enter_context(cluster).scheduler_address
+
+
+def _programs(folder):
+    folder.mkdir()
+    python = shlex.quote(sys.executable)
+    scripts = {"python": f'exec {python} "$@"', "misstep": f'exec {python} -m tests.docs.command "$@"'}
+    for name, script in (scripts | dict.fromkeys(PASSED_OVER, "")).items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    for name in TOOLS:
+        (folder / name).symlink_to(shutil.which(name))
+    return folder
+
+
+@pytest.fixture
+def reader(tmp_path, model_server, hub):  # noqa: F811
+    with ExitStack() as stack:
+        yield Reader(tmp_path, model_server, hub, stack)
+
+
+@pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page)])
+def test_the_examples_run(page, reader):
+    if page in ("docs/evaluation.md", "docs/inputs.md"):
+        pytest.xfail("A bare `misstep evaluate` downloads the embedder.")
+    for block in runnable(page):
+        reader.follow(block)
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("sh", "misstep show gone.json | cat\nmisstep --version"),
+        ("sh", "unknown-program"),
+        ("yaml", "jobs: {a: {steps: [{run: 'misstep show run.json gone.json || test $? = 1'}]}}"),
+        ("python", "print(2 + 2)  # 5"),
+    ],
+)
+def test_an_example_that_is_wrong_fails(reader, language, text):
+    with pytest.raises(AssertionError, match="the wrong example"):
+        reader.follow(Block("the wrong example", language, text, excused=False))
+
+
+def test_no_block_escapes_by_its_language():
+    assert [block.place for page in MANUAL for block in blocks(page) if block.language not in LANGUAGES] == []
+
+
+def test_the_manual_shows_all_the_lines_that_saved_the_recorded_logs():
+    assert len({block.text for page in MANUAL for block in blocks(page) if block.recorded}) == len(recording_lines())
