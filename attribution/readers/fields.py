@@ -2,8 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 
@@ -89,7 +92,7 @@ def as_text(value: Any) -> str:
 
 def as_name(value: Any) -> str | None:
     if isinstance(value, dict):
-        return Record(value).name("name", "id", "role")
+        return Record(value).name("name", "id", "role", "value")
     if isinstance(value, list):
         return ", ".join(filter(None, map(as_name, value))) or None
     return " ".join(as_text(value).split()) or None
@@ -110,6 +113,8 @@ def as_int(value: Any) -> int | None:
 
 def as_time(value: Any) -> datetime | None:
     """Read a date and time, or a Unix time in any unit. Zero means unset. Raise ValueError rather than guess."""
+    if isinstance(value, dict):  # as MongoDB, protobuf, Firestore and loguru save one
+        value = Record(value).get("$date", "seconds", "timestamp") or value
     text = as_text(value).strip()
     if not text:
         return None
@@ -122,6 +127,13 @@ def as_time(value: Any) -> datetime | None:
         return datetime.fromisoformat(text)
     except ValueError:
         return _spelt_time(text)
+
+
+def are_newest_first(values: Iterable[Any]) -> bool:
+    """Whether each time is earlier than the one before it."""
+    with suppress(ValueError, TypeError):  # a time that cannot be read, or one with a zone beside one without
+        return all(one and following and one > following for one, following in pairwise(map(as_time, values)))
+    return False
 
 
 def time_warning(error: ValueError) -> str:

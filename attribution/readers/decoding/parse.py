@@ -24,6 +24,8 @@ _BRACKET = re.compile(rf"{_STRING}|([\[\]{{}}()])", re.DOTALL)
 _EDGE = re.compile(r"^([\[\]{}])\r?$", re.MULTILINE)
 _NOT_STRICT = re.compile(r"['/\]})(<\\]|,\s*+[\]}]|[\w.]++[\s,:)(\]}']")
 """Where strict JSON fails on one of these, the text may be a repr, or have comments or trailing commas."""
+_BETWEEN_VALUES = re.compile(r"(?:[-=*]{3,}|event: [\w.-]+|data: \[DONE\])\s*")
+"""A printed rule, or the framing of server-sent events."""
 _LONGEST_REPR = 200_000
 _CLOSER = {"[": "]", "{": "}", "(": ")"}
 _WORDS = {"true": True, "false": False, "null": None, "nan": None, "NaN": None}
@@ -117,7 +119,9 @@ def _whole(values: list[Any]) -> Any:
 
 
 def _mostly_lines(text: str) -> bool:
-    lines = [line for line in text.lstrip().split("\n", 60)[:60] if line.strip()]
+    lines = [
+        line for line in text.lstrip().split("\n", 60)[:60] if line.strip() and not _BETWEEN_VALUES.fullmatch(line)
+    ]
     if len(lines) < 2 or lines[0].strip() in ("[", "{"):
         return False
     return sum(not line[0].isspace() and _line_value(line) is not None for line in lines) * 2 >= len(lines)
@@ -135,7 +139,7 @@ def _line_value(line: str) -> Any:
 def _lines(text: str) -> Parsed:
     values, broken, last = [], [], 0
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
+        if line.strip() and not _BETWEEN_VALUES.fullmatch(line):
             last = number
             if (value := _line_value(line)) is None:
                 broken.append(number)

@@ -11,7 +11,7 @@ from typing import Any
 
 from attribution.core import LogError, Settings, listing, one_line
 from attribution.readers.decoding.objects import as_json
-from attribution.readers.drafting.messages import is_message
+from attribution.readers.drafting.conversation import is_message
 from attribution.readers.limits import check_size
 
 PROBE_ROWS = 512
@@ -19,6 +19,7 @@ PROBE_ROWS = 512
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = re.compile(r'"?\w{1,40}"?\r?\n"\[\{')
+_MARKDOWN = re.compile(r"\s*+\|.*\n[ \t]*+\|[ :]*+-[-:| ]*+\r?\n")
 _BATCH = 256
 _END = "\x01"
 _EXPORT = "misstep"
@@ -48,6 +49,8 @@ def read_csv(text: str, known: Callable[[list[str]], int], most_rows: int | None
 
     `known` counts the cells of a row that are expected headings: that finds the delimiter, and the header under titles.
     """
+    if _MARKDOWN.match(text):
+        return _markdown_table(text)
     crlf = text.count("\n") == text.count("\r\n")
     options = [found for delimiter in _DELIMITERS if (found := _header(text[:2_000_000], delimiter, known))]
     options = [(0, 1, ",", 0)] if _ONE_COLUMN.match(text) else options
@@ -75,6 +78,15 @@ def read_csv(text: str, known: Callable[[list[str]], int], most_rows: int | None
     if wide:
         table.warnings.append(f"Lines {listing(wide)} have too many cells. The extra ones were joined to the last.")
     return table if table.rows or score else None
+
+
+def _markdown_table(text: str) -> Table:
+    lines = (line.strip() for line in text.split("\n") if line.lstrip().startswith("|"))
+    heading, _, *rows = (
+        [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:]] for line in lines
+    )
+    columns = _columns(heading) if any(heading) else []
+    return Table([{name: cell or None for name, cell in zip(columns, row, strict=False)} for row in rows], "csv")
 
 
 def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | None = None) -> Table | None:

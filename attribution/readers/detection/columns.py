@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
@@ -13,9 +12,10 @@ from attribution.readers.decoding.parse import nested
 from attribution.readers.decoding.tables import PROBE_ROWS, Table
 from attribution.readers.decoding.text import unix_lines
 from attribution.readers.drafting.blocks import content_text
+from attribution.readers.drafting.conversation import LISTS, is_header
 from attribution.readers.drafting.envelope import TASK
-from attribution.readers.drafting.messages import KINDS, LISTS, role
-from attribution.readers.fields import Record, as_int, as_name, as_text, as_time, is_one_of
+from attribution.readers.drafting.messages import KINDS, role
+from attribution.readers.fields import Record, are_newest_first, as_int, as_name, as_text, is_one_of
 
 RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
 _SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
@@ -146,13 +146,14 @@ def split_runs(table: Table, mapping: Mapping[str, str]) -> list[tuple[str, list
 
 
 def split_records(table: Table) -> list[tuple[str, list[dict[str, Any]]]]:
-    """The name and the records of each run, if JSON records name their run. One that does not is the newest run's."""
+    """The name and the records of each run, where JSON records name their run or each run opens with a header."""
     headings = table.columns
     key = next(filter(None, (find_column(key, headings) for key in RUN_KEYS)), None)
     if not key:
-        return []
+        starts = [i for i, record in enumerate(table.rows) if is_header(record)] if is_header(table.rows[0]) else []
+        return [("", table.rows[start:end]) for start, end in pairwise([*starts, len(table.rows)])]
     runs: dict[str, list[dict[str, Any]]] = {}
-    for record in table.rows:
+    for record in table.rows:  # one that names no run belongs to the newest
         runs.setdefault(Record(record).text(key) or next(reversed(runs), ""), []).append(record)
     return list(runs.items())
 
@@ -203,16 +204,9 @@ def _in_order(rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> list[li
     """Sort by step number, and start another run where the numbers start again."""
     numbers = [number for row in rows if (number := as_int(row.get(mapping.get("step", "")))) is not None]
     if len(numbers) < len(rows):
-        return [rows[::-1] if _newest_first(rows, mapping.get("time", "")) else rows]
+        return [rows[::-1] if are_newest_first(row.get(mapping.get("time", "")) for row in rows) else rows]
     starts = [0, *(i for i in range(1, len(rows)) if numbers[i] == numbers[0] != numbers[i - 1]), len(rows)]
     return [[rows[i] for i in sorted(range(start, end), key=numbers.__getitem__)] for start, end in pairwise(starts)]
-
-
-def _newest_first(rows: list[dict[str, Any]], column: str) -> bool:
-    with suppress(ValueError, TypeError):  # a time that cannot be read, or one with a zone beside one without
-        times = (as_time(row.get(column)) for row in rows)
-        return all(one and later and one > later for one, later in pairwise(times))
-    return False
 
 
 def _step(cells: dict[str, Any], has_roles: bool) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from attribution.core import LogError, NotALogError, UsageError
 from attribution.readers.decoding.parse import parse, parse_lines
 from attribution.readers.decoding.tables import PROBE_ROWS, Table, read_csv
 from attribution.readers.decoding.text import unix_lines
-from attribution.readers.detection import columns, embedded, refusals
+from attribution.readers.detection import columns, embedded, layouts, refusals
 from attribution.readers.detection.claims import FORMAT_NAMES, FORMATS, GENERIC, Findings, Found, claim, warned, wrapped
 from attribution.readers.detection.shapes import are_records, may_hold_runs, only_looks_plain
 from attribution.readers.drafting.document import Document
@@ -115,6 +115,12 @@ class Detector:
         value = document.value
         if embedded.is_notebook(value):
             return self._notebook(document)
+        if (usual := layouts.as_usual(value, self.named)) is not value:
+            found = self._claim(document, self._particular) or self._search(
+                replace(document, value=usual), depth, formats
+            )
+            if found:
+                return found
         if isinstance(value, list) and (found := self._records(value, document)):
             return found
         if isinstance(value, list) and columns.holds_runs(value):
@@ -125,7 +131,8 @@ class Detector:
         if not depth:
             return []
         if isinstance(value, list):
-            return self._items(document.value, document, depth - 1) or self._guessed(value, document)
+            found = self._items(document.value, document, depth - 1) or self._guessed(value, document)
+            return found or self._printed({"log": value}, document)
         return self._object(document, depth - 1) if isinstance(value, dict) else []
 
     def _only_looks_plain(self, found: Findings, value: Any) -> bool:
@@ -155,7 +162,7 @@ class Detector:
                 return []
             for item in claimed:
                 if isinstance(item, Found):
-                    item.names = (name,)
+                    item.names = (name,) if name else ()
                     item.draft.task = item.draft.task or Record(records[0]).text("task", "question")
             found += claimed
         return found

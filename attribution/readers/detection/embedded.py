@@ -1,4 +1,4 @@
-"""Console output that was saved inside something else: a notebook, or a field of a JSON object."""
+"""Console output that was saved inside something else: a notebook, a field of a JSON object, or a list of lines."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,8 +31,22 @@ def long_texts(value: Any, depth: int = 3) -> Iterator[tuple[str, bool]]:
     for key, item in Record(value).raw.items():
         if isinstance(item, str) and "\n" in item.strip():
             yield item, is_one_of(key, *_OUTPUT_KEYS)
+        elif isinstance(item, list):
+            if is_one_of(key, *_OUTPUT_KEYS, "messages", "steps", "events") and (text := _of_lines(item)):
+                yield text, True
         elif depth:
             yield from long_texts(item, depth - 1)
+
+
+def _of_lines(items: list[Any]) -> str | None:
+    """The text that was saved line by line: as strings, or as the records of a container's or a cloud's logger."""
+    lines = []
+    for item in items:
+        line = item if isinstance(item, str) else Record(item).get("log", "message", "text_payload")
+        if not isinstance(line, str):
+            return None
+        lines.append(line.removesuffix("\n"))
+    return "\n".join(lines) if len(lines) > 1 else None
 
 
 def _output(output: Record) -> str:

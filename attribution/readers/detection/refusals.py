@@ -6,9 +6,9 @@ from typing import Any
 from attribution.core import LogError, NotALogError, listing, one_line
 from attribution.readers.decoding.tables import Table
 from attribution.readers.detection import embedded
+from attribution.readers.drafting.conversation import LISTS
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.finish import NO_STEPS
-from attribution.readers.drafting.messages import LISTS
 from attribution.readers.fields import Record, is_one_of
 from attribution.readers.labelled import agentrx
 

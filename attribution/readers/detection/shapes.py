@@ -3,8 +3,8 @@
 from itertools import islice
 from typing import Any
 
+from attribution.readers.drafting.conversation import LISTS
 from attribution.readers.drafting.draft import Draft
-from attribution.readers.drafting.messages import LISTS
 from attribution.readers.fields import Record, as_text
 
 

@@ -20,7 +20,7 @@ _FILE_PAYLOAD = ("file", "file_id", "file_data", "file_url", "mime_type", "media
 _CALL_ENDINGS = ("tool_use", "_call")
 _RESULT_ENDINGS = (
     *("tool_result", "execution_result", "tool_return", "retry_prompt"),
-    *("_call_output", "_call_response", "_call_result"),
+    *("_call_output", "_call_response", "_call_result", "function_result"),
 )
 _CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "id")
 _ARGUMENTS = ("arguments", "args", "input", "parameters", "params", "tool_input", "action", "queries", "code")
@@ -28,7 +28,7 @@ _ARGUMENTS = ("arguments", "args", "input", "parameters", "params", "tool_input"
 
 def block_type(block: Record) -> str:
     """`tool_use`, whether it is spelt `tool-use` or, as a class, `ToolUseBlock`."""
-    kind = block.get("part_kind", "type")
+    kind = block.get("part_kind", "type", "block_type")
     return snake_case(kind).removesuffix("_block") if isinstance(kind, str) and len(kind) < 80 else ""
 
 
@@ -39,6 +39,11 @@ def is_item(block: Record) -> bool:
     if block.has("role", "speaker") or (worded and not block.has("call_id", "tool_call_id", "tool_use_id")):
         return False  # a message that is labelled with what it is about
     return kind in _THOUGHTS or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
+
+
+def is_invocation(block: Record) -> bool:
+    """Vercel's AI SDK keeps a call and its result in one part."""
+    return block.has("tool_invocation") or (block.has("tool_call_id") and block.has("state"))
 
 
 def read_blocks(content: Any) -> list[Block]:
@@ -52,6 +57,10 @@ def read_blocks(content: Any) -> list[Block]:
         return [thought(content_text(block.get("thinking", "reasoning", "text", "content", "summary")))]
     if kind == "system_prompt":
         return [Row("system", "system", content_text(block.get("content")))]
+    if kind == "step_start":
+        return []
+    if is_invocation(block):
+        return _invocation(block)
     if kind.endswith(_RESULT_ENDINGS):
         return [read_result(block)]
     if kind.endswith(_CALL_ENDINGS) or (kind == "function" and block.has("function")):
@@ -60,12 +69,27 @@ def read_blocks(content: Any) -> list[Block]:
     return (None if kind else _untyped(block)) or [content_text(content)]
 
 
+def _invocation(block: Record) -> list[Block]:
+    """Its type may be all that names the tool, as in `tool-search`."""
+    name = as_text(block.get("type")).removeprefix("tool-")
+    block = block.at("tool_invocation") if block.has("tool_invocation") else block
+    call = read_call({"name": block.name("tool_name") or name} | block.raw)
+    if not block.has("output", "result", "error_text"):
+        return [call]
+    text, error = content_text(block.get("output", "result", "error_text")), block.text("error_text")
+    return [call, Row(call.name, "tool", text, call_id=call.id, error=error and gist(error))]
+
+
 def _untyped(block: Record) -> list[Block] | None:
-    """Gemini and Bedrock tell a block's kind by its key, and AutoGen by its fields alone."""
-    if call := block.at("function_call", "tool_use").raw:
+    """Gemini, Bedrock and Haystack tell a block's kind by its key, and AutoGen by its fields alone."""
+    if call := block.at("function_call", "tool_use", "tool_call").raw:
         return [read_call(call)]
-    if (result := block.at("function_response", "tool_result")).raw:
-        return [read_result(result)]
+    if (result := block.at("function_response", "tool_result", "tool_call_result")).raw:
+        return [read_result(Record(result.at("origin").raw | result.raw))]
+    if block.has("reasoning_content") and len(block.raw) == 1:
+        return [thought(block.at("reasoning_content").at("reasoning_text").text("text") or content_text(block.raw))]
+    if block.get("content_type") in ("text", "function_call", "function_result") and not block.has("content"):
+        return read_blocks(block.raw | {"type": block.get("content_type")})  # Semantic Kernel
     if code := block.at("executable_code").text("code"):
         return [f"```python\n{code}\n```"]
     if (ran := block.at("code_execution_result")).raw:
@@ -107,6 +131,8 @@ def _words(value: Any) -> str | None:
     medium = kind.removeprefix("input_").removeprefix("output_").removesuffix("_url")
     if medium in _MEDIA and (block.has(*_PAYLOAD, *_FILE_PAYLOAD) or block.has("modality") or len(value) == 1):
         return f"[{medium}]"
+    if kind == "text" and block.at("text").has("annotations"):  # OpenAI's threads
+        return block.at("text").text("value") or ""
     bare = not kind and {key for key, item in value.items() if item} <= {"text", "content", "role", "cache_prompt"}
     if (bare or kind in _TEXTS) and block.has("text", "content", "refusal"):
         return content_text(block.get("text", "content", "refusal"))
@@ -128,9 +154,12 @@ def read_call(value: Any) -> ToolCall:
 
 
 def read_result(result: Record) -> Row:
-    text = content_text(result.get("content", "output", "response", "result", "results"))
+    content = result.get("content", "output", "response", "result", "results")
+    typed = Record(content)  # Vercel's AI SDK says what kind of value a tool gave
+    kind = typed.get("type") if typed.raw.keys() == {"type", "value"} else None
+    text = content_text(typed.get("value") if kind in ("text", "json", "error-text", "error-json") else content)
     row = Row(result.name("name", "tool_name") or UNNAMED_TOOL, "tool", text, call_id=result.text(*_CALL_ID))
-    row.error = read_error(result, row.text)
+    row.error = gist(row.text) if kind in ("error-text", "error-json") else read_error(result, row.text)
     if block_type(result) == "retry_prompt":
         row.agent = result.name("tool_name") or "validator"
         row.error = gist(row.text)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import islice
+from textwrap import dedent
 from typing import Any
 
 from attribution.core import count
@@ -14,6 +15,12 @@ from attribution.readers.limits import check_length
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _PASTED_COLOUR = re.compile(r"[\ufffd␛]?\[(?:0|[39]\d)m")  # an editor or clipboard has lost the escape character
+_STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7,9}Z ?"  # finer than a Python program's own times
+_MARGIN = re.compile(
+    rf"^(?:[\w.-]{{1,60}}[-_]\d+ +\| ?(?:{_STAMP})?"  # Docker Compose
+    rf"|(?:[^\t\n]{{1,100}}\t[^\t\n]{{1,100}}\t)?\ufeff?{_STAMP})",  # GitHub Actions, docker logs, kubectl logs
+    re.MULTILINE,
+)
 _FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
 _STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
@@ -29,7 +36,15 @@ class Turn:
 def console_text(document: Document) -> str:
     text = (document.text or "").replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     text = _COLOUR.sub("", text) if "\x1b" in text else text
-    return _PASTED_COLOUR.sub("", text) if "[0m" in text else text
+    return _without_margin(_PASTED_COLOUR.sub("", text) if "[0m" in text else text)
+
+
+def _without_margin(text: str) -> str:
+    """Take off what a CI service, a container or a paste has put before every line."""
+    lines = [line for line in text[:20_000].split("\n") if line.strip()]
+    if len(lines) > 1 and sum(bool(_MARGIN.match(line)) for line in lines) >= 0.8 * len(lines):
+        return _MARGIN.sub("", text)
+    return dedent(text) if lines and all(line.startswith(("  ", "\t")) for line in lines) else text
 
 
 def find_headers(text: str, header: re.Pattern[str], document: Document) -> list[re.Match[str]]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from attribution.core import Settings
-from attribution.readers.drafting.messages import Conversation, find_conversation
+from attribution.readers.drafting.conversation import Conversation, find_conversation
 from attribution.readers.fields import Record
 from attribution.readers.limits import check_length
 

@@ -11,6 +11,8 @@ from attribution.readers.fields import Record, as_flag, as_int, as_text
 
 TASK = ("task", "question", "query", "problem", "goal", "objective", "instruction", "prompt")
 _REFERENCE = ("expected_answer", "ground_truth", "reference", "reference_answer", "expected", "correct_answer")
+ANSWER_KEYS = (*_REFERENCE, "label", "mistake_agent", "mistake_step", "outcome", "is_correct", "final_answer")
+"""Those that tell how a run came out, or should have."""
 _FAILED = ("failed", "failure", "fail", "error", "incorrect")
 _SUCCEEDED = ("succeeded", "success", "passed", "pass", "correct")
 

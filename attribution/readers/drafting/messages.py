@@ -1,17 +1,16 @@
-"""The engine for logs that are lists of messages. One message becomes one step."""
+"""One message, in any common shape, to the rows that it makes."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
-from attribution.core import Kind, Saw, ToolCall
+from attribution.core import Kind, Saw, ToolCall, one_line
+from attribution.readers.decoding.parse import nested
 from attribution.readers.drafting.blocks import (
     UNNAMED_TOOL,
     Block,
     content_text,
+    is_invocation,
     is_item,
     read_blocks,
     read_call,
@@ -20,20 +19,25 @@ from attribution.readers.drafting.blocks import (
     thought,
 )
 from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.envelope import TASK, read_envelope
-from attribution.readers.drafting.threads import ASSISTANT, join_results, task_after_greeting
-from attribution.readers.fields import NOTHING, Record, as_int, as_text, as_time, time_warning
+from attribution.readers.drafting.threads import ASSISTANT
+from attribution.readers.fields import Record, as_int, as_text, as_time, is_one_of, time_warning
 
-LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
-_RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
-_PLAINLY_A_SPEAKER = ("role", "speaker", "agent", "agent_name", "from", "sender")
-_WRAPPERS = ("request", "body", "metadata", "state", "values")
-SPEAKER = ("speaker", "agent", "agent_name", "name", "sender", "from", "source", "author", "actor", "agent_id")
+AGENT = ("speaker", "agent", "agent_name")
+SPEAKER = (
+    *(*AGENT, "name", "sender", "from", "source", "author", "actor", "agent_id"),
+    *("from_agent", "sender_name", "author_name", "role_name"),
+)
 MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output", "parts")
-_RECEIVER = ("receiver", "recipient", "to", "target")
-_TIME = ("timestamp", "time", "created_at", "ts", "datetime", "date")
-_CALLS = ("tool_calls", "tool_call", "function_call", "function_calls")
-_OUTPUT = ("tool_output", "tool_outputs", "tool_result", "tool_results", "observation")
+DEEDS = ("thought", "action", "tool", "tool_name")
+"""What a step may have in place of a message."""
+_DETAILS = ("details", "detail", "description", "reply", "completion")
+_BLOCK_LISTS = ("blocks", "contents", "items")
+_RECEIVER = ("receiver", "recipient", "to", "target", "to_agent")
+TIME = ("timestamp", "time", "created_at", "ts", "datetime", "date", "asctime")
+CALLS = ("tool_calls", "tool_call", "function_call", "function_calls")
+OUTPUT = ("tool_output", "tool_outputs", "tool_result", "tool_results", "observation")
+_ARGUMENTS = ("arguments", "args", "tool_args", "tool_arguments", "tool_input", "action_input", "parameters")
+_RESULT_EVENTS = ("tool_result", "tool_response", "tool_output", "tool_end")
 KINDS: dict[str, Kind] = {
     "user": "user",
     "human": "user",
@@ -46,19 +50,9 @@ KINDS: dict[str, Kind] = {
     "ai": "agent",
     "model": "agent",
 }
-_SAMPLE = 50
 _PERSON = re.compile(r"(?:user|human|admin|customer)(?:[ _]?proxy(?:[ _]?agent)?)?", re.IGNORECASE)
+_ROLE_ENUM = re.compile(r"\w*Role\.(USER|ASSISTANT|SYSTEM|TOOL)")
 _ROLE_OF_TYPE = {"human": "user", "ai": "assistant", "model": "assistant", "request": "user", "response": "assistant"}
-
-
-@dataclass
-class Conversation:
-    envelope: Record
-    messages: list[Record]
-
-    @cached_property
-    def roles(self) -> set[str]:
-        return {role(message) for message in self.messages}
 
 
 def role(message: Record) -> str:
@@ -68,67 +62,6 @@ def role(message: Record) -> str:
 def is_person(name: str) -> bool:
     """Whether a speaker's name is one that frameworks give to the person who set the task, or to a stand-in."""
     return bool(_PERSON.fullmatch(name))
-
-
-def is_message(value: Any) -> bool:
-    return _has_a_speaker_and_words(unwrap(value))
-
-
-def _has_a_speaker_and_words(record: Record) -> bool:
-    is_a_run = isinstance(record.get(*LISTS), list)
-    is_a_setting = record.has("name") and record.has("value") and not record.has("role", "speaker", "agent", "from")
-    return (
-        not is_a_setting and record.has(*SPEAKER, "role") and record.has(*MESSAGE, *_CALLS, *_OUTPUT) and not is_a_run
-    )
-
-
-def find_conversation(document: Any) -> Conversation | None:
-    """Find the messages: a bare list, a list under a usual key, or a header line followed by messages."""
-    if isinstance(document, dict):
-        candidates = list(_lists(Record(document), depth=2))
-        if is_message(document) and unwrap(document).has("role", "speaker", "agent"):  # JSON Lines of one line
-            candidates = [(NOTHING, [document])]
-    elif isinstance(document, list) and document:
-        headed = Record(document[0]).has(*TASK, "label") and not Record(document[0]).has(*LISTS, *MESSAGE)
-        candidates = [(Record(document[0]), document[1:]) if headed else (NOTHING, document)]
-    else:
-        return None
-    for envelope, rows in candidates:
-        sample = [unwrap(row) for row in rows[:_SAMPLE]]
-        if rows and sum(map(_has_a_speaker_and_words, sample)) * 2 >= len(sample):
-            return Conversation(envelope, [*sample, *map(unwrap, rows[_SAMPLE:])])
-    return None
-
-
-def _lists(envelope: Record, depth: int) -> Iterator[tuple[Record, list[Any]]]:
-    """Each list that may hold the messages, with all that surrounds it."""
-    for key in LISTS + _RARER_LISTS:
-        rows = envelope.get(key)
-        if isinstance(rows, list) and (key in LISTS or unwrap(rows[0]).has(*_PLAINLY_A_SPEAKER)):
-            yield envelope, rows
-    for key in _WRAPPERS if depth else ():
-        if (inner := envelope.at(key)).raw:
-            yield from ((Record(envelope.raw | found.raw), rows) for found, rows in _lists(inner, depth - 1))
-
-
-def read_conversation(
-    conversation: Conversation, adjust: Callable[[Row, Record], None] | None = None, split: bool = False
-) -> Draft:
-    """Read every message as one step. `adjust` adds what one format knows about a row.
-
-    With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
-    """
-    draft = read_envelope(conversation.envelope)
-    split = split and not (draft.label and draft.label.step is not None)
-    for message in conversation.messages:
-        rows = read_message(message, draft)
-        for row in rows if split else [as_one(rows)]:
-            if adjust:
-                adjust(row, message)
-            draft.rows.append(row)
-    join_results(draft.rows)
-    draft.task = draft.task or task_after_greeting(draft.rows)
-    return draft
 
 
 def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
@@ -141,34 +74,92 @@ def read_message(value: Any, draft: Draft | None = None) -> list[Row]:
     message = unwrap(value)
     if responses := message.records("tool_responses"):  # AG2 joins the results into `content`, and keeps them here
         return [read_result(response) for response in responses]
+    if len(replies := _replies_in_parts(message)) > 1:
+        return [row for parts in replies for row in read_message(message.raw | {"parts": parts}, draft)]
     row = read_author(message, draft)
-    content = message.raw if is_item(message) else message.get(*MESSAGE, "refusal")
-    if parts := message.items("parts") or Record(content).items("parts"):
-        content = [_bare(part) for part in parts]
-    blocks: list[Block] = read_blocks(content)
-    calls = message.items(*_CALLS) or message.at("additional_kwargs").items(*_CALLS)
-    if row.kind == "tool" and not is_item(message) and not any(isinstance(b, Row) and b.call_id for b in blocks):
-        blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
-    reasoning = thought(content_text(message.get("reasoning_content", "thinking"))) if row.kind == "agent" else ""
-    row.write("\n".join(filter(None, [reasoning, *(block for block in blocks if isinstance(block, str))])))
+    blocks = _blocks(message, row.kind)
+    row.write("\n".join(block for block in blocks if block and isinstance(block, str)))
+    calls = _calls(message, row.kind)
     row.tool_calls = [read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
     known = {call.id or call.name for call in row.tool_calls}  # LangChain keeps each call in the content as well
     row.tool_calls += [b for b in blocks if isinstance(b, ToolCall) and (b.id or b.name) not in known]
-    if not message.has(*MESSAGE, *_CALLS, *_OUTPUT, "error", "role") and not is_item(message) and message.raw:
-        row.write(as_text(message.raw))
-        draft.warn("A step has no message under a known key, and is shown as its JSON.")
-    outputs = [*message.items(*_OUTPUT), *(Record(call).get("output", "result", *_OUTPUT) for call in calls)]
+    if message.raw and not message.has(*MESSAGE, *CALLS, *OUTPUT, "error", "role") and not is_item(message):
+        _note_unread(message, row, draft)
+    outputs = [*message.items(*OUTPUT), *(Record(call).get("output", "result", *OUTPUT) for call in calls)]
     if output := "\n".join(filter(None, map(content_text, outputs))):
         row.add_output(output)
     others = [block for block in blocks if isinstance(block, Row)]
+    if not others:
+        row.error = read_error(message, output or row.text)
+        return [row]
     for other in others:
         other.timestamp, other.parent = row.timestamp, row.parent
         if other.agent == UNNAMED_TOOL and row.kind == "tool":
             other.agent = row.agent
-    if others and not row.text.strip() and not row.tool_calls:
+    if not row.text.strip() and not row.tool_calls:
         return others
-    row.error = None if others else read_error(message, output or row.text)
     return [row, *others] if row.kind == "agent" else [*others, row]
+
+
+def _replies_in_parts(message: Record) -> list[list[Any]]:
+    """Vercel's AI SDK keeps a whole turn in one message: what follows a tool's result is the model's next reply."""
+    replies: list[list[Any]] = [[]]
+    for part in message.items("parts"):
+        if replies[-1] and is_invocation(Record(replies[-1][-1])) and not is_invocation(Record(part)):
+            replies.append([])
+        replies[-1].append(part)
+    return replies
+
+
+def _deeds(message: Record) -> list[Any]:
+    """What a step with no message says that it did. The name and result of a call are read with the call."""
+    action = None if message.has(*_ARGUMENTS) else message.get("action")
+    result = None if _calls(message, "agent") else message.get("result")
+    return [said for said in (action, message.get(*_DETAILS), result) if said is not None]
+
+
+def _blocks(message: Record, kind: Kind) -> list[Block]:
+    """A message's content, after its reasoning."""
+    if is_item(message):
+        blocks = read_blocks(message.raw)
+    else:
+        content = message.get(*MESSAGE, "refusal")
+        if parts := message.items("parts") or Record(content).items("parts"):
+            content = [_bare(part) for part in parts]
+        elif not message.has(*MESSAGE, "refusal"):
+            content = _deeds(message)
+        blocks = read_blocks(content)
+        if kind == "tool" and not any(isinstance(block, Row) and block.call_id for block in blocks):
+            blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
+    reasoning = message.get("reasoning_content", "thinking") if kind == "agent" else None
+    if not reasoning and kind == "agent" and message.has(*AGENT) and not is_item(message):
+        reasoning = message.text("thought", "reasoning")
+    return [thought(content_text(reasoning)), *blocks] if reasoning else blocks
+
+
+def _note_unread(message: Record, row: Row, draft: Draft) -> None:
+    """A step with no message may have its words under a key that is not known."""
+    if not row.text and not row.tool_calls:
+        row.write(as_text(message.raw))
+        draft.warn("A step has no message under a known key, and is shown as its JSON.")
+        return
+    for key, value in message.raw.items():
+        is_prose = isinstance(value, str) and value.count(" ") > 2
+        if is_prose and not is_one_of(key, *SPEAKER, *DEEDS, *_DETAILS, *_ARGUMENTS, "input", "result", "reasoning"):
+            draft.warn(
+                f"The text under {one_line(key, 40)!r} was left out. To read it, map it with --column text=NAME."
+            )
+
+
+def _calls(message: Record, kind: Kind) -> list[Any]:
+    """Those in a list, which may be JSON in a string, or else the one call whose fields are the step's own."""
+    calls = nested(message.get(*CALLS) or message.at("additional_kwargs").get(*CALLS))
+    if calls:
+        return calls if isinstance(calls, list) else [calls]
+    name = message.get("tool", "tool_name") or (message.get("action") if message.has(*_ARGUMENTS) else None)
+    if kind != "agent" or not isinstance(name, str) or is_item(message):
+        return []
+    return [{"name": name, "arguments": message.get(*_ARGUMENTS, "input"), "result": message.get("result")}]
 
 
 def _bare(part: Any) -> Any:
@@ -189,14 +180,53 @@ def unwrap(value: Any) -> Record:
         message = Record({"type": kind} | message.at("kwargs").raw)
     elif len(message.raw) == 2 and kind and message.at("data").has("content"):
         message = Record({"type": kind} | message.at("data").raw)
-    elif (inner := message.at("message")).has("role") and inner.has("content", "parts", *_CALLS):
+    elif (inner := message.at("message")).has("role") and inner.has("content", "parts", *CALLS):
         message = Record({key: item for key, item in message.raw.items() if item is not inner.raw} | inner.raw)
+    elif not message.has(*SPEAKER, "role"):
+        message = _out_of_an_event(message)
+    if message.has("role"):
+        message = _with_usual_fields(message)
+    elif message.has(*AGENT):
+        message = _from_an_agents_event(message)
     if message.get("role") or not isinstance(kind, str):
         return message
     word = kind.casefold().removesuffix("chunk").removesuffix("message")
     if word in KINDS or (word in _ROLE_OF_TYPE and message.has("parts")):
         return Record(message.raw | {"role": _ROLE_OF_TYPE.get(word, word)})
     return message
+
+
+def _out_of_an_event(event: Record) -> Record:
+    """An event or a logger's record may keep the speaker one level down, with the message or apart from it."""
+    for key in ("data", "payload", "record", "extra"):
+        inner = event.at(key)
+        if inner.has(*AGENT, "role") or inner.at("extra").has(*AGENT):
+            outer = {name: item for name, item in event.raw.items() if item is not inner.raw}
+            return Record(outer | inner.raw | inner.at("extra").raw)
+    return event
+
+
+def _with_usual_fields(message: Record) -> Record:
+    """Some frameworks have their own key for a message's blocks, and some save its role as an enum's name."""
+    if not message.has(*MESSAGE) and isinstance(blocks := message.get(*_BLOCK_LISTS), list):
+        message = Record(message.raw | {"content": blocks})
+    if isinstance(given := message.get("role"), str) and "Role." in given and (enum := _ROLE_ENUM.fullmatch(given)):
+        message = Record(message.raw | {"role": enum[1].lower()})
+    return message
+
+
+def _from_an_agents_event(event: Record) -> Record:
+    """A tool's result that is logged under the agent that called it, or a model's whole response in place of text."""
+    if event.get("type", "event", "event_type") in _RESULT_EVENTS:
+        tool = event.name("tool", "tool_name", "name")
+        fields = {key: event.get(key) for key in ("tool_call_id", "call_id", "error", "is_error", "status")}
+        fields |= {"role": "tool", "name": tool, "content": event.get(*MESSAGE, "result", *OUTPUT)}
+        return Record(fields | {"timestamp": event.get(*TIME)}) if tool else event
+    response = event.at(*MESSAGE)
+    if choices := response.records("choices"):
+        rest = {key: item for key, item in event.raw.items() if item is not response.raw}
+        return Record(rest | choices[0].at("message").raw) if choices[0].at("message").raw else event
+    return event
 
 
 def as_one(rows: list[Row]) -> Row:
@@ -231,7 +261,7 @@ def read_author(message: Record, draft: Draft) -> Row:
         recipient=message.name(*_RECEIVER),
         call_id=None if is_item(message) else message.text("tool_call_id", "call_id"),
         parent=as_int(message.get("parent")),
-        timestamp=read_time(message.get(*_TIME), draft),
+        timestamp=read_time(message.get(*TIME), draft),
     )
     if message.get("saw") is not None:
         seen = message.at("saw").items("steps") if message.at("saw").raw else message.items("saw")
@@ -241,6 +271,8 @@ def read_author(message: Record, draft: Draft) -> Row:
 
 
 def _speaker(message: Record) -> str | None:
+    if message.has("tool_name", "author_name") and role(message) == "tool":  # the author is the agent that called it
+        return message.name("name", "tool_name") or UNNAMED_TOOL
     name = message.name(*SPEAKER)
     if name and not (name == "None" and message.has("role")):  # a null that was saved with str()
         return name

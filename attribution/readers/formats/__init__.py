@@ -17,6 +17,7 @@ from attribution.readers.formats import (
     crewai,
     inspect_ai,
     langchain,
+    langchain_console,
     langgraph,
     magentic_json,
     misstep,
@@ -55,6 +56,7 @@ FORMATS: dict[str, Callable[[Document], list[Draft]]] = {
     "magentic_console": agentchat_console.read_magentic,
     "agentchat_console": agentchat_console.read,
     "ag2_console": ag2_console.read,
+    "langchain_console": langchain_console.read,
     "plain_transcript": plain_transcript.read,
 }
 """Tried in order, the most particular first. A reader returns no drafts for a document that is not its own."""

@@ -3,10 +3,11 @@
 import re
 
 from attribution.readers.drafting.blocks import gist
+from attribution.readers.drafting.conversation import Conversation, read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import TASK
-from attribution.readers.drafting.messages import Conversation, is_person, read_conversation, role
+from attribution.readers.drafting.messages import is_person, role
 from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs
 from attribution.readers.fields import Record
 from attribution.readers.formats.openai_chat import ROLES

@@ -1,8 +1,8 @@
 """LangChain's messages, flat, as constructors or as `{type, data}`, alone or in a graph's final state."""
 
+from attribution.readers.drafting.conversation import Conversation, read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.messages import read_conversation
 from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs
 from attribution.readers.fields import Record
 
@@ -13,12 +13,16 @@ def read(document: Document) -> list[Draft]:
     conversation = document.conversation
     if not conversation or not (any(map(_is_own, conversation.messages[:30])) or document.forced):
         return []
+    return [read_messages(conversation)]
+
+
+def read_messages(conversation: Conversation) -> Draft:
     draft = read_conversation(conversation)
     if (prompt := conversation.envelope.get("system_prompt")) and isinstance(prompt, str):
         draft.descriptions.setdefault(ASSISTANT, prompt)
     _credit_agents(draft.rows)
     follow_handoffs(draft.rows)
-    return [draft]
+    return draft
 
 
 def _is_own(message: Record) -> bool:

@@ -29,8 +29,8 @@ def read(document: Document) -> list[Draft]:
         snapshots = _in_order([_record(item, _SNAPSHOT) for item in value], graph.draft)
         for before, after in zip(snapshots, [*snapshots[1:], NOTHING], strict=True):
             graph.add_superstep(before, after)
-    elif all(isinstance(item, dict) and len(item) == 1 for item in value) and any(map(_updates_messages, value[:9])):
-        for node, update in (change for item in value for change in item.items()):
+    elif (updates := _updates(value)) and any(map(_updates_messages, updates[:9])):
+        for node, update in (change for item in updates for change in item.items()):
             graph.draft.rows += graph.rows_of(node, update, {})
     else:
         return []
@@ -50,6 +50,19 @@ def _is_snapshot(value: Any) -> bool:
     snapshot = _record(value, _SNAPSHOT)
     is_typed = not isinstance(value, list) or snapshot.at("config").has("configurable")
     return is_typed and snapshot.has("values") and snapshot.has("next")
+
+
+def _updates(stream: list[Any]) -> list[dict[str, Any]]:
+    """With subgraphs or several modes, a stream puts a namespace and the mode before each chunk."""
+    updates = []
+    for item in stream:
+        *before, chunk = item if isinstance(item, list) and 2 <= len(item) <= 3 else [item]
+        if before and before[-1] in ("values", "messages", "custom", "debug", "tasks", "checkpoints"):
+            continue
+        if not isinstance(chunk, dict) or len(chunk) != 1:
+            return []
+        updates.append(chunk)
+    return updates
 
 
 def _updates_messages(item: dict[str, Any]) -> bool:

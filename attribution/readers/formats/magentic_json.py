@@ -3,10 +3,10 @@
 import json
 import re
 
+from attribution.readers.drafting.conversation import read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import without_bracket
-from attribution.readers.drafting.messages import read_conversation
 from attribution.readers.fields import Record
 
 _NOTE = re.compile(r"\((thought|termination condition|-> ?(.{1,200}))\)$", re.IGNORECASE)

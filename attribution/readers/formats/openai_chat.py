@@ -4,9 +4,10 @@ from collections.abc import Hashable
 
 from attribution.core import Saw
 from attribution.readers.decoding.parse import nested
+from attribution.readers.drafting.conversation import Conversation, find_conversation, read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.messages import Conversation, find_conversation, read_conversation, unwrap
+from attribution.readers.drafting.messages import AGENT, unwrap
 from attribution.readers.drafting.threads import follow_handoffs
 from attribution.readers.fields import NOTHING, Record
 
@@ -19,8 +20,10 @@ def read(document: Document) -> list[Draft]:
         drafts = [read_request(conversation)]
     elif replies := _replies(document.record):
         drafts = [read_conversation(Conversation(NOTHING, replies))]
+    elif isinstance(document.value, list) and not (conversation and conversation.messages[0].has(*AGENT)):
+        drafts = _read_requests(document.value)
     else:
-        drafts = _read_requests(document.value) if isinstance(document.value, list) else []
+        return []
     for draft in drafts:
         follow_handoffs(draft.rows)
     return drafts

@@ -5,7 +5,7 @@ Prose, settings and source code have such lines too, so most of this module is a
 
 import re
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import groupby
 
 from attribution.readers.drafting.console import Turn, console_text, cut, find_headers, note_preamble
@@ -15,12 +15,19 @@ from attribution.readers.drafting.messages import KINDS, is_person, read_time
 from attribution.readers.drafting.threads import task_after_greeting
 from attribution.readers.formats.magentic_json import has_note, mark_role
 
-_SPEAKER = r"""
-    (?:\[?(?P<time>\d{4}-\d\d-\d\d[T ][\d:.,]{5,18}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{1,3})?
+_TIME = r"""
+    (?:\[?(?P<time>\d{4}-\d\d-\d\d[T ][\d:.,]{5,18}(?:Z|[+-]\d\d:?\d\d)?|\d\d?:\d\d(?::\d\d)?)\]?[ ,|-]{1,3})?"""
+_LEVEL = r"""
+    (?:[\w.]{1,60}[ ][|-][ ])?\[?(?:DEBUG|INFO|WARNING|ERROR)\]?  # the logger's name comes before it, or after
+    (?::[\w.]{1,60}:|[ |:-]{1,8}(?:[a-z_][\w.:]{0,80}[ ][|-][ ])?)"""
+_NAME = r"""
     (?:(?:\[?(?:[Ss]tep|[Tt]urn)[ ]\d{1,6}[\]:]?)[ -]{1,3})?
     (?:\*\*|(?P<bracket>\[))?(?P<name>[^\W\d][\w.'-]{0,39}(?:[ ][\w.'-]{1,20}){0,3})(?(bracket)\])
-    (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{1,40})|[ ](?P<note>\([^()\n]{1,60}\)))?
-    (?:(?:\*\*)?:(?:\*\*)?|(?(bracket)(?=[ ]\S)|(?!)))"""
+    (?:[ ]?(?:->|→)[ ]?(?P<to>[\w .'-]{1,40})|[ ](?P<note>\([^()\n]{1,60}\)))?"""
+_COLON = r"(?:(?:\*\*)?:(?:\*\*)?|(?(bracket)(?=[ ]\S)|(?!)))"
+_SPEAKER = _TIME + _NAME + _COLON
+_LOGGED = re.compile(rf"^{_TIME}{_LEVEL}{_NAME}{_COLON}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
+_TITLED = re.compile(rf"^\#{{1,4}}[ ]{_TIME}{_NAME}:?[ \t]*$", re.MULTILINE | re.VERBOSE)
 _INLINE = re.compile(rf"^{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
 _RULED = re.compile(rf"^[-=]{{10,200}}[ \t]*\n(?:[ \t]*\n){{0,3}}{_SPEAKER}(?=\s|\Z)", re.MULTILINE | re.VERBOSE)
 _FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
@@ -31,6 +38,7 @@ _ROLE = re.compile(
     (?:[\s_-]\w|\d{1,2}|(?-i:[A-Z]))?$""",
     re.IGNORECASE | re.VERBOSE,
 )
+_IN_ANY_PROGRAM = re.compile("user|admin|proxy|worker|manager|executor|coordinator|writer|terminal", re.IGNORECASE)
 _TASKS = {"task", "question", "goal", "problem", "objective", "query"}
 _HEADINGS = re.compile(
     r"""(?:final[ ])?(?:answer|result|output)s? | added|changed|fixed|removed|deprecated|updated|expected
@@ -51,7 +59,12 @@ def read(document: Document) -> list[Draft]:
     text = console_text(document)
     if not text or (_CODE_FILE.search(document.source) and not document.forced):
         return []
-    headers = _ruled_headers(text, document) or _inline_headers(text, document)
+    headers = (
+        _ruled_headers(text, document)
+        or _headers_of_roles(text, _LOGGED, document)
+        or _inline_headers(text, document)
+        or _headers_of_roles(text, _TITLED, document)
+    )
     if not headers:
         return []
     draft = Draft()
@@ -75,6 +88,21 @@ def _ruled_headers(text: str, document: Document) -> list[re.Match[str]]:
         opens = first and not text[: first.start()].strip() and not _HEADINGS.fullmatch(first["name"])
         return [first, *headers] if first and opens else headers
     return []
+
+
+def _headers_of_roles(text: str, header: re.Pattern[str], document: Document) -> list[re.Match[str]]:
+    """Any program's log and any page has such lines, so they count only where roles take turns."""
+    if not header.search(text, 0, 2000):
+        return []
+    found = _outside_code(text, find_headers(text, header, document))
+    times = Counter(each["name"] for each in found)
+    roles = {name for name in times if _ROLE.search(name) and not _is_heading(name)}
+    names = {name for name in times if name.isalnum() and name[0].isupper() and not _is_heading(name)}
+    others = {name for name in names if times[name] > 1 or name.endswith(("er", "or"))}
+    headers = [each for each in found if each["name"] in roles or each["name"] in others]
+    is_a_team = any(not _IN_ANY_PROGRAM.search(name) for name in roles)
+    take_turns = is_a_team and _take_turns([each["name"] for each in headers])
+    return headers if take_turns and len(headers) * 2 >= len(found) and _share_of_sentences(headers) >= 0.5 else []
 
 
 def _is_ruled_name(name: str) -> bool:

@@ -2,9 +2,10 @@
 
 from attribution.core import digest
 from attribution.readers.drafting.blocks import gist
+from attribution.readers.drafting.conversation import Conversation, read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
-from attribution.readers.drafting.messages import Conversation, read_conversation, unwrap
+from attribution.readers.drafting.messages import unwrap
 from attribution.readers.drafting.threads import close_with_answer
 from attribution.readers.fields import as_flag
 

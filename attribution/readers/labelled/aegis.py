@@ -3,9 +3,9 @@
 import re
 
 from attribution.core import Fault, Label, same_agent
+from attribution.readers.drafting.conversation import read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.messages import read_conversation
 from attribution.readers.fields import Record
 from attribution.readers.formats.magentic_json import mark_reply
 

@@ -1,9 +1,9 @@
 """AgentProcessBench: chats in which people rated each assistant message +1, 0 or -1. The first -1 is the label."""
 
 from attribution.core import Label
+from attribution.readers.drafting.conversation import read_conversation
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft
-from attribution.readers.drafting.messages import read_conversation
 from attribution.readers.fields import as_int, as_text
 
 

@@ -59,7 +59,7 @@ def _with_nested(top: Record) -> Iterator[Record]:
 
 def _is_a_span(record: Record) -> bool:
     if record.has(*ID_KEYS) or record.at("context").has("span_id"):
-        return record.has(*NAME_KEYS)
+        return record.has(*NAME_KEYS, "end_time_unix_nano")
     if record.has("trace_id") and record.has("local_endpoint"):  # Zipkin
         return True
     return record.has("name") and record.has("attributes") and not record.has(*_GROUPS, "role")

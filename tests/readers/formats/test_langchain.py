@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from attribution import load_agent_log
 from tests.readers.formats.views import LOGS, column, said
 
@@ -94,3 +96,31 @@ def test_only_the_newest_fork_of_a_thread_is_read(read):
 def test_a_stream_of_updates_names_its_nodes(read):
     run = read([{"solver": {"messages": [AI]}}, {"router": {"next": "end"}}], "updates.jsonl")
     assert said(run) == [("solver", "It is 5."), ("router", "next = end")]
+
+
+@pytest.mark.parametrize("prefix", [lambda chunk: [["team:1"], chunk], lambda chunk: ["updates", chunk]])
+def test_a_stream_may_put_a_namespace_or_mode_before_each_update(read, prefix):
+    updates = [{node: {"messages": [{"type": "ai", "content": f"By {node}."}]}} for node in ("finder", "booker")]
+    stream = [*map(prefix, updates), ["values", {"messages": [], "room": "Birch"}]]
+    assert said(read(stream, "stream.jsonl")) == [("finder", "By finder."), ("booker", "By booker.")]
+
+
+def test_pretty_printed_messages_keep_their_names_calls_and_the_crash_after_them(read):
+    printed = [
+        ("Human", "\nBook a room."),
+        (
+            "Ai",
+            "Name: booker\n\nLooking.\nTool Calls:\n  find (c1)\n Call ID: c1\n  Args:\n    seats: 8\n    note: a\nb",
+        ),
+        ("Tool", "Name: find\n\nError: no rooms"),
+        ("Ai", "Name: booker\n\nIt is booked.\nTraceback (most recent call last):\n  File x\nKeyError: 'room'"),
+    ]
+    run = read("".join(f"{f' {kind} Message '.center(80, '=')}\n{body}\n" for kind, body in printed), "run.txt")
+    assert said(run)[:4] == [
+        ("user", "Book a room."),
+        ("booker", 'Looking.\nfind({"seats": "8", "note": "a\\nb"})'),
+        ("find", "Error: no rooms"),
+        ("booker", "It is booked."),
+    ]
+    assert [step.error for step in run.steps[2:]] == ["Error: no rooms", None, "KeyError: 'room'"]
+    assert (run.format, run.task, run.steps[2].call_id) == ("langchain_console", "Book a room.", "c1")

@@ -84,6 +84,10 @@ NOT_LOGS = {
     "model.txt": "class Turn:\n    user: str\n    assistant: str\ntry:\n    pass\nexcept:\n    pass\ntry:\n    x\n",
     "report.txt": "---------- coverage ----------\nAll lines ran.\n---------- Summary ----------\nIt passed.\n",
     "places.txt": "City: New York\nCountry: US\nCity: Paris\nCountry: France\n",
+    "guide.md": "".join(
+        f"## {title}\n\nThis part tells you how.\n\n"
+        for title in ("Planner", "Setup", "Coder", "Flags", "Planner", "Help", "More")
+    ),
     "story.txt": "It was late.\nShe said: we should go home now.\nHe thought: not before the rain stops.\n",
 }
 

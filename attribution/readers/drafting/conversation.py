@@ -1,0 +1,145 @@
+"""The engine for logs that are lists of messages: finding the list, and making a step of each message."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from attribution.readers.drafting.blocks import is_item
+from attribution.readers.drafting.draft import Draft, Row
+from attribution.readers.drafting.envelope import ANSWER_KEYS, TASK, read_envelope
+from attribution.readers.drafting.messages import (
+    AGENT,
+    CALLS,
+    DEEDS,
+    MESSAGE,
+    OUTPUT,
+    SPEAKER,
+    TIME,
+    as_one,
+    read_message,
+    role,
+    unwrap,
+)
+from attribution.readers.drafting.threads import join_results, task_after_greeting
+from attribution.readers.fields import NOTHING, Record, are_newest_first
+
+LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
+_RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
+_WRAPPERS = ("request", "body", "metadata", "state", "values")
+_OPENING_KEYS = ("run_id", "session_id", "conversation_id", "task_id", "agents", "model", "config")
+_START_OR_END = re.compile(r"(?:run|session|trace|conversation)[ _.-]?(?:start|beg|end|finish|complete)\w*", re.I)
+_SAMPLE = 50
+
+
+@dataclass
+class Conversation:
+    envelope: Record
+    messages: list[Record]
+
+    @cached_property
+    def roles(self) -> set[str]:
+        return {role(message) for message in self.messages}
+
+
+def is_message(value: Any) -> bool:
+    return _is_message(unwrap(value))
+
+
+def _is_message(record: Record) -> bool:
+    if isinstance(record.get(*LISTS), list):
+        return False  # a run
+    if record.has("name") and record.has("value") and not record.has("role", "speaker", "agent", "from"):
+        return False  # a setting
+    speaks = record.has(*SPEAKER, "role") and record.has(*MESSAGE, *CALLS, *OUTPUT)
+    return speaks or (record.has(*AGENT) and record.has(*DEEDS))
+
+
+def is_header(value: Any) -> bool:
+    """Whether a line of JSON Lines opens a run, with its task or label."""
+    line = Record(value)
+    return line.has(*TASK, "label") and not line.has(*LISTS, *MESSAGE, *DEEDS)
+
+
+def find_conversation(value: Any) -> Conversation | None:
+    """Find the messages: a list under a usual key, or a bare list in which some lines may tell of the run."""
+    if isinstance(value, list) and value:
+        headed = is_header(value[0])
+        found = _as_conversation(Record(value[0]), value[1:]) if headed else _as_conversation(NOTHING, value)
+        return found and _with_run_lines_apart(found)
+    if not isinstance(value, dict):
+        return None
+    line = unwrap(value)  # JSON Lines of one line
+    if _is_message(line) and line.has("role", "speaker", "agent") and line.has(*MESSAGE, *CALLS, *OUTPUT):
+        return Conversation(NOTHING, [line])
+    return next(filter(None, (_as_conversation(envelope, rows) for envelope, rows in _lists(Record(value), 2))), None)
+
+
+def _as_conversation(envelope: Record, rows: list[Any]) -> Conversation | None:
+    sample = [unwrap(row) for row in rows[:_SAMPLE]]
+    if not rows or sum(map(_is_message, sample)) * 2 < len(sample):
+        return None
+    return Conversation(envelope, [*sample, *map(unwrap, rows[_SAMPLE:])])
+
+
+def _with_run_lines_apart(conversation: Conversation) -> Conversation:
+    """A program writes its result last. As a step, that line would show the label to every method."""
+    envelope, messages = dict(conversation.envelope.raw), []
+    for position, line in enumerate(conversation.messages):
+        if _tells_of_the_run(line, is_first=position == 0):
+            envelope |= line.raw
+        else:
+            messages.append(line)
+    return Conversation(Record(envelope), messages)
+
+
+def _tells_of_the_run(line: Record, is_first: bool) -> bool:
+    if line.has(*SPEAKER, "role", *MESSAGE, *CALLS, *OUTPUT, *DEEDS) or is_item(line):
+        return False
+    if line.has(*ANSWER_KEYS):
+        return True
+    is_an_edge = bool(_START_OR_END.fullmatch(line.text("event", "type") or ""))
+    return not line.get("error") and (is_an_edge or (is_first and line.has(*_OPENING_KEYS)))
+
+
+def _lists(envelope: Record, depth: int) -> Iterator[tuple[Record, list[Any]]]:
+    """Each list that may hold the messages, with all that surrounds it."""
+    for key in LISTS + _RARER_LISTS:
+        rows = envelope.get(key)
+        if isinstance(rows, list) and (key in LISTS or unwrap(rows[0]).has("role", *AGENT, "from", "sender")):
+            yield envelope, rows
+    if not depth:
+        return
+    for key in _WRAPPERS:
+        if (inner := envelope.at(key)).raw:
+            yield from ((Record(envelope.raw | found.raw), rows) for found, rows in _lists(inner, depth - 1))
+
+
+def read_conversation(
+    conversation: Conversation, adjust: Callable[[Row, Record], None] | None = None, split: bool = False
+) -> Draft:
+    """Read every message as one step. `adjust` adds what one format knows about a row.
+
+    With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
+    """
+    draft, messages = read_envelope(conversation.envelope), conversation.messages
+    counted = bool(draft.label and draft.label.step is not None)
+    if not counted and _runs_backwards(messages):
+        messages = messages[::-1]
+        draft.warn("The log lists its newest message first. The steps were put in the order of their times.")
+    for message in messages:
+        rows = read_message(message, draft)
+        for row in rows if split and not counted else [as_one(rows)]:
+            if adjust:
+                adjust(row, message)
+            draft.rows.append(row)
+    join_results(draft.rows)
+    draft.task = draft.task or task_after_greeting(draft.rows)
+    return draft
+
+
+def _runs_backwards(messages: list[Record]) -> bool:
+    """As an API lists a thread. Two times alone may only show that two clocks differ."""
+    is_telling = len(messages) > 2 or (len(messages) == 2 and role(messages[1]) == "user")
+    return is_telling and are_newest_first(message.get(*TIME) for message in messages)
