@@ -7,15 +7,18 @@ from attribution.core.errors import LogError, MisstepError, NotALogError, UsageE
 from attribution.core.graph import FINDINGS, Edge, Finding, Graph, Relation
 from attribution.core.modes import MODES
 from attribution.core.parcels import Spread, parcels
+from attribution.core.probabilities import best_step, softmax
 from attribution.core.run import Fault, Label, Outcome, Run, same_agent
 from attribution.core.settings import Options, Settings, load_settings
 from attribution.core.text import clean, count, dollars, listing, one_line, printable
 from attribution.core.trajectory import Kind, Purpose, Saw, Span, Step, ToolCall, Trajectory, digest
-from attribution.core.verdict import Lead, Quote, Ranked, Stage, Usage, Verdict
+from attribution.core.verdict import SHORTENED, UNFAMILIAR, Lead, Quote, Ranked, Stage, Usage, Verdict, ranking_of
 
 __all__ = [
     "FINDINGS",
     "MODES",
+    "SHORTENED",
+    "UNFAMILIAR",
     "AnswerCache",
     "Call",
     "Correction",
@@ -49,6 +52,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "WorkspaceError",
+    "best_step",
     "clean",
     "count",
     "digest",
@@ -61,5 +65,7 @@ __all__ = [
     "one_line",
     "parcels",
     "printable",
+    "ranking_of",
     "same_agent",
+    "softmax",
 ]

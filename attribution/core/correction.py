@@ -60,7 +60,10 @@ class Correction(BaseModel, frozen=True):
         """The one that counts in a run's history, given oldest first: the latest that was not taken back."""
         kept: list[Correction] = []
         for entry in history:
-            kept = kept[:-1] if entry.call == "undo" else [*kept, entry]
+            if entry.call != "undo":
+                kept.append(entry)
+            elif kept:
+                kept.pop()
         return kept[-1] if kept else None
 
 

@@ -37,7 +37,9 @@ def dollars(cost: float | None) -> str:
     """`$1.25`, `$0.0031`; and `unknown`, never $0, for a model with no known price."""
     if cost is None:
         return "unknown"
-    return f"${cost:,.2f}" if cost >= 0.1 or not cost else "under $0.0001" if cost < 0.0001 else f"${cost:.4f}"
+    if cost >= 0.1 or cost == 0:
+        return f"${cost:,.2f}"
+    return "under $0.0001" if cost < 0.0001 else f"${cost:.4f}"
 
 
 def listing(items: Sequence[object], most: int = 6) -> str:

@@ -71,6 +71,11 @@ class Step(BaseModel, frozen=True):
             return self.text
         return "\n".join(filter(None, [self.text, *map(str, self.tool_calls)]))
 
+    @property
+    def is_work(self) -> bool:
+        """An agent's step that is more than bookkeeping."""
+        return self.kind == "agent" and self.purpose not in ("routing", "stop")
+
     def pieces(self) -> Iterator[tuple[int, str, Span | None]]:
         """Cut the text at its spans into (offset, text, span). The author's own words have no span."""
         position = 0

@@ -9,10 +9,21 @@ from attribution.core.graph import Edge, Graph
 from attribution.core.run import Fault
 from attribution.core.text import count, dollars
 
+UNFAMILIAR = "unfamiliar"
+"""The note of a learned method on a run unlike those that it was trained on."""
+SHORTENED = "shortened"
+"""How a note begins that tells what a model was not shown of the log."""
+
 
 class Ranked(BaseModel, frozen=True):
     step: NonNegativeInt
     probability: float
+
+
+def ranking_of(probabilities: Sequence[float]) -> tuple[Ranked, ...]:
+    """Every step, best first, from one probability for each. The earlier step wins a tie."""
+    order = sorted(range(len(probabilities)), key=lambda step: -probabilities[step])
+    return tuple(Ranked(step=step, probability=round(probabilities[step], 6)) for step in order)
 
 
 class Quote(BaseModel, frozen=True):
@@ -85,6 +96,14 @@ class Verdict(BaseModel, frozen=True):
         """The next few steps that have a chance worth naming."""
         return [other for other in self.ranking if other.step != self.step and other.probability >= 0.01][:3]
 
+    @property
+    def unfamiliar(self) -> bool:
+        return UNFAMILIAR in self.notes
+
+    @property
+    def shortenings(self) -> list[str]:
+        return [note for note in self.notes if note.startswith(SHORTENED)]
+
     def with_working(self, stages: Sequence[Stage], notes: Sequence[str] = (), edges: Sequence[Edge] = ()) -> Self:
         """This verdict as the outcome of another method's stages."""
         graph = Graph(edges=edges) if edges else self.graph
@@ -92,7 +111,10 @@ class Verdict(BaseModel, frozen=True):
             update={"ran": "", "working": tuple(stages), "notes": (*notes, *self.notes), "graph": graph}
         )
 
+    def __contains__(self, key: object) -> bool:
+        return key in type(self).model_fields
+
     def __getitem__(self, key: str) -> Any:
-        if key not in type(self).model_fields:
+        if key not in self:
             raise KeyError(key)
         return getattr(self, key)

@@ -42,6 +42,13 @@ class Branches:
                 self.of[prompt] = branch
         return branch
 
+    def lineage(self, step: int) -> list[Branch]:
+        """The step's branch, the one that started that, and so on up."""
+        branches = [self.of[step]]
+        while branches[-1] != MAIN and len(branches) < _DEEPEST:
+            branches.append(self.of[branches[-1][0]])
+        return branches
+
     def reaches(self, earlier: int, step: int) -> bool:
         """A step can know its own branch, the branches started from it, and what led up to its own."""
         mine, theirs = self.of[step], self.of[earlier]

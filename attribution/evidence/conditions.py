@@ -87,7 +87,8 @@ def _phrases(task: str) -> list[tuple[int, int]]:
             or (word in _ASKING and start is None)
         )
         if breaks and start is not None:
-            phrases += [] if bound_only else [(start, end)]
+            if not bound_only:
+                phrases.append((start, end))
             start = None
         if token["bound"] or not breaks:
             start, end = token.start() if start is None else start, token.end()

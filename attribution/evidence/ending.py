@@ -29,7 +29,7 @@ EndingKind = Literal["finished", "error", "provider error", "limit", "unfinished
 
 
 @dataclass(frozen=True)
-class Answer:
+class FinalAnswer:
     text: str
     step: int | None
     stated: bool
@@ -45,9 +45,9 @@ class Ending:
     summary: str
 
 
-def find_answer(reading: Reading) -> Answer | None:
+def find_answer(reading: Reading) -> FinalAnswer | None:
     if given := reading.trajectory.final_answer:
-        return Answer(given, None, True, find_terms(given, reading))
+        return FinalAnswer(given, None, True, find_terms(given, reading))
     closing = [passage for passage in reading.passages[-6:] if passage.step.kind == "agent"]
     for passage in reversed(closing):
         if found := _FINAL.findall(passage.step.text):
@@ -73,10 +73,12 @@ def find_answer(reading: Reading) -> Answer | None:
     return _answer(text, passage, reading, stated=False)
 
 
-def find_origin(reading: Reading, answer: Answer | None) -> int | None:
+def find_origin(reading: Reading, answer: FinalAnswer | None) -> int | None:
     """The step in which the answer's first value first appears, if that is before the answer is given."""
-    pattern = pattern_for(answer.terms[0]) if answer and answer.terms and len(answer.terms[0]) > 2 else None
-    if answer is None or pattern is None or pattern.search(reading.trajectory.task):
+    if answer is None or not answer.terms or len(answer.terms[0]) <= 2:
+        return None
+    pattern = pattern_for(answer.terms[0])
+    if pattern is None or pattern.search(reading.trajectory.task):
         return None
     for passage in reading.passages[: answer.step]:
         if any(pattern.search(text) for _, text in passage.own_parts + passage.given_parts):
@@ -110,9 +112,9 @@ def _is_left_waiting(reading: Reading) -> bool:
     return last.step.kind == "tool" or (bool(last.step.tool_calls) and not _FINAL.search(last.step.text))
 
 
-def _answer(text: str, passage: Passage, reading: Reading, stated: bool) -> Answer:
+def _answer(text: str, passage: Passage, reading: Reading, stated: bool) -> FinalAnswer:
     text = one_line(text.replace("**", ""), 400)
-    return Answer(text, passage.index, stated, find_terms(text, reading))
+    return FinalAnswer(text, passage.index, stated, find_terms(text, reading))
 
 
 def find_terms(text: str, reading: Reading) -> tuple[str, ...]:
@@ -130,4 +132,4 @@ def _values(text: str, reading: Reading) -> list[str]:
     named = find_names(re.sub(r"[A-Z][\w ]{0,40}\**:", "", text))  # without headings
     names = [name for name in named if name.removeprefix("The ") not in reading.trajectory.task]
     plain = [as_written(text, value) for value in found if not text[value.end :].startswith(". ") or value.start]
-    return list(dict.fromkeys(telling + [name.removeprefix("The ") for name in names] or plain))
+    return list(dict.fromkeys([*telling, *(name.removeprefix("The ") for name in names)] or plain))

@@ -1,16 +1,19 @@
 """All that a trajectory shows without a model. Each part is worked out when first asked for."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from pydantic import TypeAdapter
 
-from attribution.core import Graph, Trajectory
+from attribution.core import Graph, Quote, Trajectory
 from attribution.evidence import signals
 from attribution.evidence.conditions import Condition, find_conditions
-from attribution.evidence.ending import Answer, Ending, find_answer, find_ending, find_origin, find_terms
+from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_ending, find_origin, find_terms
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.reading import Reading
 from attribution.evidence.rounds import Round, find_rounds
+from attribution.evidence.rules import Suspicion, find_suspicions
+from attribution.evidence.scoring import score_positions, weigh_steps
 from attribution.evidence.signals import SIGNAL_NAMES, Signal
 
 _SIGNALS = TypeAdapter(list[Signal])
@@ -73,7 +76,7 @@ class Evidence:
         return by_step
 
     @cached_property
-    def answer(self) -> Answer | None:
+    def answer(self) -> FinalAnswer | None:
         return find_answer(self.reading)
 
     def terms(self, answer: str) -> tuple[str, ...]:
@@ -97,3 +100,27 @@ class Evidence:
     @cached_property
     def graph(self) -> Graph:
         return observed_graph(self.reading, self.signals, self.repaired)
+
+    @cached_property
+    def suspicions(self) -> list[Suspicion]:
+        """What the heuristic's rules hold against single steps, in step order."""
+        return find_suspicions(self)
+
+    def strongest_suspicions(self, step: int, most: int = 2) -> list[Suspicion]:
+        own = [suspicion for suspicion in self.suspicions if suspicion.step == step]
+        return sorted(own, key=lambda suspicion: -suspicion.weight)[:most]
+
+    def quotes_for(self, step: int, suspicions: Sequence[Suspicion] = ()) -> tuple[Quote, ...]:
+        """The words that these suspicions rest on; failing those, the step's opening."""
+        quotes = dict.fromkeys(quote for suspicion in suspicions for quote in suspicion.quotes)
+        return tuple(quotes) or self.reading.passages[step].opening()
+
+    @cached_property
+    def position_scores(self) -> list[float]:
+        """For each step, the log-odds that it is the decisive one, by its place in the run alone."""
+        return score_positions(self.reading, self.answer_origin)
+
+    @cached_property
+    def probabilities(self) -> list[float]:
+        """For each step, how likely it is to be the decisive one, by position and suspicions together."""
+        return weigh_steps(self.trajectory.steps, self.position_scores, self.suspicions)

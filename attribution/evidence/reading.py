@@ -1,12 +1,13 @@
 """One pass over a trajectory that every rule shares: who said what, what tools returned, and where values occur."""
 
+import heapq
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from functools import cached_property
 from itertools import islice
 
 from attribution.core import Quote, Step, Trajectory
-from attribution.evidence.branches import Branches
+from attribution.evidence.branches import Branch, Branches
 from attribution.evidence.exchanges import find_requests
 from attribution.evidence.values import Value, find_names, find_values, unit_of
 from attribution.evidence.words import sentence, stems, without_code
@@ -14,7 +15,7 @@ from attribution.evidence.words import sentence, stems, without_code
 TASK = -1
 """Stands for the task and the agents' descriptions where a step number is expected."""
 _REACH = 400
-"""How many steps of other branches a look back or ahead passes over."""
+"""How many steps far a look back or ahead goes."""
 
 
 class Passage:
@@ -24,7 +25,7 @@ class Passage:
         self.step = step
         self.index = step.index if index is None else index
         self.content = step.content
-        self.is_work = step.kind == "agent" and step.purpose not in ("routing", "stop")
+        self.is_work = step.is_work
         own: list[tuple[int, str]] = []
         given: list[tuple[int, str]] = []
         for offset, text, span in step.pieces():
@@ -38,6 +39,7 @@ class Passage:
         self.given_parts = given if step.purpose != "routing" else []
         self.own_values = [value for offset, text in self.own_parts for value in find_values(text, offset)]
         self.given_values = [value for offset, text in self.given_parts for value in find_values(text, offset)]
+        self.values = self.given_values + self.own_values
 
     @cached_property
     def own(self) -> str:
@@ -58,13 +60,13 @@ class Passage:
 
     @cached_property
     def keys(self) -> set[str]:
-        return {value.key for value in self.own_values} | {value.key for value in self.given_values}
+        return {value.key for value in self.values}
 
     @cached_property
     def numbers(self) -> dict[str, list[tuple[Value, str | None]]]:
         """For each number's key, where it stands and in which unit."""
         numbers = defaultdict(list)
-        for value in self.given_values + self.own_values:
+        for value in self.values:
             if value.kind == "number":
                 numbers[value.key].append((value, unit_of(self.content, value)))
         return dict(numbers)
@@ -106,6 +108,12 @@ class Reading:
         for passage in self.passages:
             for key in passage.keys:
                 self.where[key].append(passage.index)
+        self._on: dict[Branch, list[int]] = defaultdict(list)
+        self._on_or_below: dict[Branch, list[int]] = defaultdict(list)
+        for index in (step.index for step in self.steps if step.purpose != "routing"):
+            self._on[self.branches.of[index]].append(index)
+            for branch in self.branches.lineage(index):
+                self._on_or_below[branch].append(index)
 
     @cached_property
     def lead(self) -> str | None:
@@ -124,19 +132,20 @@ class Reading:
 
     def before(self, step: int, most: int) -> list[Passage]:
         """The `most` steps before this one that it can know of, bookkeeping aside, nearest first."""
-        end = bisect_left(self._substantial, step)
-        near = reversed(self._substantial[max(0, end - _REACH) : end])
+        stretches = [steps[bisect_left(steps, step - _REACH) : bisect_left(steps, step)] for steps in self._kin(step)]
+        near = heapq.merge(*map(reversed, stretches), reverse=True)
         return list(islice((self.passages[index] for index in near if self.branches.reaches(index, step)), most))
 
     def after(self, step: int, most: int) -> list[Passage]:
         """The `most` steps after this one that can know of it, bookkeeping aside."""
-        start = bisect_right(self._substantial, step)
-        near = self._substantial[start : start + _REACH]
+        stretches = [steps[bisect_right(steps, step) : bisect_right(steps, step + _REACH)] for steps in self._kin(step)]
+        near = heapq.merge(*stretches)
         return list(islice((self.passages[index] for index in near if self.branches.reaches(step, index)), most))
 
-    @cached_property
-    def _substantial(self) -> list[int]:
-        return [step.index for step in self.steps if step.purpose != "routing"]
+    def _kin(self, step: int) -> list[list[int]]:
+        """The steps on this step's branch or below it, then those on each branch above. No other can bear on it."""
+        own, *above = self.branches.lineage(step)
+        return [self._on_or_below[own], *(self._on[branch] for branch in above)]
 
     @cached_property
     def first_named(self) -> dict[str, int]:

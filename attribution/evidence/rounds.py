@@ -30,7 +30,8 @@ def find_rounds(steps: Sequence[Step]) -> list[Round]:
         if previous and spoken and _opens_round(step, previous, spoken, lead if instructions > 1 else None):
             start = step.index
             handing_over = bool(previous.recipient) and previous.agent == step.agent
-            while start - 1 > previous.index + handing_over and steps[start - 1].agent == step.agent:
+            floor = previous.index + 1 if handing_over else previous.index
+            while start - 1 > floor and steps[start - 1].agent == step.agent:
                 start -= 1
             starts.append(start)
             spoken = set()

@@ -1,16 +1,20 @@
 """Rules that turn evidence into suspicion of single steps. Weights are log-odds, added to a prior from position."""
 
-import math
+from __future__ import annotations
+
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from attribution.core import Quote, listing
-from attribution.evidence.evidence import Evidence
 from attribution.evidence.signals import Signal
 from attribution.evidence.values import find_values
 from attribution.evidence.words import sentence_bounds, stems
+
+if TYPE_CHECKING:
+    from attribution.evidence.evidence import Evidence
 
 _MADE_UP = re.compile(
     r"""\b(?:(?:simulat|fabricat)(?:e|ed|ing)\b|hypothetical|made[ -]up|(?<!:)placeholder(?![\\"']*[=:])
@@ -20,7 +24,6 @@ _MADE_UP = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _PASSING = re.compile(r"time[d ]*out|rate.?limit|\b(?:429|50\d)\b|unavailable|connection|temporar", re.IGNORECASE)
-_ORIGIN = 0.8
 _WEIGHTS = {"changed": 3.4, "miscalculated": 3.2, "false_success": 3.6, "contradiction": 3.2, "unsourced": 1.0}
 
 
@@ -33,47 +36,17 @@ class Suspicion:
     quotes: tuple[Quote, ...] = ()
 
 
-def position_scores(evidence: Evidence) -> list[float]:
-    """Early work is likeliest, since all that follows builds on it, and so is the step that brought the answer in.
-
-    Tools, users and bookkeeping seldom cause a fault.
-    """
-    scores = []
-    turns = 0
-    reading = evidence.reading
-    for passage in reading.passages:
-        step = passage.step
-        score = -0.7 * math.log1p(turns)
-        if step.kind != "agent":
-            score -= 9 if step.kind == "system" else 7
-        elif not passage.is_work:
-            score -= 2.5
-        elif step.purpose == "plan" and not passage.acts:
-            score -= 1.2
-        elif step.purpose == "replan" or (reading.instructs(step) and not passage.acts):
-            score -= 1.0
-        else:
-            turns += 1
-        scores.append(score + _ORIGIN * (passage.index == evidence.answer_origin))
-    return scores
-
-
-_FOUND: WeakKeyDictionary[Evidence, list[Suspicion]] = WeakKeyDictionary()
-
-
 def find_suspicions(evidence: Evidence) -> list[Suspicion]:
-    """Each rule's finds, in step order. Later finds of a kind count for less: they tend to follow from the first."""
-    if evidence in _FOUND:
-        return _FOUND[evidence]
+    """In step order. Later suspicions of a kind count for less: they tend to follow from the first."""
     found: list[Suspicion] = []
     earlier: dict[str, float] = {}
-    for suspicion in sorted((find for rule in _RULES for find in rule(evidence)), key=lambda find: find.step):
+    raised = [suspicion for rule in _RULES for suspicion in rule(evidence)]
+    for suspicion in sorted(raised, key=lambda suspicion: suspicion.step):
         family = "false statement" if suspicion.rule in _WEIGHTS else suspicion.rule
         strongest = earlier.get(family, 0)
         earlier[family] = max(strongest, suspicion.weight)
         weight = suspicion.weight - 0.5 * min(strongest, suspicion.weight)
-        found.append(Suspicion(suspicion.rule, suspicion.step, weight, suspicion.reason, suspicion.quotes))
-    _FOUND[evidence] = found
+        found.append(replace(suspicion, weight=weight))
     return found
 
 
@@ -107,7 +80,7 @@ def _failed_calls(evidence: Evidence) -> Iterator[Suspicion]:
     steps = evidence.trajectory.steps
     misreported = {signal.other for signal in evidence.signals if signal.kind == "false_success"}
     for error in evidence.errors:
-        caller = error.step if error.other is None else error.other
+        caller = error.cause
         passage = evidence.reading.passages[caller]
         if not passage.is_work or not (passage.acts or error.other is not None) or error.step in evidence.repaired:
             continue
@@ -132,9 +105,10 @@ def _silences(evidence: Evidence) -> Iterator[Suspicion]:
     for signal in evidence.signals:
         if signal.kind == "no_reply":
             step = steps[signal.step]
-            silent = (step.recipient or "" if step.text.strip() else step.agent).casefold()
-            cut_short = evidence.ending.kind in ("limit", "provider error") and step.text.strip()
-            if last_heard.get(silent, -1) <= signal.step and not cut_short:
+            spoke = bool(step.text.strip())
+            silent = (step.recipient or "") if spoke else step.agent
+            cut_short = spoke and evidence.ending.kind in ("limit", "provider error")
+            if last_heard.get(silent.casefold(), -1) <= signal.step and not cut_short:
                 yield Suspicion("no_reply", signal.step, 2.2, signal.detail, signal.quotes)
 
 
@@ -163,11 +137,12 @@ def _dropped_conditions(evidence: Evidence) -> Iterator[Suspicion]:
     for condition in (condition for condition in evidence.conditions if condition.firm):
         last = condition.mentions[-1] if condition.mentions else -1
         others = [other for other in evidence.conditions if other is not condition]
+        mentioned = Counter(step for other in others for step in other.mentions)
         # The rest of the condition's own sentence may go with it.
         left, right = sentence_bounds(task, condition.start, condition.end)
         rest = stems(task[: left or condition.start] + " " + task[right if left else condition.end :])
         for passage in (brief for brief in briefs if brief.index > last):
-            kept = sum(passage.index in other.mentions for other in others)
+            kept = mentioned[passage.index]
             whole = len(rest) > 2 and len(rest & passage.own_stems) >= 0.7 * len(rest) and kept == len(others)
             if not whole and kept < max(2, 0.7 * len(others)):
                 continue

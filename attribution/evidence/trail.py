@@ -35,8 +35,10 @@ def pattern_for(query: str) -> re.Pattern[str] | None:
 def trace(trajectory: Trajectory, query: str) -> list[Hit]:
     """Every step that holds the query, from its first appearance on. Folded text counts."""
     pattern = pattern_for(query)
+    if pattern is None:
+        return []
     hits = []
-    for step in trajectory.steps if pattern else ():
-        if pattern and (matches := [found.span() for found in pattern.finditer(step.content)]):
+    for step in trajectory.steps:
+        if matches := [found.span() for found in pattern.finditer(step.content)]:
             hits.append(Hit(step.index, len(matches), *matches[0]))
     return hits

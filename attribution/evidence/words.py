@@ -35,7 +35,8 @@ def sentence_bounds(text: str, start: int, end: int, reach: int = 110) -> tuple[
     """Widen a stretch to its sentence, by at most `reach` characters a side and never into half a word."""
     floor, ceiling = max(0, start - reach), min(len(text), end + reach)
     stops = [found.end() for found in _SENTENCE_END.finditer(text, floor, start)]
-    left = stops[-1] if stops else floor and (text.find(" ", floor, start) + 1 or floor)
+    first_whole_word = max(text.find(" ", floor, start) + 1, floor) if floor else 0
+    left = stops[-1] if stops else first_whole_word
     stop = _SENTENCE_END.search(text, end, ceiling)
     if stop or ceiling == len(text):
         return left, stop.end() if stop else ceiling

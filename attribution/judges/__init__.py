@@ -1,9 +1,10 @@
 """The only code that talks to a model: questions, fitting a log to a context, caching, retries and the budget."""
 
+from attribution.judges.batch_files import is_batch_input
 from attribution.judges.budget import Meter
 from attribution.judges.catalogue import destination, warm_up
 from attribution.judges.connection import check_connection
-from attribution.judges.deferred import Deferred, is_batch_input
+from attribution.judges.deferred import Deferred
 from attribution.judges.embedding import embed
 from attribution.judges.errors import Cancelled, ModelError, Pending
 from attribution.judges.judge import Judge

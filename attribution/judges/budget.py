@@ -19,7 +19,7 @@ class Meter:
         self.tokens += tokens
         self.cost = None if cost is None or self.cost is None else self.cost + cost
 
-    def count(self, usage: Usage) -> None:
+    def count(self, usage: "Usage | Meter") -> None:
         self.add(usage.calls, usage.tokens, usage.cost)
 
     @property

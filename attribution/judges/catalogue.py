@@ -124,7 +124,8 @@ def host_of(address: str) -> str | None:
 
 def destination(model: Model) -> tuple[str, bool]:
     """Where logs go, in words, and whether that is off this machine."""
-    host = host_of(model.address) if model.address else "localhost" if model.variable == "OLLAMA" else None
+    default = "localhost" if model.variable == "OLLAMA" else None
+    host = host_of(model.address) if model.address else default
     if host is None:
         return f"the API of {model.provider or model.name}", True
     try:

@@ -113,8 +113,8 @@ def _answer(name: str, parts: Mapping[str, Any], pack: Pack) -> Answer | Unreada
 
 def _ranges(steps: Sequence[int]) -> str:
     """`0 to 4, 7`"""
-    runs = ([step for _, step in run] for _, run in groupby(enumerate(steps), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    stretches = ([step for _, step in group] for _, group in groupby(enumerate(steps), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{each[0]} to {each[-1]}" if len(each) > 1 else str(each[0]) for each in stretches)
 
 
 def _compact(schema: Schema) -> str:

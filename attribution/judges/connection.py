@@ -16,7 +16,6 @@ def check_connection(service: Service) -> str:
     judge = Judge(service, Trajectory(task="Say hello.", steps=[greeting]))
     judge.ask(State([0]), [Choice("Does step 0 say hello?", YES_OR_NO)])
     model = service.model
-    kind, price = "decision" if model.decides else "chat", "" if model.priced else " Its price is unknown."
-    return (
-        f"It answered in {time.perf_counter() - started:.1f} s, as a {kind} model with {model.context:,} tokens.{price}"
-    )
+    seconds, kind = time.perf_counter() - started, "decision" if model.decides else "chat"
+    outcome = f"It answered in {seconds:.1f} s, as a {kind} model with {model.context:,} tokens."
+    return outcome if model.priced else f"{outcome} Its price is unknown."

@@ -57,7 +57,7 @@ def _answer(name: str, answer: Mapping[str, Any] | None, question: Question) -> 
         return Unreadable(f"leaves question {name} unanswered")
     labels = _typed(question).get("criteria", YES_OR_NO)
     yes = answer.get("noul")
-    chances = answer.get("probabilities") or {} if yes is None else {"no": 1 - yes, "yes": yes}
+    chances = (answer.get("probabilities") or {}) if yes is None else {"no": 1 - yes, "yes": yes}
     if not all(math.isfinite(chance) and chance >= 0 for chance in chances.values()) or not any(chances.values()):
         return Unreadable("gives no usable probabilities")
     ranked = sorted(chances, key=lambda label: -chances[label])

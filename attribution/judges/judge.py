@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from attribution.core import Trajectory, Usage, count, digest, listing
+from attribution.core import SHORTENED, Trajectory, Usage, count, digest, listing
 from attribution.judges import loop
 from attribution.judges.budget import Meter
 from attribution.judges.errors import ModelError, Overflow
@@ -80,19 +80,20 @@ class Judge:
     @property
     def usage(self) -> Usage:
         """Cached answers count as if they were paid for again."""
-        meter = Meter(sum({paid.request: paid.calls for paid in self._paid.values()}.values()))
+        calls_by_request = {paid.request: paid.calls for paid in self._paid.values()}
+        meter = Meter(calls=sum(calls_by_request.values()))
         for paid in self._paid.values():
             meter.add(0, paid.tokens, paid.cost)
-        meter.add(self._unpaid.calls, self._unpaid.tokens, self._unpaid.cost)
+        meter.count(self._unpaid)
         return meter.usage
 
     @property
     def notes(self) -> tuple[str, ...]:
         cut = sorted(self._cut)
         notes = {
-            f"shortened: noise folded in {count(len(self._folded), 'step')}": self._folded,
-            f"shortened: step{'s' * (len(cut) > 1)} {listing(cut, 4)} cut to head and tail": cut,
-            "shortened: judged in windows": self._windowed,
+            f"{SHORTENED}: noise folded in {count(len(self._folded), 'step')}": self._folded,
+            f"{SHORTENED}: {'steps' if len(cut) > 1 else 'step'} {listing(cut, 4)} cut to head and tail": cut,
+            f"{SHORTENED}: judged in windows": self._windowed,
             "credentials masked in the prompt": self._masked and (self._paid or self._unpaid.calls),
         }
         return tuple(note for note, applies in notes.items() if applies)
@@ -152,7 +153,7 @@ class Judge:
                     raise Overflow("the server turned it down before")
                 if not calling:
                     raise _Uncached
-                paid = await service.answer(pack, keys, self._unpaid)
+                paid = await service.answer(pack, keys, paid, self._unpaid)
         except Overflow as overflow:
             request = service.wire.request(pack)
             tighter = int(min(pack.context, request.input_tokens + request.output_tokens + 400) * _TIGHTER)

@@ -5,18 +5,19 @@ import json
 import math
 import os
 import random
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from attribution.core import Settings
 from attribution.judges.budget import Budget, Meter
-from attribution.judges.catalogue import Model, count_tokens, litellm
+from attribution.judges.catalogue import Model, litellm
 from attribution.judges.errors import ModelError, Overflow
 from attribution.judges.failures import Failure, key_advice, understand
 from attribution.judges.masking import without_keys
-from attribution.judges.wire import Request
+from attribution.judges.wire import Request, tokens_of
 
-_TRIES = {"passing": 3, "unreachable": 3, "timeout": 2, "parameter": 6}
+_TRIES = {"passing": 3, "unreachable": 3, "timeout": 2}
 _OTHER_KEYS = {"GEMINI": ["GOOGLE_API_KEY"], "ANTHROPIC": ["ANTHROPIC_AUTH_TOKEN"]}
 _LONGEST_WAIT = 60
 _HEAD_START = 3.0
@@ -24,57 +25,77 @@ _HEAD_START = 3.0
 
 
 class Live:
-    """Used on the judges' event loop only."""
+    """The line to a model's server. Used on the judges' event loop only."""
+
+    attempts = 2
+    advice = "Try again, or use a stronger model."
 
     def __init__(self, model: Model, function: str, settings: Settings, key: str | None, budget: Budget) -> None:
         self._model, self._function, self._key, self._budget = model, function, key, budget
         self._timeout = settings.timeout
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._contact: asyncio.Event | None = None
+        self._alone = asyncio.Lock()
+        self._counted = False
+        """Whether the server has answered, and so shown how it counts tokens."""
         self._refused: set[str] = set()
         self._too_long = math.inf
         self._undercount = 1.1 if "gpt" in model.name or model.decides else 1.5
         """How many of the server's tokens one of ours may turn out to be."""
-        self.fatal: str | None = None
+        self._fatal: str | None = None
         """Why no more calls are made."""
 
     async def send(self, request: Request, name: str, meter: Meter) -> dict[str, Any]:
-        """Return the response. Every attempt is counted on the meter."""
-        tries = 0
+        failures = 0
         while True:
-            async with self._slots:
-                first = await self._wait_for_contact()
-                try:
-                    outcome = await self._attempt(request, meter)
-                finally:
-                    if first:
-                        first.set()
+            async with self._slots, self._head_start(), self._alone_until_counted():
+                outcome = await self._attempt(request, meter)
             if not isinstance(outcome, Failure):
                 return outcome
-            tries += outcome.kind != "parameter"
-            if tries < _TRIES.get(outcome.kind, 1):
-                if outcome.kind in ("passing", "unreachable"):
-                    pause = 0.5 * 3 ** (tries - 1) * random.uniform(1, 1.3) if outcome.wait is None else outcome.wait
-                    await asyncio.sleep(min(pause, _LONGEST_WAIT))
+            if outcome.kind == "parameter":  # it is left out from now on, so this cannot go on for ever
                 continue
-            if outcome.kind == "unreachable":
-                self.fatal = outcome.message
-            raise (Overflow if outcome.kind == "overflow" else ModelError)(outcome.message)
+            failures += 1
+            if failures >= _TRIES.get(outcome.kind, 1):
+                if outcome.kind == "unreachable":
+                    self._fatal = outcome.message
+                raise (Overflow if outcome.kind == "overflow" else ModelError)(outcome.message)
+            if outcome.kind != "timeout":
+                pause = 0.5 * 3 ** (failures - 1) * random.uniform(1, 1.3) if outcome.wait is None else outcome.wait
+                await asyncio.sleep(min(pause, _LONGEST_WAIT))
 
-    async def _wait_for_contact(self) -> asyncio.Event | None:
-        """The first caller does not wait, and gets the event to set."""
+    def close(self, name: str) -> None:
+        pass
+
+    def revive(self) -> None:
+        self._fatal = None
+
+    @asynccontextmanager
+    async def _head_start(self) -> AsyncIterator[None]:
+        """The others wait for the first call to end, but not for long."""
         if self._contact is None:
             self._contact = asyncio.Event()
-            return self._contact
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._contact.wait(), _HEAD_START)
-        self._contact.set()
-        return None
+        else:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._contact.wait(), _HEAD_START)
+            self._contact.set()
+        try:
+            yield
+        finally:
+            self._contact.set()
+
+    @asynccontextmanager
+    async def _alone_until_counted(self) -> AsyncIterator[None]:
+        """Under a limit on cost, only one call at a time may rest on a guess at how the server counts."""
+        async with self._alone:
+            if self._budget.max_cost is not None and not self._counted:
+                yield
+                return
+        yield
 
     async def _attempt(self, request: Request, meter: Meter) -> dict[str, Any] | Failure:
         model, size = self._model, request.input_tokens + request.output_tokens
-        if self.fatal or (problem := self._unusable()):
-            raise ModelError(self.fatal or problem)
+        if problem := self._fatal or self._unusable():
+            raise ModelError(problem)
         if size >= self._too_long:
             raise Overflow("the server has turned down a shorter request")
         most = model.cost(request.input_tokens * self._undercount, request.output_tokens) or 0
@@ -88,6 +109,7 @@ class Live:
             response: dict[str, Any] = json.loads(without_keys(json.dumps(reply.model_dump(), default=str), self._key))
             tokens = tokens_of(response, request)
             self._undercount = max(self._undercount, 1.05 * tokens[0] / request.input_tokens)
+            self._counted = True
             return response
         except Exception as error:  # litellm's errors have no common base, and some failures are not wrapped at all
             failure = understand(error, model, self._key, set(arguments), self._timeout)
@@ -101,7 +123,7 @@ class Live:
 
     def _learn(self, failure: Failure, size: int) -> None:
         if failure.kind == "fatal":
-            self.fatal = failure.message
+            self._fatal = failure.message
         elif failure.kind == "overflow":
             self._too_long = min(self._too_long, size, (failure.limit or math.inf) + 1)
         elif failure.parameter:
@@ -139,15 +161,3 @@ class Live:
         if not model.decides and model.provider in ("ollama", "ollama_chat"):
             arguments["num_ctx"] = model.context  # past its small default, Ollama drops text without a word
         return arguments
-
-
-def tokens_of(response: dict[str, Any], request: Request) -> tuple[int, int]:
-    """In and out, as the server counted them, or else as we do."""
-    usage = response.get("usage") or {}
-    taken = usage.get("prompt_tokens") or usage.get("input_tokens")
-    if taken:
-        return int(taken), int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
-    written = "".join(
-        str((choice.get("message") or {}).get("content") or "") for choice in response.get("choices") or ()
-    )
-    return request.input_tokens, min(count_tokens(written), request.output_tokens)

@@ -34,7 +34,7 @@ class Planner:
             return plan
         sizes = [self._wire.size(question) for question in questions]
         # Lists of questions all get the same allowance, so that methods see the same log and share cached answers.
-        allowance = max([min(context // 3, _MOST_FOR_QUESTIONS) * (len(questions) > 1), *sizes])
+        allowance = sizes[0] if len(sizes) == 1 else max(min(context // 3, _MOST_FOR_QUESTIONS), *sizes)
         room = context - self._wire.overhead - allowance
         whole = self._fitter.fit(state, room, tightly=len(state.steps) <= 4)
         direct: list[int] = []
@@ -49,9 +49,10 @@ class Planner:
 
     def windows(self, state: State, question: Question, context: int) -> list[tuple[State, PickStep]]:
         """For each stretch of the run, a question that picks its finalists. Each also shows how the run ended."""
-        picking = isinstance(question, PickStep)
-        text = question.text if picking else self._templates.render("window")
-        candidates = set(question.candidates if isinstance(question, PickStep) else state.steps)
+        if isinstance(question, PickStep):
+            text, candidates = question.text, set(question.candidates)
+        else:
+            text, candidates = self._templates.render("window"), set(state.steps)
         size = self._wire.size(PickStep(text, state.steps[: self._wire.most_labels][-200:]))
         blocks = self._fitter.blocks(state, context - self._wire.overhead - size, 0.9, self._wire.most_labels)
         if len(blocks) == 1:  # it fits, but not beside the question

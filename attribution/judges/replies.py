@@ -58,7 +58,8 @@ def read_answer(value: Any, question: Question, shown: Sequence[int], speakers: 
 
 
 def labels_of(question: PickStep) -> list[str]:
-    return [*map(str, question.candidates), *[NONE] * question.or_none]
+    steps = [str(step) for step in question.candidates]
+    return [*steps, NONE] if question.or_none else steps
 
 
 def _json_objects(text: str) -> list[dict[str, Any]]:

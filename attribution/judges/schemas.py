@@ -71,7 +71,7 @@ def longest_reply(schema: Schema) -> int:
             return 4 + int(schema["maxItems"]) * longest_reply(schema["items"])
         case "string" if "enum" not in schema:
             return 4 + int(schema["maxLength"]) // 3 if "maxLength" in schema else _UNBOUNDED_TEXT
-    return 4 + 5 * ("enum" in schema)
+    return 9 if "enum" in schema else 4
 
 
 def _one_of(steps: Sequence[int]) -> Schema:

@@ -12,13 +12,13 @@ from attribution.judges.budget import Budget, Meter
 from attribution.judges.catalogue import find_model
 from attribution.judges.chat import Chat
 from attribution.judges.decision import Decision
-from attribution.judges.deferred import Deferred
+from attribution.judges.deferred import Deferred, DeferredLine
 from attribution.judges.errors import ModelError, Unreadable
 from attribution.judges.live import Live
 from attribution.judges.questions import Answer, Question, Write
 from attribution.judges.schemas import schema_of
 from attribution.judges.templates import Templates
-from attribution.judges.wire import Pack, Wire
+from attribution.judges.wire import Line, Pack, Wire
 
 
 class Paid(BaseModel, frozen=True):
@@ -44,15 +44,15 @@ class Service:
             raise UsageError(f"A batch file is for a chat model, and {self.model.name} is a decision model.")
         self.wire: Wire = Decision(templates) if self.model.decides else Chat(self.model, templates)
         self.budget = Budget(settings.max_calls, settings.max_cost)
-        self.line = deferred or Live(self.model, self.wire.function, settings, key, self.budget)
-        if deferred:
-            deferred.model, deferred.budget = self.model, self.budget
+        self._line: Line = (
+            DeferredLine(deferred, self.model, self.budget)
+            if deferred
+            else Live(self.model, self.wire.function, settings, key, self.budget)
+        )
         self._busy: dict[str, asyncio.Event] = {}
 
     def revive(self) -> None:
-        """Call again after a failure that stopped all calls: the user may have put it right."""
-        if isinstance(self.line, Live):
-            self.line.fatal = None
+        self._line.revive()
 
     def keys(self, pack: Pack) -> dict[str, str]:
         """Each question's key in the cache."""
@@ -63,39 +63,38 @@ class Service:
         found = self.cache.get(keys.values())
         return {name: Paid.model_validate_json(found[key]) for name, key in keys.items() if key in found}
 
-    async def answer(self, pack: Pack, keys: dict[str, str], unpaid: Meter) -> dict[str, Paid]:
-        """Ask for what the cache lacks. Calls that bring no answer are counted on `unpaid`."""
+    async def answer(self, pack: Pack, keys: dict[str, str], paid: dict[str, Paid], unpaid: Meter) -> dict[str, Paid]:
+        """Ask for what `paid`, the cached answers, lacks. Calls that bring no answer are counted on `unpaid`."""
         while busy := next((self._busy[key] for key in keys.values() if key in self._busy), None):
             await busy.wait()  # another method is asking the same
+            paid = self.cached(keys)
         done = asyncio.Event()
         self._busy.update(dict.fromkeys(keys.values(), done))
         try:
-            return await self._answer(pack, keys, unpaid)
+            return await self._answer(pack, keys, dict(paid), unpaid)
         finally:
             self._busy = {key: event for key, event in self._busy.items() if event is not done}
             done.set()
 
-    async def _answer(self, pack: Pack, keys: dict[str, str], unpaid: Meter) -> dict[str, Paid]:
-        paid, name = self.cached(keys), f"misstep-{digest(keys)}"
+    async def _answer(self, pack: Pack, keys: dict[str, str], paid: dict[str, Paid], unpaid: Meter) -> dict[str, Paid]:
+        name = f"misstep-{digest(keys)}"
         problem: Unreadable | None = None
         meter = Meter()
         try:
-            for _ in range(1 if isinstance(self.line, Deferred) else 2):
+            for _ in range(self._line.attempts):
                 if len(paid) == len(keys):
                     break
                 rest = replace(pack, questions={n: q for n, q in pack.questions.items() if n not in paid})
-                read = self.wire.read(await self.line.send(self.wire.request(rest, problem), name, meter), rest)
+                read = self.wire.read(await self._line.send(self.wire.request(rest, problem), name, meter), rest)
                 problem = next((result for result in read.values() if isinstance(result, Unreadable)), None)
                 if answers := {n: result for n, result in read.items() if isinstance(result, Answer)}:
                     paid |= self._keep(answers, keys, meter)
                     meter = Meter()
         finally:
-            unpaid.add(meter.calls, meter.tokens, meter.cost)
+            unpaid.count(meter)
         if problem:
-            advice = self.line.advice if isinstance(self.line, Deferred) else "Try again, or use a stronger model."
-            raise ModelError(f"The model's reply {problem}. {advice}")
-        if isinstance(self.line, Deferred):
-            self.line.waiting.pop(name, None)
+            raise ModelError(f"The model's reply {problem}. {self._line.advice}")
+        self._line.close(name)
         return paid
 
     def _keep(self, answers: dict[str, Answer], keys: dict[str, str], meter: Meter) -> dict[str, Paid]:

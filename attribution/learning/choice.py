@@ -1,6 +1,6 @@
 """Which model answers for a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attribution.core import Trajectory
@@ -11,7 +11,7 @@ from attribution.learning.shape import shape_of
 
 
 @dataclass(frozen=True)
-class Choice:
+class Chosen:
     stored: Stored
     system: str
     """The system, of those that the model knows, that the run is most like."""
@@ -34,27 +34,29 @@ class Choice:
         return f"your model for {self.system}"
 
 
-def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> Choice:
+def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> Chosen:
     """A model that is familiar with the run, if any is. The workspace's own for `system` goes first, then the nearest.
 
     If that own model cannot be read, no other stands in for it.
     """
-    own = home and path_for(folder_of(home), kind, system)
+    own = path_for(folder_of(home), kind, system) if home else None
     shape = shape_of(trajectory)
-    options, skipped = [], []
+    candidates, skipped = [], []
     for path in [*(paths_in(folder_of(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
         try:
             stored = load(path)
-            for name, known in stored.model.systems.items():
-                gap = known.shapes.gap(shape)
-                trained_on = len(stored.model.systems) == 1 and trajectory.id in stored.model.held_out
-                familiar = gap <= known.shapes.radius or trained_on
-                options.append(((familiar, path == own, familiar and not stored.shipped, -gap), stored, name))
         except LearningError as error:
             if path == own or path.parent == SHIPPED:
                 raise
             skipped.append(str(error))
-    if not options:
+            continue
+        trained_on = len(stored.model.systems) == 1 and trajectory.id in stored.model.held_out
+        for name, known in stored.model.systems.items():
+            gap = known.shapes.gap(shape)
+            familiar = gap <= known.shapes.radius or trained_on
+            precedence = (familiar, path == own, familiar and not stored.shipped, -gap)
+            candidates.append((precedence, Chosen(stored, name, familiar)))
+    if not candidates:
         raise LearningError(f"{SHIPPED} holds no {kind} model. Install Misstep again, or train one: `misstep train`.")
-    (familiar, *_), stored, name = max(options, key=lambda option: option[0])
-    return Choice(stored, name, familiar, tuple(skipped))
+    _, chosen = max(candidates, key=lambda candidate: candidate[0])
+    return replace(chosen, skipped=tuple(skipped))

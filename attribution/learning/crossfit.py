@@ -7,7 +7,7 @@ from typing import Any
 
 from attribution.evidence import Evidence
 from attribution.learning.folds import deal, group_tasks, marks_of
-from attribution.learning.learners import Answer, Example, Learner
+from attribution.learning.learners import Example, Learner, Prediction
 from attribution.learning.model import Model, System
 from attribution.learning.shape import Shapes, shape_of
 
@@ -21,8 +21,8 @@ class Fit:
     tasks: list[str]
     runs: list[Any]
     """Each example as the model takes it."""
-    answers: dict[int, Answer]
-    baseline: dict[int, Answer]
+    answers: dict[int, Prediction]
+    baseline: dict[int, Prediction]
     """Both are out-of-fold, by the example's position."""
 
 
@@ -47,8 +47,8 @@ def crossfit(
 
     count = len(set(folds) - {None})
     members = []
-    answers: dict[int, Answer] = {}
-    baseline: dict[int, Answer] = {}
+    answers: dict[int, Prediction] = {}
+    baseline: dict[int, Prediction] = {}
     for fold in range(count):
         seen = [index for index in range(len(examples)) if folds[index] != fold]
         unseen = [index for index in range(len(examples)) if folds[index] == fold]

@@ -105,6 +105,9 @@ class _Hosted:
 
 
 def _cores() -> int:
+    """One, where the process is told to keep to one thread, as a worker among several is."""
+    if os.getenv("OMP_NUM_THREADS") == "1":
+        return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, 8)
 

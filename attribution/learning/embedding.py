@@ -37,7 +37,9 @@ def text_of(step: Step) -> str:
 def embed(texts: Sequence[str], embedder: str, home: Path | None) -> Floats:
     """One vector of length 1 for each text, and zeros for a blank one. With a `home`, they are kept there."""
     short = [_shortened(text) for text in texts]
-    keys = {text: _key(embedder, text) for text in short if text} or {"-": _key(embedder, "-")}
+    keys = {text: _key(embedder, text) for text in short if text}
+    if not keys:  # only a real vector tells how wide the zeros have to be
+        keys = {"-": _key(embedder, "-")}
     found = {key: vector for key in keys.values() if (vector := REMEMBERED.get(key))}
     found |= _stored(home, [key for key in keys.values() if key not in found])
     wanted = [text for text, key in keys.items() if key not in found]

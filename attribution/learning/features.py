@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from attribution.evidence import Evidence, find_suspicions
+from attribution.evidence import Evidence
 from attribution.evidence.reading import Passage
 from attribution.evidence.values import find_values
 from attribution.evidence.words import stems
@@ -92,16 +92,15 @@ def _roles(evidence: Evidence) -> Found:
 
 def _signs(evidence: Evidence) -> Found:
     reading = evidence.reading
-    for suspicion in find_suspicions(evidence):
+    for suspicion in evidence.suspicions:
         yield suspicion.step, f"rule:{suspicion.rule}", suspicion.weight
     for signal in evidence.signals:
         yield signal.step, f"sign:signal={signal.kind}", 1
         if signal.kind in ("repeat", "contradiction") and signal.other is not None:
             yield signal.other, f"sign:later={signal.kind}", 1
     for number, error in enumerate(evidence.errors):
-        caller = error.step if error.other is None else error.other
-        yield caller, "sign:repaired" if error.step in evidence.repaired else "sign:fails", 1
-        yield caller, "sign:fails first", number == 0
+        yield error.cause, "sign:repaired" if error.step in evidence.repaired else "sign:fails", 1
+        yield error.cause, "sign:fails first", number == 0
         for passage in reading.after(error.step, 1):
             yield passage.index, "sign:after error", 1
     for result, call in evidence.asked.items():

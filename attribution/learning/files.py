@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import get_args
 
 from attribution.core import digest, drafted_file, one_line
-from attribution.learning.errors import DamagedModelError, LearningError
+from attribution.learning.errors import LearningError
 from attribution.learning.model import FORMAT, Kind, Model
 
 SHIPPED = Path(__file__).with_name("weights")
@@ -76,8 +76,8 @@ def load(path: Path) -> Stored:
 
 
 def damaged(path: Path, cause: object) -> LearningError:
-    advice = "Install Misstep again" if path.parent == SHIPPED else "Delete it, or replace it with `misstep train`"
-    return DamagedModelError(f"The model {path} is damaged ({one_line(str(cause), 100)}). {advice}.")
+    advice = "Install Misstep again" if path.parent == SHIPPED else "Move it away, then run `misstep train`"
+    return LearningError(f"The model {path} is damaged ({one_line(str(cause), 100)}). {advice}.")
 
 
 @lru_cache(maxsize=32)
@@ -89,7 +89,7 @@ def _load(path: Path, *version: int) -> Stored:
         if header["format"] > FORMAT:
             raise LearningError(
                 f"The model {path} has format {header['format']}, and this release reads up to {FORMAT}. "
-                "Upgrade Misstep, or delete the file and train again."
+                "Upgrade Misstep, or move the file away and train again."
             )
         model = Model.model_validate(header)
         if not model.systems or not path.name.startswith(f"{model.kind}."):

@@ -1,7 +1,7 @@
 """Splitting runs so that no task is on both sides, and knowing a task again."""
 
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,8 +16,7 @@ def marks_of(trajectory: Trajectory, split: Split = "task") -> list[str]:
     if split == "run":
         return [trajectory.id]
     words = re.findall(r"\w+", trajectory.task.casefold())
-    names = [words] if words else []
-    return [trajectory.id, *map(digest, [*names, trajectory.task_id] if trajectory.task_id else names)]
+    return [trajectory.id, *(digest(name) for name in (words, trajectory.task_id) if name)]
 
 
 def group_tasks(trajectories: Sequence[Trajectory]) -> tuple[list[str], Split]:
@@ -41,9 +40,7 @@ def group_tasks(trajectories: Sequence[Trajectory]) -> tuple[list[str], Split]:
 
 def deal(tasks: Sequence[str], folds: int, seed: int) -> list[int]:
     """A fold for each run. Folds come out as even as whole tasks allow, whatever the order of the runs."""
-    runs: dict[str, int] = defaultdict(int)
-    for task in tasks:
-        runs[task] += 1
+    runs = Counter(tasks)
     sizes = [0] * folds
     fold_of = {}
     for task in sorted(runs, key=lambda task: (-runs[task], digest(seed, folds, task))):

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from attribution.core import Fault, Label, Trajectory
-from attribution.evidence import Evidence, step_probabilities
+from attribution.core import Fault, Label, Trajectory, best_step
+from attribution.evidence import Evidence
 from attribution.learning import ranker
 from attribution.learning.errors import LearningError
 from attribution.learning.faults import FrequencyGuess, faults_of, macro_f1
@@ -19,7 +19,7 @@ from attribution.learning.networks import running
 from attribution.learning.networks.inputs import Inputs, inputs_of
 from attribution.learning.ranker_fitting import fit_ranker
 
-Answer = int | list[Fault] | None
+Prediction = int | list[Fault] | None
 """A step, or faults."""
 _LONGEST = 5000
 """The longest run that a network learns from."""
@@ -58,7 +58,7 @@ class Learner:
     ) -> Member:
         raise NotImplementedError
 
-    def answer(self, members: Sequence[Member], run: Any, familiar: bool = True) -> Answer:
+    def answer(self, members: Sequence[Member], run: Any, familiar: bool = True) -> Prediction:
         raise NotImplementedError
 
     def check_installed(self) -> None:
@@ -70,11 +70,11 @@ class Learner:
     def takes(self, example: Example) -> bool:
         return example.label.step is not None and 0 <= example.label.step < len(example.trajectory.steps)
 
-    def baseline(self, known: Sequence[Example], evidence: Sequence[Evidence], seed: int) -> list[Answer]:
+    def baseline(self, known: Sequence[Example], evidence: Sequence[Evidence], seed: int) -> list[Prediction]:
         """The answers for these runs of what the model has to beat, which may learn from `known`."""
-        return [_best(step_probabilities(each)) for each in evidence]
+        return [best_step(each.probabilities) for each in evidence]
 
-    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> float:
+    def score(self, examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
         return fmean(example.label.step == answer for example, answer in zip(examples, answers, strict=True))
 
 
@@ -89,8 +89,8 @@ class _Ranker(Learner):
     ) -> Member:
         return fit_ranker(runs, [label.step or 0 for label in labels], tasks, seed)
 
-    def answer(self, members: Sequence[Member], run: ranker.Table, familiar: bool = True) -> Answer:
-        return _best(ranker.probabilities(ranker.mean_weights(members, run, familiar), run))
+    def answer(self, members: Sequence[Member], run: ranker.Table, familiar: bool = True) -> Prediction:
+        return best_step(ranker.probabilities(ranker.mean_weights(members, run, familiar), run))
 
 
 class _Network(Learner):
@@ -116,8 +116,8 @@ class _Network(Learner):
         cases = [Case.of(run, label, self.kind == "ascon-modes") for run, label in zip(runs, labels, strict=True)]
         return fit_network(networks[self.kind], cases, tasks, seed, progress)
 
-    def answer(self, members: Sequence[Member], run: Inputs, familiar: bool = True) -> Answer:
-        return _best(running.step_chances(self.kind, members, run))
+    def answer(self, members: Sequence[Member], run: Inputs, familiar: bool = True) -> Prediction:
+        return best_step(running.step_chances(self.kind, members, run))
 
     def check_installed(self) -> None:
         if find_spec("torch") is None:
@@ -138,23 +138,19 @@ class _Modes(_Network):
 
     fewest = 50
 
-    def answer(self, members: Sequence[Member], run: Inputs, familiar: bool = True) -> Answer:
+    def answer(self, members: Sequence[Member], run: Inputs, familiar: bool = True) -> Prediction:
         return [fault for fault, chance in running.likely_faults(members, run).items() if chance >= 0.5]
 
     def takes(self, example: Example) -> bool:
         return bool(example.faults) and len(example.trajectory.steps) <= _LONGEST
 
-    def baseline(self, known: Sequence[Example], evidence: Sequence[Evidence], seed: int) -> list[Answer]:
+    def baseline(self, known: Sequence[Example], evidence: Sequence[Evidence], seed: int) -> list[Prediction]:
         guess = FrequencyGuess(((example.trajectory.speakers, example.faults) for example in known), seed)
         return [guess(each.trajectory.speakers) for each in evidence]
 
-    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> float:
+    def score(self, examples: Sequence[Example], answers: Sequence[Prediction]) -> float:
         return macro_f1([e.faults for e in examples], [a if isinstance(a, list) else [] for a in answers])
 
 
 def learner_for(kind: Kind, embedder: str | None, home: Path | None) -> Learner:
     return {"ranker": _Ranker, "ascon-modes": _Modes}.get(kind, _Network)(kind, embedder, home)
-
-
-def _best(chances: Sequence[float]) -> int:
-    return max(range(len(chances)), key=chances.__getitem__)

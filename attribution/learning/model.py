@@ -43,7 +43,7 @@ class System(BaseModel, frozen=True):
 
 
 class Model(BaseModel, frozen=True):
-    format: int = FORMAT
+    format: int = Field(default=FORMAT, ge=1)
     kind: Kind
     embedder: str | None = None
     split: Split

@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from attribution.evidence import Evidence, position_scores, step_probabilities
+from attribution.core import softmax
+from attribution.evidence import Evidence
 from attribution.learning.features import Features, step_features
 from attribution.learning.model import Member
 
@@ -26,9 +27,9 @@ class Table:
 
 
 def table_of(evidence: Evidence) -> Table:
-    prior = [math.log(max(probability, 1e-12)) for probability in step_probabilities(evidence)]
+    prior = [math.log(max(probability, 1e-12)) for probability in evidence.probabilities]
     features = step_features(evidence)
-    for step, score in zip(features, position_scores(evidence), strict=True):
+    for step, score in zip(features, evidence.position_scores, strict=True):
         step[_POSITION] = score / 2
     return Table(prior, features)
 
@@ -49,10 +50,7 @@ def probabilities(weights: Features, table: Table) -> list[float]:
         prior + math.fsum(weights[name] * step[name] for name in step.keys() & weights.keys())
         for prior, step in zip(table.prior, table.features, strict=True)
     ]
-    top = max(scores)
-    shares = [math.exp(score - top) for score in scores]
-    total = sum(shares)
-    return [share / total for share in shares]
+    return softmax(scores)
 
 
 def deciding(weights: Features, table: Table, chances: Sequence[float], step: int) -> list[str]:

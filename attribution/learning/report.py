@@ -18,8 +18,8 @@ class Scores(BaseModel, frozen=True):
     """The 95% interval of `new`."""
     baseline: float
     """The heuristic's, or for failure modes that of a guess by frequency."""
-    previous: float | None
-    """That of the model that answered until now; None if it is damaged."""
+    previous: float
+    """That of the model that answered until now."""
 
 
 class Report(BaseModel, frozen=True):

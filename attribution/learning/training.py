@@ -11,8 +11,8 @@ from attribution.learning import files
 from attribution.learning.choice import choose
 from attribution.learning.crossfit import Fit, Progress, crossfit, judged_on
 from attribution.learning.embedders import DEFAULT, full_name
-from attribution.learning.errors import DamagedModelError, LearningError
-from attribution.learning.learners import Answer, Example, Learner, learner_for
+from attribution.learning.errors import LearningError
+from attribution.learning.learners import Example, Learner, Prediction, learner_for
 from attribution.learning.model import KINDS
 from attribution.learning.report import Report, Scores
 
@@ -39,6 +39,9 @@ def train(
     ]
     if not any(len(usable) >= learner.fewest for learner, _, usable in jobs):
         raise _too_few(learners[0], {system: len(usable) for who, system, usable in jobs if who is learners[0]})
+    for learner, system, usable in jobs:
+        if len(usable) >= learner.fewest and (path := _path(learner, system, home)).exists():
+            files.load(path)  # one that is damaged, or of a later format, is not written over
     for learner, system, usable in jobs:
         if len(usable) >= learner.fewest:
             yield _train(learner, system, usable, home, seed, progress)
@@ -67,25 +70,25 @@ def _learners(method: str, embedder: str | None, home: Path) -> list[Learner]:
 
 def _train(learner: Learner, system: str, examples: list[Example], home: Path, seed: int, progress: Progress) -> Report:
     fit = crossfit(learner, examples, seed, progress)
-    current, answers = _current(learner, examples, fit, home, progress)
+    previous_model, previous = _previous(learner, examples, fit, home, progress)
 
     def scores(positions: Sequence[int]) -> Scores:
         chosen = [examples[index] for index in positions]
         new, baseline, old = (
-            learner.score(chosen, [given[index] for index in positions]) if given else None
-            for given in (fit.answers, fit.baseline, answers)
+            learner.score(chosen, [given[index] for index in positions])
+            for given in (fit.answers, fit.baseline, previous)
         )
         hits = [fit.answers[index] == examples[index].label.step for index in positions]
         interval = (
             None if learner.kind == "ascon-modes" else bootstrap_interval(hits, [fit.tasks[i] for i in positions])
         )
-        return Scores(runs=len(chosen), new=new or 0, interval=interval, baseline=baseline or 0, previous=old)
+        return Scores(runs=len(chosen), new=new, interval=interval, baseline=baseline, previous=old)
 
     real = [index for index, example in enumerate(examples) if not example.injected]
     injected = [index for index, example in enumerate(examples) if example.injected]
     deciding = scores(judged_on(examples, range(len(examples))))
-    worse = deciding.previous is not None and deciding.new < deciding.previous
-    path = files.path_for(files.folder_of(home), learner.kind, system)
+    worse = deciding.new < deciding.previous
+    path = _path(learner, system, home)
     if not worse:
         files.save(fit.model, path)
     return Report(
@@ -96,33 +99,31 @@ def _train(learner: Learner, system: str, examples: list[Example], home: Path, s
         split=fit.model.split,
         real=scores(real) if real else None,
         injected=scores(injected) if injected else None,
-        previous_model=current,
+        previous_model=previous_model,
         path=None if worse else str(path),
     )
 
 
-def _current(
+def _previous(
     learner: Learner, examples: Sequence[Example], fit: Fit, home: Path, progress: Progress
-) -> tuple[str | None, dict[int, Answer]]:
-    """The name of the model that answers for most of these runs now, and the answers, which are out-of-fold too.
-
-    A damaged model gives none.
-    """
+) -> tuple[str, dict[int, Prediction]]:
+    """The name of the model that answers for most of these runs now, and the answers, which are out-of-fold too."""
     names: Counter[str] = Counter()
-    answers: dict[int, Answer] = {}
+    answers: dict[int, Prediction] = {}
     for index, example in enumerate(examples):
         progress("Scoring the current model", index / len(examples))
-        try:
-            choice = choose(learner.kind, example.trajectory, example.system, home)
-            members, run = choice.model.members_for(example.trajectory), fit.runs[index]
-            if choice.model.embedder != learner.embedder:
-                run = learner_for(learner.kind, choice.model.embedder, home).read(Evidence(example.trajectory))
-            with learner.blaming(choice.stored):
-                answers[index] = learner.answer(members, run, choice.familiar) if members else None
-        except DamagedModelError:
-            return None, {}
-        names[choice.name] += 1
+        chosen = choose(learner.kind, example.trajectory, example.system, home)
+        members, run = chosen.model.members_for(example.trajectory), fit.runs[index]
+        if chosen.model.embedder != learner.embedder:
+            run = learner_for(learner.kind, chosen.model.embedder, home).read(Evidence(example.trajectory))
+        with learner.blaming(chosen.stored):
+            answers[index] = learner.answer(members, run, chosen.familiar) if members else None
+        names[chosen.name] += 1
     return names.most_common(1)[0][0], answers
+
+
+def _path(learner: Learner, system: str, home: Path) -> Path:
+    return files.path_for(files.folder_of(home), learner.kind, system)
 
 
 def _too_few(learner: Learner, labelled: dict[str, int]) -> LearningError:

@@ -1,4 +1,8 @@
-"""Attribution methods: each is a function from a trajectory and a context to a verdict."""
+"""Attribution methods: each is a function from a trajectory and a context to a verdict.
+
+A module that is named after a method ends with its `METHOD`, and `registry.py` lists those. The others hold what
+methods share: `asking`, `blame`, `quotes` and `relations` for those that ask a model, `learned` for those that learn.
+"""
 
 from attribution.methods.context import Context
 from attribution.methods.fused import RANKER_WEIGHT, WEIGHTS, chances_of_truth

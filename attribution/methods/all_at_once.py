@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from attribution.core import Trajectory, Verdict
 from attribution.judges import Ask, PickStep
-from attribution.methods.blame import blame, whole
+from attribution.methods.asking import whole
+from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 
@@ -13,16 +14,17 @@ _HINTED_STEPS = 10
 
 
 def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
-    hints = (
-        {ranked.step: ranked.probability for ranked in context.run("ascon").ranking} if context.options.hints else {}
-    )
-    [answer] = context.judge.ask(*_ask(trajectory, context, hints))
+    hints = context.run("ascon").ranking if context.settings.hints else ()
+    [answer] = context.judge.ask(*_ask(trajectory, context, {hint.step: hint.probability for hint in hints}))
     return blame(context, answer.steps, answer)
 
 
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
-    yield from ["ascon"] * context.options.hints
-    yield _ask(trajectory, context, dict.fromkeys(range(len(trajectory.steps)), 0.5) if context.options.hints else {})
+    hints = {}
+    if context.settings.hints:
+        yield "ascon"
+        hints = dict.fromkeys(range(len(trajectory.steps)), 0.5)
+    yield _ask(trajectory, context, hints)
 
 
 def _ask(trajectory: Trajectory, context: Context, hints: Mapping[int, float]) -> Ask:
@@ -40,5 +42,5 @@ METHOD = Method(
     needs="model",
     options=("hints",),
     worst_case=worst_case,
-    stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.options.hints else "",
+    stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.settings.hints else "",
 )

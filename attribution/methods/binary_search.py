@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from attribution.core import Lead, Stage, Trajectory, Verdict, count
 from attribution.judges import Ask, Choice, State
-from attribution.methods.blame import blame, explain, explaining, whole
+from attribution.methods.asking import whole
+from attribution.methods.blame import blame, explain, explaining
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 
@@ -16,7 +17,7 @@ def binary_search(trajectory: Trajectory, context: Context) -> Verdict:
         steps = _halves(steps)[answer.label]
         chance *= answer.probabilities[answer.label]
         weighed &= answer.weighed
-        sure = f" ({answer.probabilities[answer.label]:.0%})" * answer.weighed
+        sure = f" ({answer.probabilities[answer.label]:.0%})" if answer.weighed else ""
         turns.append(Lead(text=f"The {answer.label} half: {_named(steps)}{sure}"))
     composed = f"After {count(len(turns), 'halving')} of the log, the model is left with this step."
     verdict = blame(context, {steps[0]: chance}, explain(context, whole(trajectory), steps[0], weighed), composed)

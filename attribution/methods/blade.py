@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from attribution.core import FINDINGS, Edge, Finding, Graph, Lead, Options, Stage, Trajectory, Verdict, one_line
 from attribution.judges import Ask, Choice, PickStep
-from attribution.methods.blame import blame, whole
+from attribution.methods.asking import whole
+from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 from attribution.methods.relations import RELATIONS, infer_edges, relations_ask
@@ -30,7 +31,7 @@ _MOST_REQUIREMENTS = 20
 
 
 def blade(trajectory: Trajectory, context: Context) -> Verdict:
-    options = context.options
+    options = context.settings
     edges = [] if options.blade_graph == "none" else infer_edges(trajectory, context, RELATIONS)
     handoffs = _handoffs(len(trajectory.steps), edges, options) if _audits(options) else []
     graph = Graph(edges=edges, findings=_audit(trajectory, context, handoffs) if handoffs else ())
@@ -40,7 +41,10 @@ def blade(trajectory: Trajectory, context: Context) -> Verdict:
     possible = len(trajectory.steps) * (len(trajectory.steps) - 1) // 2
     audited = f"audited {len(handoffs):,} of {possible:,} possible handoffs ({len(handoffs) / possible:.0%})"
     working = (
-        Stage(title="Requirements", leads=[Lead(text=f"R{n}: {text}") for n, text in enumerate(_needs(trajectory), 1)]),
+        Stage(
+            title="Requirements",
+            leads=[Lead(text=f"R{n}: {text}") for n, text in enumerate(_requirements(trajectory), 1)],
+        ),
         Stage(title="Findings", leads=[Lead(step=found.step, text=found.sentence) for found in graph.findings]),
     )
     changes = {"graph": graph, "working": working, "notes": (audited, *verdict.notes)} if edges or handoffs else {}
@@ -49,12 +53,12 @@ def blade(trajectory: Trajectory, context: Context) -> Verdict:
 
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     """At worst, each step has all the sources that it may have, and each handoff is a finding."""
-    options, length = context.options, len(trajectory.steps)
+    options, length = context.settings, len(trajectory.steps)
     recent = _recent(length, options.blade_sources)
-    handoffs = (_recent(length, length) if options.blade_audit == "all" else recent) if _audits(options) else []
+    handoffs = _recent(length, length) if options.blade_audit == "all" else recent
     if options.blade_graph != "none":
         yield relations_ask(trajectory, context, RELATIONS)
-    if handoffs:
+    if handoffs and _audits(options):
         yield _audit_ask(trajectory, context, handoffs)
     edges = [Edge(step=step, source=source, observed=False) for step, source in recent]
     findings = [
@@ -101,7 +105,7 @@ def _audit(trajectory: Trajectory, context: Context, handoffs: Sequence[Handoff]
 def _audit_ask(trajectory: Trajectory, context: Context, handoffs: Sequence[Handoff]) -> Ask:
     uses = [Choice(context.prompt("blade-use", step=s, source=src), _USES, about=(s, src)) for s, src in handoffs]
     roles = [Choice(context.prompt("blade-role", step=step), _ROLES, about=(step,)) for step in _receivers(handoffs)]
-    requirements = context.prompt("blade-requirements", requirements=_needs(trajectory))
+    requirements = context.prompt("blade-requirements", requirements=_requirements(trajectory))
     return replace(whole(trajectory), appendix=requirements), uses + roles
 
 
@@ -109,7 +113,7 @@ def _receivers(handoffs: Sequence[Handoff]) -> list[int]:
     return list(dict.fromkeys(step for step, _ in handoffs))
 
 
-def _needs(trajectory: Trajectory) -> list[str]:
+def _requirements(trajectory: Trajectory) -> list[str]:
     """The task stands whole above the log, so a long requirement need not be repeated in full."""
     return [one_line(text, 300) for text in find_requirements(trajectory.task)[:_MOST_REQUIREMENTS]]
 
@@ -151,7 +155,7 @@ def _diagnosis(trajectory: Trajectory, context: Context, graph: Graph | None) ->
             said[edge.step].append(f"{edge.relation.replace('_', ' ')} {edge.source} ({edge.probability:.2f})")
         for found in graph.findings:
             said[found.step].append(f"{found.label} of {found.source} ({found.probability:.2f})")
-        requirements = context.prompt("blade-requirements", requirements=_needs(trajectory))
+        requirements = context.prompt("blade-requirements", requirements=_requirements(trajectory))
         legend = context.prompt("blade-graph", labels=FINDINGS)
         remarks = {step: f"Step {step}: {'; '.join(parts)}" for step, parts in said.items()}
         state = replace(state, appendix=f"{requirements}\n\n{legend}".strip(), remarks=remarks)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from attribution.core import Lead, Stage, Trajectory, Usage, Verdict
-from attribution.evidence import find_suspicions
+from attribution.methods.auto import best_free
 from attribution.methods.context import Context
-from attribution.methods.learned import best_free
 from attribution.methods.method import Method
 from attribution.methods.pooling import pool
 
@@ -30,40 +29,40 @@ def cascade(trajectory: Trajectory, context: Context) -> Verdict:
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
     if _goes_to_a_model(context, context.run(best_free(trajectory, context))):
         check = _check(context)
-        yield from ["fused"] * (check != "replay")  # replay starts from that same verdict
-        yield from filter(None, [check])
+        if check != "replay":  # which starts from that same verdict
+            yield "fused"
+        if check:
+            yield check
 
 
 def _goes_to_a_model(context: Context, free: Verdict) -> bool:
-    if context.options.cascade_filter == "rule-fired":
-        return bool(find_suspicions(context.evidence))
+    if context.settings.cascade_filter == "rule-fired":
+        return bool(context.evidence.suspicions)
     return not _is_sure(context, free)
 
 
 def _is_sure(context: Context, verdict: Verdict) -> bool:
-    return (verdict.confidence or 0) >= context.options.cascade_sure
+    return (verdict.confidence or 0) >= context.settings.cascade_sure
 
 
 def _check(context: Context) -> str | None:
-    return "replay" if context.options.replay else "counterfactual" if context.judge.writes else None
+    if context.settings.replay:
+        return "replay"
+    return "counterfactual" if context.judge.writes else None
 
 
 def _told(context: Context, verdict: Verdict, note: str, saved: Usage | None) -> Verdict:
-    parts = list(context.parts.values())
-    leads = [
-        Lead(
-            step=part.step,
-            text=f"{part.variant}: {part.status if part.confidence is None else f'{part.confidence:.0%} sure'}.",
-            dropped=None
-            if part.step == verdict.step
-            else "a later stage decided"
-            if part.status == "ok"
-            else "no step",
-        )
-        for part in parts
-    ]
+    leads = [_lead(part, verdict) for part in context.parts.values()]
     told = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
     return told.model_copy(update={"ran": verdict.ran, "saved": saved})
+
+
+def _lead(part: Verdict, final: Verdict) -> Lead:
+    outcome = part.status if part.confidence is None else f"{part.confidence:.0%} sure"
+    why_not = "a later stage decided" if part.status == "ok" else "no step"
+    return Lead(
+        step=part.step, text=f"{part.variant}: {outcome}.", dropped=None if part.step == final.step else why_not
+    )
 
 
 METHOD = Method(

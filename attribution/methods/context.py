@@ -32,14 +32,14 @@ class Host(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """Made anew for each verdict."""
+    """Made anew for each verdict. A user's own method is promised `run` alone."""
 
     evidence: Evidence
     system: str
     """The agent system that produced the run."""
     home: Path | None
     """The workspace folder, if there is one."""
-    options: Settings
+    settings: Settings
     templates: Templates
     cancel: threading.Event
     host: Host

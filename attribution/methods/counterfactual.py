@@ -6,12 +6,13 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Stage, Trajectory, Verdict
 from attribution.judges import Answer, Ask, Mode, Percent, Phrase, Prose, StepNumber, Write, list_of
-from attribution.methods.blame import blame, whole
+from attribution.methods.asking import whole
+from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 
 
-class Trial(BaseModel):
+class ImaginedTrial(BaseModel):
     step: StepNumber
     cause: Prose = Field(description="what is wrong in the step, and the hidden cause behind it")
     quote: Phrase = Field("", description="a few words copied exactly from the step")
@@ -21,12 +22,12 @@ class Trial(BaseModel):
     percent: Percent
 
 
-class Trials(BaseModel):
-    trials: list[Trial] = list_of(3, least=1)
+class ImaginedTrials(BaseModel):
+    trials: list[ImaginedTrial] = list_of(3, least=1)
 
 
 def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
-    written = context.judge.write(whole(trajectory), context.prompt("counterfactual"), Trials)
+    written = context.judge.write(whole(trajectory), context.prompt("counterfactual"), ImaginedTrials)
     trials = dict(sorted({trial.step: trial for trial in reversed(written.trials)}.items()))
     # The decisive step is the earliest whose repair works: this one's does, and no earlier one's.
     chances, unsaved = {}, 1.0
@@ -45,10 +46,10 @@ def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
 
 
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    yield whole(trajectory), [Write(context.prompt("counterfactual"), Trials)]
+    yield whole(trajectory), [Write(context.prompt("counterfactual"), ImaginedTrials)]
 
 
-def _lead(trial: Trial, best: Trial) -> Lead:
+def _lead(trial: ImaginedTrial, best: ImaginedTrial) -> Lead:
     why = "its repair is less likely to save the run" if trial.percent < best.percent else "an earlier repair would do"
     text = f"{trial.fix.strip()} Then: {trial.outcome.strip()} ({trial.percent:.0f}% to succeed)"
     return Lead(step=trial.step, text=text, dropped=None if trial is best else why)

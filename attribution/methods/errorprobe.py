@@ -7,11 +7,12 @@ from pydantic import BaseModel, Field
 
 from attribution.core import MODES, Edge, Fault, Lead, Stage, Trajectory, Verdict, count, listing
 from attribution.judges import YES_OR_NO, Answer, Ask, Choice, Phrase, PickStep, State, StepNumber, Write, list_of
-from attribution.methods.blame import blame, find_quote, leading, whole
+from attribution.methods.asking import leading, steps_to_judge, whole
+from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
+from attribution.methods.quotes import find_quote
 from attribution.methods.relations import infer_edges, relations_ask
-from attribution.methods.step_by_step import steps_to_judge
 
 _HYPOTHESES = 3
 _UNSUPPORTED = 0.15
@@ -49,23 +50,12 @@ def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
         verdict = blame(context, {best: _UNSUPPORTED}, Answer(), f"Only a best guess: {claims[best]}")
     if best in tags and not verdict.faults:
         verdict = verdict.model_copy(update={"faults": (Fault(agent=trajectory.steps[best].agent, mode=tags[best]),)})
-    hidden = sorted(set(range(len(trajectory.steps))) - set(state.steps))
-    unreached = "the ending does not depend on it"
-    working = [
-        Stage(
-            title="Tags",
-            leads=[
-                Lead(step=s, text=f"{MODES[m]}.", dropped=unreached if s in hidden else None) for s, m in tags.items()
-            ],
-        ),
-        Stage(
-            title="Walk back",
-            leads=[Lead(text=f"{count(len(hidden), 'step')} hidden: {listing(hidden, 12) or 'none'}.")],
-        ),
-        Stage(title="Hypotheses", leads=leads),
-    ]
-    notes = ["the ending depends on no earlier step, so none was hidden"] * (not reached)
-    notes += ["low confidence: no hypothesis survived the evidence"] * (not supported)
+    working = [*_narrowing(trajectory, tags, state), Stage(title="Hypotheses", leads=leads)]
+    notes = []
+    if not reached:
+        notes.append("the ending depends on no earlier step, so none was hidden")
+    if not supported:
+        notes.append("low confidence: no hypothesis survived the evidence")
     return verdict.with_working(working, notes, edges)
 
 
@@ -90,7 +80,8 @@ def _walk_back(context: Context, edges: Sequence[Edge]) -> list[int]:
     """The steps that the last step or the answer depends on; none if the graph leads nowhere from there."""
     evidence = context.evidence
     ends = {len(evidence.trajectory.steps) - 1}
-    ends |= {evidence.answer.step} if evidence.answer and evidence.answer.step is not None else set()
+    if evidence.answer and evidence.answer.step is not None:
+        ends.add(evidence.answer.step)
     reached = set(ends)
     for edge in sorted(edges, key=lambda edge: -edge.step):
         if edge.step in reached:
@@ -100,7 +91,7 @@ def _walk_back(context: Context, edges: Sequence[Edge]) -> list[int]:
 
 def _probed(steps: Sequence[int], tags: Mapping[int, str]) -> State:
     remarks = {step: f"Step {step}: {MODES[mode].lower()}" for step, mode in tags.items()}
-    return State(steps, appendix="Tags from a first reading, which may be wrong:" * bool(tags), remarks=remarks)
+    return State(steps, appendix="Tags from a first reading, which may be wrong:" if tags else "", remarks=remarks)
 
 
 def _strategy(context: Context, state: State) -> Ask:
@@ -128,10 +119,24 @@ def _arbitration(context: Context, state: State, findings: Mapping[int, str]) ->
     return state, [PickStep(text, sorted(findings), explain=True, about=tuple(findings))]
 
 
+def _narrowing(trajectory: Trajectory, tags: Mapping[int, str], state: State) -> list[Stage]:
+    """The stages before the hypotheses."""
+    hidden = set(range(len(trajectory.steps))) - set(state.steps)
+    tagged = [
+        Lead(step=step, text=f"{MODES[mode]}.", dropped="the ending does not depend on it" if step in hidden else None)
+        for step, mode in tags.items()
+    ]
+    walked = Lead(text=f"{count(len(hidden), 'step')} hidden: {listing(sorted(hidden), 12) or 'none'}.")
+    return [Stage(title="Tags", leads=tagged), Stage(title="Walk back", leads=[walked])]
+
+
 def _lead(trajectory: Trajectory, step: int, claim: str, finding: Answer, must_quote: bool) -> Lead:
-    unquoted = must_quote and not find_quote(trajectory, finding.quote, step)
-    dropped = "the log does not bear it out" if finding.label == "no" else "its evidence is not in the log" * unquoted
-    return Lead(step=step, text=f"{claim} {finding.reason}".strip(), dropped=dropped or None)
+    dropped = None
+    if finding.label == "no":
+        dropped = "the log does not bear it out"
+    elif must_quote and not find_quote(trajectory, finding.quote, step):
+        dropped = "its evidence is not in the log"
+    return Lead(step=step, text=f"{claim} {finding.reason}".strip(), dropped=dropped)
 
 
 METHOD = Method(

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Stage, Trajectory, Verdict
 from attribution.judges import YES_OR_NO, Answer, Ask, Choice, PickStep, Prose, State, Write
-from attribution.methods.blame import blame, leading, whole
+from attribution.methods.asking import leading, whole
+from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 from attribution.methods.relations import relation_question
@@ -53,19 +54,9 @@ def falat(trajectory: Trajectory, context: Context) -> Verdict:
     chances = {step: chance} | {other: min(screened.steps[other], chance / 2) for other in kept[1:] if other != step}
     composed = f"Of {len(candidates)} candidates, the model traces the failure to this step."
     verdict = blame(context, chances, checks[step], composed)
-    meanings = _COURSES | _ROLES
-    working = [Stage(title="Expectation", leads=[Lead(text=expected)])] * bool(expected) + [
-        Stage(
-            title="Candidates",
-            leads=[
-                Lead(
-                    step=s,
-                    text=f"{screened.steps[s]:.0%}; {', '.join(labels[s])}.",
-                    dropped=meanings.get(dropped[s] or ""),
-                )
-                for s in candidates
-            ],
-        ),
+    working = [Stage(title="Expectation", leads=[Lead(text=expected)])] if expected else []
+    working += [
+        Stage(title="Candidates", leads=[_typed(s, screened.steps[s], labels[s], dropped[s]) for s in candidates]),
         Stage(title="Verification", leads=[_checked(checked, answer) for checked, answer in checks.items()]),
     ]
     notes = {
@@ -92,14 +83,13 @@ def _verify(
 ) -> tuple[int, dict[int, Answer]]:
     """If repairing the best candidate would not do, search once more among its sources."""
     checks = {best: context.judge.ask(*_verification(trajectory, context, best))[0]}
-    sources = sorted(source for source, chance in used.items() if chance >= context.options.blade_threshold)
+    sources = sorted(source for source, chance in used.items() if chance >= context.settings.blade_threshold)
     if checks[best].label == "yes" or not sources:
         return best, checks
-    source = (
-        sources[0]
-        if len(sources) == 1
-        else int(context.judge.ask(*_search(trajectory, context, best, sources))[0].label)
-    )
+    source = sources[0]
+    if len(sources) > 1:
+        [searched] = context.judge.ask(*_search(trajectory, context, best, sources))
+        source = int(searched.label)
     [checks[source]] = context.judge.ask(*_verification(trajectory, context, source))
     return source if checks[source].label == "yes" else best, checks
 
@@ -128,6 +118,11 @@ def _verification(trajectory: Trajectory, context: Context, step: int) -> Ask:
 
 def _search(trajectory: Trajectory, context: Context, step: int, sources: Sequence[int]) -> Ask:
     return whole(trajectory), [PickStep(context.prompt("falat-search", step=step), sources, about=(step, *sources))]
+
+
+def _typed(step: int, chance: float, labels: Sequence[str], dropped_as: str | None) -> Lead:
+    dropped = (_COURSES | _ROLES)[dropped_as] if dropped_as else None
+    return Lead(step=step, text=f"{chance:.0%}; {', '.join(labels)}.", dropped=dropped)
 
 
 def _checked(step: int, answer: Answer) -> Lead:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from attribution.core import Trajectory, Verdict, count
 from attribution.methods.context import Context
-from attribution.methods.learned import ranker_is_familiar
 from attribution.methods.method import Method
 from attribution.methods.pooling import log_chances, pool, pooled
+from attribution.methods.ranker import familiar_ranker
 
 RANKER_WEIGHT = 0.5
 """Beside 1 for the model."""
@@ -16,12 +16,14 @@ WEIGHTS = (0.0, 0.125, 0.25, RANKER_WEIGHT, 0.75, 1.0, 1.5, 2.0, 4.0)
 
 def fused(trajectory: Trajectory, context: Context) -> Verdict:
     judged = context.run("all-at-once")
-    if not ranker_is_familiar(trajectory, context):
+    if not familiar_ranker(trajectory, context):
         return judged.with_working([], ["all-at-once alone: no ranker is familiar with this system"])
     weight, labels = context.host.ranker_weight() or (RANKER_WEIGHT, 0)
     verdict = pool(trajectory, [(judged, 1), (context.run("ranker"), weight)])
-    refitted = [f"the ranker's weight, {weight:g}, is fitted to {count(labels, 'label')} of other tasks"] * bool(labels)
-    return verdict.model_copy(update={"notes": (*verdict.notes, *refitted)})
+    if not labels:
+        return verdict
+    refitted = f"the ranker's weight, {weight:g}, is fitted to {count(labels, 'label')} of other tasks"
+    return verdict.model_copy(update={"notes": (*verdict.notes, refitted)})
 
 
 def chances_of_truth(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
@@ -37,17 +39,16 @@ def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
         for verdict in context.host.stored().values()
         if verdict.status == "ok"
         and verdict.method not in ("fused", "cascade", "replay")
-        and "unfamiliar" not in verdict.notes
-        and (context.options.with_reference or not verdict.with_reference)
+        and not verdict.unfamiliar
+        and (context.settings.with_reference or not verdict.with_reference)
     ]
     if len(usable) < 2:
         reason = f"This run has {count(len(usable), 'verdict')} to combine, and it takes two. Run more methods first."
         return Verdict(status="abstained", reason=reason)
     asked = [verdict for verdict in usable if verdict.usage.calls]
     free = [verdict for verdict in usable if not verdict.usage.calls]
-    parts = [(verdict, 1 / len(asked)) for verdict in asked] + [
-        (verdict, RANKER_WEIGHT / len(free)) for verdict in free
-    ]
+    parts = [(verdict, 1 / len(asked)) for verdict in asked]
+    parts += [(verdict, RANKER_WEIGHT / len(free)) for verdict in free]
     return pool(trajectory, parts).model_copy(update={"with_reference": any(v.with_reference for v in usable)})
 
 

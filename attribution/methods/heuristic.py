@@ -1,43 +1,31 @@
 """`heuristic`: rank every step by its position and by the rules that it trips."""
 
-from attribution.core import Ranked, Trajectory, Verdict, one_line
-from attribution.evidence import Evidence, find_suspicions, step_probabilities
+from attribution.core import Trajectory, Verdict, one_line, ranking_of
+from attribution.evidence import Evidence
 from attribution.methods.context import Context
+from attribution.methods.method import Method
 
 _SUREST_GUESS = 0.3
 
 
 def heuristic(trajectory: Trajectory, context: Context) -> Verdict:
     evidence = context.evidence
-    suspicions = find_suspicions(evidence)
-    odds = step_probabilities(evidence)
-    order = sorted(range(len(odds)), key=lambda step: -odds[step])
-    best = order[0]
-    ranking = tuple(Ranked(step=step, probability=round(odds[step], 6)) for step in order)
-    agent = trajectory.steps[best].agent
-    fired = sorted((find for find in suspicions if find.step == best), key=lambda find: -find.weight)[:2]
-    if not fired:
-        return Verdict(
-            agent=agent,
-            step=best,
-            reason=_guess(evidence, best, bool(suspicions)),
-            confidence=min(ranking[0].probability, _SUREST_GUESS),
-            ranking=ranking,
-            quotes=evidence.reading.passages[best].opening(),
-            notes=("guess from position",),
-        )
+    ranking = ranking_of(evidence.probabilities)
+    best, confidence = ranking[0].step, ranking[0].probability
+    fired = evidence.strongest_suspicions(best)
     return Verdict(
-        agent=agent,
+        agent=trajectory.steps[best].agent,
         step=best,
-        reason=" ".join(find.reason for find in fired),
-        confidence=ranking[0].probability,
+        reason=" ".join(suspicion.reason for suspicion in fired) if fired else _guess(evidence, best),
+        confidence=confidence if fired else min(confidence, _SUREST_GUESS),
         ranking=ranking,
-        quotes=tuple(dict.fromkeys(quote for find in fired for quote in find.quotes)),
+        quotes=evidence.quotes_for(best, fired),
+        notes=() if fired else ("guess from position",),
     )
 
 
-def _guess(evidence: Evidence, step: int, fired_elsewhere: bool) -> str:
-    opening = "No rule fired here, and those that did elsewhere are weak" if fired_elsewhere else "No rule fired"
+def _guess(evidence: Evidence, step: int) -> str:
+    opening = "No rule fired here, and those that did elsewhere are weak" if evidence.suspicions else "No rule fired"
     if evidence.answer and step == evidence.answer_origin:
         where = f"the answer's “{one_line(evidence.answer.terms[0], 60)}” first comes in with this step"
     elif evidence.reading.passages[step].is_work:
@@ -45,3 +33,6 @@ def _guess(evidence: Evidence, step: int, fired_elsewhere: bool) -> str:
     else:
         where = "the log shows no work by an agent"
     return f"{opening}, so this is only a guess from position: {where}."
+
+
+METHOD = Method("heuristic", heuristic, "A rule-based baseline: instant, but blind to most faults of reasoning.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from attribution.core import Trajectory, Verdict
 from attribution.judges import Ask
 from attribution.methods import step_by_step
+from attribution.methods.asking import steps_to_judge
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 
@@ -28,7 +29,7 @@ def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
 
 
 def _steps_of(agent: str | None, trajectory: Trajectory, context: Context) -> list[int]:
-    return [i for i in step_by_step.steps_to_judge(trajectory, context) if trajectory.steps[i].agent == agent]
+    return [i for i in steps_to_judge(trajectory, context) if trajectory.steps[i].agent == agent]
 
 
 METHOD = Method(

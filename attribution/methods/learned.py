@@ -1,64 +1,46 @@
-"""The methods that learn from labels, as the registry lists them."""
+"""What the methods that learn have in common: the model that answers, and the verdict made from its probabilities."""
 
-from functools import partial
+from collections.abc import Sequence
 
-from attribution.core import Trajectory
-from attribution.learning import KINDS, Choice, LearningError, choose
-from attribution.methods.ascon import ascon
+from attribution.core import UNFAMILIAR, Trajectory, Verdict, count, ranking_of
+from attribution.evidence import Evidence
+from attribution.learning import KINDS, Chosen, LearningError, Member, choose
 from attribution.methods.context import Context
-from attribution.methods.method import Method
-from attribution.methods.ranker import ranker
-from attribution.methods.stepfinder import stepfinder
+
+_SUREST_STRANGER = 0.4
+"""A model's probabilities were checked on its own system only, so on another they are not taken at their word."""
 
 
-def ranker_is_familiar(trajectory: Trajectory, context: Context) -> bool:
-    choice = _ranker_for(trajectory, context)
-    return bool(choice and choice.familiar)
+def members_of(chosen: Chosen, trajectory: Trajectory) -> tuple[Member, ...]:
+    members = chosen.model.members_for(trajectory)
+    if not members:
+        raise LearningError(f"Every member of {chosen.stored.path} was trained on this task. Train the model again.")
+    return members
 
 
-def ranker_is_best(trajectory: Trajectory, context: Context) -> bool:
-    """The run is familiar to a model that beat the heuristic out-of-fold, on real runs."""
-    choice = _ranker_for(trajectory, context)
-    if choice is None or not choice.familiar:
-        return False
-    return choice.record.score > choice.record.baseline and not choice.record.injected
+def stamp_of(method: str, trajectory: Trajectory, context: Context) -> str:
+    """Changes with the files of the models that answer for this run."""
+    models = [choose(kind, trajectory, context.system, context.home) for kind in KINDS[method]]
+    return " ".join(part for chosen in models for part in (chosen.stored.stamp, *chosen.skipped))
 
 
-def _ranker_for(trajectory: Trajectory, context: Context) -> Choice | None:
-    try:
-        return choose("ranker", trajectory, context.system, context.home)
-    except LearningError:  # `ranker` itself tells what is wrong
-        return None
-
-
-def _stamp(method: str, trajectory: Trajectory, context: Context) -> str:
-    choices = [choose(kind, trajectory, context.system, context.home) for kind in KINDS[method]]
-    return " ".join(part for choice in choices for part in (choice.stored.stamp, *choice.skipped))
-
-
-LEARNED = [
-    Method(
-        "ranker",
-        ranker,
-        "The heuristic, corrected by what one agent system's labels have taught.",
-        stamp=partial(_stamp, "ranker"),
-    ),
-    Method(
-        "stepfinder",
-        stepfinder,
-        "A small recurrent network over step embeddings. Downloads an embedder once.",
-        stamp=partial(_stamp, "stepfinder"),
-    ),
-    Method(
-        "ascon",
-        ascon,
-        "A small graph network that also suggests failure modes. Downloads an embedder once.",
-        options=("ascon_graph",),
-        stamp=partial(_stamp, "ascon"),
-    ),
-]
-
-
-def best_free(trajectory: Trajectory, context: Context) -> str:
-    """The method to use when no model is."""
-    return "ranker" if ranker_is_best(trajectory, context) else "heuristic"
+def verdict_of(chosen: Chosen, evidence: Evidence, chances: Sequence[float], reason: str) -> Verdict:
+    """What the heuristic's rules found in the blamed step is added to the reason, with its quotes."""
+    ranking = ranking_of(chances)
+    best, confidence = ranking[0].step, ranking[0].probability
+    fired = evidence.strongest_suspicions(best)
+    sentences = [reason, *(suspicion.reason for suspicion in fired)]
+    notes = [f"{chosen.name}, {count(chosen.model.runs, 'run')}"]
+    if not chosen.familiar:
+        sentences.append("This run is unlike those that the model was trained on, so trust the verdict less.")
+        notes.append(UNFAMILIAR)
+        confidence = min(confidence, _SUREST_STRANGER)
+    return Verdict(
+        agent=evidence.trajectory.steps[best].agent,
+        step=best,
+        reason=" ".join(sentences),
+        confidence=confidence,
+        ranking=ranking,
+        quotes=evidence.quotes_for(best, fired),
+        notes=(*notes, *chosen.skipped),
+    )

@@ -9,11 +9,22 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeVar
 
-from attribution.core import MisstepError, Ranked, Trajectory, UsageError, Verdict, clean, one_line
+from attribution.core import (
+    Edge,
+    Finding,
+    Graph,
+    MisstepError,
+    Ranked,
+    Trajectory,
+    UsageError,
+    Verdict,
+    clean,
+    one_line,
+)
 from attribution.judges import Cancelled
-from attribution.methods.blame import find_quote
 from attribution.methods.context import Context
 from attribution.methods.method import Method
+from attribution.methods.quotes import find_quote
 from attribution.methods.registry import BUILT_IN, METHODS, get_method
 
 Function = TypeVar("Function", bound=Callable[[Trajectory, Context], Verdict])
@@ -30,6 +41,8 @@ def register_method(name: str, *, uses: Sequence[str] = ()) -> Callable[[Functio
         raise UsageError('Name the method in lower-case letters, digits, - and _: @register_method("last-step").')
     if name in BUILT_IN:
         raise UsageError(f"{name} is a built-in method. Choose another name.")
+    if isinstance(uses, str):
+        raise UsageError(f"uses takes a list of methods: uses=[{uses!r}].")
     needs = {get_method(other).needs for other in uses}
 
     def register(function: Function) -> Function:
@@ -92,7 +105,7 @@ def _checked(
     if verdict.status != "ok":
         return Verdict(status=verdict.status, reason=clean(verdict.reason))
     steps = range(len(trajectory.steps))
-    if verdict.step is None or any(step not in steps for step in (verdict.step, *(r.step for r in verdict.ranking))):
+    if verdict.step is None or any(step not in steps for step in _steps_named(verdict)):
         raise MisstepError(f"The method {name} has to blame and rank steps from 0 to {steps[-1]}. Repair its code.")
     if verdict.agent is not None and verdict.agent not in trajectory.speakers:
         raise MisstepError(f"The method {name} blames {verdict.agent!r}, who is not in this run. Repair its code.")
@@ -101,14 +114,27 @@ def _checked(
         raise MisstepError(f"The method {name} gives a probability outside 0 to 1. Repair its code.")
     quotes = (find_quote(trajectory, quote.text, quote.step) for quote in verdict.quotes)
     ranking = sorted(verdict.ranking, key=lambda ranked: -ranked.probability)
+    alone = Ranked(step=verdict.step, probability=1 if verdict.confidence is None else verdict.confidence)
     changes = {
         "ran": "",
         "agent": verdict.agent or trajectory.steps[verdict.step].agent,
         "reason": clean(verdict.reason),
-        "ranking": tuple(ranking or [Ranked(step=verdict.step, probability=verdict.confidence or 1)]),
+        "fix": verdict.fix and clean(verdict.fix),
+        "notes": tuple(map(clean, verdict.notes)),
+        "ranking": tuple(ranking or [alone]),
         "quotes": tuple(filter(None, quotes)),
     }
     return verdict.model_copy(update=changes)
+
+
+def _steps_named(verdict: Verdict) -> set[int]:
+    """Pages look each of these up in the run."""
+    graph = verdict.graph or Graph()
+    links: list[Edge | Finding] = [*graph.edges, *graph.findings]
+    named = [verdict.step, *(ranked.step for ranked in verdict.ranking)]
+    named += [lead.step for stage in verdict.working for lead in stage.leads]
+    named += [step for link in links for step in (link.step, link.source)]
+    return {step for step in named if step is not None}
 
 
 def _described(error: BaseException) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from attribution.core import Lead, Ranked, Stage, Trajectory, Verdict, listing
+from attribution.core import Lead, Stage, Trajectory, Verdict, listing, ranking_of, softmax
 
 _FLOOR = 0.02
 """Spread over all steps, so that no single verdict can rule a step out."""
@@ -24,19 +24,15 @@ def log_chances(verdict: Verdict, length: int) -> list[float]:
 
 def pooled(logs: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
     scores = [sum(w * log for w, log in zip(weights, step, strict=True)) for step in zip(*logs, strict=True)]
-    top = max(scores)
-    odds = [math.exp(score - top) for score in scores]
-    total = sum(odds)
-    return [odd / total for odd in odds]
+    return softmax(scores)
 
 
 def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verdict:
     """The reason is that of the first part to blame the same step. Probabilities are tempered to weights of sum 1."""
     verdicts, total = [verdict for verdict, _ in parts], sum(weight for _, weight in parts)
     logs = [log_chances(verdict, len(trajectory.steps)) for verdict in verdicts]
-    chances = pooled(logs, [weight / total for _, weight in parts])
-    order = sorted(range(len(chances)), key=lambda step: -chances[step])
-    step = order[0]
+    ranking = ranking_of(pooled(logs, [weight / total for _, weight in parts]))
+    step = ranking[0].step
     backer = next((verdict for verdict in verdicts if verdict.step == step), None)
     agreed = len({verdict.step for verdict in verdicts}) == 1
     picks = listing([f"{verdict.ran} blames step {verdict.step}" for verdict in verdicts])
@@ -55,14 +51,14 @@ def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verd
         agent=trajectory.steps[step].agent,
         step=step,
         reason=base.reason if agreed else f"{base.reason}\nThe parts disagree: {picks}.",
-        confidence=round(chances[step], 6),
-        ranking=[Ranked(step=index, probability=round(chances[index], 6)) for index in order],
+        confidence=ranking[0].probability,
+        ranking=ranking,
         quotes=base.quotes,
         faults=base.faults,
         fix=next((verdict.fix for verdict in verdicts if verdict.step == step and verdict.fix), None),
         working=(Stage(title="Parts", leads=leads),),
         notes=(
             "the parts agree" if agreed else "the parts disagree",
-            *dict.fromkeys(note for verdict in verdicts for note in verdict.notes if note.startswith("shortened")),
+            *dict.fromkeys(note for verdict in verdicts for note in verdict.shortenings),
         ),
     )

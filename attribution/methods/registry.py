@@ -5,6 +5,8 @@ from dataclasses import replace
 from attribution.core import Settings, UsageError
 from attribution.methods import (
     all_at_once,
+    ascon,
+    auto,
     binary_search,
     blade,
     cascade,
@@ -12,18 +14,24 @@ from attribution.methods import (
     errorprobe,
     falat,
     fused,
+    heuristic,
     hybrid,
+    ranker,
     replay,
     step_by_step,
+    stepfinder,
     trajdebug,
     triage,
 )
 from attribution.methods.context import Context
-from attribution.methods.heuristic import heuristic
-from attribution.methods.learned import LEARNED, best_free
 from attribution.methods.method import Method
 
-_ASKING = (
+_MODULES = (
+    auto,
+    heuristic,
+    ranker,
+    stepfinder,
+    ascon,
     all_at_once,
     step_by_step,
     binary_search,
@@ -34,18 +42,12 @@ _ASKING = (
     trajdebug,
     errorprobe,
     counterfactual,
+    replay,
+    fused,
+    cascade,
 )
-_BUILT_IN = (
-    Method(
-        "auto",
-        lambda _, context: context.run("auto"),
-        "The best at hand: fused with a model, else ranker on a familiar system, else heuristic.",
-    ),
-    Method("heuristic", heuristic, "A rule-based baseline: instant, but blind to most faults of reasoning."),
-    *LEARNED,
-    *(module.METHOD for module in (*_ASKING, replay, fused, cascade)),
-)
-METHODS = {method.name: method for method in _BUILT_IN}
+"""In the order in which users see them."""
+METHODS: dict[str, Method] = {module.METHOD.name: module.METHOD for module in _MODULES}
 BUILT_IN = frozenset(METHODS)
 
 
@@ -69,5 +71,5 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
 
 def resolve(name: str, context: Context) -> Method:
     """The method that answers to this name on this run."""
-    method = get_method(name, context.options)
-    return METHODS[best_free(context.evidence.trajectory, context)] if method.name == "auto" else method
+    method = get_method(name, context.settings)
+    return METHODS[auto.best_free(context.evidence.trajectory, context)] if method.name == "auto" else method

@@ -5,7 +5,7 @@ from typing import get_args
 
 from attribution.core import Edge, Relation, Trajectory
 from attribution.judges import Ask, PickStep
-from attribution.methods.blame import whole
+from attribution.methods.asking import whole
 from attribution.methods.context import Context
 
 RELATIONS: tuple[Relation, ...] = get_args(Relation)
@@ -21,7 +21,7 @@ def infer_edges(
         Edge(step=step, source=source, relation=relation, probability=round(chance, 2), observed=False)
         for (relation, step), answer in zip(_pairs(trajectory, relations), answers, strict=True)
         for source, chance in answer.steps.items()
-        if chance >= context.options.blade_threshold
+        if chance >= context.settings.blade_threshold
     ]
 
 
@@ -30,7 +30,7 @@ def relations_ask(trajectory: Trajectory, context: Context, relations: Sequence[
 
 
 def relation_question(context: Context, relation: Relation, step: int) -> PickStep:
-    text, top = context.prompt("relation", relation=relation, step=step), max(3, context.options.blade_sources)
+    text, top = context.prompt("relation", relation=relation, step=step), max(3, context.settings.blade_sources)
     return PickStep(text, range(max(0, step - _LATEST), step), top=top, or_none=True, about=(step,))
 
 

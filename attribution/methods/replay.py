@@ -7,10 +7,9 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Ranked, Stage, Trajectory, UsageError, Verdict, one_line
 from attribution.judges import Ask, Write
-from attribution.methods.blame import whole
+from attribution.methods.asking import steps_to_judge, whole
 from attribution.methods.context import Context
 from attribution.methods.method import Method
-from attribution.methods.step_by_step import steps_to_judge
 from attribution.methods.trials import Trial, run_trial
 
 _SHORT = 500
@@ -44,7 +43,8 @@ class Tally:
 
     def __str__(self) -> str:
         lost = len(self.trials) - self.ended
-        return f"{self.successes} of {len(self.trials)} succeeded" + f" ({lost} inconclusive)" * bool(lost)
+        counted = f"{self.successes} of {len(self.trials)} succeeded"
+        return f"{counted} ({lost} inconclusive)" if lost else counted
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Experiment:
         repaired, control = self.repaired.rate, self.control.rate
         if repaired is None or control is None or control >= 0.5:
             return "inconclusive"
-        return (
-            "confirmed" if repaired > 0.5 and repaired - control >= 0.5 else "inconclusive" if repaired else "refuted"
-        )
+        if repaired == 0:
+            return "refuted"
+        return "confirmed" if repaired > 0.5 and repaired - control >= 0.5 else "inconclusive"
 
     @property
     def counts(self) -> str:
@@ -71,7 +71,7 @@ class Experiment:
 
 
 def replay(trajectory: Trajectory, context: Context) -> Verdict:
-    repairs = context.options.replay_fixes or _repairs(trajectory, context)
+    repairs = context.settings.replay_fixes or _repairs(trajectory, context)
     for step in repairs:
         if step >= len(trajectory.steps):
             raise UsageError(f"This run has no step {step} to repair. Its steps are 0 to {len(trajectory.steps) - 1}.")
@@ -90,7 +90,7 @@ def replay(trajectory: Trajectory, context: Context) -> Verdict:
         reason=f"Confirmed: {best.counts}",
         confidence=confidence,
         ranking=[Ranked(step=best.step, probability=confidence)],
-        quotes=context.evidence.reading.passages[best.step].opening(),
+        quotes=context.evidence.quotes_for(best.step),
         fix=best.message,
         working=working,
         notes=("confirmed",),
@@ -99,7 +99,7 @@ def replay(trajectory: Trajectory, context: Context) -> Verdict:
 
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
     yield "fused"
-    longest = sorted(trajectory.steps, key=lambda step: -len(step.text))[: context.options.replay_suspects]
+    longest = sorted(trajectory.steps, key=lambda step: -len(step.text))[: context.settings.replay_suspects]
     yield from (_repair_ask(trajectory, context, step.index) for step in longest)
 
 
@@ -107,7 +107,7 @@ def _repairs(trajectory: Trajectory, context: Context) -> dict[int, str]:
     """A corrected message for each of the top suspects."""
     work = steps_to_judge(trajectory, context)
     ranked = [ranked.step for ranked in context.run("fused").ranking if ranked.step in work]
-    suspects = (ranked or work)[: context.options.replay_suspects]
+    suspects = (ranked or work)[: context.settings.replay_suspects]
     answers = context.judge.ask_each(_repair_ask(trajectory, context, step) for step in suspects)
     return {step: Repair(**answer.written).message for step, [answer] in zip(suspects, answers, strict=True)}
 
@@ -120,23 +120,20 @@ def _repair_ask(trajectory: Trajectory, context: Context, step: int) -> Ask:
 
 def _experiment(trajectory: Trajectory, context: Context, step: int, message: str) -> Experiment:
     """Repaired and unchanged trials take turns, so that a drift in the system hits both alike."""
-    options, texts = context.options, (message, trajectory.steps[step].text)
-    trials = [
-        run_trial(options, trajectory, step, text, context.cancel)
-        for _ in range(options.replay_trials)
-        for text in texts
-    ]
-    return Experiment(step, message, Tally(trials[::2]), Tally(trials[1::2]))
+    settings, repaired, control = context.settings, [], []
+    for _ in range(settings.replay_trials):
+        repaired.append(run_trial(settings, trajectory, step, message, context.cancel))
+        control.append(run_trial(settings, trajectory, step, trajectory.steps[step].text, context.cancel))
+    return Experiment(step, message, Tally(repaired), Tally(control))
 
 
 def _lead(context: Context, made: Experiment, best: Experiment | None) -> Lead:
     logged = sorted((trial for trial in made.repaired.trials if trial.run), key=lambda trial: not trial.succeeded)
     shown = logged[0].run if logged else None
-    dropped = None if made is best else "an earlier repair does it too" if made.result == "confirmed" else made.result
+    why_not = "an earlier repair does it too" if made.result == "confirmed" else made.result
     text = f"“{one_line(made.message, 200)}”: {made.counts}"
-    return Lead(
-        step=made.step, text=text, dropped=dropped, run=shown.id if shown and context.host.keep(shown) else None
-    )
+    kept = shown.id if shown and context.host.keep(shown) else None
+    return Lead(step=made.step, text=text, dropped=None if made is best else why_not, run=kept)
 
 
 METHOD = Method(

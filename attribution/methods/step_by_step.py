@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attribution.core import Trajectory, Verdict, count
 from attribution.judges import YES_OR_NO, Ask, Choice, State
+from attribution.methods.asking import steps_to_judge
 from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
@@ -22,12 +23,6 @@ def worst_case(trajectory: Trajectory, context: Context, steps: Sequence[int] | 
     for index in steps_to_judge(trajectory, context) if steps is None else steps:
         state, question = _ask(trajectory, context, index)
         yield state, [question]
-
-
-def steps_to_judge(trajectory: Trajectory, context: Context) -> list[int]:
-    """What agents wrote, without bookkeeping. The others stay in view as context."""
-    work = [step.index for step in trajectory.steps if step.kind == "agent" and step.purpose != "routing"]
-    return work if work and not context.options.all_steps else list(range(len(trajectory.steps)))
 
 
 def first_error(trajectory: Trajectory, context: Context, steps: Sequence[int]) -> Verdict | None:

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Stage, Trajectory, Verdict, listing
 from attribution.judges import Ask, Choice, Phrase, PickStep, State, StepNumber, Write
-from attribution.methods.blame import blame, whole
+from attribution.methods.asking import whole
+from attribution.methods.blame import blame
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 from attribution.methods.triggers import Found, find_triggers, worst_case_for_triggers
@@ -26,9 +27,12 @@ class Fate(BaseModel):
 
 def trajdebug(trajectory: Trajectory, context: Context) -> Verdict:
     triggers, leads = find_triggers(trajectory, context)
-    notes = [f"only the first {_MOST_TRIGGERS} triggers were followed"] * (len(triggers) > _MOST_TRIGGERS)
     groups = _grouped(context, triggers[:_MOST_TRIGGERS])
-    notes += [f"only the first {_MOST_GROUPS} groups were followed"] * (len(groups) > _MOST_GROUPS)
+    notes = []
+    if len(triggers) > _MOST_TRIGGERS:
+        notes.append(f"only the first {_MOST_TRIGGERS} triggers were followed")
+    if len(groups) > _MOST_GROUPS:
+        notes.append(f"only the first {_MOST_GROUPS} groups were followed")
     groups = groups[:_MOST_GROUPS]
     fates = [Fate(**answer.written) for answer in context.judge.ask(*_fates(trajectory, context, groups))]
     followed = [_lead(trajectory, group, fate) for group, fate in zip(groups, fates, strict=True)]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from attribution.core import Edge, Lead, Stage, Trajectory, Verdict
 from attribution.judges import YES_OR_NO, Ask, Choice
-from attribution.methods.blame import blame, explain, explaining, whole
+from attribution.methods.asking import steps_to_judge, whole
+from attribution.methods.blame import blame, explain, explaining
 from attribution.methods.context import Context
 from attribution.methods.method import Method
 from attribution.methods.relations import infer_edges, relations_ask
-from attribution.methods.step_by_step import steps_to_judge
 
 _SHOWN = 8
 
@@ -33,7 +33,7 @@ def triage(trajectory: Trajectory, context: Context) -> Verdict:
     leads = [
         Lead(step=step, text=weighing(step), dropped=None if step == best else "it scores lower") for step in order
     ]
-    notes = ["no step was judged wrong, so this is the least sound"] * (max(suspicion.values()) <= 0.5)
+    notes = ["no step was judged wrong, so this is the least sound"] if max(suspicion.values()) <= 0.5 else []
     return verdict.with_working([Stage(title="Suspicion and impact", leads=leads[:_SHOWN])], notes, edges)
 
 

@@ -1,25 +1,21 @@
-"""Calling the user's replay function, in a child process with a time limit. Run as a module, this is that child."""
+"""Calling the user's replay function, in a child process with a time limit. `trial_child.py` is that child."""
 
 import os
 import pickle
-import pkgutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
-from attribution.core import MisstepError, Run, Settings, Trajectory, UsageError, clean, one_line
-from attribution.judges import Cancelled, mask
-from attribution.readers import load_agent_log
+from attribution.core import Run, Settings, Trajectory, UsageError
+from attribution.judges import Cancelled
 
 _ONE_AT_A_TIME = threading.Lock()  # the user's system may hold state outside its process
 
@@ -62,13 +58,13 @@ def _in_a_child(function: object, arguments: object, timeout: float, cancel: thr
     with tempfile.TemporaryDirectory(prefix="misstep-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (folder / "work").write_bytes(work)
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", name]
+        command = [sys.executable, "-P", "-c", "from attribution.methods.trial_child import serve; serve()", name]
         # What the function prints goes to standard error, which leaves --json whole.
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, start_new_session=True) as child:
             try:
                 in_time = _wait(child, folder, timeout, cancel)
             finally:
-                _kill(child.pid)
+                kill(child.pid)
         if (folder / "result").exists():
             return Trial.model_validate_json((folder / "result").read_bytes())
     cause = (
@@ -90,61 +86,10 @@ def _wait(child: "subprocess.Popen[bytes]", folder: Path, timeout: float, cancel
     return True
 
 
-def _kill(pid: int) -> None:
+def kill(pid: int) -> None:
     """With all that it started, where the system allows."""
     with suppress(OSError):
         if sys.platform == "win32":
             os.kill(pid, signal.SIGTERM)
         else:
             os.killpg(pid, signal.SIGKILL)
-
-
-def serve() -> None:
-    folder = Path(sys.argv[1])
-    threading.Thread(target=_die_with_parent, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    try:
-        sys.path[:], work = pickle.loads((folder / "work").read_bytes())
-        named, arguments = pickle.loads(work)
-        function = pkgutil.resolve_name(named) if isinstance(named, str) else named
-        if not callable(function):
-            raise TypeError(f"{named} is not a function")
-        (folder / "called").touch()
-        trial = _call(function, *arguments) if arguments else Trial()
-    except BaseException as error:
-        trial = Trial(
-            problem=f"The replay function raised {mask(one_line(clean(f'{type(error).__name__}: {error}'), 200))}."
-        )
-    sys.stdout.flush()
-    (folder / "draft").write_text(trial.model_dump_json(), "utf-8")
-    (folder / "draft").replace(folder / "result")
-
-
-def _die_with_parent(pipe: int) -> None:
-    os.read(pipe, 1)
-    _kill(os.getpid())
-
-
-def _call(function: Callable[..., Any], trajectory: Trajectory, step: int, message: str) -> Trial:
-    import asyncio
-
-    result = function(trajectory, step, message)
-    result = asyncio.run(result) if asyncio.iscoroutine(result) else result
-    succeeded, log = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-    if type(succeeded).__name__ not in ("bool", "bool_"):  # NumPy has its own
-        return Trial(problem=f"The replay function returned {one_line(ascii(result), 60)}, not True or False.")
-    if log is None:
-        return Trial(succeeded=succeeded)
-    try:
-        run = load_agent_log(log)
-    except MisstepError as error:
-        return Trial(succeeded=succeeded, problem=f"The replayed log cannot be shown: {error}")
-    fields = dict(run.trajectory) | {"task": run.task or trajectory.task, "task_id": trajectory.task_id}
-    changes = {
-        "trajectory": Trajectory(**fields),
-        "source": f"replay of {trajectory.id} from step {step}",
-        "outcome": "succeeded" if succeeded else "failed",
-        "fingerprint": "",
-        "label": None,
-    }
-    return Trial(succeeded=succeeded, run=run.model_copy(update=changes))

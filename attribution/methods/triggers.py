@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Quote, Trajectory, one_line
 from attribution.judges import Ask, Phrase, Prose, State, Write, list_of
-from attribution.methods.blame import find_quote, pattern_of
+from attribution.methods.asking import steps_to_judge
 from attribution.methods.context import Context
-from attribution.methods.step_by_step import steps_to_judge
+from attribution.methods.quotes import find_quote, pattern_of
 
 _LONG = 800
 """Characters from which a step is worth a summary."""
@@ -57,7 +57,8 @@ def find_triggers(trajectory: Trajectory, context: Context) -> tuple[list[Found]
             text = f"{trigger.area}: “{one_line(trigger.quote, 160)}” against “{one_line(trigger.violated, 160)}”"
             quotes = _quotes(trajectory, step, trigger)
             leads.append(Lead(step=step, text=text, dropped=None if quotes else "a quote is not in the log"))
-            found += [Found(step, text, quotes)] if quotes else []
+            if quotes:
+                found.append(Found(step, text, quotes))
     return found, leads
 
 

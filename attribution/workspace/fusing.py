@@ -28,7 +28,7 @@ class WeightFit:
         for run in filter(None, map(workspace.run, ids if len(ids) >= ENOUGH_LABELS else ())):
             truth, stored = Case.of(run, workspace.correction(run.id)).truth(), workspace.verdicts(run.id)
             parts = [stored[name] for name in (judge, "ranker") if name in stored and stored[name].status == "ok"]
-            usable = run.system == system and len(parts) == 2 and "unfamiliar" not in parts[1].notes
+            usable = run.system == system and len(parts) == 2 and not parts[1].unfamiliar
             if usable and truth and truth.step is not None and 0 <= truth.step < len(run.steps):
                 chances = chances_of_truth(parts[0], parts[1], len(run.steps), truth.step)
                 self._by_task[run.trajectory.task_key].append([math.log(chance) for chance in chances])

@@ -1,5 +1,7 @@
 """Steps of parallel branches stand next to one another in the log, but neither saw the other."""
 
+from random import Random
+
 import pytest
 
 from attribution.core import ToolCall
@@ -80,3 +82,17 @@ def test_the_lead_is_held_to_what_its_branches_found(side_by_side):
         call("North", "rates"), result("rates", "$186 per night"), say("Lead", "It is $168 per night.")
     )
     assert (4, "changed") in signals(*steps)
+
+
+def test_a_look_back_or_ahead_finds_just_the_steps_that_are_in_reach():
+    random = Random(0)
+    steps = [say("Lead", "Go.", "A, B, C")]
+    for index in range(1, 120):
+        agent, text, more = say(random.choice("ABC"), "Working.", random.choice([None, None, "A, B"]))
+        steps.append((agent, text, more | {"parent": random.choice([None, 0, 0, random.randrange(index)])}))
+    reading = evidence(*steps).reading
+    reaches = reading.branches.reaches
+    for step in range(120):
+        before, after = ([found.index for found in look(step, 8)] for look in (reading.before, reading.after))
+        assert before == [other for other in reversed(range(step)) if reaches(other, step)][:8]
+        assert after == [other for other in range(step + 1, 120) if reaches(step, other)][:8]

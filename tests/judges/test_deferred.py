@@ -100,3 +100,15 @@ def test_wrong_files_are_refused_and_left_alone(tmp_path):
         with pytest.raises(UsageError, match=cause):
             one_round(["all-at-once"], **options)
     assert log.read_bytes() == before
+
+
+@pytest.mark.parametrize("tokens", ["many", [1], -5, float("inf")])
+def test_a_result_whose_tokens_are_no_count_is_refused(model_server, tmp_path, tokens):
+    out, replies = tmp_path / "requests.jsonl", tmp_path / "replies.jsonl"
+    one_round(["all-at-once"], batch_out=out)
+    answer_batch(model_server, out, replies)
+    result = json.loads(replies.read_text())
+    result["response"]["body"]["usage"]["prompt_tokens"] = tokens
+    replies.write_text(json.dumps(result))
+    with pytest.raises(UsageError, match="holds no batch results"):
+        one_round(["all-at-once"], batch_in=[replies])

@@ -49,6 +49,20 @@ def test_max_cost_holds_under_concurrency_and_is_mostly_used(model_server):
     assert {verdict.status for verdict in verdicts} == {"ok", "pending"}
 
 
+def test_max_cost_holds_with_a_server_that_counts_far_more_tokens_and_fails_at_first(model_server):
+    def counting_tenfold(body):
+        completion = model_server.completion(body)
+        completion["usage"]["prompt_tokens"] *= 10
+        return Reply(body=completion)
+
+    model_server.delay = 0.1
+    model_server.script.append(failure(503, "Busy", headers={"Retry-After": "0"}))
+    model_server.intercept = counting_tenfold
+    job = job_of(many(20), ["all-at-once"], max_cost=0.06, concurrency=16, **model_server.priced)
+    assert {verdict.status for verdict in verdicts_of(job)} == {"ok", "pending"}
+    assert job.spent.cost <= 0.06
+
+
 def test_under_a_budget_the_least_sure_run_goes_first(model_server):
     sure = run_of(("Clerk", "The invoice is for $186.40."), ("Checker", "So the invoice is for $168.40."))
     unsure = run_of(*lines(9, None))

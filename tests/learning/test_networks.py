@@ -30,10 +30,10 @@ def torch():
 
 @pytest.fixture
 def cases(hosted):
-    """Runs of 1, 2, 3, 8 and 300 steps, so that a batch of them is mostly padding."""
+    """Runs of 1, 2, 3, 8 and 501 steps, so that a batch is mostly padding and one run has two stretches."""
     from attribution.learning.networks.fitting import Case
 
-    long = [Step(index=i, agent=f"Agent{i % 7}", text=relay(i).trajectory.task) for i in range(300)]
+    long = [Step(index=i, agent=f"Agent{i % 7}", text=relay(i).trajectory.task) for i in range(501)]
     runs = [Trajectory(steps=relay(n).trajectory.steps[:n]) for n in (1, 2, 3)]
     runs += [helpdesk(0).trajectory, Trajectory(steps=long)]
     graph = Graph(edges=[Edge(step=2, source=0), Edge(step=5, source=0), Edge(step=5, source=2)])

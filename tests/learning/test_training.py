@@ -175,7 +175,7 @@ def test_labels_outside_the_run_do_not_count(home):
         lambda text: json.dumps(json.loads(text) | {"members": [{"weights": {"text:long": float("nan")}}] * 5}),
     ],
 )
-def test_a_damaged_model_says_what_to_do_and_training_replaces_it(home, damage):
+def test_a_damaged_model_says_what_to_do_and_is_never_overwritten(home, damage):
     examples = [relay(number) for number in range(6)]
     trained([helpdesk(number) for number in range(6)], home)
     path = model_file(home).rename(files.path_for(files.folder_of(home), "ranker", "relay"))
@@ -187,6 +187,11 @@ def test_a_damaged_model_says_what_to_do_and_training_replaces_it(home, damage):
     elsewhere = attribute(as_run(helpdesk(9)), "ranker", workspace=home)
     assert elsewhere.status == "ok"
     assert "is damaged" in elsewhere.notes[-1]
+    damaged = path.read_bytes()
+    with pytest.raises(MisstepError, match="is damaged"):
+        trained(examples, home)
+    assert path.read_bytes() == damaged
+    path.rename(home / "moved.json")
     assert trained(examples, home)[0].outcome == "saved"
 
 

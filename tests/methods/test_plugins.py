@@ -60,6 +60,10 @@ def test_a_plugin_can_build_on_a_method_that_needs_a_model(model_server):
         (lambda trajectory, context: 1 / 0, "ZeroDivisionError"),
         (lambda trajectory, context: 3, "has to return a Verdict"),
         (lambda trajectory, context: Verdict(step=70, reason="?"), "steps from 0 to 6"),
+        (
+            lambda trajectory, context: Verdict(step=1, reason="?", graph={"edges": [{"step": 70, "source": 1}]}),
+            "0 to 6",
+        ),
         (lambda trajectory, context: Verdict(step=1, agent="Nobody", reason="?"), "not in this run"),
         (lambda trajectory, context: Verdict(step=1, confidence=80, reason="?"), "outside 0 to 1"),
     ],
@@ -69,6 +73,17 @@ def test_a_plugin_that_misbehaves_gives_an_error_verdict(function, cause):
     verdict = attribute(planted(), "mine")
     assert (verdict.status, verdict.step) == ("error", None)
     assert cause in verdict.reason
+
+
+def test_a_plugins_text_can_be_stored_and_its_lack_of_confidence_is_kept(home):
+    register_method("mine")(lambda *_: Verdict(step=1, reason="?", fix="a\0b", notes=["c\0d"], confidence=0))
+    verdict = attribute(planted(), "mine", workspace=home)
+    assert (verdict.fix, verdict.notes, verdict.ranking[0].probability) == ("a\ufffdb", ("c\ufffdd",), 0)
+
+
+def test_one_used_method_has_to_be_in_a_list():
+    with pytest.raises(MisstepError, match="takes a list"):
+        register_method("mine", uses="blade")
 
 
 @pytest.mark.parametrize("name", ["blade", "My Method"])

@@ -115,7 +115,9 @@ def _same_point(one: _Statement, other: _Statement) -> bool:
 
 def _statements(passage: Passage, offset: int, text: str, spoken: bool) -> Iterator[_Statement]:
     """What an agent says has to be a full statement. A tool's output may be as terse as `in_stock: false`."""
-    for found in _SENTENCE.finditer(text if len(text) <= (_LONGEST if spoken else _LONGEST // 3) else ""):
+    if len(text) > (_LONGEST if spoken else _LONGEST // 3):
+        return
+    for found in _SENTENCE.finditer(text):
         if len(found[0]) < 12 or _SUPPOSING.search(found[0].lower()):
             continue
         start = offset + found.end() - len(found[0].lstrip())

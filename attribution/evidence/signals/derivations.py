@@ -56,7 +56,7 @@ def is_derived(passage: Passage, value: Value, sources: list[Passage], shown: bo
     earlier = [
         (old.number, unit_of(source.content, old))
         for source in [*[source for source in sources[:-1] if source.keys][:3], sources[-1]]
-        for old in (source.given_values + source.own_values)[:12]
+        for old in source.values[:12]
         if _is_operand(old, value)
     ]
     unit = unit_of(passage.content, value)
@@ -74,7 +74,7 @@ def _is_converted(passage: Passage, value: Value, sources: list[Passage]) -> boo
     """The same amount in another unit or scale: 16.1 km for 10 miles, 1.25 million for 1,250,000, 12.5% for 0.125."""
     unit, scale = unit_of(passage.content, value), _scale(passage, value)
     for source in (passage, *sources):
-        for old in (source.given_values + source.own_values)[:30]:
+        for old in source.values[:30]:
             if not _is_operand(old, value):
                 continue
             old_unit = unit_of(source.content, old)

@@ -82,7 +82,7 @@ def find_repairs(reading: Reading, errors: list[Signal]) -> dict[int, int]:
 def find_false_successes(reading: Reading, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
     """An agent reports success just after an error, and nobody has owned up to it or tried again."""
     for error in errors:
-        attempt = reading.passages[error.step if error.other is None else error.other]
+        attempt = reading.passages[error.cause]
         since: set[str] = set()
         for passage in reading.after(error.step, 4):
             if passage.index >= repaired.get(error.step, len(reading.steps)) or passage.step.kind == "user":

@@ -38,5 +38,10 @@ class Signal:
     """From 0 to 1: how seldom such a match is a false alarm. For a repeat, the likeness."""
 
     @property
+    def cause(self) -> int:
+        """For an error, the step that made the call, which may be the error's own."""
+        return self.step if self.other is None else self.other
+
+    @property
     def name(self) -> str:
         return SIGNAL_NAMES[self.kind]

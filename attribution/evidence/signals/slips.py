@@ -68,9 +68,8 @@ def _changed(passage: Passage, value: Value, sources: list[Passage]) -> Signal |
     own = {other.key for other in passage.own_values}
     best: tuple[float, Passage, Value] | None = None
     for source in sources:
-        values = source.given_values + source.own_values
-        crowded = len(values) > 60  # among so many, some value is always a near miss
-        for old in values:
+        crowded = len(source.values) > 60  # among so many, some value is always a near miss
+        for old in source.values:
             if old.kind != value.kind or old.key in own or (crowded and len(old.key) != len(value.key)):
                 continue
             if _is_own_choice(passage, value, source, old):
@@ -79,9 +78,9 @@ def _changed(passage: Passage, value: Value, sources: list[Passage]) -> Signal |
             if crowded and nearness < 2:
                 continue
             old_unit = _unit(source, old)
-            if (unit and old_unit and unit != old_unit and (unit in FAMILY or not nearness)) or not (
-                nearness or unit or value.kind != "number" or value.is_telling
-            ):
+            if unit and old_unit and unit != old_unit and (unit in FAMILY or not nearness):
+                continue
+            if value.kind == "number" and not (nearness or unit or value.is_telling):
                 continue
             if value.kind == "number" and not nearness and not old.number / 3 < value.number < old.number * 3:
                 continue

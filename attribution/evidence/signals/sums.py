@@ -25,7 +25,7 @@ def find_wrong_sums(reading: Reading) -> Iterator[Signal]:
                 continue
             before = prose[max(0, left.start() - 12) : left.start()]
             bullet = before.strip(" ").endswith("\n-") or prose[: left.start()] == "- "
-            actual = _evaluate(left[0])
+            actual = work_out(left[0])
             if actual is None or (_CONTINUES.search(before) and not bullet) or _rounds_to(abs(actual), right[1]):
                 continue
             detail = f"{passage.step.agent} works out {left[0].strip()} as {right[1]}, but it is {actual:,.10g}."
@@ -34,7 +34,8 @@ def find_wrong_sums(reading: Reading) -> Iterator[Signal]:
             break
 
 
-def _evaluate(expression: str) -> float | None:
+def work_out(expression: str) -> float | None:
+    """Numbers with operators between them, and perhaps units. None for a division by zero."""
     terms: list[float] = []
     for operator, digits in _PART.findall(expression):
         number = float(digits.replace(",", ""))

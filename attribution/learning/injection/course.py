@@ -61,9 +61,9 @@ def _with_new_ids(block: tuple[Step, ...], random: Random) -> list[Step]:
     """Each call gets an id in the manner of its old one."""
     ids = {}
     for call in (call for step in block for call in step.tool_calls if call.id):
-        stem, _, tail = (call.id or "").rpartition("_")
+        stem, joint, tail = (call.id or "").rpartition("_")
         alphabet = "0123456789" if tail.isdigit() else "0123456789abcdef" + tail
-        ids[call.id] = f"{stem}{'_' * bool(stem)}{''.join(random.choices(alphabet, k=max(4, len(tail))))}"
+        ids[call.id] = f"{stem}{joint}{''.join(random.choices(alphabet, k=max(4, len(tail))))}"
     return [
         step.model_copy(
             update={

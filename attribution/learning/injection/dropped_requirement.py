@@ -28,7 +28,7 @@ def dropped_requirement(evidence: Evidence, index: int, random: Random) -> Plant
 
     def cut(sentence: re.Match[str]) -> str:
         line_of_json = sentence[0].startswith('"') or sentence[0].rstrip(", ").endswith('"')
-        return _without(sentence[0], condition, mentions) or sentence[0] * line_of_json
+        return _without(sentence[0], condition, mentions) or (sentence[0] if line_of_json else "")
 
     def drop(text: str) -> str:
         """Code is left alone, since cutting it would break it."""

@@ -37,11 +37,8 @@ def ignored_error(evidence: Evidence, index: int, random: Random) -> Planted | N
 
     def change(text: str, span: Span | None) -> str:
         own_words = span is None and result.step.kind == "agent"
-        return (
-            text
-            if own_words or (span and span.kind == "noise" and span.start < result.given_parts[0][0])
-            else next(texts, "")
-        )
+        leading_noise = span is not None and span.kind == "noise" and span.start < result.given_parts[0][0]
+        return text if own_words or leading_noise else next(texts, "")
 
     steps = list(reading.steps)
     steps[result.index] = rewritten(result.step, change)

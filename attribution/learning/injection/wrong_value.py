@@ -5,6 +5,7 @@ from random import Random
 
 from attribution.core import Step
 from attribution.evidence import Evidence
+from attribution.evidence.signals.sums import work_out
 from attribution.evidence.values import Value, as_written, find_values
 from attribution.learning.injection.edits import Planted, rewritten, with_arguments
 
@@ -12,7 +13,6 @@ _AMOUNT = r"[$€£]?\d[\d,]{0,20}(?:\.\d{1,10})?"
 _UNIT = r"(?: ?[a-wyz]{1,8})?"
 _SIGN = r" ?[-+*x×/] ?"
 _SUM = re.compile(rf"(?<![\w.,])((?:{_AMOUNT}{_UNIT}{_SIGN}){{1,9}}{_AMOUNT}{_UNIT}) ?= ?({_AMOUNT})")
-_TERM = re.compile(r"([-+*x×/]?) ?[$€£]?(\d[\d,]*(?:\.\d+)?)")
 
 Swaps = dict[str, str]
 """The wrong value's key for each right one's."""
@@ -77,23 +77,10 @@ def _follow_sums(text: str, swaps: Swaps) -> None:
         if result is None or result.kind != "number" or result.key in swaps or not _can_slip(result):
             continue
         decimals = len(result.text.partition(".")[2])
-        before, after = _total(found[1]), _total(_swapped(found[1], swaps))
-        if before is not None and after and after > 0 and round(before, decimals) == result.number:
-            wrong = f"{after:.{decimals or 2}f}".rstrip("0").rstrip(".")
-            swaps |= {result.key: wrong} if after != before else {}
-
-
-def _total(terms: str) -> float | None:
-    products: list[float] = []
-    for sign, digits in _TERM.findall(terms):
-        number = float(digits.replace(",", ""))
-        if sign in ("", "+", "-") or not products:
-            products.append(-number if sign == "-" else number)
-        elif sign == "/" and not number:
-            return None
-        else:
-            products[-1] *= 1 / number if sign == "/" else number
-    return sum(products)
+        before, after = work_out(found[1]), work_out(_swapped(found[1], swaps))
+        held = before is not None and round(before, decimals) == result.number
+        if held and after is not None and after > 0 and after != before:
+            swaps[result.key] = f"{after:.{decimals or 2}f}".rstrip("0").rstrip(".")
 
 
 def _swapped(text: str, swaps: Swaps) -> str:

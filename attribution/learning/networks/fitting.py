@@ -122,7 +122,9 @@ def fit_network(
 def _batches(cases: Sequence[Case], schedule: Schedule) -> Iterator[list[Case]]:
     """A long run gets a smaller batch, since attention takes memory by the square of the length."""
     batch: list[Case] = []
-    for case in sorted(cases, key=lambda case: schedule.pads and len(case.run.steps).bit_length()):
+    if schedule.pads:
+        cases = sorted(cases, key=lambda case: len(case.run.steps).bit_length())
+    for case in cases:
         longest = max(len(other.run.steps) for other in (*batch, case))
         if batch and (len(batch) == schedule.batch or (len(batch) + 1) * longest**2 > _ATTENTION_CELLS):
             yield batch

@@ -48,7 +48,7 @@ def inputs_of(trajectory: Trajectory, graph: Graph | None, embedder: str | None,
     chain = {(index - 1, index) for index in range(1, len(steps))}
     edges = graph.edges if graph else ()
     seen = {(e.source, e.step) for e in edges if e.probability >= _LIKELY_EDGE and e.source < e.step < len(steps)}
-    working = [step.kind == "agent" and step.purpose not in ("routing", "stop") for step in steps]
+    working = [step.is_work for step in steps]
     return Inputs(
         steps=vectors[: len(steps)],
         names=vectors[len(steps) :],

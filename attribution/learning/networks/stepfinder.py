@@ -5,14 +5,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from attribution.learning.arrays import Floats, Weights
+from attribution.learning.arrays import Floats, Ints, Weights
 from attribution.learning.networks.inputs import Inputs
 from attribution.learning.networks.layers import gelu, layer_norm, linear, sigmoid, softmax
 
 HEADS, HEAD_WIDTH = 2, 32
 SCALES = (1, 2)
-_QUERIES = 256
-"""How many steps attend at once, which bounds the memory that a long run takes."""
+_STRETCH = 500
+
+
+def stretches(length: int) -> Ints:
+    """The number of each step's stretch. Attention stays within one, so that its cost is linear in a run's length."""
+    return np.arange(length) * math.ceil(length / _STRETCH) // length
 
 
 def step_scores(weights: Weights, settings: Mapping[str, float], run: Inputs) -> Floats:
@@ -22,7 +26,9 @@ def step_scores(weights: Weights, settings: Mapping[str, float], run: Inputs) ->
         backward = _lstm(weights, f"{layer}_reverse", content[::-1])[::-1]
         content = np.hstack([_lstm(weights, layer, content), backward])
     states = layer_norm(weights, "state_norm", content)
-    states = states + _attention(weights, states, roles, settings["alpha"])
+    starts = np.flatnonzero(np.diff(stretches(len(states)))) + 1
+    parts = zip(np.split(states, starts), np.split(roles, starts), strict=True)
+    states = states + np.concatenate([_attention(weights, *part, settings["alpha"]) for part in parts])
     states = states * (1 + settings["alpha"] * sigmoid(linear(weights, "gate", roles.mean(0))))
     base = linear(weights, "score.2", gelu(linear(weights, "score.0", states)))[:, 0]
     position = np.arange(len(states)) / max(1, len(states) - 1)
@@ -51,12 +57,8 @@ def _attention(weights: Weights, states: Floats, roles: Floats, alpha: float) ->
         for name in ("query", "key", "value")
     )
     unit = roles / np.maximum(np.linalg.norm(roles, axis=1, keepdims=True), 1e-12)
-    blocks = []
-    for start in range(0, len(states), _QUERIES):
-        rows = slice(start, start + _QUERIES)
-        logits = query[:, rows] @ key.swapaxes(1, 2) / math.sqrt(HEAD_WIDTH) + alpha * (unit[rows] @ unit.T)
-        blocks.append((softmax(logits) @ value).swapaxes(0, 1).reshape(-1, HEADS * HEAD_WIDTH))
-    return linear(weights, "joined", np.concatenate(blocks))
+    logits = query @ key.swapaxes(1, 2) / math.sqrt(HEAD_WIDTH) + alpha * (unit @ unit.T)
+    return linear(weights, "joined", (softmax(logits) @ value).swapaxes(0, 1).reshape(-1, HEADS * HEAD_WIDTH))
 
 
 def _change(states: Floats) -> Floats:

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_se
 from attribution.learning.arrays import Floats
 from attribution.learning.networks.fitting import Case, Network, Schedule
 from attribution.learning.networks.inputs import Inputs
-from attribution.learning.networks.stepfinder import HEAD_WIDTH, HEADS, SCALES
+from attribution.learning.networks.stepfinder import HEAD_WIDTH, HEADS, SCALES, stretches
 
 _CONTENT, _ROLE, _STATE = 128, 32, 128
 
@@ -78,7 +78,9 @@ class StepFinder(Network):
         )
         unit = functional.normalize(roles, dim=-1)
         logits = query @ key.mT / math.sqrt(HEAD_WIDTH) + alpha * (unit @ unit.mT)[:, None]
-        attention = logits.masked_fill(~real[:, None, None], -math.inf).softmax(-1)
+        stretch = _padded([torch.from_numpy(stretches(len(run.steps))) for run in runs])
+        heard = real[:, None] & (stretch[:, :, None] == stretch[:, None])
+        attention = logits.masked_fill(~heard[:, None], -math.inf).softmax(-1)
         states = states + self.joined((attention @ value).transpose(1, 2).flatten(2))
         states = states * (1 + alpha * self.gate(roles.sum(1) / lengths[:, None]).sigmoid())[:, None]
 
