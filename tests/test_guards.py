@@ -86,7 +86,7 @@ class TestNothingCallsHome:
         quietly(tripwire, "correct", TRIP, "--step", 10)
         quietly(tripwire, "export", "--out", tmp_path / "runs.parquet")
         quietly(tripwire, "show", SAMPLES, tmp_path / "runs.parquet")
-        quietly(tripwire, "attribute", SAMPLES)
+        quietly(tripwire, "attribute", SAMPLES, "--workers", 2)
         quietly(tripwire, "evaluate", SAMPLES)
         quietly(tripwire, "report", SAMPLES, "--out", tmp_path / "report.html")
         quietly(tripwire, "inject", SAMPLES, "--out", tmp_path / "planted")

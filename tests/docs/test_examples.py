@@ -20,6 +20,13 @@ from tests.workspace import postgres
 PASSED_OVER = ("pip", "make", "git", "llama-server", "vllm", "dask")
 """Programs that install or serve something. Any other that is not in TOOLS is not found, which fails the example."""
 TOOLS = ("cat", "cp", "grep", "head", "mkdir", "mv", "rm", "tail", "wc")
+CLUSTER = """
+import sys, distributed
+on_loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+with distributed.LocalCluster(n_workers=1, processes=False, **on_loopback) as cluster:
+    print(cluster.scheduler_address, flush=True)
+    sys.stdin.read()
+"""
 
 
 def runnable(page):
@@ -82,10 +89,10 @@ class Reader:
         return self.stack.enter_context(postgres.serve()).new_database()
 
     def _cluster(self):
-        from distributed import LocalCluster
-
-        cluster = LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None)
-        return self.stack.enter_context(cluster).scheduler_address
+        """In a process of its own, which is watched too, and ends when its input is closed."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        cluster = subprocess.Popen([sys.executable, "-c", CLUSTER], env=self.variables, **pipes)
+        return self.stack.enter_context(cluster).stdout.readline().strip()
 
 
 def _programs(folder):
