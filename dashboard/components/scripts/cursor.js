@@ -47,9 +47,9 @@ export default function ({ data, setTriggerValue }) {
 
 function onKey(event, data) {
   const target = event.composedPath()[0];
-  const typing = target.isContentEditable || target.matches?.("textarea, select, input:not([type=checkbox])");
-  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key.startsWith("Arrow") && target.closest?.("[role=radiogroup], [role=menu], [role=dialog]")) return;
+  if (isTyping(target) || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.closest?.("dialog, [role=dialog]")) return;
+  if (event.key.startsWith("Arrow") && target.closest?.("[role=radiogroup], [role=menu]")) return;
   const { step } = bus.feeds.cursor;
   const steps = { j: step + 1, ArrowRight: step + 1, k: step - 1, ArrowLeft: step - 1, b: data.blamed };
   if (target.closest?.("[role=listbox]")) {

@@ -2,11 +2,9 @@
 
 export default function ({ data, parentElement, setTriggerValue }) {
   const root = rootOf(parentElement, "desk");
-  const drawn = JSON.stringify(data);
   root.send = setTriggerValue;
   root.waiting = false;
-  if (root.drawn !== drawn) draw(root, data);
-  root.drawn = drawn;
+  if (isNew(root, data)) draw(root, data);
   const listener = (event) => root.onKey(event);
   document.removeEventListener("keydown", root.listener);
   document.addEventListener("keydown", (root.listener = listener));
@@ -42,7 +40,7 @@ function draw(root, data) {
     el(
       "button.choice",
       { onclick: () => choose("blame", step) },
-      el("span.ms-tags", null, key(position + 1), el("b", null, `${agent}, step ${step}`), signals.map((name) => el("span.ms-tag.signal", null, name))),
+      el("span.ms-tags", null, key(position + 1), el("b", null, `${agent}, step ${step}`), signals.map(signalTag)),
       el("span.excerpt", null, text),
       says.map(saying),
     ),
@@ -87,7 +85,7 @@ function draw(root, data) {
       return act("save");
     }
     if (event.key === "Escape" && ours) return target.blur();
-    if (event.ctrlKey || event.metaKey || target.matches("textarea, select, input:not([type=checkbox])")) return;
+    if (event.ctrlKey || event.metaKey || isTyping(target)) return;
     const numbered = data.choices[Number(event.key) - 1];
     const actions = { n: () => choose("not_agent"), u: () => choose("unsure"), o: () => other.focus(), w: () => reason.focus(), s: () => act("skip"), z: () => act("undo"), i: open };
     const action = numbered ? () => choose("blame", numbered.step) : actions[event.key.toLowerCase()];

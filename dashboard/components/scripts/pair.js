@@ -10,7 +10,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     if (!shown) return el(".gap.ms-dim", null, "no such step");
     const run = data.runs[position];
     const picks = run.picks.filter((pick) => pick.step === shown.step);
-    const tags = [...new Map(picks.map((pick) => [pick.kind, pick])).values()].map(pickTag);
+    const tags = onePerKind(picks).map(pickTag);
     const name = el("button", { title: "Open this step", onclick: open(run, shown.step) }, el("span.ms-dim", null, shown.step), " ", el("b", null, shown.agent));
     const words = shown.parts.map(([text, mark]) => (mark ? el("mark.changed", null, text) : text));
     return el("div", null, el(".ms-tags", null, name, tags), el("p", null, words));

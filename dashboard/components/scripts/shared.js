@@ -57,7 +57,60 @@ function rootOf(parent, name) {
   return parent.querySelector(`.ms-${name}`) ?? parent.appendChild(el(`.ms.ms-${name}`));
 }
 
-const fill = (node, ...children) => node.replaceChildren(...nodes(children));
+const CONTROLS = "button, a[href], input, select, summary, [tabindex]";
+
+/** Replace what is in a node. The keyboard keeps its place: on the like-named control, or else on the nearest. */
+function fill(node, ...children) {
+  const controls = () => [...node.querySelectorAll(CONTROLS)];
+  const had = document.activeElement;
+  const place = node.contains(had) ? controls().indexOf(had) : -1;
+  node.replaceChildren(...nodes(children));
+  if (place < 0 || had.matches("input")) return; // a field that took the focus back would swallow the page's keys
+  const now = controls();
+  const alike = (control) => control?.className === had.className && control.textContent === had.textContent;
+  (alike(now[place]) ? now[place] : (now.find(alike) ?? now[place] ?? now.at(-1)))?.focus({ preventScroll: true });
+}
+
+/** Whether the data differs from what was last drawn. Drawing the same again would lose scrolling and open folds. */
+function isNew(root, data) {
+  const before = root.drawn;
+  root.drawn = JSON.stringify(data);
+  return root.drawn !== before;
+}
+
+const isTyping = (target) => target.matches?.("textarea, select, input:not([type=checkbox])");
+const wantsNewTab = (click) => click.ctrlKey || click.metaKey || click.shiftKey;
+const runAddress = (run) => `./?run=${run}${bus.blind ? "&blind=1" : ""}`;
+
+/** Make a table one stop for Tab, within which the arrow keys, Home and End move. */
+function withArrowKeys(table) {
+  const controls = [...table.querySelectorAll(CONTROLS)];
+  const stopAt = (stop) => controls.forEach((control) => (control.tabIndex = control === stop ? 0 : -1));
+  stopAt(controls.find((control) => control.closest("[aria-current]")) ?? controls[0]);
+  table.addEventListener("focusin", ({ target }) => controls.includes(target) && stopAt(target));
+  table.onkeydown = (event) => {
+    if (event.altKey || event.metaKey || isTyping(event.target)) return;
+    const at = controls.indexOf(event.target);
+    const [row, column] = [(control) => control.closest("tr"), (control) => control.closest("td, th").cellIndex];
+    const gap = (control) => Math.abs(column(control) - column(event.target));
+    const inNextRow = (ahead) => {
+      const next = ahead.find((control) => row(control) !== row(event.target));
+      return next && ahead.filter((control) => row(control) === row(next)).sort((a, b) => gap(a) - gap(b))[0];
+    };
+    const moves = {
+      ArrowRight: () => controls[at + 1],
+      ArrowLeft: () => controls[at - 1],
+      ArrowDown: () => inNextRow(controls.slice(at)),
+      ArrowUp: () => inNextRow(controls.slice(0, at).reverse()),
+      Home: () => controls[0],
+      End: () => controls.at(-1),
+    };
+    if (!moves[event.key]) return;
+    event.preventDefault();
+    moves[event.key]()?.focus();
+  };
+  return table;
+}
 
 const stepButton = (step, text = step, title = null, tone = "") =>
   el(`button.ms-chip.${tone}`, { title: title ?? `Go to step ${step}`, onclick: () => go({ step }) }, text);
@@ -65,3 +118,5 @@ const stepButton = (step, text = step, title = null, tone = "") =>
 const PICK_SIGNS = { verdict: "▲", label: "◆", correction: "★" };
 const pickTag = ({ kind, name }) =>
   el(`span.ms-tag.${kind}`, { title: name }, PICK_SIGNS[kind], el("span", null, ` ${kind === "verdict" ? "blamed" : name}`));
+const onePerKind = (picks) => [...new Map(picks.map((pick) => [`${pick.step} ${pick.kind}`, pick])).values()];
+const signalTag = (name) => el("span.ms-tag.signal", null, name);

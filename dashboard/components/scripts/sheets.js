@@ -17,7 +17,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const report = (pick) => (event) => {
     event.stopPropagation();
-    if (pick.run && event.target.closest("a") && (event.ctrlKey || event.metaKey || event.shiftKey)) return; // a new tab
+    if (pick.run && event.target.closest("a") && wantsNewTab(event)) return;
     event.preventDefault();
     setTriggerValue("pick", pick);
   };
@@ -26,7 +26,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const { text, aside, under, title, pick, link, heat, tone = "" } = made;
     const line = el("span.line", null, el(`span.main.${tone}`, null, text), aside && el("span.ms-dim", null, aside));
     const inside = [made.bar ? bar(made.bar) : line, made.interval && scale(made), under && el("span.ms-dim.under", null, under)];
-    const target = link ? el("a.cell", { href: `./?run=${pick.run}` }, inside) : el(pick ? "button.cell" : ".cell", null, inside);
+    const target = link ? el("a.cell", { href: runAddress(pick.run) }, inside) : el(pick ? "button.cell" : ".cell", null, inside);
     if (pick) target.onclick = report(pick);
     return el("td", { title, style: heat == null ? null : `--heat: ${percent(heat * 0.45)}` }, target);
   };
@@ -34,27 +34,20 @@ export default function ({ data, parentElement, setTriggerValue }) {
   const row = ({ cells, dim, current, pick }) =>
     el(`tr.${dim ? "dim" : ""}.${pick ? "picks" : ""}`, { "aria-current": current || null, onclick: pick ? report(pick) : null }, cells.map(cell));
 
+  const table = ({ headings, rows }) => {
+    const head = headings && el("thead", null, el("tr", null, headings.map((text) => el("th", { scope: "col" }, text))));
+    return withArrowKeys(el("table", null, head, el("tbody", null, rows.map(row))));
+  };
+
   const sheet = ({ title, headings, rows, note, look = "" }) =>
     el(
       `section.${look.split(" ").join(".")}`,
       { "aria-label": title || headings?.[0] || null },
       title && el("h2", null, title),
-      rows.length > 0 &&
-        el(
-          ".frame",
-          null,
-          el(
-            "table",
-            null,
-            headings && el("thead", null, el("tr", null, headings.map((text) => el("th", { scope: "col" }, text)))),
-            el("tbody", null, rows.map(row)),
-          ),
-        ),
+      rows.length > 0 && el(".frame", null, table({ headings, rows })),
       note && el("p.ms-dim", null, note),
     );
 
   const root = rootOf(parentElement, "sheets");
-  const drawn = JSON.stringify(data);
-  if (root.drawn !== drawn) fill(root, data.map(sheet)); // drawing anew would lose the keyboard's place
-  root.drawn = drawn;
+  if (isNew(root, data)) fill(root, data.map(sheet));
 }

@@ -9,15 +9,11 @@ const HINTS = {
 
 export default function ({ data, parentElement }) {
   const root = rootOf(parentElement, "step");
-  const drawn = JSON.stringify(data);
-  if (root.drawn === drawn) return; // keep the scroll position and open folds
-  root.drawn = drawn;
-  const focused = root.contains(document.activeElement) && document.activeElement.getAttribute("data-name");
+  if (!isNew(root, data)) return;
 
   const body = data.view !== "graph" && el(".ms-step-body", { tabindex: 0, "aria-label": "Step text" }, content(data));
   root.classList.toggle("with-graph", !body);
   fill(root, head(data), body, data.view === "text" && links(data));
-  if (focused) root.querySelector(`[data-name="${focused}"]`)?.focus();
 
   const target = root.querySelector("mark.target");
   if (target) {
@@ -31,13 +27,12 @@ export default function ({ data, parentElement }) {
 function head(data) {
   const move = (sign, title, by) => {
     const onclick = () => go({ step: bus.feeds.cursor.step + by }, 120);
-    return el("button.ms-icon", { title, "aria-label": title, "data-name": sign, onclick }, sign);
+    return el("button.ms-icon", { title, "aria-label": title, onclick }, sign);
   };
   const tab = (view) => {
-    const attributes = { "aria-pressed": view === data.view, "data-name": view, title: HINTS[view] };
+    const attributes = { "aria-pressed": view === data.view, title: HINTS[view] };
     return el("button.ms-tab", { ...attributes, onclick: () => go({ view }) }, VIEWS[view]);
   };
-  const once = new Map(data.picks.map((pick) => [pick.kind, pick]));
   return el(
     ".ms-step-head",
     null,
@@ -46,7 +41,7 @@ function head(data) {
       null,
       el("h2", null, `Step ${data.step}`),
       el("span.ms-who", { title: data.agent }, data.agent, data.recipient && el("span.ms-dim", null, ` → ${data.recipient}`)),
-      el("span.ms-tags", null, [...once.values()].map(pickTag)),
+      el("span.ms-tags", null, onePerKind(data.picks).map(pickTag)),
       move("←", "Previous step (k)", -1),
       move("→", "Next step (j)", 1),
     ),
@@ -81,7 +76,7 @@ function context({ step, agent, text }, lead) {
 function signal({ name, kind, detail, other }) {
   const diff = el("button.ms-link", { onclick: () => go({ view: "diff" }) }, "Compare the two");
   const see = el("button.ms-link", { onclick: () => go({ step: other }) }, `See step ${other}`);
-  return el("p.ms-signal", null, el("span.ms-tag.signal", null, name), " ", detail, " ", kind === "repeat" ? diff : other !== null && see);
+  return el("p.ms-signal", null, signalTag(name), " ", detail, " ", kind === "repeat" ? diff : other !== null && see);
 }
 
 const marked = (parts) => parts.map(([text, kinds]) => (kinds ? el(`mark.${kinds.replaceAll(" ", ".")}`, null, text) : text));

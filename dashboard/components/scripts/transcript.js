@@ -26,10 +26,10 @@ function build(root, data) {
     const flags = [...new Set(steps.flatMap((step) => step[4]))];
     const head = el(
       ".ms-round-head",
-      { onclick: () => round.classList.toggle("folded"), title: "Fold or unfold this round" },
+      { onclick: () => round.classList.toggle("folded"), title: "Fold or unfold this round (Space)" },
       el("span.ms-range", null, first === last ? `Step ${first}` : `Steps ${first}–${last}`),
       el("span.ms-gist", null, data.rows[lead][3]),
-      el("span.ms-tags", null, flags.map(flagTag)),
+      el("span.ms-tags", null, flags.map(signalTag)),
     );
     const round = el(".ms-round", { role: "group", "aria-label": `Steps ${first} to ${last}` }, head, rows);
     const height = steps.reduce((sum, step) => sum + (HEIGHTS[step[2]] ?? HEIGHTS.row), HEIGHTS.head);
@@ -42,6 +42,11 @@ function build(root, data) {
   view.list.onclick = ({ target }) => {
     const row = target.closest("[data-step]");
     if (row) go({ step: Number(row.dataset.step) });
+  };
+  view.list.onkeydown = (event) => {
+    if (event.key !== " ") return;
+    event.preventDefault();
+    view.rows[view.step].parentElement.classList.toggle("folded");
   };
   view.input = el("input", { type: "search", placeholder: "Find or trace a value", "aria-label": "Find or trace a value" });
   view.input.oninput = () => search(view, view.input.value, false);
@@ -64,8 +69,6 @@ function build(root, data) {
   return view;
 }
 
-const flagTag = (name) => el("span.ms-tag.signal", null, name);
-
 function buildRow(index, [agent, recipient, kind, preview, flags, depth]) {
   const attributes = { role: "option", id: `ms-step-${index}`, "data-step": index, "aria-selected": false, style: depth ? `--depth: ${depth}` : null };
   return el(
@@ -73,7 +76,7 @@ function buildRow(index, [agent, recipient, kind, preview, flags, depth]) {
     attributes,
     el("span.ms-number", null, index),
     el("span.ms-who", null, agent, recipient && el("span.ms-dim", null, ` → ${recipient}`)),
-    el("span.ms-tags", null, flags.map(flagTag)),
+    el("span.ms-tags", null, flags.map(signalTag)),
     el("span.ms-preview", null, preview || "(empty)"),
   );
 }
@@ -158,8 +161,7 @@ function applyMarks(view, marks) {
   });
   for (const step of marks.condition?.mentions ?? []) tag(step, el("span.ms-tag.mention", null, "mentions it"));
   if (marks.condition?.dropped != null) tag(marks.condition.dropped, el("span.ms-tag.mention", null, "gone from here"), true);
-  const once = new Map(marks.picks.map((pick) => [`${pick.step} ${pick.kind}`, pick]));
-  for (const pick of [...once.values()].reverse()) {
+  for (const pick of onePerKind(marks.picks).reverse()) {
     tag(pick.step, pickTag(pick), true);
     if (pick.kind === "verdict") flag(view.rows[pick.step], "blamed");
   }

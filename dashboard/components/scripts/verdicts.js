@@ -1,8 +1,6 @@
 export default function ({ data, parentElement }) {
   const root = rootOf(parentElement, "verdicts");
-  const drawn = JSON.stringify(data);
-  if (root.drawn === drawn) return;
-  root.drawn = drawn;
+  if (!isNew(root, data)) return;
   const wide = data.cards.length > 1 && el("button.ms-link", { onclick: () => sideBySide(root, data) }, "Side by side");
   const top = (data.summary || wide) && el(".ms-verdicts-top", null, el("p.ms-summary", null, data.summary), wide);
   const wasWide = root.querySelector("dialog[open]");
