@@ -2,7 +2,7 @@
 
 from attribution.figures.blame import blame_path, failure_step, overlay
 from attribution.figures.graphs import agent_graph, blame_graph, path_graph, run_graph
-from attribution.figures.marks import Pick, picks_of
+from attribution.figures.picks import Pick, picks_of
 from attribution.figures.timeline import timeline, window_around
 
 __all__ = [

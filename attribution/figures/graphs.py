@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from attribution.core import Edge, Graph, count, one_line, printable
 from attribution.evidence import Evidence, preview
 from attribution.figures.blame import blame_path
-from attribution.figures.marks import Pick, lanes
+from attribution.figures.lanes import lanes
+from attribution.figures.picks import Pick
 
 if TYPE_CHECKING:
     from pyvis.network import Network

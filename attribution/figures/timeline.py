@@ -8,7 +8,8 @@ import plotly.graph_objects as go
 
 from attribution.core import Step, one_line
 from attribution.evidence import SIGNAL_NAMES, Evidence, SignalKind, preview
-from attribution.figures.marks import Pick, lanes
+from attribution.figures.lanes import lanes
+from attribution.figures.picks import Pick
 from attribution.figures.text import plain
 
 WINDOW = 150

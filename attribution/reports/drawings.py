@@ -7,7 +7,7 @@ from typing import Any
 from attribution.core import Graph, one_line
 from attribution.evidence import Evidence, preview
 from attribution.figures import Pick, blame_graph
-from attribution.figures.marks import lanes
+from attribution.figures.lanes import lanes
 
 _NAMES, _WIDTH, _LANE, _TOP = 170, 880, 20, 30
 _NARROWEST_STEP = 7

@@ -7,8 +7,8 @@ from typing import Any
 import streamlit as st
 
 from attribution.evidence import Hit
-from dashboard.case import Scene
 from dashboard.components import mount
+from dashboard.scene import Scene
 
 
 def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None]) -> None:
@@ -17,7 +17,7 @@ def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None
         "cursor": asdict(scene.cursor),
         "heard": heard,
         "until": scene.until,
-        "length": len(scene.case.run.steps),
+        "length": len(scene.run.steps),
         "blamed": scene.picks[0].step if scene.picks else None,
     }
     mount("cursor", data, on_message_change=lambda: on_message(st.session_state["cursor"]["message"]))
@@ -25,11 +25,11 @@ def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None
 
 def marks(scene: Scene) -> None:
     """Send what is marked on the transcript: picks, the trail of the traced value, and a condition's mentions."""
-    steps, conditions = scene.case.run.steps, scene.case.evidence.conditions
-    hits = [hit for hit in scene.case.hits(scene.query) if hit.step <= scene.last]
+    steps, conditions = scene.run.steps, scene.evidence.conditions
+    hits = [hit for hit in scene.prepared.hits(scene.query) if hit.step <= scene.last]
     chosen = conditions[scene.cursor.condition] if scene.cursor.condition is not None else None
     data = {
-        "run": scene.case.stamp,
+        "run": scene.prepared.stamp,
         "query": scene.query,
         "hits": [[hit.step, hit.count, scene.cursor.find and _excerpt(steps[hit.step].content, hit)] for hit in hits],
         "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in scene.picks],

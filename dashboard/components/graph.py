@@ -10,14 +10,14 @@ import streamlit as st
 from attribution import figures
 from attribution.core import Edge, Graph, digest
 from attribution.figures import Pick
-from dashboard.case import Case, Scene
 from dashboard.components import mount
+from dashboard.scene import PreparedRun, Scene
 
 _MOST_STEPS = 600
 
 
 def graph(scene: Scene) -> None:
-    case, cursor = scene.case, scene.cursor
+    prepared, cursor = scene.prepared, scene.cursor
     with st.container(key="graph-library"):
         st.components.v2.component("misstep_vis", js=_library(), isolate_styles=False)(key="vis")
     first = cursor.step // _MOST_STEPS * _MOST_STEPS
@@ -27,20 +27,20 @@ def graph(scene: Scene) -> None:
     graphs = {name: v.graph for name, v in scene.verdicts.items() if v.graph and scene.until is None}
     name = max(graphs, key=lambda name: bool(graphs[name].findings), default="")  # BLADE's, if it has findings
     inferred = graphs.get(name)
-    stamp = digest(case.stamp, name, inferred and inferred.model_dump_json())
-    mount("graph", _drawing(case, inferred, stamp, cursor.scope, focus, scene.picks) | {"inferredBy": name})
+    stamp = digest(prepared.stamp, name, inferred and inferred.model_dump_json())
+    mount("graph", _drawing(prepared, inferred, stamp, cursor.scope, focus, scene.picks) | {"inferredBy": name})
 
 
 @st.cache_resource(max_entries=16, show_spinner="Drawing the graph…", hash_funcs={range: str, Pick: hash})
 def _drawing(
-    _case: Case, _inferred: Graph | None, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]
+    _prepared: PreparedRun, _inferred: Graph | None, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]
 ) -> dict[str, Any]:
-    evidence, note, reasons = _case.evidence, "", []
+    evidence, note, reasons = _prepared.evidence, "", []
     graph = figures.overlay(evidence.graph, _inferred)
     blames = bool(picks) and picks[0].kind == "verdict"
     if isinstance(focus, range):
         network = figures.run_graph(evidence, graph, picks, focus)
-        note = f"Steps {focus.start} to {focus.stop - 1}. " * (len(focus) < len(_case.run.steps))
+        note = f"Steps {focus.start} to {focus.stop - 1}. " * (len(focus) < len(_prepared.run.steps))
     elif scope == "path":
         network = figures.path_graph(evidence, graph, picks, focus)
         reasons = [[found.source, found.sentence] for found in graph.findings if found.step == focus]

@@ -2,14 +2,14 @@
 
 from attribution.core import listing, one_line
 from attribution.evidence import Condition
-from dashboard.case import Scene
 from dashboard.components import mount
+from dashboard.scene import Scene
 
 _LONGEST_TASK = 20_000
 
 
 def header(scene: Scene) -> None:
-    run, evidence = scene.case.run, scene.case.evidence
+    run, evidence = scene.run, scene.evidence
     task, position = [], 0
     for number, condition in enumerate(evidence.conditions):
         dropped = (
@@ -24,7 +24,7 @@ def header(scene: Scene) -> None:
     reference = one_line(run.reference or "", 300)
     replaying = scene.last < len(run.steps) - 1
     data = {
-        "run": scene.case.stamp,
+        "run": scene.prepared.stamp,
         "task": task if run.task else [],
         "condition": chosen,
         "tracked": None if chosen is None else _story(evidence.conditions[chosen], scene.last),

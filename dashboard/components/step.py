@@ -5,13 +5,13 @@ from typing import Any
 
 from attribution.core import Step, one_line
 from attribution.evidence import pattern_for, preview
-from dashboard.case import Scene
 from dashboard.components import mount
 from dashboard.components.passages import Mark, blocks, find_marks, word_diff
+from dashboard.scene import Scene
 
 
 def step_pane(scene: Scene) -> None:
-    evidence, steps = scene.case.evidence, scene.case.run.steps
+    evidence, steps = scene.evidence, scene.run.steps
     step = steps[scene.cursor.step]
     signals = evidence.signals_by_step.get(step.index, [])
     repeated = next((signal.other for signal in signals if signal.kind == "repeat"), None)
@@ -29,7 +29,7 @@ def step_pane(scene: Scene) -> None:
         asked = evidence.asked.get(step.index)
         data["asked"] = asked is not None and _link(steps[asked], 260) | {"called": step.kind == "tool"}
         data["signals"] = [{"name": s.name, "kind": s.kind, "detail": s.detail, "other": s.other} for s in signals]
-        edges = scene.case.edges_at.get(step.index, [])
+        edges = scene.prepared.edges_at.get(step.index, [])
         data["sources"] = [[e.source, e.relation, e.why] for e in edges if e.step == step.index]
         data["uses"] = [[e.step, e.relation, e.why] for e in edges if step.index < e.step <= scene.last][:40]
     if view in ("text", "raw"):
@@ -57,14 +57,14 @@ def _marks(scene: Scene, step: Step) -> list[Mark]:
     hits = find_marks(content, pattern_for(scene.query), "hit")
     asked_for, offered = (hits, []) if cursor.find else ([], hits)
     if cursor.condition is not None:
-        cue = re.compile(scene.case.evidence.conditions[cursor.condition].cue, re.IGNORECASE)
+        cue = re.compile(scene.evidence.conditions[cursor.condition].cue, re.IGNORECASE)
         asked_for = find_marks(content, cue, "mention") + asked_for
     marks = quoted + asked_for if cursor.quote else asked_for + quoted
     return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:], *offered] if marks else offered
 
 
 def _given(scene: Scene, step: Step) -> dict[str, Any]:
-    trajectory = scene.case.run.trajectory
+    trajectory = scene.run.trajectory
     system = next((other.text for other in trajectory.steps[: step.index] if other.kind == "system"), None)
     prompt = (step.saw and step.saw.system_prompt) or trajectory.descriptions.get(step.agent) or system
     return {

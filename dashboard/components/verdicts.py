@@ -3,15 +3,15 @@
 from typing import Any
 
 from attribution.core import MODES, Lead, Stage, Verdict, count, listing, one_line
-from dashboard.case import Scene
 from dashboard.components import mount
+from dashboard.scene import Scene
 
 _NO_STEP = {"abstained": "Abstained", "pending": "Pending", "error": "No verdict"}
 _MOST_LEADS = 40
 
 
 def verdict_cards(scene: Scene) -> None:
-    run = scene.case.run
+    run = scene.run
     cards = [_verdict(scene, name, verdict) for name, verdict in scene.verdicts.items()]
     if run.label and not scene.blind:
         label = run.label
@@ -28,7 +28,7 @@ def verdict_cards(scene: Scene) -> None:
 
 
 def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
-    steps, signals = scene.case.run.steps, scene.case.evidence.signals_by_step
+    steps, signals = scene.run.steps, scene.evidence.signals_by_step
     runners_up = [
         {
             "step": other.step,
@@ -43,7 +43,7 @@ def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
         "title": f"{one_line(verdict.agent or '', 60)}, step {verdict.step}"
         if verdict.status == "ok"
         else _NO_STEP[verdict.status],
-        "run": scene.case.run.id,
+        "run": scene.run.id,
         "failed": verdict.status != "ok",
         "fix": verdict.fix,
         "modes": ", ".join(dict.fromkeys(MODES.get(fault.mode, fault.mode) for fault in verdict.faults)),

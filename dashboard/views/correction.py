@@ -17,7 +17,7 @@ from attribution.core import (
 )
 from attribution.workspace import Place
 from dashboard import components, session
-from dashboard.case import Scene
+from dashboard.scene import Scene
 from dashboard.views import selection
 
 _CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
@@ -25,7 +25,7 @@ _MODES = {"": "None"} | MODES
 
 
 def correction_form(scene: Scene, place: Place) -> None:
-    run, step = scene.case.run, scene.cursor.step
+    run, step = scene.run, scene.cursor.step
     leading = _leading(scene)
     with st.container(key="your-call", gap="xsmall"):
         call = st.segmented_control(
@@ -93,7 +93,7 @@ def _leading(scene: Scene) -> Verdict | None:
 
 
 def _save(scene: Scene, call: Call, step: int, mode: str, then: str | None) -> None:
-    run, form = scene.case.run, st.session_state
+    run, form = scene.run, st.session_state
     try:
         correction = make_correction(
             run.trajectory,

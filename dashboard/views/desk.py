@@ -9,8 +9,8 @@ from attribution.core import MODES, MisstepError, Verdict, count, make_correctio
 from attribution.evidence import preview
 from attribution.workspace import RunQuery, RunSummary
 from dashboard import components, session
-from dashboard.case import Case, open_case
 from dashboard.components.sheets import short_name
+from dashboard.scene import PreparedRun, prepare
 from dashboard.views.correction import suggested_mode
 from dashboard.views.grid import follow
 
@@ -19,9 +19,9 @@ _WITH_RUNNERS_UP = 4
 
 
 def desk(summary: RunSummary, queue: RunQuery) -> None:
-    case = open_case(summary.id)
-    assert case
-    run, evidence = case.run, case.evidence
+    if (prepared := prepare(summary.id)) is None:
+        st.rerun()  # it was removed just now
+    run, evidence = prepared.run, prepared.evidence
     last = st.session_state.get("last-call")
     facts = {
         "Task": run.task,
@@ -34,7 +34,7 @@ def desk(summary: RunSummary, queue: RunQuery) -> None:
         "name": short_name(run.source),
         "about": f"{count(len(run.steps), 'step')} · {evidence.ending.summary}",
         "facts": [[name, one_line(text, 600)] for name, text in facts.items() if text],
-        "choices": _choices(case, session.workspace().verdicts(run.id)),
+        "choices": _choices(prepared, session.workspace().verdicts(run.id)),
         "length": len(run.steps),
         "modes": list(MODES.items()),
         "last": last and last["told"],
@@ -60,25 +60,26 @@ def _act(queue: RunQuery) -> None:
         if last := form.get("last-call"):
             undo(last["run"], last["number"])
         return
-    case = open_case(act["run"])
-    assert case
+    if (prepared := prepare(act["run"])) is None:
+        form["unsaved"] = ["That run has been removed from the workspace."] * (act["do"] == "save")
+        return
     if act["do"] == "save":
         try:
             made = make_correction(
-                case.run.trajectory, act["call"], step=act["step"], mode=act["mode"] or None, reason=act["reason"]
+                prepared.run.trajectory, act["call"], step=act["step"], mode=act["mode"] or None, reason=act["reason"]
             )
-            number = workspace.add_correction(case.run.id, made)
+            number = workspace.add_correction(prepared.run.id, made)
         except MisstepError as error:
             form["unsaved"] = [f"Not saved. {error}"]
             return
-        told = f"Saved for {PurePath(case.run.source).name}: {one_line(made.summary, 60)}."
-        form["last-call"] = {"run": case.run.id, "number": number, "told": told}
-    form["on-desk"] = workspace.place(queue, case.run.id).next_unreviewed
+        told = f"Saved for {PurePath(prepared.run.source).name}: {one_line(made.summary, 60)}."
+        form["last-call"] = {"run": prepared.run.id, "number": number, "told": told}
+    form["on-desk"] = workspace.place(queue, prepared.run.id).next_unreviewed
 
 
-def _choices(case: Case, verdicts: dict[str, Verdict]) -> list[dict[str, Any]]:
+def _choices(prepared: PreparedRun, verdicts: dict[str, Verdict]) -> list[dict[str, Any]]:
     """The steps that are blamed, with who says so and why, and then the leading verdict's runners-up."""
-    run = case.run
+    run = prepared.run
     answers = {name: verdict for name, verdict in verdicts.items() if verdict.status == "ok"}
     says: dict[int, list[dict[str, Any]]] = {}
     for name, verdict in answers.items():
@@ -96,7 +97,7 @@ def _choices(case: Case, verdicts: dict[str, Verdict]) -> list[dict[str, Any]]:
             "step": step,
             "agent": one_line(run.steps[step].agent, 60),
             "text": preview(run.steps[step], 1500),
-            "signals": [signal.name for signal in case.evidence.signals_by_step.get(step, ())],
+            "signals": [signal.name for signal in prepared.evidence.signals_by_step.get(step, ())],
             "says": sayings,
             "mode": suggested_mode(answers, step),
         }

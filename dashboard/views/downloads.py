@@ -6,8 +6,10 @@ from io import BytesIO
 import streamlit as st
 
 from attribution import reports
+from attribution.core import Settings
 from attribution.workspace import RunQuery, Workspace
 from dashboard import session
+from dashboard.views.sidebar import current_settings
 
 _REPORTS: dict[reports.ReportFormat, str] = {
     "html": "HTML, with transcripts; opens offline",
@@ -23,9 +25,10 @@ _EXPORTS: dict[reports.ExportFormat, str] = {
 
 
 def report_menu(query: RunQuery, disabled: bool = False) -> None:
+    settings = current_settings()
     with st.popover("Report", key="report", disabled=disabled):
         for format, label in _REPORTS.items():
-            make = partial(_report, session.workspace(), query, format)
+            make = partial(_report, session.workspace(), query, settings, format)
             _button(label, make, f"misstep-report{reports.REPORT_SUFFIXES[format]}", f"report-{format}")
 
 
@@ -34,15 +37,16 @@ def export_menu(query: RunQuery, disabled: bool) -> None:
         for format, label in _EXPORTS.items():
             make = partial(_export, session.workspace(), query, format)
             _button(label, make, f"misstep-corrections{reports.EXPORT_FORMATS[format]}", f"export-{format}")
+        st.caption("An export holds the runs' whole text, credentials included.")
 
 
 def _button(label: str, make: "partial[bytes]", name: str, key: str) -> None:
     st.download_button(label, make, name, key=key, on_click="ignore", type="tertiary", icon=":material/download:")
 
 
-def _report(workspace: Workspace, query: RunQuery, format: reports.ReportFormat) -> bytes:
+def _report(workspace: Workspace, query: RunQuery, settings: Settings, format: reports.ReportFormat) -> bytes:
     file = BytesIO()
-    reports.write_report(reports.Report(workspace, query), format, file)
+    reports.write_report(reports.Report(workspace, query, settings=settings), format, file)
     return file.getvalue()
 
 

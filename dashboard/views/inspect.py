@@ -8,12 +8,12 @@ from attribution.core import count
 from attribution.figures import window_around
 from attribution.workspace import Place, RunQuery
 from dashboard import components, session
-from dashboard.case import Scene
 from dashboard.components.cursor import cursor, marks
 from dashboard.components.graph import graph
 from dashboard.components.header import header
 from dashboard.components.step import step_pane
 from dashboard.components.verdicts import verdict_cards
+from dashboard.scene import Scene
 from dashboard.views import selection
 from dashboard.views.blind import blind_toggle
 from dashboard.views.correction import correction_form
@@ -29,7 +29,7 @@ def inspect_page() -> None:
         components.notice(problems or ["No run is open yet."], key="no-run")
         st.page_link(state.pages["runs"], label="Open a log or the samples", icon=":material/folder_open:")
         return
-    run = scene.case.run
+    run = scene.run
     place = session.workspace().place(state.query, run.id)
     if scene.cursor.run == state.intake.first:
         problems += state.intake.problems[:3]
@@ -48,14 +48,14 @@ def inspect_page() -> None:
     with st.container(key="notices", gap="xsmall"):
         components.notice(problems, key="problems")
         components.notice([text for text in run.warnings if not (scene.blind and "label" in text)], key="warnings")
-    figure = scene.case.timeline(scene.picks, window_around(scene.cursor.step, len(run.steps)), scene.until)
+    figure = scene.prepared.timeline(scene.picks, window_around(scene.cursor.step, len(run.steps)), scene.until)
     with st.container(key="timeline"):
         options = {"displayModeBar": False, "doubleClick": False}
         st.plotly_chart(figure, config=options, height=figure.layout.height, alt="The run's steps, in a lane per agent")
     with st.container(key="panes"):
         left, middle, right = st.columns([1, 1.42, 1.05], gap="small")
     with left:
-        components.mount("transcript", scene.case.transcript)
+        components.mount("transcript", scene.prepared.transcript)
     with middle, st.container(key="step-pane", gap=None):
         step_pane(scene)
         if scene.cursor.view == "graph":
@@ -69,7 +69,7 @@ def inspect_page() -> None:
 
 
 def _bar(scene: Scene, place: Place) -> None:
-    run = scene.case.run
+    run = scene.run
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
         for label, icon, target in (
             ("Previous run", "chevron_left", place.previous),
@@ -83,7 +83,7 @@ def _bar(scene: Scene, place: Place) -> None:
                 on_click=selection.open_run,
                 args=(target,),
             )
-        sizes = f"{count(len(run.steps), 'step')}, {count(len(scene.case.evidence.rounds), 'round')}"
+        sizes = f"{count(len(run.steps), 'step')}, {count(len(scene.evidence.rounds), 'round')}"
         title = {
             "name": "/".join(PurePath(run.source).parts[-2:]),
             "source": run.source,
@@ -99,7 +99,7 @@ def _bar(scene: Scene, place: Place) -> None:
 
 
 def _symptom(scene: Scene) -> None:
-    run, workspace = scene.case.run, session.workspace()
+    run, workspace = scene.run, session.workspace()
     key = f"symptom-{run.id}"
     stored = workspace.symptom(run.id)
     st.text_area(

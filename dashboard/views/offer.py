@@ -5,14 +5,14 @@ import streamlit as st
 from attribution.core import MisstepError, digest
 from attribution.workspace import Job, Runner
 from dashboard import components
-from dashboard.case import Scene
+from dashboard.scene import Scene
 from dashboard.views import jobs, paste
 from dashboard.views.launcher import going_to
 from dashboard.views.sidebar import current_runner, current_settings
 
 
 def offer(scene: Scene) -> None:
-    settings, run_id = current_settings(), scene.case.run.id
+    settings, run_id = current_settings(), scene.run.id
     leading = next(iter(scene.verdicts.values()), None)
     if leading is None or (leading.confidence or 0) >= settings.cascade_sure or jobs.is_busy(run_id):
         return
@@ -28,7 +28,7 @@ def offer(scene: Scene) -> None:
     try:
         if name := _next_check(runner, tried):
             job = Job(runner, [run_id], [name])
-            price = _price(job, digest(scene.case.stamp, name, settings.model_dump_json(), sorted(tried)))
+            price = _price(job, digest(scene.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
             if _offered(f"In doubt. {price}", f"Run {name}"):
                 jobs.start(job)
                 st.rerun()

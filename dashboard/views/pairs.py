@@ -10,10 +10,10 @@ from attribution.evidence import preview
 from attribution.figures import picks_of
 from attribution.workspace import RunQuery
 from dashboard import components, session
-from dashboard.case import Case, open_case
 from dashboard.components.passages import word_diff
 from dashboard.components.sheets import short_name
 from dashboard.overview import Overview
+from dashboard.scene import PreparedRun, prepare
 from dashboard.views.filters import bar, pager
 from dashboard.views.grid import follow
 
@@ -44,7 +44,7 @@ def choose_pair(seen: Overview) -> None:
 
 
 def _side_by_side(*ids: str) -> None:
-    left, right = map(open_case, ids)
+    left, right = map(prepare, ids)
     if left is None or right is None:
         absent = one_line(ids[left is not None], 40)
         components.notice(
@@ -71,7 +71,7 @@ def _side_by_side(*ids: str) -> None:
 
 
 @st.cache_resource(max_entries=8, show_spinner="Aligning…")
-def _aligned(_left: Case, _right: Case, *stamps: str) -> list[Pair]:
+def _aligned(_left: PreparedRun, _right: PreparedRun, *stamps: str) -> list[Pair]:
     return align(_left.run.trajectory, _right.run.trajectory)
 
 
@@ -85,10 +85,10 @@ def _summary(parting: Pair | None, shared: int) -> str:
     )
 
 
-def _heading(case: Case) -> dict[str, Any]:
-    run, workspace = case.run, session.workspace()
+def _heading(prepared: PreparedRun) -> dict[str, Any]:
+    run, workspace = prepared.run, session.workspace()
     picks = picks_of(run, workspace.verdicts(run.id), workspace.correction(run.id))
-    facts = [count(len(run.steps), "step"), run.outcome * (run.outcome != "unknown"), case.evidence.ending.summary]
+    facts = [count(len(run.steps), "step"), run.outcome * (run.outcome != "unknown"), prepared.evidence.ending.summary]
     return {
         "id": run.id,
         "name": short_name(run.source),
@@ -97,10 +97,11 @@ def _heading(case: Case) -> dict[str, Any]:
     }
 
 
-def _sides(left: Case, right: Case, pair: Pair) -> list[dict[str, Any] | None]:
+def _sides(left: PreparedRun, right: PreparedRun, pair: Pair) -> list[dict[str, Any] | None]:
     """Long steps are shown from just before they differ. Words are marked only where most are shared."""
     steps = [
-        None if index is None else case.run.steps[index] for case, index in ((left, pair.left), (right, pair.right))
+        None if index is None else prepared.run.steps[index]
+        for prepared, index in ((left, pair.left), (right, pair.right))
     ]
     texts = [preview(step, 100_000) if step else "" for step in steps]
     differs = next(

@@ -9,7 +9,7 @@ from attribution.core import clean, one_line
 from attribution.figures import picks_of
 from attribution.workspace import RunQuery
 from dashboard import session
-from dashboard.case import Case, Scene, open_case
+from dashboard.scene import PreparedRun, Scene, prepare
 from dashboard.session import Cursor
 from dashboard.views.blind import is_blind
 
@@ -26,12 +26,12 @@ def current_scene() -> tuple[Scene | None, list[str]]:
     asked = given if arrived else {}
     latest = (summary.id for summary in workspace.list_runs(RunQuery(), limit=1)) if not state.cursor else iter(())
     run_id = asked.get("run") or (state.cursor.run if state.cursor else state.intake.first or next(latest, None))
-    case = open_case(run_id) if run_id else None
-    if case is None:
+    prepared = prepare(run_id) if run_id else None
+    if prepared is None:
         missing = f"This workspace has no run with the id {one_line(run_id or '', 40)}. Open its log on the Runs page."
         return None, [missing] if run_id else []
 
-    run = case.run
+    run = prepared.run
     blind = is_blind() and run.id not in state.revealed
     verdicts = {} if blind else workspace.verdicts(run.id)
     correction = None if blind else workspace.correction(run.id)
@@ -40,11 +40,11 @@ def current_scene() -> tuple[Scene | None, list[str]]:
         view = state.cursor or Cursor(run.id, 0)
         state.cursor = Cursor(run.id, picks[0].step if picks else 0, view=view.view, scope=view.scope)
         state.until = None
-    problems = _follow(asked, case, state.cursor) if asked else []
+    problems = _follow(asked, prepared, state.cursor) if asked else []
     cursor = state.cursor
     state.until = max(state.until or 0, cursor.step) if st.session_state.get("replay") else None
     _write_address(cursor, given, arrived)
-    return Scene(case, replace(cursor), state.until, blind, verdicts, correction, picks), problems
+    return Scene(prepared, replace(cursor), state.until, blind, verdicts, correction, picks), problems
 
 
 def _write_address(cursor: Cursor, given: dict[str, str], arrived: bool) -> None:
@@ -57,9 +57,9 @@ def _write_address(cursor: Cursor, given: dict[str, str], arrived: bool) -> None
         st.query_params.from_dict(state.address | ({"blind": "1"} if state.blind else {}))
 
 
-def _follow(asked: dict[str, str], case: Case, cursor: Cursor) -> list[str]:
+def _follow(asked: dict[str, str], prepared: PreparedRun, cursor: Cursor) -> list[str]:
     cursor.find, cursor.quote = asked.get("find"), None
-    step, length = asked.get("step"), len(case.run.steps)
+    step, length = asked.get("step"), len(prepared.run.steps)
     if step is None:
         return []
     if step.isdecimal() and len(step) < 10 and int(step) < length:

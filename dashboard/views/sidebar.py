@@ -38,7 +38,7 @@ def sidebar() -> None:
             _number("Calls at a time", "concurrency", start, min_value=1, max_value=256)
             _number("Context, tokens", "context", start, min_value=1024, step=1024, placeholder="As listed")
         st.toggle("Show it the expected answer", start.with_reference, key="setting-with_reference")
-        st.toggle("Mask credentials in prompts", start.mask_secrets, key="setting-mask_secrets")
+        st.toggle("Mask credentials in prompts and reports", start.mask_secrets, key="setting-mask_secrets")
         with st.expander("Options"):
             _options(start)
     if current_settings().model:

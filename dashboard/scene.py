@@ -16,7 +16,7 @@ from dashboard import session
 from dashboard.components.transcript import transcript_rows
 
 
-class Case:
+class PreparedRun:
     def __init__(self, run: Run, stamp: str, evidence: Evidence) -> None:
         self.run = run
         self.stamp = run.id + stamp
@@ -48,7 +48,7 @@ class Case:
 class Scene:
     """All that the panes draw on one pass. In blind mode it holds no verdict, label or correction."""
 
-    case: Case
+    prepared: PreparedRun
     cursor: session.Cursor
     until: int | None
     blind: bool
@@ -57,25 +57,32 @@ class Scene:
     picks: tuple[Pick, ...]
 
     @property
+    def run(self) -> Run:
+        return self.prepared.run
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.prepared.evidence
+
+    @property
     def last(self) -> int:
         """The last step that may be shown."""
-        return len(self.case.run.steps) - 1 if self.until is None else self.until
+        return len(self.run.steps) - 1 if self.until is None else self.until
 
     @property
     def query(self) -> str:
-        answer = self.case.evidence.answer
+        answer = self.evidence.answer
         if self.cursor.find is None:
             return answer.terms[0] if answer and answer.terms and self.until is None else ""
         return self.cursor.find
 
 
-def open_case(run_id: str) -> Case | None:
+def prepare(run_id: str) -> PreparedRun | None:
     current = session.workspace().current(run_id)
-    return _case(*current) if current else None
+    return _prepared(*current) if current else None
 
 
 @st.cache_resource(max_entries=12, show_spinner=False)
-def _case(run_id: str, stamp: str) -> Case:
+def _prepared(run_id: str, stamp: str) -> PreparedRun | None:
     run = session.workspace().run(run_id)
-    assert run
-    return Case(run, stamp, session.workspace().evidence(run))
+    return PreparedRun(run, stamp, session.workspace().evidence(run)) if run else None

@@ -1,12 +1,10 @@
-"""What the figures share: lanes, and the picks to mark on them."""
+"""The steps that a figure marks as blamed."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from attribution.core import Correction, Run, Trajectory, Verdict
+from attribution.core import Correction, Run, Verdict
 
-_MOST_LANES = 8
 _LEAST_ODDS = 0.005
 
 
@@ -42,17 +40,3 @@ def picks_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | No
     if correction and correction.step is not None:
         picks.append(Pick("correction", "correction", correction.step, correction.other_steps))
     return tuple(picks)
-
-
-def lanes(trajectory: Trajectory) -> tuple[list[str], list[int]]:
-    """The lanes' names, and each step's lane. Several tools share a lane, as do the quietest of a large team."""
-    tools = {step.agent for step in trajectory.steps if step.kind == "tool"} - set(trajectory.agents)
-    turns = Counter(step.agent for step in trajectory.steps if step.agent not in tools)
-    own = set(turns) if len(turns) <= _MOST_LANES else {name for name, _ in turns.most_common(_MOST_LANES - 1)}
-    names = [name for name in turns if name in own]
-    lane = {name: position for position, name in enumerate(names)}
-    for group, title in ((set(turns) - own, "others"), (tools, "tools")):
-        if group:
-            lane.update(dict.fromkeys(group, len(names)))
-            names.append(title if len(group) > 1 else min(group))
-    return names, [lane[step.agent] for step in trajectory.steps]
