@@ -23,6 +23,7 @@ def grid(query: RunQuery, total: int, variants: Sequence[str], against: Against,
     offset = pager(total, size, f"{count(total, 'run')}, disagreements first", (key, query))
     runs = workspace.list_runs(query, offset, size)
     cases = {case.id: case for case in workspace.survey(RunQuery(ids=tuple(run.id for run in runs))).cases()}
+    truths = [kind for kind in ("label", "correction") if any(getattr(case, kind) for case in cases.values())]
     rows = []
     for run in (run for run in runs if run.id in cases):
         case = cases[run.id]
@@ -30,10 +31,10 @@ def grid(query: RunQuery, total: int, variants: Sequence[str], against: Against,
             {"text": f"split {run.picks} ways", "tone": "signal"} if run.picks > 1 else {"text": "agree", "tone": "dim"}
         )
         cells = [summary_cell(run), *[agreement if run.verdicts > 1 else {"text": ""}] * (len(variants) > 1)]
-        cells += [_truth_cell(case, case.label, "label"), _truth_cell(case, case.correction, "correction")]
+        cells += [_truth_cell(case, getattr(case, kind), kind) for kind in truths]
         cells += [_verdict_cell(case, case.verdicts.get(variant), against) for variant in variants]
         rows.append({"cells": cells, "pick": {"run": run.id}})
-    headings = ["Run", *["Methods"] * (len(variants) > 1), "Label", "Correction", *variants]
+    headings = ["Run", *["Methods"] * (len(variants) > 1), *map(str.capitalize, truths), *variants]
     with table:
         follow(sheets([{"headings": headings, "rows": rows, "look": "wide runs"}], key), query)
 

@@ -1,7 +1,5 @@
 """The Inspect page: who broke the run, where and why."""
 
-from pathlib import PurePath
-
 import streamlit as st
 
 from attribution.core import count
@@ -11,6 +9,7 @@ from dashboard import components, session
 from dashboard.components.cursor import cursor, marks
 from dashboard.components.graph import graph
 from dashboard.components.header import header
+from dashboard.components.sheets import short_name
 from dashboard.components.step import step_pane
 from dashboard.components.verdicts import verdict_cards
 from dashboard.scene import Scene
@@ -78,14 +77,14 @@ def _bar(scene: Scene, place: Place) -> None:
             st.button(
                 label,
                 icon=f":material/{icon}:",
-                key=icon,
+                key=label.lower().replace(" ", "-"),
                 disabled=target is None,
                 on_click=selection.open_run,
                 args=(target,),
             )
         sizes = f"{count(len(run.steps), 'step')}, {count(len(scene.evidence.rounds), 'round')}"
         title = {
-            "name": "/".join(PurePath(run.source).parts[-2:]),
+            "name": short_name(run.source),
             "source": run.source,
             "facts": f"run {place.number:,} of {place.total:,} · {sizes}",
         }

@@ -53,7 +53,7 @@ def patterns_page() -> None:
     longest = max(len(patterns.themes), *map(len, patterns.shares.values()))
     most = _MANY if longest > _FEW and st.toggle("Longer lists", key="longer") else _FEW
     tone = "label" if whose == "label" else "verdict"
-    drawn = [_facet(patterns, facet, most, tone) for facet in ("agent", "handoff", "mode", "signal", "position")]
+    drawn = [_facet(patterns, facet, most, tone) for facet in ("agent", "handoff", "signal", "position", "mode")]
     with drawing:
         pick = sheets([*drawn[:2], _themes(patterns, most, tone), *drawn[2:]], "patterns")
     if pick and "facet" in pick:
@@ -115,7 +115,7 @@ def _themes(patterns: Patterns, most: int, tone: str) -> Sheet:
         "headings": ["Recurring reasons, by example", "", "Runs", "Share"],
         "rows": rows,
         "note": note,
-        "look": "tally themes",
+        "look": "tally themes wide",
     }
 
 

@@ -41,6 +41,7 @@ def sidebar() -> None:
         st.toggle("Mask credentials in prompts and reports", start.mask_secrets, key="setting-mask_secrets")
         with st.expander("Options"):
             _options(start)
+        components.mount("sidebar", None)
     if current_settings().model:
         warm_up()
     if tested:

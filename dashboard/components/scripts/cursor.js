@@ -1,5 +1,6 @@
 // The one selected step: keys, clicks on the timeline, and messages to and from the server.
 
+const RUN_BUTTONS = { "[": "previous-run", "]": "next-run" };
 const sent = (bus.sent ??= { number: 0, at: 0, changes: {}, timer: null });
 
 export default function ({ data, setTriggerValue }) {
@@ -57,7 +58,9 @@ function onKey(event, data) {
   }
   // Reporting every one of several quick presses would make Streamlit drop some.
   if (steps[event.key] != null) go({ step: steps[event.key] }, 160);
-  else if ("/nN".includes(event.key)) bus.publish("key", event.key);
+  else if ("/nN?".includes(event.key)) bus.publish("key", event.key);
+  else if (event.key === "w") document.querySelector(".st-key-your-call input[type=text]")?.focus();
+  else if (RUN_BUTTONS[event.key]) document.querySelector(`.st-key-${RUN_BUTTONS[event.key]} button`)?.click();
   else return;
   event.preventDefault();
 }

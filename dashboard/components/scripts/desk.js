@@ -34,7 +34,7 @@ function draw(root, data) {
   };
 
   const saying = ({ kind, name, aside, reason }) =>
-    el("span.says", null, el(`span.ms-tag.${kind}`, null, `${PICK_SIGNS[kind] ?? ""} ${name}`), " ", el("span.ms-dim", null, aside), " ", reason);
+    el("span.says", null, el(`span.ms-tag.${kind}`, null, `${PICK_SIGNS[kind] ?? ""} ${name}`), " ", el("span.ms-dim", null, aside, aside && reason && " ·"), " ", reason);
 
   const choices = data.choices.map(({ step, agent, text, signals, says }, position) =>
     el(

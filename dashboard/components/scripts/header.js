@@ -1,5 +1,6 @@
 export default function ({ data, parentElement }) {
   const root = rootOf(parentElement, "header");
+  if (!isNew(root, data)) return;
   if (root.run !== data.run) root.classList.remove("open");
   root.run = data.run;
 

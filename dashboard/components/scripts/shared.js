@@ -40,7 +40,7 @@ function el(selector, attributes, ...children) {
   const node = document.createElement(tag || "div");
   if (classes.length) node.className = classes.join(" ").trim();
   for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (name.startsWith("on")) node[name] = value;
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value != null) node.setAttribute(name, value);
   }
   node.append(...nodes(children));
@@ -110,6 +110,14 @@ function withArrowKeys(table) {
     moves[event.key]()?.focus();
   };
   return table;
+}
+
+/** Show things over the page, until Escape, a click beside them or any button among them. */
+function showOver(root, label, heading, ...children) {
+  const top = el(".ms-over-top", null, heading, el("button.ms-chip", null, "Close"));
+  const onclick = ({ target }) => (target === dialog || target.closest("button")) && dialog.close();
+  const dialog = el("dialog.ms-over", { "aria-label": label, onclick, onclose: () => dialog.remove() }, top, children);
+  root.appendChild(dialog).showModal();
 }
 
 const stepButton = (step, text = step, title = null, tone = "") =>

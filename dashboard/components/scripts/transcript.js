@@ -12,7 +12,7 @@ export default function ({ data, parentElement }) {
     if (marks?.run === data.run && marks !== view.marks) applyMarks(view, marks);
     if (feed === "trace") search(view, bus.feeds.trace, true);
     if (feed === "key" && bus.feeds.key === "/") view.input.select();
-    else if (feed === "key") stepHit(view, bus.feeds.key === "n" ? 1 : -1);
+    else if (feed === "key" && "nN".includes(bus.feeds.key)) stepHit(view, bus.feeds.key === "n" ? 1 : -1);
     if (cursor.until !== view.until) hideAfter(view, cursor.until);
     if (cursor.step !== view.step) select(view, cursor.step);
   });
@@ -172,6 +172,6 @@ function applyMarks(view, marks) {
   const total = `In ${view.hits.length} step${view.hits.length === 1 ? "" : "s"}, `;
   const jump = () => go({ step: first, find: marks.query });
   const found = first === undefined ? "In no step" : [total, el("button.ms-link", { onclick: jump }, `first at ${first}`)];
-  fill(view.status, marks.query.trim() ? found : "Keys: j, k step · b blamed · / find");
+  fill(view.status, marks.query.trim() ? found : "Press / to find a value");
   if (view.jumpFor === marks.query) jumpToFirst(view);
 }

@@ -8,17 +8,9 @@ export default function ({ data, parentElement }) {
   if (wasWide) sideBySide(root, data);
 }
 
-/** All the cards in a row, over the page. Going to a step closes it. */
 function sideBySide(root, data) {
-  const close = el("button.ms-chip", null, "Close");
-  const dialog = el(
-    "dialog.ms-wide",
-    { "aria-label": "Verdicts side by side", onclose: () => dialog.remove() },
-    el(".ms-verdicts-top", null, el("p.ms-summary", null, data.summary), close),
-    el(".ms-wide-cards", { style: `--cards: ${Math.min(4, data.cards.length)}` }, data.cards.map(card)),
-  );
-  dialog.onclick = ({ target }) => (target === dialog || target.closest("button")) && dialog.close();
-  root.appendChild(dialog).showModal();
+  const cards = el(".ms-wide-cards", { style: `--cards: ${Math.min(4, data.cards.length)}` }, data.cards.map(card));
+  showOver(root, "Verdicts side by side", el("p.ms-summary", null, data.summary), cards);
 }
 
 function card({ run, kind, name, title, step, failed, confidence, aside, reason, fix, modes, usage, others, ...lists }) {
