@@ -1,4 +1,4 @@
-"""The Inspect page in Chromium at 2,000 steps against 10: its first full page, and selecting a step.
+"""The Inspect page in Chromium: its first full page and selecting a step, in long runs against short ones.
 
 The steps are the samples' own, joined to about 1.3 kB each. Every first page is of a run that the server has not shown.
 """
@@ -18,7 +18,9 @@ from tests.browser.driver import Dashboard, launch, settle, visit
 from tests.browser.logs import long_run
 from tests.support import SAMPLES, write_json
 
-SHORT, LONG, ROUNDS = 10, 2000, 4
+ROUNDS = 3
+LIMITS = [("first full page", 10, 2000, 2), ("selecting a step", 10, 2000, 1.5), ("selecting a step", 500, 5000, 1.5)]
+SIZES = sorted({size for _, short, long, _ in LIMITS for size in (short, long)})
 # Timed inside the page, from the click to the frame after the server's answer is drawn.
 SELECT = """async (step) => {
     const frame = () => new Promise(requestAnimationFrame);
@@ -41,35 +43,35 @@ def write_run(folder: Path, steps: int, number: int) -> str:
     return load_agent_log(write_json(folder / f"{steps}-{number}.json", log)).id
 
 
-def measure(page: Page, address: str) -> tuple[float, float]:
+def measure(page: Page, address: str, steps: int) -> dict[str, float]:
     page.goto("about:blank")
     start = time.perf_counter()
     visit(page, address)
     first = time.perf_counter() - start
     selections = []
-    for step in (3, 8, 5, 9, 2):
+    for step in (3, 8, steps // 2, steps // 2 + 2, 2):  # two of them are far jumps, which redraw the timeline
         settle(page)
         selections.append(page.evaluate(SELECT, step))
-    return first, statistics.median(selections)
+    return {"first full page": first, "selecting a step": statistics.median(selections)}
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         logs = Path(scratch) / "logs"
-        warm_up = write_run(logs, SHORT, ROUNDS)
-        runs = [(steps, write_run(logs, steps, number)) for number in range(ROUNDS) for steps in (SHORT, LONG)]
+        warm_up = write_run(logs, SIZES[0], ROUNDS)
+        runs = [(steps, write_run(logs, steps, number)) for number in range(ROUNDS) for steps in SIZES]
         server = Dashboard(logs, env=os.environ | {"MISSTEP_HOME": scratch})
         try:
             page = launch(playwright).new_page(viewport={"width": 1440, "height": 900})
             page.set_default_timeout(300_000)
-            measure(page, f"{server.url}/?run={warm_up}&step=0")
-            times = [(steps, measure(page, f"{server.url}/?run={run}&step=0")) for steps, run in runs]
+            measure(page, f"{server.url}/?run={warm_up}&step=0", SIZES[0])
+            times = [(steps, measure(page, f"{server.url}/?run={run}&step=0", steps)) for steps, run in runs]
         finally:
             server.stop()
     report = Report()
-    for position, (what, limit) in enumerate([("first full page", 2), ("selecting a step", 1.5)]):
-        long, short = (min(both[position] for steps, both in times if steps == size) for size in (LONG, SHORT))
-        report.ratio(f"{what} at {LONG:,} steps against {SHORT}", long, short, limit)
+    for what, short, long, limit in LIMITS:
+        best = {size: min(taken[what] for steps, taken in times if steps == size) for size in (short, long)}
+        report.ratio(f"{what} at {long:,} steps against {short}", best[long], best[short], limit)
     report.finish()
 
 

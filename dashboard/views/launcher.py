@@ -83,7 +83,7 @@ def _ticks(title: str, names: list[str]) -> list[str]:
     return [
         name
         for place, name in enumerate(names)
-        if columns[place % _COLUMNS].checkbox(
+        if columns[place * _COLUMNS // len(names)].checkbox(
             name, key=f"method-{name}", help=_plain(METHODS[name].summary), persist_state="session"
         )
     ]

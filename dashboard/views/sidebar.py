@@ -15,8 +15,8 @@ def sidebar() -> None:
     start = load_settings()
     with st.sidebar, st.container(key="model-settings", gap="xsmall"):
         st.subheader("Model")
-        hint = "gpt-4o, claude-sonnet-4-5, ollama_chat/qwen3"
-        st.text_input("Name", start.model or "", key="setting-model", placeholder=hint, help="As litellm names it.")
+        names = "As litellm names it: `gpt-4o`, `claude-sonnet-4-5`, `ollama_chat/qwen3`."
+        st.text_input("Name", start.model or "", key="setting-model", placeholder="Such as gpt-4o", help=names)
         st.text_input("Address", start.api_base or "", key="setting-api_base", placeholder="The provider's own")
         st.text_input(
             "Key",
@@ -41,7 +41,7 @@ def sidebar() -> None:
         st.toggle("Mask credentials in prompts and reports", start.mask_secrets, key="setting-mask_secrets")
         with st.expander("Options"):
             _options(start)
-        components.mount("sidebar", None)
+        components.mount("focus", None)  # here, as the sidebar is on every page
     if current_settings().model:
         warm_up()
     if tested:
