@@ -63,8 +63,9 @@ def correction_form(scene: Scene, place: Place) -> None:
         given = None if scene.blind else run.label
         if blames and given and given.step is not None and step not in (given.step, *given.other_steps):
             notes.append(f"This disputes the label, step {given.step}.")
+        slot = st.empty()  # always there, or the buttons below would be made anew and lose the focus
         if notes:
-            st.caption(" ".join(notes))
+            slot.caption(" ".join(notes))
         kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             label = f"Save: blame step {step}" if blames else "Save"
