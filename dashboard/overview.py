@@ -1,16 +1,17 @@
-"""What is worked out over many runs, kept until the workspace changes so that a click costs the same for any number."""
+"""What is worked out over many runs, kept until the workspace changes."""
 
-from functools import cache, cached_property
+from functools import cache, lru_cache, partial
 
 import plotly.graph_objects as go
 import streamlit as st
 
-from attribution.evaluation import Against, Case, Evaluation
+from attribution import evaluation
+from attribution.evaluation import Against, Theme
 from attribution.figures.scores import score_charts
 from attribution.workspace import Patterns, RunQuery, Whose, Workspace
-from attribution.workspace.survey import Agreement, Task
 from dashboard import session
 
+MOST_WORDINGS = 1000
 _MOST_TASKS = 200
 
 
@@ -19,44 +20,27 @@ class Overview:
 
     def __init__(self, workspace: Workspace, query: RunQuery) -> None:
         self.workspace, self.query, self.survey = workspace, query, workspace.survey(query)
+        self.count = cache(workspace.count_runs)
+        self.agreement = cache(self.survey.agreement)
         self.evaluation = cache(self._evaluation)
         self.charts = cache(self._charts)
         self.patterns = cache(self._patterns)
-        self.count = cache(workspace.count_runs)
+        self.themes = cache(self._themes)
+        self.tasks = cache(lambda: self.survey.repeated_tasks(_MOST_TASKS))
+        self.place = lru_cache(16)(partial(workspace.place, query))
+        self.ids = cache(lambda: workspace.ids(query))
 
-    @cached_property
-    def ids(self) -> list[str]:
-        return self.workspace.ids(self.query)
-
-    @cached_property
-    def variants(self) -> list[str]:
-        return self.survey.variants()
-
-    @cached_property
-    def agreement(self) -> dict[tuple[str, str], Agreement]:
-        return self.survey.agreement()
-
-    @cached_property
-    def tasks(self) -> list[Task]:
-        return self.survey.repeated_tasks(_MOST_TASKS)
-
-    @cached_property
-    def in_common(self) -> tuple[str, ...]:
-        """The ids of the runs that every variant has been run on."""
-        return tuple(case.id for case in self._cases if len(case.verdicts) == len(self.variants))
-
-    @cached_property
-    def _cases(self) -> list[Case]:
-        return list(self.survey.cases())
-
-    def _evaluation(self, against: Against) -> Evaluation:
-        return Evaluation(self._cases, against, self.variants)
+    def _evaluation(self, against: Against) -> "evaluation.Evaluation":
+        return evaluation.Evaluation(self.survey.scorecards(against), against, self.survey.variants)
 
     def _charts(self, against: Against) -> go.Figure:
-        return score_charts(self.evaluation(against).board)
+        return score_charts(self.evaluation(against).brief)
 
     def _patterns(self, whose: Whose, variant: str | None) -> Patterns:
         return self.survey.patterns(whose, None if variant is None else [variant])
+
+    def _themes(self, whose: Whose, variant: str | None) -> tuple[list[Theme], bool]:
+        return self.patterns(whose, variant).themes_among(MOST_WORDINGS)
 
 
 def overview(query: RunQuery) -> Overview:
@@ -64,6 +48,6 @@ def overview(query: RunQuery) -> Overview:
     return _overview(workspace, workspace.stamp(), query)
 
 
-@st.cache_resource(max_entries=4, show_spinner=False, hash_funcs={RunQuery: hash})
+@st.cache_resource(max_entries=6, show_spinner=False, hash_funcs={RunQuery: hash})
 def _overview(_workspace: Workspace, stamp: str, query: RunQuery) -> Overview:
     return Overview(_workspace, query)

@@ -1,58 +1,39 @@
 """Whether a method's confidence means anything."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from itertools import groupby
-from statistics import fmean
+import numpy as np
 
-from pydantic import BaseModel
+from attribution.evaluation.columns import Floats
+from attribution.evaluation.scores import BANDS, Band, Calibration
 
-BANDS = 5
 _ENOUGH = 5
 
 
-class Band(BaseModel, frozen=True):
-    number: int
-    """From 0, for the lowest fifth of the scale."""
-    runs: int
-    confidence: float
-    accuracy: float
+def band_of(confidence: Floats) -> Floats:
+    return np.minimum(np.floor(confidence * BANDS), BANDS - 1)
 
 
-class Calibration(BaseModel, frozen=True):
-    runs: int
-    auroc: float | None
-    """How often a right verdict is surer than a wrong one; 0.5 is chance. None unless there are both."""
-    brier: float
-    ece: float
-    """The mean gap between confidence and accuracy, over the bands."""
-    bands: list[Band]
-    reading: str
-    """What the figures come to, in a few words."""
-
-
-def band_of(confidence: float) -> int:
-    return min(int(confidence * BANDS), BANDS - 1)
-
-
-def calibration(verdicts: Sequence[tuple[float, bool]]) -> Calibration | None:
-    """From each answer's confidence, and whether it was right."""
-    if not verdicts:
+def calibration(confidence: Floats, right: Floats) -> Calibration | None:
+    """From each verdict's confidence, which is NaN if it states none, and 1 or 0 for whether it was right."""
+    stated = ~np.isnan(confidence)
+    if not stated.any():
         return None
-    bands = []
-    for number, group in groupby(sorted(verdicts), lambda verdict: band_of(verdict[0])):
-        stated, right = zip(*group, strict=True)
-        bands.append(Band(number=number, runs=len(right), confidence=fmean(stated), accuracy=fmean(right)))
-    hits, misses = [sure for sure, hit in verdicts if hit], sorted(sure for sure, hit in verdicts if not hit)
-    beaten = sum(bisect_left(misses, sure) + bisect_right(misses, sure) for sure in hits) / 2  # a tie counts half
-    auroc = beaten / (len(hits) * len(misses)) if hits and misses else None
+    confidence, right = confidence[stated], right[stated]
+    numbers = band_of(confidence)
+    bands = [
+        Band(number=number, runs=int(rows.sum()), confidence=confidence[rows].mean(), accuracy=right[rows].mean())
+        for number in range(BANDS)
+        if (rows := numbers == number).any()
+    ]
+    hits, misses = np.sort(confidence[right == 1]), np.sort(confidence[right == 0])
+    beaten = (misses.searchsorted(hits, "left") + misses.searchsorted(hits, "right")).sum() / 2  # a tie counts half
+    auroc = float(beaten / (len(hits) * len(misses))) if len(hits) and len(misses) else None
     return Calibration(
-        runs=len(verdicts),
+        runs=len(right),
         auroc=auroc,
-        brier=fmean((sure - hit) ** 2 for sure, hit in verdicts),
-        ece=sum(band.runs * abs(band.confidence - band.accuracy) for band in bands) / len(verdicts),
+        brier=np.mean((confidence - right) ** 2),
+        ece=sum(band.runs * abs(band.confidence - band.accuracy) for band in bands) / len(right),
         bands=bands,
-        reading=_reading(auroc, len(hits), len(misses), fmean(sure - hit for sure, hit in verdicts)),
+        reading=_reading(auroc, len(hits), len(misses), float(np.mean(confidence - right))),
     )
 
 
@@ -61,4 +42,5 @@ def _reading(auroc: float | None, hits: int, misses: int, excess: float) -> str:
         return "too few to tell"
     noise = 1.96 * ((hits + misses + 1) / (12 * hits * misses)) ** 0.5  # of the Mann-Whitney test
     order = "informative" if auroc - 0.5 > noise else "misleading" if 0.5 - auroc > noise else "no better than chance"
+    excess = round(excess, 9)
     return order + (", too sure" if excess > 0.1 else ", too modest" if excess < -0.1 else "")

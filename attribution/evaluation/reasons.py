@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 # What differs from run to run: quotations, code, names such as WebSurfer or billing_agent, and anything with a digit.
 _PARTICULARS = re.compile(r"“[^”]*”|\"[^\"]*\"|`[^`]*`|\b\w*(?:[\d_]|[a-z][A-Z])\w*")
@@ -25,29 +26,35 @@ class Theme:
     runs: tuple[str, ...]
 
 
-def recurring_reasons(reasons: Iterable[tuple[str, str, str]]) -> list[Theme]:
-    """From each run's id, blamed agent and reason, the groups of two or more, the largest first.
+def wording_of(reason: str, agent: str) -> str:
+    """The stems of a reason's words in order, without the blamed agent and other particulars."""
+    general = _PARTICULARS.sub(" ", reason.replace(agent, " ") if len(agent) > 2 else reason)
+    return " ".join(sorted({_stem(word) for word in _WORD.findall(general.casefold())} - {""}))
 
-    Reasons are compared by the cosine of their words, with rare words weighing more.
+
+def recurring_reasons(alike: Iterable[tuple[str, str, Sequence[str]]]) -> list[Theme]:
+    """From each wording, a reason that has it and its runs, the groups of two runs or more, the largest first.
+
+    Wordings are compared by their cosine, with rare words weighing more.
     """
-    runs: dict[frozenset[str], list[str]] = defaultdict(list)
-    examples: dict[frozenset[str], str] = {}
-    for run_id, agent, reason in reasons:
-        if words := _words(reason.replace(agent, " ") if len(agent) > 2 else reason):
-            runs[words].append(run_id)
-            examples.setdefault(words, reason)
+    runs: dict[tuple[str, ...], Sequence[str]] = {}
+    examples: dict[tuple[str, ...], str] = {}
+    for wording, reason, ids in alike:
+        if words := tuple(wording.split()):
+            runs[words], examples[words] = ids, reason
     spread = Counter(word for words in runs for word in words)
     weights = {word: math.log(2 + len(runs) / times) for word, times in spread.items()}
     typical = sorted(runs, key=lambda words: (-len(runs[words]), -sum(spread[w] for w in words) / len(words)))
-    leaders: list[frozenset[str]] = []
+    leaders: list[tuple[str, ...]] = []
     members: list[list[str]] = []
     index: dict[str, list[tuple[int, float]]] = defaultdict(list)
     for words in typical:
         length = math.hypot(*(weights[word] for word in words))
         likeness: dict[int, float] = defaultdict(float)
         for word in words:
-            for group, weight in index[word]:
-                likeness[group] += weight * weights[word] / length
+            ours = weights[word] / length
+            for group, theirs in index[word]:
+                likeness[group] += ours * theirs
         best = max(sorted(likeness), key=likeness.__getitem__, default=None)
         if best is not None and likeness[best] >= _ALIKE:
             members[best] += runs[words]
@@ -60,6 +67,6 @@ def recurring_reasons(reasons: Iterable[tuple[str, str, str]]) -> list[Theme]:
     return sorted(themes, key=lambda theme: -len(theme.runs))
 
 
-def _words(reason: str) -> frozenset[str]:
-    words = _WORD.findall(_PARTICULARS.sub(" ", reason).casefold())
-    return frozenset(_ENDING.sub("", word) for word in words if not _FILLER.fullmatch(word))
+@lru_cache(10_000)
+def _stem(word: str) -> str:
+    return "" if _FILLER.fullmatch(word) else _ENDING.sub("", word)

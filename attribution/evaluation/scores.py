@@ -3,11 +3,11 @@
 from pydantic import BaseModel
 
 from attribution.core import count, listing
-from attribution.evaluation.calibration import Calibration
 from attribution.evaluation.cases import Against
-from attribution.evaluation.classes import ClassScores
 
 Interval = tuple[float, float]
+
+BANDS = 5
 
 STATUS_WORDS = {
     "ok": "answered",
@@ -32,10 +32,10 @@ class Standing(Accuracy, frozen=True):
     """What methods and baselines both have."""
 
     method: str
-    sources: dict[str, Accuracy]
-    macro: Accuracy
+    by_source: dict[str, Accuracy] = {}
+    macro: Accuracy | None = None
     """Every source weighs the same."""
-    lengths: dict[str, Accuracy]
+    by_length: dict[str, Accuracy]
 
     @property
     def name(self) -> str:
@@ -75,6 +75,39 @@ class Spending(BaseModel, frozen=True):
         return total / max(self.verdicts, 1)
 
 
+class F1(BaseModel, frozen=True):
+    precision: float
+    recall: float
+    f1: float
+
+
+class ClassScores(BaseModel, frozen=True):
+    runs: int
+    micro: F1
+    macro: F1
+    """The mean over every class that is right for some run or was named for one."""
+
+
+class Band(BaseModel, frozen=True):
+    number: int
+    """From 0, for the lowest fifth of the scale."""
+    runs: int
+    confidence: float
+    accuracy: float
+
+
+class Calibration(BaseModel, frozen=True):
+    runs: int
+    auroc: float | None
+    """How often a right verdict is surer than a wrong one; 0.5 is chance. None unless there are both."""
+    brier: float
+    ece: float
+    """The mean gap between confidence and accuracy, over the bands."""
+    bands: list[Band]
+    reading: str
+    """What the figures come to, in a few words."""
+
+
 class Score(Standing, frozen=True):
     variant: str
     lenient_step_accuracy: float | None
@@ -85,11 +118,11 @@ class Score(Standing, frozen=True):
     """How many verdicts are ok, abstained, pending, error or missing."""
     coverage: float
     answered: Accuracy
-    agents: ClassScores | None
-    modes: ClassScores | None
+    agents: ClassScores | None = None
+    modes: ClassScores | None = None
     calibration: Calibration | None
     usage: Spending
-    reference: dict[str, Accuracy]
+    by_reference: dict[str, Accuracy]
     """The verdicts made `with` and `without` the expected answer."""
     differences: dict[str, Difference]
     """From every other variant, and from each baseline."""

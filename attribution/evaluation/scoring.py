@@ -1,19 +1,20 @@
 """Scoring variants and baselines on a set of runs."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cached_property
+from itertools import product
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from attribution.evaluation import hits
 from attribution.evaluation.baselines import baselines
-from attribution.evaluation.bootstrap import Bootstrap, Floats
 from attribution.evaluation.calibration import band_of, calibration
-from attribution.evaluation.cases import DEPTH, Against, Blame, Case
-from attribution.evaluation.classes import class_scores
+from attribution.evaluation.cases import DEPTH, Against, Case
+from attribution.evaluation.classes import ClassTally
+from attribution.evaluation.columns import Columns, Floats, Rows
+from attribution.evaluation.intervals import intervals
+from attribution.evaluation.scorecards import SILENT, STATUSES, Scorecards
 from attribution.evaluation.scores import (
     STATUS_WORDS,
     Accuracy,
@@ -24,36 +25,57 @@ from attribution.evaluation.scores import (
     Scoreboard,
     Spending,
 )
-from attribution.evaluation.splits import INJECTED, LENGTHS, length_of, sources_of
 
 _MRR_DEPTH = 3
+_EXACT = ("agent", "step")
 
 
 class Evaluation:
-    """The scores of some variants, by default all that the cases have, and the runs behind each score."""
+    """The scores of some variants, by default all that the runs have, and the runs behind each score."""
 
-    def __init__(self, cases: Iterable[Case], against: Against = "both", variants: Sequence[str] | None = None) -> None:
-        given = list(cases)
-        self._runs = [(case, truth) for case in given if (truth := case.truth(against))]
-        scored = [case for case, _ in self._runs]
-        self._variants = list(variants or dict.fromkeys(name for case in scored for name in case.verdicts))
-        self._sources = np.array(sources_of(scored), dtype=object)
-        self._lengths = np.array([length_of(case) for case in scored], dtype=object)
-        self._real = sorted(set(self._sources) - {INJECTED}) or [INJECTED]
-        self._counted = (self._sources != INJECTED) | (self._real == [INJECTED])
-        self._hits: dict[tuple[str, str], Floats] = {}
-        self._said, self._statuses = cache(self._find_said), cache(self._find_statuses)
-        basis = self._basis(given, against)
-        if not scored:
-            self.board = Scoreboard(basis=basis, scores=[], baselines=[])
-            return
-        guesses = self._guess()
-        self._names = [*self._variants, *guesses]
-        table = np.column_stack([self._measure(name, m) for name in self._names for m in ("agent", "step")])
-        self._bootstrap = Bootstrap(table, [case.task for case in scored], list(self._sources))
-        scores = sorted(map(self._score, self._variants), key=_rank)
-        guessed = [BaselineScore(method=name, guesses=guesses[name], **self._standing(name)) for name in guesses]
-        self.board = Scoreboard(basis=basis, scores=scores, baselines=guessed)
+    def __init__(
+        self, runs: Iterable[Case] | Scorecards, against: Against = "both", variants: Sequence[str] | None = None
+    ) -> None:
+        given = runs if isinstance(runs, Scorecards) else Scorecards.of(runs, against)
+        self._scored = len(given.cards)
+        counted = corrected = 0
+        if self._scored:
+            self._runs = Columns(given.cards)
+            self._marks = {variant: self._runs.marks(variant) for variant in variants or self._runs.methods}
+            self._baselines = baselines(self._runs)
+            self._exact = {key: self._measure(*key) for key in product([*self._marks, *self._baselines], _EXACT)}
+            self._columns = {key: column for column, key in enumerate(self._exact)}
+            table = np.column_stack(list(self._exact.values()))
+            self._intervals = intervals(table, self._runs.tasks, self._runs.source_names)
+            counted, corrected = int(self._runs.counted.sum()), int(self._runs.corrected[self._runs.counted].sum())
+        self._basis = Basis(
+            against=against,
+            labelled=counted - corrected,
+            corrected=corrected,
+            set_aside=given.set_aside,
+            unlabelled=given.unlabelled,
+            injected=self._scored - counted,
+        )
+
+    @cached_property
+    def brief(self) -> Scoreboard:
+        """The board without `by_source`, `macro`, `agents` and `modes`, which are slow where the runs vary much."""
+        if not self._scored:
+            return Scoreboard(basis=self._basis, scores=[], baselines=[])
+        guessed = [
+            BaselineScore(method=name, guesses=baseline.guesses, **self._standing(name))
+            for name, baseline in self._baselines.items()
+        ]
+        return Scoreboard(basis=self._basis, scores=sorted(map(self._score, self._marks), key=_rank), baselines=guessed)
+
+    @cached_property
+    def board(self) -> Scoreboard:
+        if not self._scored:
+            return self.brief
+        classes = self._classes()
+        scores = [one.model_copy(update=self._by_source(one.name) | classes[one.name]) for one in self.brief.scores]
+        guessed = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.baselines]
+        return Scoreboard(basis=self._basis, scores=scores, baselines=guessed)
 
     def runs_behind(
         self,
@@ -70,143 +92,126 @@ class Evaluation:
 
         The measure `status` groups them by the verdict's status instead. The other arguments narrow the runs.
         """
-        chosen = self._sources == source if source else self._counted
+        if not self._scored or any(one not in (*self._marks, *self._baselines) for one in (name, rival or name)):
+            return {}  # the figure was drawn before its runs were removed
+        chosen = np.array(self._runs.source_names) == source if source else self._runs.counted
         if length:
-            chosen = chosen & (self._lengths == length)
+            chosen = chosen & self._runs.lengths[length]
         if reference:
             chosen = chosen & self._with_reference(name, reference)
         if band is not None:
-            chosen = chosen & [s.confidence is not None and band_of(s.confidence) == band for s in self._said(name)]
+            chosen = chosen & (band_of(self._marks[name]["confidence"]) == band)
         if status:
-            chosen = chosen & (self._statuses(name) == status)
+            chosen = chosen & self._with_status(name, status)
         if measure == "status":
-            statuses = self._statuses(name)
-            groups = {STATUS_WORDS[word]: statuses == word for word in reversed(STATUS_WORDS)}
+            groups = {STATUS_WORDS[word]: self._with_status(name, word) for word in reversed(STATUSES)}
         elif rival:
             lead = self._measure(name, measure) - self._measure(rival, measure)
             groups = {"better": lead > 0, "worse": lead < 0, "level": lead == 0}
         else:
             values = self._measure(name, measure)
             groups = {"wrong": values == 0, "right": values == 1, "left to chance": (values > 0) & (values < 1)}
-        return {word: [self._runs[row][0].id for row in np.flatnonzero(rows & chosen)] for word, rows in groups.items()}
+        return {word: self._runs.ids[rows & chosen].tolist() for word, rows in groups.items()}
 
-    def _basis(self, given: list[Case], against: Against) -> Basis:
-        counted = [run for run, counts in zip(self._runs, self._counted, strict=True) if counts]
-        corrected = sum(truth is case.correction for case, truth in counted)
-        aside = sum(bool(case.correction and case.correction.status != "ok") for case in given if against != "labels")
-        return Basis(
-            against=against,
-            labelled=len(counted) - corrected,
-            corrected=corrected,
-            set_aside=aside,
-            unlabelled=len(given) - len(self._runs) - aside,
-            injected=len(self._runs) - len(counted),
-        )
+    def _with_status(self, variant: str, status: str) -> Rows:
+        rows: Rows = self._marks[variant]["status"] == STATUSES.index(status)
+        return rows
 
-    def _guess(self) -> dict[str, dict[str, str]]:
-        """Score the baselines source by source, and return what each guessed where."""
-        guesses: dict[str, dict[str, str]] = {}
-        for source in sorted(set(self._sources)):
-            rows = np.flatnonzero(self._sources == source)
-            for baseline in baselines([self._runs[row] for row in rows]):
-                guesses.setdefault(baseline.name, {})[source] = baseline.guess
-                for measure, values in (("agent", baseline.agent_hits), ("step", baseline.step_hits)):
-                    column = self._hits.setdefault((baseline.name, measure), np.empty(len(self._runs)))
-                    column[rows] = np.array(values, dtype=float)
-        return guesses
-
-    def _find_said(self, variant: str) -> list[Blame]:
-        return [case.verdicts.get(variant, hits.MISSING) for case, _ in self._runs]
-
-    def _find_statuses(self, variant: str) -> Any:
-        return np.array(["missing" if said is hits.MISSING else said.status for said in self._said(variant)])
-
-    def _with_reference(self, variant: str, use: str) -> Any:
-        return np.array([s is not hits.MISSING and s.with_reference == (use == "with") for s in self._said(variant)])
+    def _with_reference(self, variant: str, use: str) -> Rows:
+        rows: Rows = self._marks[variant]["with_reference"] == (use == "with")
+        return rows & ~self._with_status(variant, "missing")
 
     def _measure(self, name: str, measure: str) -> Floats:
-        """For each run 1 or 0, or NaN if it does not count."""
-        if (name, measure) not in self._hits:
-            judge, pairs = hits.MEASURES[measure], zip(self._runs, self._said(name), strict=True)
-            self._hits[name, measure] = np.array([judge(truth, said) for (_, truth), said in pairs], dtype=float)
-        return self._hits[name, measure]
+        """For each run 1 or 0, or a baseline's chance, or NaN if the run does not count."""
+        if name in self._baselines:
+            return self._baselines[name].agent if measure == "agent" else self._baselines[name].step
+        marks = self._marks[name][measure]
+        return np.where(marks == SILENT, np.nan, marks)
 
-    def _mean(self, name: str, measure: str, rows: Any = None) -> float | None:
-        values = self._measure(name, measure)[self._counted if rows is None else rows]
-        values = values[~np.isnan(values)]
-        return float(values.mean()) if len(values) else None
+    def _share(self, variant: str, measure: str) -> float | None:
+        return _mean(self._measure(variant, measure)[self._runs.counted])
 
-    def _accuracy(self, name: str, rows: Any, sources: list[str] | None = None) -> Accuracy:
+    def _accuracy(self, name: str, rows: Rows, sources: list[str] | None = None) -> Accuracy:
         """It has intervals when the rows are whole `sources`."""
-        column = 2 * self._names.index(name)
+        agent, step = (self._exact[name, measure][rows] for measure in _EXACT)
         return Accuracy(
-            runs=int(rows.sum()),
-            agent_accuracy=self._mean(name, "agent", rows),
-            step_accuracy=self._mean(name, "step", rows),
-            agent_interval=self._bootstrap.interval(column, sources) if sources else None,
-            step_interval=self._bootstrap.interval(column + 1, sources) if sources else None,
+            runs=len(step),
+            agent_accuracy=_mean(agent),
+            step_accuracy=_mean(step),
+            agent_interval=self._intervals.mean(self._columns[name, "agent"], sources) if sources else None,
+            step_interval=self._intervals.mean(self._columns[name, "step"], sources) if sources else None,
         )
 
     def _standing(self, name: str) -> dict[str, Any]:
-        sources = {s: self._accuracy(name, self._sources == s, [s]) for s in sorted(set(self._sources))}
-        whole, column = self._accuracy(name, self._counted, self._real), 2 * self._names.index(name)
+        whole = self._accuracy(name, self._runs.counted, self._runs.real_sources)
+        lengths = {length: self._accuracy(name, rows) for length, rows in self._runs.lengths.items() if rows.any()}
+        return dict(whole) | {"by_length": lengths}
+
+    def _by_source(self, name: str) -> dict[str, Any]:
+        parts = {source: self._accuracy(name, rows, [source]) for source, rows in self._runs.sources.items()}
+        real = self._runs.real_sources
         macro = Accuracy(
-            runs=whole.runs,
-            agent_accuracy=_average(sources[source].agent_accuracy for source in self._real),
-            step_accuracy=_average(sources[source].step_accuracy for source in self._real),
-            agent_interval=self._bootstrap.macro(column, self._real),
-            step_interval=self._bootstrap.macro(column + 1, self._real),
+            runs=sum(parts[source].runs for source in real),
+            agent_accuracy=_average(parts[source].agent_accuracy for source in real),
+            step_accuracy=_average(parts[source].step_accuracy for source in real),
+            agent_interval=self._intervals.macro(self._columns[name, "agent"], real),
+            step_interval=self._intervals.macro(self._columns[name, "step"], real),
         )
-        lengths = {length: rows for length in LENGTHS if (rows := self._counted & (self._lengths == length)).any()}
-        return dict(whole) | {
-            "sources": sources,
-            "macro": macro if len(self._real) > 1 else whole,
-            "lengths": {length: self._accuracy(name, rows) for length, rows in lengths.items()},
-        }
+        return {"by_source": parts, "macro": macro if len(real) > 1 else parts[real[0]]}
+
+    def _classes(self) -> dict[str, dict[str, Any]]:
+        tallies = {variant: (ClassTally(), ClassTally()) for variant in self._marks}
+        for runs, (true_agents, true_modes), named in self._runs.classes(list(tallies)):
+            for (agents, modes), (said_agents, said_modes) in zip(tallies.values(), named, strict=True):
+                agents.add(true_agents, said_agents, runs)
+                modes.add(true_modes, said_modes, runs)
+        return {name: {"agents": agents.scores(), "modes": modes.scores()} for name, (agents, modes) in tallies.items()}
 
     def _score(self, variant: str) -> Score:
-        everything = zip(self._runs, self._said(variant), self._counted, strict=True)
-        pairs = [(truth, said) for (_, truth), said, counts in everything if counts]
-        made = [said for _, said in pairs if said is not hits.MISSING]
-        statuses = self._statuses(variant)
-        tally = Counter(statuses[self._counted].tolist())
-        top = {k: self._mean(variant, f"top {k}") for k in range(1, DEPTH + 1)}
-        uses = {use: self._counted & self._with_reference(variant, use) for use in ("with", "without")}
+        counted, marks = self._runs.counted, self._marks[variant]
+        statuses = {status: int((counted & self._with_status(variant, status)).sum()) for status in STATUSES}
+        top = {k: self._share(variant, f"top {k}") for k in range(1, DEPTH + 1)}
+        uses = {use: counted & self._with_reference(variant, use) for use in ("with", "without")}
+        agent, step = (self._exact[variant, measure] for measure in _EXACT)
+        spent = {name: marks[name][counted].sum() for name in ("calls", "tokens", "cost", "seconds")}
+        spent |= {"cost": None} if np.isnan(spent["cost"]) else {}
+        rivals = [name for name in (*self._marks, *self._baselines) if name != variant]
         return Score(
-            method=next((said.origin for said in made if said.origin), variant),
+            method=self._runs.methods.get(variant, variant),
             variant=variant,
-            lenient_step_accuracy=self._mean(variant, "lenient"),
-            within={k: self._mean(variant, f"within {k}") for k in range(1, DEPTH + 1)},
+            lenient_step_accuracy=self._share(variant, "lenient"),
+            within={k: self._share(variant, f"within {k}") for k in range(1, DEPTH + 1)},
             top=top,
             mrr=_mrr(top),
-            statuses={status: tally[status] for status in STATUS_WORDS},
-            coverage=tally["ok"] / len(pairs),
-            answered=self._accuracy(variant, self._counted & (statuses == "ok")),
-            agents=class_scores((truth.agents, said.agents) for truth, said in pairs),
-            modes=class_scores((truth.modes, said.modes) for truth, said in pairs),
-            calibration=calibration(
-                [(s.confidence, hits.is_right(t, s)) for t, s in pairs if s.confidence is not None]
-            ),
-            usage=_spending(made),
-            reference={use: self._accuracy(variant, rows) for use, rows in uses.items() if rows.any()},
-            differences={other: self._difference(variant, other) for other in self._names if other != variant},
+            statuses=statuses,
+            coverage=statuses["ok"] / counted.sum(),
+            answered=self._accuracy(variant, counted & self._with_status(variant, "ok")),
+            calibration=calibration(marks["confidence"][counted], np.where(np.isnan(step), agent, step)[counted]),
+            usage=Spending(verdicts=sum(statuses.values()) - statuses["missing"], **spent),
+            by_reference={use: self._accuracy(variant, rows) for use, rows in uses.items() if rows.any()},
+            differences={rival: self._difference(variant, rival) for rival in rivals},
             **self._standing(variant),
         )
 
-    def _difference(self, name: str, other: str) -> Difference:
+    def _difference(self, name: str, rival: str) -> Difference:
         fields: dict[str, Any] = {}
-        for offset, measure in enumerate(("agent", "step")):
-            ours, theirs = self._mean(name, measure), self._mean(other, measure)
+        for measure in _EXACT:
+            ours, theirs = (_mean(self._exact[one, measure][self._runs.counted]) for one in (name, rival))
             fields |= {measure: None, f"{measure}_interval": None}
             if ours is not None and theirs is not None:
-                column, rival = (2 * self._names.index(one) + offset for one in (name, other))
-                interval = self._bootstrap.difference(column, rival, self._real)
+                columns = self._columns[name, measure], self._columns[rival, measure]
+                interval = self._intervals.difference(*columns, self._runs.real_sources)
                 fields |= {measure: ours - theirs, f"{measure}_interval": interval}
         return Difference(**fields)
 
 
 def _rank(score: Score) -> tuple[float, float, str]:
     return -(score.step_accuracy or 0), -(score.agent_accuracy or 0), score.variant
+
+
+def _mean(values: Floats) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else None
 
 
 def _average(shares: Iterable[float | None]) -> float | None:
@@ -219,14 +224,3 @@ def _mrr(top: dict[int, float | None]) -> float | None:
     if top[1] is None:
         return None
     return sum(((top[k] or 0) - (top.get(k - 1) or 0)) / k for k in range(1, _MRR_DEPTH + 1))
-
-
-def _spending(made: list[Blame]) -> Spending:
-    costs = [said.cost for said in made]
-    return Spending(
-        verdicts=len(made),
-        calls=sum(said.calls for said in made),
-        tokens=sum(said.tokens for said in made),
-        cost=None if None in costs else sum(filter(None, costs)),
-        seconds=sum(said.seconds for said in made),
-    )

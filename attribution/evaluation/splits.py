@@ -1,38 +1,39 @@
 """The parts into which a score is split: sources and run lengths."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
-from attribution.evaluation.cases import Case
-
 INJECTED = "injected"
-LENGTHS = {"1–10 steps": 10, "11–30 steps": 30, "31–100 steps": 100, "over 100 steps": float("inf")}
+LENGTHS = {"1-10": 10, "11-30": 30, "31-100": 100, "101+": float("inf")}
 
 _DATA_SET = 20
 
 
-def length_of(case: Case) -> str:
-    return next(name for name, most in LENGTHS.items() if case.steps <= most)
+def length_in_words(length: str) -> str:
+    return f"{length.replace('-', '–')} steps"
 
 
-def sources_of(cases: Sequence[Case]) -> list[str]:
+def sources_of(paths: Sequence[str], tasks: Sequence[str], injected: Sequence[bool]) -> list[str]:
     """Each run's source: its folder, or its file if that holds a data set's worth of runs. Injected runs are one.
 
     Folders with a single task are pooled, as where each run has a folder to itself. Apart, they could not be
     resampled, and a constant guess would be right in every one.
     """
-    files = [re.sub(r"#\d+$", "", case.source).replace("\\", "/") for case in cases]
+    files = [(_file_of(path) if "#" in path else path).replace("\\", "/") for path in paths]
     sizes = Counter(files)
     places = [file if sizes[file] >= _DATA_SET else file.rpartition("/")[0] or "." for file in files]
-    tasks: dict[str, set[str]] = defaultdict(set)
-    for case, place in zip(cases, places, strict=True):
-        if not case.injected:
-            tasks[place].add(case.task)
-    lone = {place for place in tasks if len(tasks[place]) == 1}
+    real = [(place, task) for place, task, made_up in zip(places, tasks, injected, strict=True) if not made_up]
+    some_task = dict(real)
+    varied = {place for place, task in real if task != some_task[place]}
+    lone = some_task.keys() - varied
     pooled = lone if len(lone) > 1 else set()
-    names = _short_names(tasks.keys() - pooled) | dict.fromkeys(pooled, f"{len(pooled):,} small folders")
-    return [INJECTED if case.injected else names[place] for case, place in zip(cases, places, strict=True)]
+    names = _short_names(some_task.keys() - pooled) | dict.fromkeys(pooled, f"{len(pooled):,} small folders")
+    return [INJECTED if made_up else names[place] for place, made_up in zip(places, injected, strict=True)]
+
+
+def _file_of(path: str) -> str:
+    file, _, number = path.rpartition("#")
+    return file if number.isdecimal() else path
 
 
 def _short_names(paths: set[str]) -> dict[str, str]:

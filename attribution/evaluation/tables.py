@@ -6,9 +6,18 @@ from typing import Any
 
 from attribution.core import dollars
 from attribution.evaluation.cases import DEPTH
-from attribution.evaluation.classes import F1, ClassScores
-from attribution.evaluation.scores import STATUS_WORDS, Accuracy, BaselineScore, Interval, Score, Scoreboard, Standing
-from attribution.evaluation.splits import INJECTED
+from attribution.evaluation.scores import (
+    F1,
+    STATUS_WORDS,
+    Accuracy,
+    BaselineScore,
+    ClassScores,
+    Interval,
+    Score,
+    Scoreboard,
+    Standing,
+)
+from attribution.evaluation.splits import INJECTED, length_in_words
 
 _NOTHING = "–"
 
@@ -61,23 +70,28 @@ def overall(board: Scoreboard) -> Table:
 def by_source(board: Scoreboard) -> list[Table]:
     """A table for each source, and one for their average. With one source there is nothing to add."""
     everyone: list[Standing] = [*board.scores, *board.baselines]
-    sources = everyone[0].sources if everyone else {}
+    sources = everyone[0].by_source if everyone else {}
     if len(sources) < 2:
         return []
-    tables = [_split(source, [(one, one.sources[source]) for one in everyone], source=source) for source in sources]
+    tables = [_split(source, [(one, one.by_source[source]) for one in everyone], source=source) for source in sources]
     if len(sources.keys() - {INJECTED}) > 1:
-        tables.append(_split("Macro average of the sources", [(one, one.macro) for one in everyone]))
+        tables.append(_split("Macro average of the sources", [(one, one.macro) for one in everyone if one.macro]))
     return tables
 
 
 def by_length(board: Scoreboard) -> list[Table]:
     everyone: list[Standing] = [*board.scores, *board.baselines]
-    lengths = everyone[0].lengths if everyone else {}
-    return [_split(length, [(one, one.lengths[length]) for one in everyone], length=length) for length in lengths]
+    lengths = everyone[0].by_length if everyone else {}
+    return [
+        _split(length_in_words(length), [(one, one.by_length[length]) for one in everyone], length=length)
+        for length in lengths
+    ]
 
 
 def by_reference(board: Scoreboard) -> list[Table]:
-    parts = {use: [(s, s.reference[use]) for s in board.scores if use in s.reference] for use in ("without", "with")}
+    parts = {
+        use: [(s, s.by_reference[use]) for s in board.scores if use in s.by_reference] for use in ("without", "with")
+    }
     return [_split(f"{use.title()} the expected answer", rows, reference=use) for use, rows in parts.items() if rows]
 
 

@@ -23,7 +23,7 @@ def score_charts(board: Scoreboard) -> go.Figure:
     """A point's `customdata` is JSON: the arguments with which `Evaluation.runs_behind` gives its runs."""
     measure = "agent" if board.scores[0].step_accuracy is None else "step"
     paid = any(score.usage.cost for score in board.scores)
-    lengths = [name.removesuffix(" steps") for name in board.scores[0].lengths]
+    lengths = list(board.scores[0].by_length)
     points = {score.variant: _points(score, measure, paid) for score in board.scores}
     dearest = max((point[0] for found in points.values() for point in found["cost"]), default=0) or 1
     axes: dict[str, dict[str, Any]] = {
@@ -81,7 +81,7 @@ def _points(score: Score, measure: str, paid: bool) -> dict[str, list[Point]]:
     near += [(k, share, f"within {count(k, 'step')}", {"measure": f"within {k}"}) for k, share in score.within.items()]
     found: dict[str, list[Point]] = {
         "tolerance": near,
-        "length": _by_length(score.lengths, measure),
+        "length": _by_length(score.by_length, measure),
         "cost": [] if spent is None else [(usage.per_run(spent), _of(score, measure), "of all", {"measure": measure})],
         "confidence": [
             (band.confidence, band.accuracy, f"of {count(band.runs, 'run')}", {"measure": measure, "band": band.number})
@@ -94,7 +94,7 @@ def _points(score: Score, measure: str, paid: bool) -> dict[str, list[Point]]:
 def _by_length(lengths: dict[str, Accuracy], measure: str) -> list[Point]:
     return [
         (
-            name.removesuffix(" steps"),
+            name,
             _of(part, measure),
             f"of {count(part.runs, 'run')}",
             {"measure": measure, "length": name},
@@ -128,7 +128,7 @@ def _traces(
     for baseline, dash in zip(board.baselines, ("dot", "dash", "dash"), strict=True):
         if panel == "length" and _of(baseline, measure) is not None:
             style = {"line": {"color": _GREY, "width": 1.2, "dash": dash}, "marker": {"size": 5}}
-            yield _trace(baseline.method, _by_length(baseline.lengths, measure), True) | style
+            yield _trace(baseline.method, _by_length(baseline.by_length, measure), True) | style
 
 
 def _trace(name: str, points: list[Point], in_legend: bool) -> dict[str, Any]:

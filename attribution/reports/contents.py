@@ -108,7 +108,7 @@ class Report:
     @cached_property
     def board(self) -> Scoreboard | None:
         """None unless several runs have a label or a correction to score against."""
-        board = evaluation.Evaluation(self._workspace.survey(self._query).cases(), variants=self._variants).board
+        board = evaluation.Evaluation(self._workspace.survey(self._query).scorecards(), variants=self._variants).board
         return board if board.scores and board.scores[0].runs > 1 else None
 
     @property

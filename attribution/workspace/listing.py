@@ -62,6 +62,8 @@ class RunQuery:
     """`judged` has a label or a correction, `corrected` a correction that blames a step, and `waiting` is a failure
     that nobody has reviewed. A `disputed` label has a person against it, and a `suspect` one the log or all methods."""
     task_key: str | None = None
+    lineups: tuple[str, ...] | None = None
+    """The sets of variants that may have been run, as the column holds them."""
     ids: tuple[str, ...] | None = None
     with_removed: bool = False
     """Also the runs that were removed, and are kept for their corrections."""
@@ -83,6 +85,8 @@ class RunQuery:
             conditions.append(_ONLY[self.only])
         if self.task_key is not None:
             conditions.append(runs.c.task_key == self.task_key)
+        if self.lineups is not None:
+            conditions.append(runs.c.lineup.in_(self.lineups))
         if self.ids is not None:  # written into the statement, as there may be more than a database takes parameters
             conditions.append(runs.c.id.in_(bindparam(None, list(self.ids), runs.c.id.type, literal_execute=True)))
         return conditions

@@ -1,25 +1,13 @@
 """What keeps going wrong: one blame for each run, counted in SQL."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Literal, get_args
 
-from sqlalchemy import (
-    CTE,
-    ColumnElement,
-    FromClause,
-    and_,
-    case,
-    exists,
-    func,
-    literal,
-    or_,
-    select,
-    true,
-    tuple_,
-    union_all,
-)
+from sqlalchemy import CTE, ColumnElement, FromClause, and_, case, func, literal, null, or_, select, true, union_all
 
 from attribution.core import MODES, count
 from attribution.evaluation import POSITIONS, Theme, recurring_reasons
@@ -81,7 +69,7 @@ class Patterns:
 
     def __init__(self, database: Database, query: RunQuery, whose: Whose, variants: Sequence[str] | None) -> None:
         self._database, self._query, self._variants = database, query, variants
-        self._blamed = self._leading(["correction", "verdict"] if whose == "best" else [whose])
+        self._blamed = self._blames(whose)
 
     @property
     def total(self) -> int:
@@ -91,65 +79,97 @@ class Patterns:
     @cached_property
     def shares(self) -> dict[Facet, list[Share]]:
         """The commonest value of each facet first, but positions in their order."""
-        blamed = self._blamed
-        corrected = func.sum(case((blamed.c.kind == "correction", 1), else_=0))
-        counts = [
-            select(literal(facet), blamed.c[facet], func.count(), corrected).group_by(blamed.c[facet])
-            for facet in get_args(Facet)
-        ]
-        taken = select(literal("steps"), turns.c.agent, func.sum(turns.c.steps), literal(0))
+        blamed, facets = self._blamed, get_args(Facet)
+        columns = [blamed.c[name] for name in ("kind", *facets)]
+        alike = select(func.count(), *columns).group_by(*columns)
+        taken = select(func.sum(turns.c.steps), literal("steps"), turns.c.agent, *[null()] * (len(facets) - 1))
         taken = taken.where(turns.c.run_id.in_(select(blamed.c.run_id))).group_by(turns.c.agent)
-        with self._database.read() as connection:
-            rows = [row for row in connection.execute(union_all(*counts, taken)) if row[1] is not None]
-        steps = {agent: total for facet, agent, total, _ in rows if facet == "steps"}
-        shares: dict[Facet, list[Share]] = {facet: [] for facet in get_args(Facet)}
-        for facet, value, total, decided in sorted(rows, key=lambda row: (-row[2], row[1])):
-            if facet in shares:
-                name = MODES.get(value, value) if facet == "mode" else value
-                shares[facet].append(Share(value, name, total, decided, steps.get(value, 0) * (facet == "agent")))
+        with self._database.read() as connection:  # as one statement, which finds the blames once
+            rows = connection.execute(union_all(alike, taken)).all()
+        steps = {agent: total for total, kind, agent, *_ in rows if kind == "steps"}
+        shares: dict[Facet, list[Share]] = {}
+        for place, facet in enumerate(facets, 2):
+            totals, corrected = Counter[str](), Counter[str]()
+            for total, kind, value in map(itemgetter(0, 1, place), rows):
+                if kind != "steps" and value is not None:
+                    totals[value] += total
+                    corrected[value] += total * (kind == "correction")
+            names, turns_of = MODES if facet == "mode" else {}, steps if facet == "agent" else {}
+            shares[facet] = [
+                Share(value, names.get(value, value), totals[value], corrected[value], turns_of.get(value, 0))
+                for value in sorted(totals, key=lambda value: (-totals[value], value))
+            ]
         if placed := {share.value: share for share in shares["position"]}:
             shares["position"] = [placed.get(name, Share(name, name, 0, 0)) for name in POSITIONS]
         return shares
 
     @cached_property
     def themes(self) -> list[Theme]:
-        """A correction with no reason takes that of a verdict on its step."""
+        return self.themes_among(None)[0]
+
+    def themes_among(self, most: int | None) -> tuple[list[Theme], bool]:
+        """From the `most` commonest wordings, and whether there are more than those.
+
+        A correction with no reason takes that of a verdict on its step.
+        """
         blamed = self._blamed
-        same_step = [
-            blames.c.run_id == blamed.c.run_id,
-            blames.c.step == blamed.c.step,
-            self._counts(blames, ["verdict"]),
-        ]
-        borrowed = select(blames.c.reason).where(*same_step).order_by(blames.c.standing).limit(1).scalar_subquery()
-        reasons = select(blamed.c.run_id, blamed.c.agent, func.coalesce(blamed.c.reason, borrowed))
+        alike = select(blames).where(blames.c.run_id == blamed.c.run_id, blames.c.step == blamed.c.step)
+        leading = alike.where(blames.c.kind == "verdict", self._wanted(blames.c.variant)).order_by(*_order(blames))
+        reason, wording = (
+            func.coalesce(blamed.c[name], leading.with_only_columns(blames.c[name]).limit(1).scalar_subquery())
+            for name in ("reason", "wording")
+        )
+        said = select(blamed.c.run_id, reason.label("reason"), wording.label("wording")).subquery()
+        groups = select(said.c.wording, func.min(said.c.reason), func.aggregate_strings(said.c.run_id, " "))
+        commonest = groups.group_by(said.c.wording).order_by(func.count().desc(), func.min(said.c.run_id))
         with self._database.read() as connection:
-            rows = connection.execute(reasons.order_by(blamed.c.run_id))
-            return recurring_reasons((run_id, agent or "", reason) for run_id, agent, reason in rows if reason)
+            rows = connection.execute(commonest.limit(most and most + 1)).all()
+        themes = recurring_reasons((words or "", example, sorted(ids.split())) for words, example, ids in rows[:most])
+        return themes, most is not None and len(rows) > most
 
     @cached_property
     def checks(self) -> Checks:
-        said, call = self._leading(["verdict"]), blames.alias()
+        said, call = self._blames("verdict", runs.c.review.is_not(None)), blames.alias()
         same = and_(call.c.step == said.c.step, call.c.agent == said.c.agent)
         outcomes = (same, and_(call.c.status == "ok", ~same), call.c.status != "ok")
-        both = said.outerjoin(call, and_(call.c.run_id == said.c.run_id, call.c.kind == "correction"))
-        counts = select(func.count(), *(func.count(case((outcome, 1))) for outcome in outcomes)).select_from(both)
+        both = said.join(call, and_(call.c.run_id == said.c.run_id, call.c.kind == "correction"))
+        checked = select(*(func.count(case((outcome, 1))) for outcome in outcomes)).select_from(both)
+        if self._variants is None:  # the runs' own rows tell
+            answered = select(func.count()).where(runs.c.verdicts > 0, ~runs.c.succeeded, *self._query.conditions())
+        else:
+            answered = select(func.count()).select_from(self._blames("verdict"))
         with self._database.read() as connection:
-            return Checks(*map(int, connection.execute(counts).one()))
+            confirmed, changed, set_aside = connection.execute(checked).one()
+            return Checks(connection.execute(answered).scalar_one(), confirmed, changed, set_aside)
 
     def runs_behind(self, facet: Facet, value: str) -> list[str]:
         with self._database.read() as connection:
             return list(connection.scalars(select(self._blamed.c.run_id).where(self._blamed.c[facet] == value)))
 
-    def _leading(self, kinds: Sequence[str]) -> CTE:
-        """Each run's first blame of these kinds, unless that blames nobody."""
-        rival = blames.alias()
-        ahead = tuple_(rival.c.standing, rival.c.variant) < tuple_(blames.c.standing, blames.c.variant)
-        outranked = exists().where(rival.c.run_id == blames.c.run_id, self._counts(rival, kinds), ahead)
+    def _blames(self, whose: Whose, *conditions: ColumnElement[bool]) -> CTE:
+        """Each run's one blame that counts, unless that blames nobody."""
+        kind = case((runs.c.review.is_(None), "verdict"), else_="correction") if whose == "best" else literal(whose)
+        variant = case((kind == "verdict", self._leading()), else_="")
+        its_blame = and_(blames.c.run_id == runs.c.id, blames.c.kind == kind, blames.c.variant == variant)
         failed = or_(blames.c.kind != "verdict", ~runs.c.succeeded)
-        columns = [blames.c[name] for name in ("run_id", "kind", "step", "reason", *get_args(Facet))]
-        chosen = [blames.c.status == "ok", self._counts(blames, kinds), failed, ~outranked]
-        return select(*columns).join(runs).where(*chosen, *self._query.conditions()).cte()
+        columns = [blames.c[name] for name in ("run_id", "kind", "step", "reason", "wording", *get_args(Facet))]
+        chosen = [blames.c.status == "ok", failed, *conditions, *self._query.conditions()]
+        return select(*columns).join_from(runs, blames, its_blame).where(*chosen).cte()
 
-    def _counts(self, table: FromClause, kinds: Sequence[str]) -> ColumnElement[bool]:
-        wanted = true() if self._variants is None else table.c.variant.in_(self._variants)
-        return and_(table.c.kind.in_(kinds), or_(table.c.kind != "verdict", wanted))
+    def _leading(self) -> ColumnElement[str]:
+        """A run's leading variant among those that are wanted."""
+        if self._variants is None:
+            return runs.c.leading
+        if len(self._variants) == 1:
+            return literal(self._variants[0])
+        rival = blames.alias()
+        rivals = select(rival.c.variant).where(rival.c.run_id == runs.c.id, rival.c.kind == "verdict")
+        first = rivals.where(self._wanted(rival.c.variant)).order_by(*_order(rival)).limit(1)
+        return first.correlate(runs).scalar_subquery()
+
+    def _wanted(self, variant: ColumnElement[str]) -> ColumnElement[bool]:
+        return true() if self._variants is None else variant.in_(self._variants)
+
+
+def _order(table: FromClause) -> tuple[ColumnElement[float], ColumnElement[str]]:
+    return table.c.standing, table.c.variant

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, select, update
 from attribution.core import count
 from attribution.workspace.rows import slices
 from attribution.workspace.summaries import Summaries
-from attribution.workspace.tables import blames, corrections, documents, runs, turns, verdicts, words
+from attribution.workspace.tables import blames, corrections, documents, runs, scorecards, turns, verdicts, words
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _remove(connection: Connection, run_ids: Sequence[str], with_corrections: bo
     kept = set() if with_corrections else corrected
     earlier_readings = connection.scalars(select(runs.c.id).where(runs.c.replaced_by.in_(found - kept)))
     gone = {*(found - kept), *earlier_readings}
-    for table in (verdicts, blames, turns, words, corrections, documents):
+    for table in (verdicts, blames, scorecards, turns, words, corrections, documents):
         connection.execute(delete(table).where(table.c.run_id.in_(gone)))
     connection.execute(delete(runs).where(runs.c.id.in_(gone)))
     connection.execute(delete(verdicts).where(verdicts.c.run_id.in_(kept)))

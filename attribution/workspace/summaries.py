@@ -1,27 +1,30 @@
-"""The light rows, `runs` and `blames`, and how they are kept in step with what is stored."""
+"""The light rows, `runs`, `blames` and `scorecards`, and how they are kept in step with what is stored."""
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from attribution.core import Correction, Label, Run, Verdict, WorkspaceError, clean, digest, one_line
-from attribution.evaluation import Blame, Outline, disagreement, disputes, doubt
+from attribution.evaluation import Blame, Case, Outline, Scorecard, accord_of, disagreement, disputes, doubt, wording_of
 from attribution.evidence import Evidence
 from attribution.workspace.rows import Row, put, update_runs
-from attribution.workspace.tables import blames, documents, runs
+from attribution.workspace.tables import blames, documents, runs, scorecards
 
 Kind = Literal["verdict", "label", "correction"]
 
 BLAME = TypeAdapter(Blame)
 _TRUST = {"replay": 0, "fused": 1, "cascade": 2}
 
-_OUTLINES = select(documents.c.run_id, documents.c.outline).where(documents.c.run_id.in_(bindparam("ids")))
+CASE_COLUMNS = (runs.c.id, runs.c.source, runs.c.task_key, runs.c.steps, runs.c.agents)
+
+_OUTLINES = select(documents.c.outline, *CASE_COLUMNS).join(runs).where(runs.c.id.in_(bindparam("ids")))
+_UNSCORE = delete(scorecards).where(scorecards.c.run_id.in_(bindparam("ids")))
 _BLAMES = (
-    select(blames.c.run_id, blames.c.kind, blames.c.blame)
+    select(blames.c.run_id, blames.c.kind, blames.c.variant, blames.c.standing, blames.c.blame)
     .where(blames.c.run_id.in_(bindparam("ids")))
     .order_by(blames.c.standing, blames.c.variant)
 )
@@ -55,8 +58,9 @@ class Summaries:
 
     def __init__(self, connection: Connection, run_ids: Collection[str]) -> None:
         self._connection = connection
-        stored = connection.execute(_OUTLINES, {"ids": list(run_ids)})
-        self._outlines = {run_id: Outline.model_validate_json(text) for run_id, text in stored}
+        stored = connection.execute(_OUTLINES, {"ids": list(run_ids)}).all()
+        self._outlines = {row.id: Outline.model_validate_json(row.outline) for row in stored}
+        self._runs = [row[1:] for row in stored]
         self._blames: list[Row] = []
         for run_id in set(run_ids) - self._outlines.keys():
             raise WorkspaceError(f"The run {run_id} is no longer in the workspace. Open its log again.")
@@ -75,15 +79,23 @@ class Summaries:
         self._connection.execute(update(runs).where(runs.c.id == run_id), {"review": correction and correction.summary})
 
     def settle(self) -> None:
-        """Also works out the columns of `runs` that depend on all of a run's blames."""
+        """Also works out the scorecards and the columns of `runs` that depend on all of a run's blames."""
         put(self._connection, blames, self._blames)
-        said: dict[str, list[tuple[Kind, Blame]]] = defaultdict(list)
-        for run_id, kind, text in self._connection.execute(_BLAMES, {"ids": list(self._outlines)}):
-            said[run_id].append((kind, BLAME.validate_json(text)))
-        rows = {run_id: _weighed(said[run_id], outline) for run_id, outline in self._outlines.items()}
+        ids = {"ids": list(self._outlines)}
+        said: dict[str, dict[tuple[Kind, str], Blame]] = defaultdict(dict)
+        trust: dict[str, dict[str, int]] = defaultdict(dict)
+        for run_id, kind, variant, rank, text in self._connection.execute(_BLAMES, ids):
+            said[run_id][kind, variant] = BLAME.validate_json(text)
+            if kind == "verdict":
+                trust[run_id][variant] = int(rank)
+        cases = [case_of(row, said[row[0]]) for row in self._runs]
+        rows = {case.id: _weighed(case, self._outlines[case.id], trust[case.id]) for case in cases}
         update_runs(self._connection, rows)
+        self._connection.execute(_UNSCORE, ids)
+        put(self._connection, scorecards, [card for case in cases for card in _scorecards(case)])
 
     def _set(self, run_id: str, kind: Kind, variant: str, blame: Blame, reason: str | None, rank: float) -> None:
+        facets, reason = self._outlines[run_id].facets(blame), clean(one_line(reason or "", 400)) or None
         row = {
             "run_id": run_id,
             "kind": kind,
@@ -91,16 +103,30 @@ class Summaries:
             "standing": rank,
             "status": blame.status,
             "step": _small(blame.step),
-            "reason": clean(one_line(reason or "", 400)) or None,
+            "reason": reason,
+            "wording": reason and wording_of(reason, facets["agent"] or ""),
             "blame": BLAME.dump_json(blame, exclude_defaults=True).decode(),
         }
-        self._blames.append(row | self._outlines[run_id].facets(blame))
+        self._blames.append(row | facets)
 
 
-def _weighed(said: list[tuple[Kind, Blame]], outline: Outline) -> Row:
-    """`said` has the leading blame first."""
-    answers = [blame for kind, blame in said if kind == "verdict" and blame.status == "ok"]
-    label, correction = dict(said).get("label"), dict(said).get("correction")
+def case_of(row: Sequence[Any], said: Mapping[tuple[Kind, str], Blame]) -> Case:
+    """From a run's `CASE_COLUMNS`, and its blames by kind and variant."""
+    run_id, source, task, steps, agents = row
+    verdicts = {variant: blame for (kind, variant), blame in said.items() if kind == "verdict"}
+    label, correction = said.get(("label", "")), said.get(("correction", ""))
+    return Case(run_id, source, task, steps, tuple(json.loads(agents)), label, correction, verdicts)
+
+
+def _scorecards(case: Case) -> list[Row]:
+    cards = [Scorecard.of(case, truth) for truth in (case.truth("labels"), case.truth("corrections")) if truth]
+    return [{column.name: getattr(card, column.name) for column in scorecards.c} for card in cards]
+
+
+def _weighed(case: Case, outline: Outline, trust: dict[str, int]) -> Row:
+    """The case has its leading verdict first."""
+    answers = [blame for blame in case.verdicts.values() if blame.status == "ok"]
+    label, correction = case.label, case.correction
     flawed = label is not None and outline.contradicts(label)
     worth, why = doubt(answers, label, flawed)
     leading = answers[0] if answers else Blame()
@@ -115,6 +141,9 @@ def _weighed(said: list[tuple[Kind, Blame]], outline: Outline) -> Row:
         "verdicts": len(answers),
         "picks": len({answer.step for answer in answers}),
         "disagreement": disagreement(answers),
+        "leading": next(iter(case.verdicts), None),
+        "lineup": json.dumps(trust, sort_keys=True),
+        "accord": accord_of(case.verdicts),
         "doubt": worth,
         "why": why,
         "disputed": bool(label and correction and disputes(correction, label)),

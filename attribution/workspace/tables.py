@@ -1,6 +1,6 @@
 """The tables as they stand after the newest migration."""
 
-from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, MetaData, String, Table, Text
+from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
 from sqlalchemy.types import NullType
 
 REVISION = "0001"
@@ -39,6 +39,9 @@ runs = Table(
     Column("why", Text, nullable=False, default=""),
     Column("review", Text),
     Column("disputed", Boolean, nullable=False, default=False),
+    Column("leading", Text),  # the variant whose verdict leads
+    Column("lineup", Text, nullable=False, default="{}"),  # each variant that has a verdict, with its trust
+    Column("accord", Text, nullable=False, default="{}"),  # which of them agree
     Column("agents", Text, nullable=False),
     Column("task", Text, nullable=False),
     Column("path", Text),
@@ -101,7 +104,23 @@ blames = Table(
     Column("signal", Text),
     Column("position", Text),
     Column("reason", Text),
+    Column("wording", Text),
     Column("blame", Text, nullable=False),
+)
+
+# A run's verdicts marked against its label, and against its correction. See `evaluation.Scorecard`.
+scorecards = Table(
+    "scorecards",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("corrected", Boolean, primary_key=True),
+    Column("injected", Boolean, nullable=False),
+    Column("step", Integer),
+    Column("agent_chance", Float),
+    Column("culprits", Text, nullable=False),
+    Column("variants", Text, nullable=False),
+    Column("marks", LargeBinary, nullable=False),
+    Column("classes", Text, nullable=False),
 )
 
 # How many steps each speaker took.

@@ -7,14 +7,13 @@ from typing import Any
 import streamlit as st
 
 from attribution.core import count
-from attribution.evaluation import Against, Scoreboard, tables
-from attribution.workspace import RunQuery
+from attribution.evaluation import Against, Scoreboard, length_in_words, tables
 from dashboard import components
 from dashboard.components.sheets import score_sheet, sheets
 from dashboard.overview import Overview, overview
 from dashboard.views import pairs
 from dashboard.views.downloads import report_menu
-from dashboard.views.filters import bar, filters, may_show_verdicts
+from dashboard.views.filters import bar, filters, may_show_verdicts, pager
 from dashboard.views.grid import grid, runs_behind
 from dashboard.views.launcher import launcher
 
@@ -23,6 +22,7 @@ _AGAINST: dict[Against, str] = {
     "labels": "Against labels only",
     "corrections": "Against corrections only",
 }
+_SPLITS = 9
 _MEASURES = {"agent": "exact agent", "step": "exact step", "mode": "failure mode", "status": "verdicts"}
 
 
@@ -40,14 +40,14 @@ def compare_page() -> None:
             width=245,
             persist_state="session",
         )
-        launcher(seen.ids, "launcher")
-        report_menu(seen.query, disabled=not seen.ids)
-    if not seen.ids:
+        launcher(seen.ids, disabled=not seen.survey.total)
+        report_menu(seen.query, disabled=not seen.survey.total)
+    if not seen.survey.total:
         st.info("No run matches these filters.")
         return
     seen = _on_equal_terms(seen)
     with st.spinner("Scoring…"):
-        board = seen.evaluation(against).board
+        board = seen.evaluation(against).brief
     _scoreboard(seen, against, board)
     views: dict[str, Callable[[Overview, Against], None]] = {"Runs by methods": _grid}
     views |= {"Charts": _charts} if board.scores and board.scores[0].runs > 1 else {}
@@ -61,15 +61,15 @@ def compare_page() -> None:
 
 def _on_equal_terms(seen: Overview) -> Overview:
     """A method that was tried on some of the runs has the others counted as wrong, unless they are left out."""
-    common = seen.in_common
-    if len(seen.variants) < 2 or len(common) in (0, len(seen.ids)):
+    complete = seen.survey.complete
+    if len(seen.survey.variants) < 2 or complete in (0, seen.survey.total):
         return seen
-    label = f"Only the {count(len(common), 'run')} that every method has been run on"
-    return overview(RunQuery(ids=common)) if st.toggle(label, key="in-common", persist_state="session") else seen
+    label = f"Only the {count(complete, 'run')} that every method has been run on"
+    return overview(seen.survey.complete_query) if st.toggle(label, key="in-common", persist_state="session") else seen
 
 
 def _scoreboard(seen: Overview, against: Against, board: Scoreboard) -> None:
-    if not seen.variants:
+    if not seen.survey.variants:
         st.info("No method has run on these runs yet. Choose Run methods.")
     elif not board.scores:
         st.info(
@@ -83,7 +83,7 @@ def _scoreboard(seen: Overview, against: Against, board: Scoreboard) -> None:
 
 
 def _grid(seen: Overview, against: Against) -> None:
-    grid(seen.query, len(seen.ids), seen.variants, against, "grid")
+    grid(seen.query, seen.survey.total, seen.survey.variants, against, "grid")
 
 
 def _charts(seen: Overview, against: Against) -> None:
@@ -110,13 +110,13 @@ def _charts(seen: Overview, against: Against) -> None:
 
 
 def _agreement(seen: Overview, against: Against) -> None:
-    names = seen.variants
+    names = seen.survey.variants
     if len(names) < 2:
         st.info("Agreement takes two methods on the same runs. Choose Run methods.")
         return
 
     def cell(one: str, other: str) -> dict[str, Any]:
-        if (both := seen.agreement.get((one, other))) is None:
+        if (both := seen.agreement().get((one, other))) is None:
             return {"text": "" if one == other else "–"}
         under = f"agent {both.agents / both.runs:.0%} · {count(both.runs, 'run')}"
         share = both.steps / both.runs
@@ -127,7 +127,7 @@ def _agreement(seen: Overview, against: Against) -> None:
     matrix = {"title": "How often two methods blame the same step", "headings": ["", *names], "rows": rows}
     if pair := sheets([matrix | {"note": note, "look": "scores wide"}], "agreement"):
         runs_behind(" and ".join(pair), seen.survey.runs_behind(*pair), pair, against)
-    board = seen.evaluation(against).board
+    board = seen.evaluation(against).brief
     if board.scores:
         _open(seen, against, sheets([score_sheet(tables.differences(board), "wide")], "differences"))
 
@@ -141,8 +141,12 @@ def _splits(seen: Overview, against: Against) -> None:
     }
     for name, split in splits.items():
         if split:
-            st.caption(f"By {name}")
-            _open(seen, against, sheets([score_sheet(table) for table in split], f"by-{name}"))
+            drawing = st.container()
+            first = pager(len(split), _SPLITS, "", name) if len(split) > _SPLITS else 0
+            with drawing:
+                st.caption(f"By {name}")
+                pick = sheets([score_sheet(table) for table in split[first : first + _SPLITS]], f"by-{name}")
+            _open(seen, against, pick)
 
 
 def _details(seen: Overview, against: Against) -> None:
@@ -154,13 +158,14 @@ def _open(seen: Overview, against: Against, behind: dict[str, Any] | None) -> No
     if not behind:
         return
     names = [behind["name"], *filter(None, [behind.get("rival")])]
-    parts = [_MEASURES.get(behind["measure"], behind["measure"]), behind.get("source"), behind.get("length")]
+    parts = [_MEASURES.get(behind["measure"], behind["measure"]), behind.get("source")]
+    parts += [length_in_words(behind["length"])] if "length" in behind else []
     parts += [f"{behind['reference']} the expected answer"] if "reference" in behind else []
     parts += [f"{20 * behind['band']} to {20 * behind['band'] + 20}% sure"] if "band" in behind else []
-    variants = [name for name in names if name in seen.variants]
+    variants = [name for name in names if name in seen.survey.variants]
     runs_behind(
         f"{' against '.join(names)}: {', '.join(filter(None, parts))}",
         seen.evaluation(against).runs_behind(**behind),
-        variants + [name for name in seen.variants if name not in variants],
+        variants + [name for name in seen.survey.variants if name not in variants],
         against,
     )

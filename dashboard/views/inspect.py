@@ -12,6 +12,7 @@ from dashboard.components.header import header
 from dashboard.components.sheets import short_name
 from dashboard.components.step import step_pane
 from dashboard.components.verdicts import verdict_cards
+from dashboard.overview import overview
 from dashboard.scene import Scene
 from dashboard.views import selection
 from dashboard.views.blind import blind_toggle
@@ -29,7 +30,7 @@ def inspect_page() -> None:
         st.page_link(state.pages["runs"], label="Open a log or the samples", icon=":material/folder_open:")
         return
     run = scene.run
-    place = session.workspace().place(state.query, run.id)
+    place = overview(state.query).place(run.id)
     if scene.cursor.run == state.intake.first:
         problems += state.intake.problems[:3]
         problems += ["The Runs page lists the other files that could not be read."] * (len(state.intake.problems) > 3)
@@ -94,7 +95,7 @@ def _bar(scene: Scene, place: Place) -> None:
         )
         blind_toggle()
         report_menu(RunQuery(ids=(run.id,)), disabled=scene.blind)
-        launcher([run.id], "launcher")
+        launcher(lambda: [run.id])
 
 
 def _symptom(scene: Scene) -> None:

@@ -1,6 +1,6 @@
 """Choosing methods, seeing what they will cost, and starting them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import streamlit as st
 
@@ -15,14 +15,14 @@ from dashboard.views.sidebar import current_runner, current_settings
 _COLUMNS = 3
 
 
-def launcher(run_ids: Sequence[str], key: str) -> None:
-    """Nothing is estimated, and no model is set up, until it is opened."""
-    if st.session_state.pop(f"{key}-launched", False):
-        st.session_state[key] = False
-    popover = st.popover("Run methods", key=key, on_change="rerun", disabled=not run_ids)
-    if popover.open:
+def launcher(run_ids: Callable[[], Sequence[str]], disabled: bool = False) -> None:
+    """No run is listed, nothing is estimated and no model is set up until it is opened."""
+    if st.session_state.pop("launched", False):
+        st.session_state["launcher"] = False
+    popover = st.popover("Run methods", key="launcher", on_change="rerun", disabled=disabled)
+    if popover.open and not disabled:
         with popover, st.container(key="launcher-form", gap="xsmall", width=500):
-            _form(run_ids, key)
+            _form(run_ids())
     else:
         st.session_state.pop("estimates", None)
     paste.dialog()
@@ -47,7 +47,7 @@ def going_to(job: Job) -> str:
 
 
 @st.fragment
-def _form(run_ids: Sequence[str], key: str) -> None:
+def _form(run_ids: Sequence[str]) -> None:
     settings = current_settings()
     chosen = _ticks("Free", [name for name, m in METHODS.items() if not m.needs_model and name != "auto"])
     chosen += _ticks("With a model", ["auto"] * bool(settings.model) + [n for n, m in METHODS.items() if m.needs_model])
@@ -73,7 +73,7 @@ def _form(run_ids: Sequence[str], key: str) -> None:
     elif by_hand:
         paste.begin(run_ids[0], [name for name in chosen if name != "auto"])
     if started or combine or by_hand:
-        st.session_state[f"{key}-launched"] = True
+        st.session_state["launched"] = True
         st.rerun()
 
 

@@ -30,10 +30,10 @@ def linked_pair() -> bool:
 
 
 def choose_pair(seen: Overview) -> None:
-    if not seen.tasks:
+    if not seen.tasks():
         st.info("No task here has two runs. Open another run of a task, such as a retry or one that succeeded.")
         return
-    tasks = {task.key: f"{printable(one_line(task.text, 150))} ({count(task.runs, 'run')})" for task in seen.tasks}
+    tasks = {task.key: f"{printable(one_line(task.text, 150))} ({count(task.runs, 'run')})" for task in seen.tasks()}
     with bar():
         task = st.selectbox("Task", tasks, format_func=tasks.__getitem__, key="pair-task")
         runs = seen.workspace.list_runs(RunQuery(task_key=task), limit=200)

@@ -5,10 +5,11 @@ from typing import Any
 import streamlit as st
 
 from attribution.core import count, one_line, printable
+from attribution.evaluation import Theme
 from attribution.workspace import FACET_TITLES, Facet, Patterns, Share, Whose
 from dashboard import components
 from dashboard.components.sheets import Sheet, sheets
-from dashboard.overview import overview
+from dashboard.overview import MOST_WORDINGS, overview
 from dashboard.views.downloads import report_menu
 from dashboard.views.filters import bar, filters, may_show_verdicts
 from dashboard.views.grid import runs_behind
@@ -28,7 +29,7 @@ def patterns_page() -> None:
     with bar():
         seen = overview(filters())
         choices = dict(_WHOSE)
-        for name in seen.variants:
+        for name in seen.survey.variants:
             choices["verdict", name] = printable(f"Verdicts of {name}")
         whose, variant = st.selectbox(
             "Whose blame",
@@ -39,29 +40,30 @@ def patterns_page() -> None:
             width=270,
             persist_state="session",
         )
-        report_menu(seen.query, disabled=not seen.ids)
+        report_menu(seen.query, disabled=not seen.survey.total)
     patterns = seen.patterns(whose, variant)
-    if not seen.ids or patterns.total < 2:
-        st.info(_too_few(len(seen.ids), patterns.total, whose))
+    if not seen.survey.total or patterns.total < 2:
+        st.info(_too_few(seen.survey.total, patterns.total, whose))
         return
     colours = " Green is what a person decided." * any(share.corrected for share in patterns.shares["agent"])
-    blamed = f"{patterns.total:,} of {count(len(seen.ids), 'run')} have a blame."
+    blamed = f"{patterns.total:,} of {count(seen.survey.total, 'run')} have a blame."
     components.mount(
         "headline", {"text": f"{blamed} {patterns.checks.summary}", "aside": f"Click a line for its runs.{colours}"}
     )
     drawing = st.container()
-    longest = max(len(patterns.themes), *map(len, patterns.shares.values()))
+    themes, more = seen.themes(whose, variant)
+    longest = max(len(themes), *map(len, patterns.shares.values()))
     most = _MANY if longest > _FEW and st.toggle("Longer lists", key="longer") else _FEW
     tone = "label" if whose == "label" else "verdict"
     drawn = [_facet(patterns, facet, most, tone) for facet in ("agent", "handoff", "signal", "position", "mode")]
     with drawing:
-        pick = sheets([*drawn[:2], _themes(patterns, most, tone), *drawn[2:]], "patterns")
+        pick = sheets([*drawn[:2], _themes(themes[:most], more, patterns, tone), *drawn[2:]], "patterns")
     if pick and "facet" in pick:
         what = f"{FACET_TITLES[pick['facet']]}: {pick['name']}"
-        runs_behind(what, {"": patterns.runs_behind(pick["facet"], pick["value"])}, seen.variants)
+        runs_behind(what, {"": patterns.runs_behind(pick["facet"], pick["value"])}, seen.survey.variants)
     elif pick:
-        found = [run for theme in patterns.themes if theme.example == pick["example"] for run in theme.runs]
-        runs_behind(f"Reasons like: {pick['example']}", {"": found}, seen.variants)
+        found = [run for theme in themes if theme.example == pick["example"] for run in theme.runs]
+        runs_behind(f"Reasons like: {pick['example']}", {"": found}, seen.survey.variants)
 
 
 def _too_few(runs: int, blamed: int, whose: Whose) -> str:
@@ -103,13 +105,14 @@ def _facet(patterns: Patterns, facet: Facet, most: int, tone: str) -> Sheet:
     }
 
 
-def _themes(patterns: Patterns, most: int, tone: str) -> Sheet:
+def _themes(themes: list[Theme], more: bool, patterns: Patterns, tone: str) -> Sheet:
     rows = []
-    for theme in patterns.themes[:most]:
+    for theme in themes:
         pick, runs = {"example": theme.example}, len(theme.runs)
-        cells = [{"text": theme.example, "pick": pick}, {"bar": [[runs / len(patterns.themes[0].runs), tone]]}]
+        cells = [{"text": theme.example, "pick": pick}, {"bar": [[runs / len(themes[0].runs), tone]]}]
         rows.append({"cells": cells + _counted(runs, patterns), "pick": pick})
     note = "Grouped by wording, with names and values left out." if rows else "No two reasons are alike."
+    note += f" Only the {MOST_WORDINGS:,} commonest wordings are counted here; a report counts all." * more
     return {
         "title": "" if rows else "Recurring reasons",
         "headings": ["Recurring reasons, by example", "", "Runs", "Share"],

@@ -27,7 +27,7 @@ def review_page() -> None:
     with bar():
         seen = overview(filters())
         blind_toggle()
-        corrected = replace(seen.query, only="corrected")
+        corrected = replace(seen.query, only="corrected", with_removed=True)
         export_menu(corrected, disabled=not seen.count(corrected))
     components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
     views: dict[str, Callable[[Overview], None]] = {
@@ -82,7 +82,8 @@ def _queue_cell(run: RunSummary, blind: bool) -> dict[str, Any]:
 
 
 def _history(seen: Overview) -> None:
-    total = seen.workspace.count_history(seen.query)
+    query = replace(seen.query, with_removed=True)
+    total = seen.workspace.count_history(query)
     if not total:
         st.info("No correction yet. Each one is listed here with its author and time, and can be undone.")
         return
@@ -91,9 +92,9 @@ def _history(seen: Overview) -> None:
         total,
         _PAGE,
         f"{total:,} in the history. An undo is a new entry: nothing is ever erased.",
-        ("history", seen.query),
+        ("history", query),
     )
-    rows = [{"cells": _entry_cells(entry)} for entry in seen.workspace.history(seen.query, offset, _PAGE)]
+    rows = [{"cells": _entry_cells(entry)} for entry in seen.workspace.history(query, offset, _PAGE)]
     with table:
         headings = ["Run", "Call", "By", "", "Reason"]
         pick = sheets([{"headings": headings, "rows": rows, "look": "wide runs prose"}], "history")

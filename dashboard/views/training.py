@@ -8,6 +8,7 @@ from attribution.workspace import RunQuery
 from dashboard import session
 from dashboard.components.sheets import sheets
 
+_JUDGED = RunQuery(only="judged", with_removed=True)
 _ABOUT = {
     "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
     "stepfinder": "A network over step embeddings. It needs PyTorch, takes minutes, and wants hundreds of labels.",
@@ -21,7 +22,7 @@ def training_panel() -> None:
 
 
 def _panel() -> None:
-    judged = session.workspace().count_runs(RunQuery(only="judged"))
+    judged = session.workspace().count_runs(_JUDGED)
     st.caption(
         f"This learns from the workspace's {count(judged, 'labelled or corrected run')}, whatever the filters. Each "
         "agent system gets its own model, scored on tasks it never saw and kept only if no worse than the one before."
@@ -56,7 +57,7 @@ def _train(method: str) -> None:
             bar.progress(percent, stage)
 
     try:
-        examples = training.examples_of(session.workspace().runs(RunQuery(only="judged")))
+        examples = training.examples_of(session.workspace().runs(_JUDGED))
         for report in training.train(method, examples, load_settings().home.expanduser(), progress=progress):
             reports.append(report)
     except MisstepError as error:

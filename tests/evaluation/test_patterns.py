@@ -1,7 +1,9 @@
+from collections import defaultdict
+
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attribution.evaluation import Outline, Pair, align, doubt, recurring_reasons
+from attribution.evaluation import Outline, Pair, align, doubt, recurring_reasons, wording_of
 from attribution.evidence import Evidence
 from tests.evaluation.made import blame
 from tests.support import trajectory
@@ -34,7 +36,11 @@ def test_reasons_that_differ_in_particulars_or_wording_are_grouped():
         ("6", "Planner", "The new plan drops the weight limit."),
         ("7", "Planner", "42"),
     ]
-    assert [sorted(theme.runs) for theme in recurring_reasons(reasons)] == [["3", "4", "5"], ["1", "2"]]
+    runs = defaultdict(list)
+    for run, agent, reason in reasons:
+        runs[wording_of(reason, agent)].append(run)
+    themes = recurring_reasons((wording, "", ids) for wording, ids in runs.items())
+    assert [sorted(theme.runs) for theme in themes] == [["3", "4", "5"], ["1", "2"]]
 
 
 def test_disagreement_needs_a_look_before_low_confidence_and_that_before_a_sure_verdict():

@@ -122,28 +122,28 @@ def test_scores_are_split_by_source_length_and_reference():
     cases = [case(blame("A", 1), said, source="data/big/1.json", steps=10) for said in (hit, hit, hit, miss)]
     cases += [case(blame("A", 1), miss, source="data/small/1.json", steps=101) for _ in range(2)]
     result = score(cases)
-    assert {name: part.step_accuracy for name, part in result.sources.items()} == {"big": 0.75, "small": 0}
+    assert {name: part.step_accuracy for name, part in result.by_source.items()} == {"big": 0.75, "small": 0}
     assert (result.step_accuracy, result.macro.step_accuracy) == (0.5, 0.375)
-    assert {name: part.runs for name, part in result.lengths.items()} == {"1–10 steps": 4, "over 100 steps": 2}
-    assert {use: part.step_accuracy for use, part in result.reference.items()} == {"with": 1, "without": 0}
+    assert {name: part.runs for name, part in result.by_length.items()} == {"1-10": 4, "101+": 2}
+    assert {use: part.step_accuracy for use, part in result.by_reference.items()} == {"with": 1, "without": 0}
 
 
 def test_runs_that_each_have_a_folder_are_one_source_so_a_constant_is_not_always_right():
     board = Evaluation([case(blame("A", n), blame("A", 0), source=f"runs/{n}/log.json") for n in range(4)]).board
-    assert list(board.scores[0].sources) == ["4 small folders"]
+    assert list(board.scores[0].by_source) == ["4 small folders"]
     assert board.baselines[1].step_accuracy == 0.25
 
 
 def test_each_large_file_of_runs_is_a_source():
     cases = [case(blame("A", 1), source=f"data/{name}.jsonl#{n}") for name in ("a", "b") for n in range(20)]
-    assert list(score(cases).sources) == ["a.jsonl", "b.jsonl"]
+    assert list(score(cases).by_source) == ["a.jsonl", "b.jsonl"]
 
 
 def test_injected_runs_are_a_source_of_their_own_and_in_no_total():
     injected = [case(blame("A", 1, origin="injected"), blame("A", 1)) for _ in range(3)]
     result = score([*injected, case(blame("A", 1), blame("A", 2))])
     assert (result.runs, result.step_accuracy, result.macro.step_accuracy) == (1, 0, 0)
-    assert result.sources["injected"].step_accuracy == 1
+    assert result.by_source["injected"].step_accuracy == 1
     assert score(injected).step_accuracy == 1
 
 
@@ -169,7 +169,7 @@ def test_the_runs_behind_a_figure_are_those_that_it_counts():
     )
     evaluation = Evaluation([hit, near, none, case(None, blame("A", 1))])
     assert evaluation.runs_behind("m", "step") == {"wrong": [near.id, none.id], "right": [hit.id], "left to chance": []}
-    assert evaluation.runs_behind("m", "within 1", length="31–100 steps")["right"] == [near.id]
+    assert evaluation.runs_behind("m", "within 1", length="31-100")["right"] == [near.id]
     assert evaluation.runs_behind("m", "status")["not run"] == [none.id]
     assert evaluation.runs_behind("m", "step", rival="best constant")["worse"] == [near.id, none.id]
 

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from sqlalchemy import event
 
 from attribution.core import Fault, Label
-from attribution.evaluation import Case
+from attribution.evaluation import Case, Evaluation, Scorecards
 from attribution.workspace import RunQuery, Workspace
 from tests.workspace.made import TEAM, add, correct, judge
 
@@ -35,6 +37,36 @@ def test_the_light_rows_give_the_same_cases_as_the_runs_themselves(workspace, ru
     assert {case.id: case for case in workspace.survey(RunQuery()).cases()} == whole
 
 
+@pytest.mark.parametrize("against", ["both", "labels", "corrections"])
+def test_the_stored_scorecards_follow_every_kind_of_write(workspace, runs, against):
+    def check():
+        survey = workspace.survey(RunQuery())
+        stored, fresh = survey.scorecards(against), Scorecards.of(survey.cases(), against)
+        assert replace(stored, cards=sorted(stored.cards)) == fresh
+        return Evaluation(stored, against).board
+
+    assert check().scores
+    number = correct(workspace, runs[3], 2)
+    check()
+    workspace.undo(runs[3].id, number)
+    judge(workspace, runs[4], "sure", None, key="again", status="error")
+    add(workspace, "Task 0", label=Label(agent="Nobody", step=2**40))
+    check()
+    workspace.remove([runs[1].id, runs[4].id])
+    assert check().scores[0].runs == {"both": 2, "labels": 3, "corrections": 1}[against]
+
+
+def test_the_runs_that_every_variant_has_can_be_chosen(workspace, runs):
+    survey = workspace.survey(RunQuery())
+    assert (survey.variants, survey.total, survey.complete) == (["other", "sure"], 6, 5)
+    assert set(workspace.ids(survey.complete_query)) == {run.id for run in runs}
+
+
+def test_reasons_can_be_grouped_among_the_commonest_wordings_alone(workspace, runs):
+    [theme], more = workspace.survey(RunQuery()).patterns().themes_among(1)
+    assert (len(theme.runs), more) == (3, True)
+
+
 def test_patterns_count_the_correction_or_else_the_leading_verdict(workspace, runs):
     patterns = workspace.survey(RunQuery()).patterns()
     assert [(s.name, s.runs, s.corrected, s.rate) for s in patterns.shares["agent"]] == [
@@ -58,6 +90,8 @@ def test_patterns_can_be_of_labels_or_of_one_variant(workspace, runs):
     survey = workspace.survey(RunQuery())
     assert counted(survey.patterns("label"), "position") == {"first fifth": 5}
     assert counted(survey.patterns("verdict", ["other"]), "agent") == {"Coder": 2, "Tester": 2, "Planner": 1}
+    both = survey.patterns("best", ["other", "sure"])
+    assert (both.shares, both.checks) == (survey.patterns().shares, survey.patterns().checks)
 
 
 def test_agreement_needs_no_labels_and_opens_its_runs(workspace, runs):
@@ -89,6 +123,6 @@ def test_no_question_about_many_runs_reads_a_transcript_or_a_whole_verdict(works
     statements = []
     event.listen(workspace.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     survey = workspace.survey(RunQuery())
-    assert all([list(survey.cases()), survey.agreement(), survey.patterns().shares, survey.patterns().themes])
+    assert all([survey.scorecards().cards, survey.agreement(), survey.patterns().shares, survey.patterns().themes])
     assert all([workspace.list_runs(RunQuery()), workspace.history(RunQuery())])
     assert [text for text in statements if "documents" in text or "verdicts." in text] == []

@@ -51,6 +51,9 @@ def upgrade() -> None:
         sa.Column("why", sa.Text, nullable=False),
         sa.Column("review", sa.Text),
         sa.Column("disputed", sa.Boolean, nullable=False),
+        sa.Column("leading", sa.Text),
+        sa.Column("lineup", sa.Text, nullable=False),
+        sa.Column("accord", sa.Text, nullable=False),
         sa.Column("agents", sa.Text, nullable=False),
         sa.Column("task", sa.Text, nullable=False),
         sa.Column("path", sa.Text),
@@ -101,7 +104,20 @@ def upgrade() -> None:
         sa.Column("signal", sa.Text),
         sa.Column("position", sa.Text),
         sa.Column("reason", sa.Text),
+        sa.Column("wording", sa.Text),
         sa.Column("blame", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "scorecards",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("corrected", sa.Boolean, primary_key=True),
+        sa.Column("injected", sa.Boolean, nullable=False),
+        sa.Column("step", sa.Integer),
+        sa.Column("agent_chance", sa.Float),
+        sa.Column("culprits", sa.Text, nullable=False),
+        sa.Column("variants", sa.Text, nullable=False),
+        sa.Column("marks", sa.LargeBinary, nullable=False),
+        sa.Column("classes", sa.Text, nullable=False),
     )
     op.create_table(
         "turns",

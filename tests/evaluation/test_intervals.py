@@ -45,3 +45,23 @@ def test_differences_are_paired_so_a_small_steady_lead_shows_though_the_interval
     assert ours.differences["other"].step == approx(0.08)
     assert ours.differences["other"].step_interval == approx((0.03, 0.14), abs=0.011)
     assert board.conclusion == "On the exact step, m is ahead of other. It beats the best constant."
+
+
+def test_with_many_tasks_the_intervals_are_those_that_resampling_gives():
+    dice = random.Random(0)
+    tasks = [number for number in range(900) for _ in range(dice.randint(1, 4))]
+    ease = {task: dice.random() for task in tasks}
+    ours, theirs = ([dice.random() < skill * ease[task] for task in tasks] for skill in (0.9, 0.7))
+    sources = ["a" if task < 700 else "b" for task in tasks]
+    cases = [
+        case(blame("A", 1), blame("A", int(hit)), other=blame("A", int(rival)), task=str(task), source=source)
+        for task, source, hit, rival in zip(tasks, sources, ours, theirs, strict=True)
+    ]
+    best = Evaluation(cases).board.scores[0]
+    assert best.step_interval == approx(bootstrap_interval(ours, tasks, sources), abs=0.003)
+    start = sources.index("b")
+    assert best.by_source["b"].step_interval == approx(bootstrap_interval(ours[start:], tasks[start:]), abs=0.006)
+    gaps = bootstrap_interval([(1 + hit - rival) / 2 for hit, rival in zip(ours, theirs, strict=True)], tasks, sources)
+    assert best.differences["other"].step_interval == approx([2 * end - 1 for end in gaps], abs=0.003)
+    assert best.agent_interval == approx((0.025 ** (1 / 900), 1))
+    assert best.macro.step_interval[0] < best.macro.step_accuracy < best.macro.step_interval[1]

@@ -1,0 +1,154 @@
+"""95% intervals. Whole tasks are drawn, as runs of one task are alike, and each source keeps its size."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from attribution.evaluation.columns import Floats, grouped, numbered
+from attribution.evaluation.scores import Interval
+
+Sources = Sequence[Hashable]
+Term = tuple[float, int, Sources]
+"""A weight, and the column and sources whose mean it weighs."""
+
+_MOST_RESAMPLED = 500
+_RESAMPLES = 2000
+_DRAWS_AT_ONCE = 200_000
+_Z = 1.959964
+
+
+def intervals(table: ArrayLike, tasks: Sequence[Hashable], sources: Sources) -> "Intervals":
+    """For a table with a row for each run. NaN marks a run that a column does not count."""
+    totals = _task_totals(table, tasks, sources)
+    return Bootstrap(totals) if sum(map(len, totals.values())) <= _MOST_RESAMPLED else NormalLimit(totals)
+
+
+def bootstrap_interval(
+    hits: Sequence[float], tasks: Sequence[Hashable], sources: Sources | None = None
+) -> Interval | None:
+    """The 95% interval of the mean of `hits`, given each run's task and source. None with fewer than two tasks."""
+    if not len(tasks):
+        return None
+    totals = _task_totals(hits, tasks, sources or [""] * len(tasks))
+    return Bootstrap(totals).mean(0, list(totals))
+
+
+class Intervals(ABC):
+    """Each is None with fewer than two tasks. All columns vary together, so a difference is paired."""
+
+    def __init__(self, totals: dict[Hashable, Floats]) -> None:
+        self._width = next(iter(totals.values())).shape[1] // 2
+        self._tasks = {name: np.count_nonzero(rows[:, self._width :], axis=0) for name, rows in totals.items()}
+
+    def mean(self, column: int, sources: Sources) -> Interval | None:
+        """Of a column's mean, which lies between 0 and 1."""
+        tasks = self._count_tasks(column, sources)
+        if tasks < 2:
+            return None
+        low, high = self._of_share(column, sources)
+        # With no miss or no hit every resample is the same, and the exact binomial bound stands in.
+        bound = float(0.025 ** (1 / tasks))
+        return (bound, 1.0) if low == 1 else (0.0, 1 - bound) if high == 0 else (low, high)
+
+    def difference(self, column: int, other: int, sources: Sources) -> Interval | None:
+        """Of one column's mean less the other's."""
+        if self._count_tasks(column, sources) < 2:
+            return None
+        return self._of_sum([(1, column, sources), (-1, other, sources)])
+
+    def macro(self, column: int, sources: Sources) -> Interval | None:
+        """Of the mean of the sources' means."""
+        if self._count_tasks(column, sources) < 2:
+            return None
+        counted = [source for source in sources if self._tasks[source][column]]
+        low, high = self._of_sum([(1 / len(counted), column, [source]) for source in counted])
+        return max(low, 0), min(high, 1)
+
+    def _count_tasks(self, column: int, sources: Sources) -> int:
+        return sum(int(self._tasks[source][column]) for source in sources)
+
+    def _of_share(self, column: int, sources: Sources) -> Interval:
+        return self._of_sum([(1, column, sources)])
+
+    @abstractmethod
+    def _of_sum(self, terms: Sequence[Term]) -> Interval: ...
+
+
+class Bootstrap(Intervals):
+    """Percentiles of resamples."""
+
+    def __init__(self, totals: dict[Hashable, Floats]) -> None:
+        super().__init__(totals)
+        generator = np.random.default_rng(0)
+        self._drawn = {source: _resample(tasks, generator) for source, tasks in totals.items()}
+
+    def _of_sum(self, terms: Sequence[Term]) -> Interval:
+        values = np.zeros(_RESAMPLES)
+        for weight, column, sources in terms:
+            sums, counts = np.sum([self._drawn[source][:, column :: self._width] for source in sources], axis=0).T
+            values += weight * sums / np.where(counts > 0, counts, np.nan)
+        low, high = np.percentile(values[~np.isnan(values)], [2.5, 97.5])
+        return float(low), float(high)
+
+
+class NormalLimit(Intervals):
+    """From the variance that the resamples would have. With many tasks it gives their percentiles without drawing."""
+
+    def __init__(self, totals: dict[Hashable, Floats]) -> None:
+        super().__init__(totals)
+        self._places = {source: place for place, source in enumerate(totals)}
+        self._sums = np.array([tasks.sum(axis=0) for tasks in totals.values()])
+        self._covariances = np.array([len(tasks) * np.cov(tasks.T, bias=True) for tasks in totals.values()])
+
+    def _of_sum(self, terms: Sequence[Term]) -> Interval:
+        value, variance = self._moments(terms)
+        return value - _Z * variance**0.5, value + _Z * variance**0.5
+
+    def _of_share(self, column: int, sources: Sources) -> Interval:
+        """Wilson's interval for the number of independent runs with this variance, which holds near 0 and 1 too."""
+        share, variance = self._moments([(1, column, sources)])
+        if share in (0, 1) or not variance:
+            return share, share
+        spread = _Z**2 * variance / (share * (1 - share))
+        half = (_Z**2 * variance + spread**2 / 4) ** 0.5
+        return (share + spread / 2 - half) / (1 + spread), (share + spread / 2 + half) / (1 + spread)
+
+    def _moments(self, terms: Sequence[Term]) -> tuple[float, float]:
+        """The value, and its variance from its slope in each source's totals."""
+        value, slopes = 0.0, np.zeros_like(self._sums)
+        for weight, column, sources in terms:
+            places = [self._places[source] for source in sources]
+            total, count = self._sums[places, column :: self._width].sum(axis=0)
+            value += weight * total / count
+            slopes[places, column] += weight / count
+            slopes[places, self._width + column] -= weight * total / count**2
+        used = slopes.any(axis=1)
+        variance = np.einsum("si,sij,sj", slopes[used], self._covariances[used], slopes[used])
+        return float(value), max(float(variance), 0.0)
+
+
+def _task_totals(table: ArrayLike, tasks: Sequence[Hashable], sources: Sources) -> dict[Hashable, Floats]:
+    """For each source a row per task, with each column's sum and then each one's count. Both are in sorted order."""
+    values = np.asarray(table, dtype=float).reshape(len(tasks), -1)
+    counted = ~np.isnan(values)
+    sums_and_counts = np.hstack([np.where(counted, values, 0), counted])
+    task_numbers, totals = numbered(tasks)[1], {}
+    for source, rows in grouped(sources).items():
+        in_order = rows[np.argsort(task_numbers[rows], kind="stable")]
+        starts = np.flatnonzero(np.diff(task_numbers[in_order], prepend=-1))
+        repeated = len(starts) < len(rows)
+        totals[source] = np.add.reduceat(sums_and_counts[in_order], starts) if repeated else sums_and_counts[in_order]
+    return totals
+
+
+def _resample(tasks: Floats, generator: np.random.Generator) -> Floats:
+    """The column totals of each resample."""
+    size, totals = len(tasks), []
+    at_once = max(1, _DRAWS_AT_ONCE // size)
+    for done in range(0, _RESAMPLES, at_once):
+        rounds = min(at_once, _RESAMPLES - done)
+        drawn = generator.integers(size, size=(rounds, size)) + size * np.arange(rounds)[:, None]
+        totals.append(np.bincount(drawn.ravel(), minlength=rounds * size).reshape(rounds, size).astype(float) @ tasks)
+    return np.vstack(totals)
