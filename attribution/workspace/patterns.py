@@ -139,8 +139,7 @@ class Patterns:
         else:
             answered = select(func.count()).select_from(self._blames("verdict"))
         with self._database.read() as connection:
-            confirmed, changed, set_aside = connection.execute(checked).one()
-            return Checks(connection.execute(answered).scalar_one(), confirmed, changed, set_aside)
+            return Checks(*map(int, [*connection.execute(answered).one(), *connection.execute(checked).one()]))
 
     def runs_behind(self, facet: Facet, value: str) -> list[str]:
         with self._database.read() as connection:
