@@ -162,3 +162,13 @@ def test_other_data_in_these_layouts_is_not_taken_for_a_log(tmp_path):
     }
     runs, intake = opened(write_files(tmp_path, files))
     assert (runs, intake.problems) == ([], [])
+
+
+def test_the_task_that_a_wrapper_states_outranks_the_first_message_inside_it():
+    wrapped = {"task": "Book a room.", "result": {"messages": [{"role": "user", "content": "Go on."}, *STEPS]}}
+    assert one_run(json.dumps(wrapped)).task == "Book a room."
+
+
+def test_a_long_file_of_runs_is_read_to_its_end():
+    runs = read(lines(*({"task": f"Task {n}", "steps": STEPS} for n in range(600)), {"note": "the end"}))
+    assert ([run.task for run in runs[-3:-1]], "'note'" in str(runs[-1])) == (["Task 598", "Task 599"], True)

@@ -124,14 +124,14 @@ class Detector:
         if isinstance(value, list) and (found := self._records(value, document)):
             return found
         if isinstance(value, list) and columns.holds_runs(value):
-            document = replace(document, value=[columns.with_nested(item) for item in value])
+            value[:] = map(columns.with_nested, value)
         found = self._claim(document, formats or self.formats)
         if found and not self._only_looks_plain(found, value):
             return found
         if not depth:
             return []
         if isinstance(value, list):
-            found = self._items(document.value, document, depth - 1) or self._guessed(value, document)
+            found = self._items(value, document, depth - 1) or self._guessed(value, document)
             return found or self._printed({"log": value}, document)
         return self._object(document, depth - 1) if isinstance(value, dict) else []
 
@@ -174,7 +174,10 @@ class Detector:
         return warned(found, table.warnings)
 
     def _items(self, items: list[Any], document: Document, depth: int, formats: list[str] | None = None) -> Findings:
-        """A list may hold a run in each item. If it does, the items that are not runs are errors."""
+        """A list may hold a run in each item. If it does, the items that are not runs are errors.
+
+        The items of a long list are let go as they are read, so that their drafts take their place in memory.
+        """
         sample = [self._search(replace(document, value=item), depth, formats) for item in items[:_SAMPLE]]
         # A few items that pass for runs of one step are only the messages among other events.
         has_a_real_one = any(isinstance(one, LogError) or len(one.draft.rows) > 1 for each in sample for one in each)
@@ -186,6 +189,8 @@ class Detector:
             part = replace(document, value=item)
             runs = sample[position] if position < _SAMPLE else self._search(part, depth, formats)
             found += runs or [self._unrecognised(part)]
+            if position >= PROBE_ROWS:
+                items[position] = None
         return found
 
     def _object(self, document: Document, depth: int) -> Findings:

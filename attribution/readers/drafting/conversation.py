@@ -22,7 +22,7 @@ from attribution.readers.drafting.messages import (
     role,
     unwrap,
 )
-from attribution.readers.drafting.threads import join_results, task_after_greeting
+from attribution.readers.drafting.threads import join_results
 from attribution.readers.fields import NOTHING, Record, are_newest_first
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
@@ -135,7 +135,6 @@ def read_conversation(
                 adjust(row, message)
             draft.rows.append(row)
     join_results(draft.rows)
-    draft.task = draft.task or task_after_greeting(draft.rows)
     return draft
 
 

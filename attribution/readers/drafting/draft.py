@@ -52,6 +52,7 @@ class Row:
 class Draft:
     rows: list[Row] = field(default_factory=list)
     task: str | None = None
+    """If it is left unset, the first user message that is more than a greeting."""
     task_id: str | None = None
     system: str | None = None
     """The agent system that produced the run, where the log names it."""

@@ -8,6 +8,7 @@ from attribution.core import Label, LogError, Run, Saw, Settings, Step, Trajecto
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import without_bracket
 from attribution.readers.drafting.noise import find_noise, flatten
+from attribution.readers.drafting.threads import task_after_greeting
 from attribution.readers.limits import check_length
 
 NO_STEPS = "holds no steps. Check that the run started, and that its log was saved whole."
@@ -18,10 +19,8 @@ def finish(draft: Draft, source: str, format: str, settings: Settings) -> Run:
     if not draft.rows:
         raise LogError(source, NO_STEPS)
     check_length(len(draft.rows), source, settings)
-    asked = (row.text.strip() for row in draft.rows if row.kind == "user" and row.text.strip())
-    task = next(asked, "") if draft.task is None else draft.task
     trajectory = Trajectory(
-        task=clean(task),
+        task=clean(_first_request(draft.rows) if draft.task is None else draft.task),
         task_id=_cleaned(draft.task_id),
         steps=tuple(_step(index, row) for index, row in enumerate(draft.rows)),
         descriptions=_cleaned(draft.descriptions),
@@ -60,6 +59,11 @@ def with_label(run: Run, label: Label) -> Run:
         warnings.append(f"The label blames {agent} at step {step}, but {author} wrote that step.")
     label = Label.model_validate(_cleaned(dict(label) | {"agent": agent, "faults": faults}))
     return run.model_copy(update={"label": label, "warnings": (*run.warnings, *map(clean, warnings))})
+
+
+def _first_request(rows: list[Row]) -> str:
+    asked = (row.text.strip() for row in rows if row.kind == "user" and row.text.strip())
+    return task_after_greeting(rows) or next(asked, "")
 
 
 def _step(index: int, row: Row) -> Step:

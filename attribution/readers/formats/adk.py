@@ -8,7 +8,7 @@ from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import read_envelope
 from attribution.readers.drafting.events import find_events
 from attribution.readers.drafting.messages import read_message, read_time
-from attribution.readers.drafting.threads import fan_out, follow_handoffs, join_results, task_after_greeting
+from attribution.readers.drafting.threads import fan_out, follow_handoffs, join_results
 from attribution.readers.fields import Record, as_flag, as_record
 
 
@@ -29,7 +29,6 @@ def read(document: Document) -> list[Draft]:
     join_results(draft.rows)
     follow_handoffs(draft.rows)
     _past_workflow_agents(draft.rows)
-    draft.task = draft.task or task_after_greeting(draft.rows)
     return [draft]
 
 

@@ -14,7 +14,6 @@ from attribution.readers.drafting.threads import (
     close_with_answer,
     follow_handoffs,
     join_results,
-    task_after_greeting,
 )
 from attribution.readers.fields import NOTHING, Record, as_flag, as_int
 
@@ -71,7 +70,6 @@ class _Sample:
             draft.outcome = "failed"
         elif limit := self.sample.at("limit").text("type"):
             draft.stop(f"The {limit} limit was reached.")
-        draft.task = draft.task or task_after_greeting(draft.rows)
         return draft
 
     def _read_events(self, events: list[tuple[Record, str, str | None]]) -> None:

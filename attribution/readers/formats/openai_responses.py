@@ -8,7 +8,7 @@ from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.envelope import read_envelope
 from attribution.readers.drafting.events import find_events
 from attribution.readers.drafting.messages import read_message
-from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs, join_results, task_after_greeting
+from attribution.readers.drafting.threads import ASSISTANT, follow_handoffs, join_results
 from attribution.readers.fields import Record, as_record
 
 _LISTS = ("items", "new_items", "output", "messages", "history", "data", "input")
@@ -37,7 +37,6 @@ def read(document: Document) -> list[Draft]:
     draft.rows = [row for row in draft.rows if row.kind != "agent" or row.text or row.tool_calls or row.error]
     join_results(draft.rows)
     follow_handoffs(draft.rows)
-    draft.task = draft.task or task_after_greeting(draft.rows)
     return [draft]
 
 

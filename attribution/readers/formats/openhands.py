@@ -10,7 +10,7 @@ from attribution.readers.drafting.envelope import read_envelope
 from attribution.readers.drafting.events import find_events
 from attribution.readers.drafting.messages import read_time
 from attribution.readers.drafting.noise import replace_blobs
-from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, join_results, task_after_greeting
+from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, join_results
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 
 _V0_BOOKKEEPING = {"null", "change_agent_state", "agent_state_changed", "recall", "condensation_request"}
@@ -46,7 +46,6 @@ def read(document: Document) -> list[Draft]:
         draft.stop(error, error=True)
     if (resolved := as_flag(envelope.at("report").get("resolved"))) is not None:
         draft.outcome = "succeeded" if resolved else "failed"
-    draft.task = draft.task or task_after_greeting(draft.rows)
     return [draft]
 
 

@@ -12,7 +12,6 @@ from attribution.readers.drafting.console import Turn, console_text, cut, find_h
 from attribution.readers.drafting.document import Document
 from attribution.readers.drafting.draft import Draft, Row
 from attribution.readers.drafting.messages import KINDS, is_person, read_time
-from attribution.readers.drafting.threads import task_after_greeting
 from attribution.readers.formats.magentic_json import has_note, mark_role
 
 _TIME = r"""
@@ -74,7 +73,6 @@ def read(document: Document) -> list[Draft]:
             draft.rows.append(Row("user", "user", turn.body.strip()))
         else:
             draft.rows.append(_row(turn, draft))
-    draft.task = task_after_greeting(draft.rows)
     return [draft]
 
 
