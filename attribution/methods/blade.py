@@ -32,7 +32,7 @@ _MOST_REQUIREMENTS = 20
 
 def blade(trajectory: Trajectory, context: Context) -> Verdict:
     options = context.settings
-    edges = [] if options.blade_graph == "none" else infer_edges(trajectory, context, RELATIONS)
+    edges = [] if options.blade_graph == "none" else infer_edges(trajectory, context, RELATIONS, options.blade_sources)
     handoffs = _handoffs(len(trajectory.steps), edges, options) if _audits(options) else []
     graph = Graph(edges=edges, findings=_audit(trajectory, context, handoffs) if handoffs else ())
     [answer] = context.judge.ask(*_diagnosis(trajectory, context, _shown(graph, options)))
@@ -57,7 +57,7 @@ def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
     recent = _recent(length, options.blade_sources)
     handoffs = _recent(length, length) if options.blade_audit == "all" else recent
     if options.blade_graph != "none":
-        yield relations_ask(trajectory, context, RELATIONS)
+        yield relations_ask(trajectory, context, RELATIONS, options.blade_sources)
     if handoffs and _audits(options):
         yield _audit_ask(trajectory, context, handoffs)
     edges = [Edge(step=step, source=source, observed=False) for step, source in recent]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attribution.core import Trajectory, Verdict
 from attribution.judges import Ask
-from attribution.methods import step_by_step
+from attribution.methods import all_at_once, step_by_step
 from attribution.methods.asking import steps_to_judge
 from attribution.methods.context import Context
 from attribution.methods.method import Method
@@ -39,4 +39,5 @@ METHOD = Method(
     needs="model",
     options=("all_steps", "hints"),
     worst_case=worst_case,
+    stamp=all_at_once.METHOD.stamp,
 )

@@ -16,7 +16,7 @@ class Method:
     summary: str
     needs: Literal["model", "chat model"] | None = None
     options: tuple[str, ...] = ()
-    """The settings that it reads."""
+    """The settings that it reads, itself or through a method that it runs. A stored verdict is kept apart by these."""
     worst_case: Callable[[Trajectory, Context], Iterable[Ask | str]] | None = None
     """All that it asks a model at worst, and the names of the methods that it runs: its cost is estimated from this."""
     stamp: Callable[[Trajectory, Context], str] | None = None

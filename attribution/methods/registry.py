@@ -65,7 +65,8 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
     if name == "replay" and settings.replay_fixes:
         return replace(method, needs=None, worst_case=None)
     if name == "ascon" and settings.ascon_graph == "blade":
-        return replace(method, needs="model", worst_case=lambda trajectory, context: ["blade"])
+        options = (*method.options, *blade.METHOD.options)
+        return replace(method, needs="model", options=options, worst_case=lambda trajectory, context: ["blade"])
     return method
 
 

@@ -10,13 +10,14 @@ from attribution.methods.context import Context
 
 RELATIONS: tuple[Relation, ...] = get_args(Relation)
 _LATEST = 254
+_TOP = 3
 
 
 def infer_edges(
-    trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",)
+    trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",), sources: int = _TOP
 ) -> list[Edge]:
     """An edge for each earlier step that reaches the threshold. A step's likeliest source comes first."""
-    answers = context.judge.ask(*relations_ask(trajectory, context, relations))
+    answers = context.judge.ask(*relations_ask(trajectory, context, relations, sources))
     return [
         Edge(step=step, source=source, relation=relation, probability=round(chance, 2), observed=False)
         for (relation, step), answer in zip(_pairs(trajectory, relations), answers, strict=True)
@@ -25,12 +26,15 @@ def infer_edges(
     ]
 
 
-def relations_ask(trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",)) -> Ask:
-    return whole(trajectory), [relation_question(context, *pair) for pair in _pairs(trajectory, relations)]
+def relations_ask(
+    trajectory: Trajectory, context: Context, relations: Sequence[Relation] = ("depends_on",), sources: int = _TOP
+) -> Ask:
+    return whole(trajectory), [relation_question(context, *pair, sources) for pair in _pairs(trajectory, relations)]
 
 
-def relation_question(context: Context, relation: Relation, step: int) -> PickStep:
-    text, top = context.prompt("relation", relation=relation, step=step), max(3, context.settings.blade_sources)
+def relation_question(context: Context, relation: Relation, step: int, sources: int = _TOP) -> PickStep:
+    """`sources` is how many earlier steps the model has to be able to name."""
+    text, top = context.prompt("relation", relation=relation, step=step), max(_TOP, sources)
     return PickStep(text, range(max(0, step - _LATEST), step), top=top, or_none=True, about=(step,))
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Stage, Trajectory, Verdict, listing
 from attribution.judges import Ask, Choice, Phrase, PickStep, State, StepNumber, Write
+from attribution.methods import all_at_once
 from attribution.methods.asking import whole
 from attribution.methods.blame import blame
 from attribution.methods.context import Context
@@ -115,6 +116,7 @@ METHOD = Method(
     trajdebug,
     "Finds commitments that violate something quotable, and follows each to the ending.",
     needs="chat model",
-    options=("all_steps",),
+    options=("all_steps", *all_at_once.METHOD.options),
     worst_case=worst_case,
+    stamp=all_at_once.METHOD.stamp,
 )

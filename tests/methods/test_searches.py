@@ -22,10 +22,19 @@ def test_all_at_once_can_take_ascons_scores_as_hints(model_server):
     assert verdict.variant == "all-at-once · openai/scripted · hints"
 
 
-def test_ascon_can_read_blades_graph(model_server):
-    verdict = attribute(planted(), "ascon", ascon_graph="blade", **model_server.chat)
-    assert "BLADE's graph" in verdict.reason
-    assert verdict.usage.calls == len(model_server.requests) > 0
+def test_ascon_on_blades_graph_is_made_anew_when_blades_options_change(model_server, home):
+    settings = {"ascon_graph": "blade", "workspace": home, **model_server.chat}
+    with_edges = attribute(planted(), "ascon", **settings)
+    without = attribute(planted(), "ascon", blade_graph="none", **settings)
+    assert "blade_graph=none" in without.variant
+    assert without.usage.calls < with_edges.usage.calls
+
+
+def test_blades_number_of_sources_does_not_change_what_other_methods_ask(model_server):
+    for sources in (2, 6):
+        attribute(planted(), "triage", blade_sources=sources, concurrency=1, **model_server.chat)
+    half = len(model_server.requests) // 2
+    assert model_server.requests[:half] == model_server.requests[half:]
 
 
 def test_a_decision_models_reason_is_composed_from_the_evidence(model_server):
