@@ -111,8 +111,8 @@ def test_every_setting_method_format_and_field_of_a_verdict_is_documented():
     assert set(FORMAT_NAMES) - {name for page in MANUAL for name in spans(page)} == set()
 
 
-def test_the_examples_use_every_public_name_and_no_private_one():
-    examples = [block.text for page in MANUAL for block in blocks(page)]
+def test_the_examples_for_users_use_every_public_name_and_no_private_one():
+    examples = [block.text for page in MANUAL if page != "docs/contributing.md" for block in blocks(page)]
     examples += [example.read_text("utf-8") for example in ROOT.glob("examples/*.py")]
     imports = re.findall(r"^(?:from|import) ((?:attribution|dashboard)\S*)(?: import (.*))?", "".join(examples), re.M)
     assert {module for module, _ in imports} == {"attribution"}
