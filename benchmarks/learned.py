@@ -47,7 +47,7 @@ def networks(report: Report) -> None:
         return taken
 
     with llama.serve() as settings:
-        base = seconds("all-at-once", context=8192, **settings)
+        base = seconds("all-at-once", context_tokens=8192, **settings)
     for method in ("stepfinder", "ascon"):
         report.ratio(f"{method} against all-at-once, a run", seconds(method), base, limit=0.2)
 

@@ -28,7 +28,7 @@ def main(folder):
         subsets[Path(run.source).parent.name].append(run)
         server.fault_at = run.label.step
         for name in names:
-            verdicts[name][run.id] = attribute(run, name, context=CONTEXT, **server.chat)
+            verdicts[name][run.id] = attribute(run, name, context_tokens=CONTEXT, **server.chat)
             server.requests.clear()
     failed = [name for name in names if any(verdict.status == "error" for verdict in verdicts[name].values())]
     report.check(f"methods with a failed verdict: {failed or 'none'}", not failed)

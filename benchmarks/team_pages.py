@@ -116,7 +116,7 @@ def measure(*homes: Path) -> list[dict[str, float]]:
 def fill_with_who_and_when(home: Path) -> Path:
     model = ModelServer()
     model.fault_at = 1
-    methods = ["-m", "heuristic", "-m", "ranker", "-m", "all-at-once", *model.flags(), "--context", 200_000]
+    methods = ["-m", "heuristic", "-m", "ranker", "-m", "all-at-once", *model.flags(), "--context-tokens", 200_000]
     result = misstep("attribute", ROOT.parent / "shared/data/who-and-when", *methods, env={"MISSTEP_HOME": str(home)})
     model.close()
     if result.returncode:

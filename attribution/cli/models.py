@@ -19,7 +19,9 @@ class ModelSettings:
 
     model: Annotated[str | None, _flag("--model", metavar="NAME", help="Such as gpt-4o or ollama_chat/qwen3.")] = None
     api_base: Annotated[str | None, _flag(metavar="URL", help="The address of the model's server.")] = None
-    context: Annotated[int | None, _flag(metavar="TOKENS", help="Its context size, if not the listed one.")] = None
+    context_tokens: Annotated[int | None, _flag(metavar="TOKENS", help="Its context size, if not the listed one.")] = (
+        None
+    )
     max_cost: Annotated[float | None, _flag(metavar="USD", help="Never spend more.")] = None
     max_calls: Annotated[int | None, _flag(metavar="N", help="Never make more calls.")] = None
     concurrency: Annotated[int | None, _flag(metavar="N", help="Calls at a time; 8 by default.")] = None
@@ -37,7 +39,7 @@ class ModelSettings:
         for option in self.option or ():
             name, equals, value = option.partition("=")
             if not equals:
-                raise UsageError(f"--option takes NAME=VALUE, not {option!r}.")
+                raise UsageError(f"--option takes NAME=VALUE, not {option!r}. A file to write is named with --out.")
             options[name.strip().replace("-", "_")] = value.strip()
         return options | {name: value for name, value in flags.items() if value is not None and value is not False}
 

@@ -23,6 +23,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from attribution.core.errors import UsageError
 
 Share = Annotated[float, Field(ge=0, le=1)]
+_ONLY_VARIABLES = {"home", "database_url", "author", "max_file_mb", "max_steps", "max_nesting"}
 
 
 def _from_json(value: object) -> object:
@@ -36,7 +37,7 @@ class Options(BaseModel):
 
     all_steps: bool = False
     """Let `step-by-step` and `hybrid` judge the steps of users and tools, and bookkeeping, too."""
-    hints: bool = False
+    ascon_hints: bool = False
     """Give `all-at-once` the scores of `ascon`."""
     ascon_graph: Literal["observed", "blade"] = "observed"
     """The graph that `ascon` reads."""
@@ -48,7 +49,7 @@ class Options(BaseModel):
     """Audit each step's inferred sources, every earlier step, or the most recent ones."""
     blade_graph: Literal["full", "none", "edges", "no-breaches", "breaches", "shuffled"] = "full"
     """What the diagnosis is shown of the blame graph."""
-    cascade_sure: Share = 0.45
+    cascade_threshold: Share = 0.45
     """The confidence at which `cascade` stops."""
     cascade_filter: Literal["unsure", "rule-fired"] = "unsure"
     """Which runs `cascade` sends to the model."""
@@ -77,7 +78,7 @@ class Settings(BaseSettings, Options):
     api_base: str | None = None
     judge: Literal["auto", "chat", "decision"] = "auto"
     """Which kind of model it is; by default, what litellm's catalogue says."""
-    context: Annotated[int, Field(ge=1024)] | None = None
+    context_tokens: Annotated[int, Field(ge=1024)] | None = None
     """The tokens that a request and its reply may take together; by default, what the catalogue says."""
     max_cost: Annotated[float, Field(ge=0)] | None = None
     max_calls: NonNegativeInt | None = None
@@ -111,6 +112,8 @@ def load_settings(**given: object) -> Settings:
         close = get_close_matches(name, Settings.model_fields, 3, 0.5) or Settings.model_fields
         raise UsageError(f"No setting is called {name!r}. Did you mean {' or '.join(close)}?")
     chosen = {name: value for name, value in given.items() if value is not None}
+    for name in chosen.keys() & _ONLY_VARIABLES:
+        raise UsageError(f"{name} holds for a whole process. Set it with the variable MISSTEP_{name.upper()}.")
     try:
         return Settings(**chosen)  # type: ignore[arg-type]
     except ValidationError as error:

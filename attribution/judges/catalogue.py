@@ -111,7 +111,7 @@ def find_model(name: str, settings: Settings) -> Model:
     decides = listed_to_decide if settings.judge == "auto" else settings.judge == "decision"
     context = facts.get("max_input_tokens") or _UNKNOWN_CONTEXT
     context = min(context, _JEV_CONTEXT) if "jev" in name.casefold() else context
-    return Model(name, route, provider, address, decides, settings.context or int(context), facts)
+    return Model(name, route, provider, address, decides, settings.context_tokens or int(context), facts)
 
 
 def host_of(address: str) -> str | None:

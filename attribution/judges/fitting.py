@@ -85,7 +85,7 @@ class Fitter:
         if frame + _LEAST > room:
             raise ModelError(
                 "The task and the question alone fill the model's context, and the task is never cut. "
-                "Use a model with a larger context, or give its true size with --context."
+                "Use a model with a larger context, or give its true size with --context-tokens."
             )
         return room - frame - gaps * _GAP
 

@@ -133,5 +133,5 @@ class Planner:
 def _too_small() -> ModelError:
     return ModelError(
         "The model's context has no room for even a few steps beside the task and the question. "
-        "Use a model with a larger context, or give its true size with --context."
+        "Use a model with a larger context, or give its true size with --context-tokens."
     )

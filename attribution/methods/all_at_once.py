@@ -40,7 +40,7 @@ METHOD = Method(
     all_at_once,
     "One call on the whole log, for the likeliest steps with probabilities.",
     needs="model",
-    options=("hints",),
+    options=("ascon_hints",),
     worst_case=worst_case,
     stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.settings.hints else "",
 )

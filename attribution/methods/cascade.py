@@ -42,7 +42,7 @@ def _goes_to_a_model(context: Context, free: Verdict) -> bool:
 
 
 def _is_sure(context: Context, verdict: Verdict) -> bool:
-    return (verdict.confidence or 0) >= context.settings.cascade_sure
+    return (verdict.confidence or 0) >= context.settings.cascade_threshold
 
 
 def _check(context: Context) -> str | None:
@@ -70,7 +70,7 @@ METHOD = Method(
     cascade,
     "The free methods first; a model, and then a check, only where doubt remains.",
     needs="model",
-    options=("cascade_sure", "cascade_filter"),
+    options=("cascade_threshold", "cascade_filter"),
     worst_case=worst_case,
     reusable=False,
 )

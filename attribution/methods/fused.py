@@ -57,7 +57,7 @@ METHOD = Method(
     fused,
     "all-at-once and the ranker together, for the price of one call.",
     needs="model",
-    options=("hints",),
+    options=("ascon_hints",),
     worst_case=lambda trajectory, context: ["all-at-once"],
     reusable=False,
 )

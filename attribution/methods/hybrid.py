@@ -37,7 +37,7 @@ METHOD = Method(
     hybrid,
     "all-at-once names the agent, then step-by-step judges that agent's steps.",
     needs="model",
-    options=("all_steps", "hints"),
+    options=("all_steps", "ascon_hints"),
     worst_case=worst_case,
     stamp=all_at_once.METHOD.stamp,
 )

@@ -111,7 +111,7 @@ class Sitting:
         shaping: list[object] = [self._runner.variant(method), self._stamp]
         if self._runner.asks(method):
             shaping += [self._reference, self._symptom, self._runner.templates.stamp()]
-            shaping += [settings.context, settings.judge, settings.mask_secrets]
+            shaping += [settings.context_tokens, settings.judge, settings.mask_secrets]
         try:
             return digest(shaping, method.stamp and method.stamp(self._run.trajectory, context))
         except MisstepError:  # the method will say the same, in its verdict

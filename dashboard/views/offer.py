@@ -14,7 +14,7 @@ from dashboard.views.sidebar import current_runner, current_settings
 def offer(scene: Scene) -> None:
     settings, run_id = current_settings(), scene.run.id
     leading = next(iter(scene.verdicts.values()), None)
-    if leading is None or (leading.confidence or 0) >= settings.cascade_sure or jobs.is_busy(run_id):
+    if leading is None or (leading.confidence or 0) >= settings.cascade_threshold or jobs.is_busy(run_id):
         return
     tried = {verdict.method for verdict in scene.verdicts.values() if verdict.status in ("ok", "abstained")}
     if not settings.model:

@@ -36,7 +36,7 @@ def sidebar() -> None:
             _number("Calls", "max_calls", start, min_value=0, step=50, placeholder="No limit")
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             _number("Calls at a time", "concurrency", start, min_value=1, max_value=256)
-            _number("Context, tokens", "context", start, min_value=1024, step=1024, placeholder="As listed")
+            _number("Context, tokens", "context_tokens", start, min_value=1024, step=1024, placeholder="As listed")
         st.toggle("Show it the expected answer", start.with_reference, key="setting-with_reference")
         st.toggle("Mask credentials in prompts and reports", start.mask_secrets, key="setting-mask_secrets")
         with st.expander("Options"):

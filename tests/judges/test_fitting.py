@@ -23,14 +23,16 @@ def test_a_log_that_fits_is_shown_whole(model_server):
 def test_noise_is_folded_before_anything_is_cut(model_server):
     noise = "meta data " * 5000
     noisy = ("Clerk", f"{noise}I found it.", {"spans": [Span(start=0, end=len(noise), kind="noise", label="metadata")]})
-    verdict = attribute(run_of(noisy, *lines(4, 2, padding=10)), "all-at-once", context=4096, **model_server.chat)
+    verdict = attribute(
+        run_of(noisy, *lines(4, 2, padding=10)), "all-at-once", context_tokens=4096, **model_server.chat
+    )
     assert (verdict.step, shortened(verdict)) == (3, "shortened: noise folded in 1 step")
     assert "[metadata folded]I found it." in prompt_of(model_server.requests[0])
 
 
 def test_long_steps_keep_their_head_and_tail_and_short_ones_stay_whole(model_server):
     long = ("Clerk", "The head. " + "Filler goes here. " * 5000 + "The tail.")
-    verdict = attribute(run_of(long, *lines(4, 2, padding=10)), "all-at-once", context=4096, **model_server.chat)
+    verdict = attribute(run_of(long, *lines(4, 2, padding=10)), "all-at-once", context_tokens=4096, **model_server.chat)
     [body] = model_server.requests
     assert re.search(r"The head\..*\[… cut …\].*The tail\.", prompt_of(body))
     assert (verdict.step, shortened(verdict)) == (3, "shortened: step 0 cut to head and tail")
@@ -40,7 +42,7 @@ def test_long_steps_keep_their_head_and_tail_and_short_ones_stay_whole(model_ser
 @pytest.mark.parametrize("kind", ["chat", "decision"])
 @pytest.mark.parametrize("method", ["all-at-once", "binary-search", "blade", "hybrid"])
 def test_a_run_past_255_steps_is_judged_in_windows_under_its_own_numbers(model_server, method, kind):
-    settings = getattr(model_server, kind) | {"context": 8192, "concurrency": 16}
+    settings = getattr(model_server, kind) | {"context_tokens": 8192, "concurrency": 16}
     verdict = attribute(planted(300, 277, padding=3), method, **settings)
     assert (verdict.status, verdict.step) == ("ok", 277), verdict.reason
     assert "judged in windows" in shortened(verdict)
@@ -54,14 +56,14 @@ def test_a_decision_model_is_never_offered_more_than_255_labels(model_server):
 
 
 def test_finalists_that_do_not_fit_go_through_windows_again(model_server):
-    verdict = attribute(planted(1500, 1234, padding=8), "counterfactual", context=4096, **model_server.chat)
+    verdict = attribute(planted(1500, 1234, padding=8), "counterfactual", context_tokens=4096, **model_server.chat)
     assert verdict.step == 1234
     assert max(map(size_of, model_server.requests)) <= 4096
 
 
 def test_the_task_is_never_cut(model_server):
     run = run_of(*lines(3, 1), task="Do this and that. " * 2000)
-    verdict = attribute(run, "all-at-once", context=4096, **model_server.chat)
+    verdict = attribute(run, "all-at-once", context_tokens=4096, **model_server.chat)
     assert (verdict.status, model_server.requests) == ("error", [])
     assert "larger context" in verdict.reason
 
@@ -101,7 +103,7 @@ def test_a_log_cannot_pass_for_another_step_or_run_as_a_template(model_server):
 
 @pytest.mark.parametrize(("method", "context"), [("all-at-once", 8192), ("blade", 32_000)])
 def test_no_request_on_who_and_when_is_over_the_limit(model_server, shared, method, context):
-    attributor = LLMAttributor(method=method, context=context, **model_server.chat)
+    attributor = LLMAttributor(method=method, context_tokens=context, **model_server.chat)
     runs = list(load_runs(shared / "data/who-and-when"))
     assert len(runs) == 184
     for run in runs:

@@ -21,7 +21,7 @@ def test_every_request_has_the_symptom_no_label_and_the_reference_only_if_asked(
 ):
     label = {"agent": "Planner", "step": 3, "reason": "LABEL-REASON", "origin": "LABEL-ORIGIN"}
     run = load_agent_log(planted_file(tmp_path / "run.json", label=label, expected_answer="REFERENCE"))
-    settings = {"with_reference": with_reference, "symptom": "SYMPTOM", "cascade_sure": 1}
+    settings = {"with_reference": with_reference, "symptom": "SYMPTOM", "cascade_threshold": 1}
     verdict = attribute(run, method, **settings, **model_server.chat)
     assert (verdict.step, verdict.with_reference) == (4, with_reference)
     assert verdict.variant.endswith("with reference") == with_reference

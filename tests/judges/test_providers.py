@@ -12,7 +12,9 @@ ANSWER = {"q1": {"reason": "It is made up.", "quote": FAULT, "mode": "other", "t
 def ask(server, model, response):
     server.always(Reply(body=response))
     address = server.url.removesuffix("/v1")
-    verdict = attribute(planted(), "all-at-once", model=model, api_base=address, api_key="a-test-key", context=20_000)
+    verdict = attribute(
+        planted(), "all-at-once", model=model, api_base=address, api_key="a-test-key", context_tokens=20_000
+    )
     assert (verdict.status, verdict.reason) == ("ok", "It is made up.")
     assert (verdict.step, verdict.usage.tokens) == (4, 1100)
     return verdict, server.requests[-1]

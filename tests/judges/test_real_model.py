@@ -28,7 +28,7 @@ def workspace(tmp_path_factory):
 @pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.needs_model])
 def test_a_method_ends_with_a_verdict_or_abstains(real_model, workspace, method):
     replay = {"replay": "tests.methods.replayed:honest", "replay_trials": 1, "replay_suspects": 1}
-    settings = real_model | replay | {"context": 4096, "cascade_sure": 1, "workspace": workspace}
+    settings = real_model | replay | {"context_tokens": 4096, "cascade_threshold": 1, "workspace": workspace}
     verdict = attribute(planted(length=3, fault=1), method, **settings)
     assert verdict.status in ("ok", "abstained"), verdict.reason
     assert verdict.reason
@@ -37,6 +37,6 @@ def test_a_method_ends_with_a_verdict_or_abstains(real_model, workspace, method)
 
 
 def test_the_servers_own_overflow_error_leads_to_a_tighter_fit(real_model):
-    verdict = attribute(planted(length=3, fault=1, padding=400), "all-at-once", context=16_000, **real_model)
+    verdict = attribute(planted(length=3, fault=1, padding=400), "all-at-once", context_tokens=16_000, **real_model)
     assert verdict.status == "ok", verdict.reason
     assert any("cut to head and tail" in note for note in verdict.notes)

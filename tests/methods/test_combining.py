@@ -97,7 +97,7 @@ def test_cascade_asks_no_model_when_the_free_verdict_is_sure_and_tells_the_savin
 
 def test_cascade_climbs_only_as_far_as_the_doubt_goes(model_server):
     def climb(sure, **settings):
-        verdict = attribute(planted(), "cascade", cascade_sure=sure, **settings)
+        verdict = attribute(planted(), "cascade", cascade_threshold=sure, **settings)
         assert verdict.step == 4
         return [lead.text.split(":")[0].split(" ·")[0] for lead in verdict.working[0].leads]
 

@@ -17,7 +17,12 @@ RUNS = {
     "no task": run_of(*lines(7, 4), task=""),
     "300 steps": planted(300, 41),
 }
-SETTINGS = {"replay": "tests.methods.replayed:honest", "replay_trials": 1, "replay_suspects": 1, "cascade_sure": 0.7}
+SETTINGS = {
+    "replay": "tests.methods.replayed:honest",
+    "replay_trials": 1,
+    "replay_suspects": 1,
+    "cascade_threshold": 0.7,
+}
 
 
 @pytest.mark.parametrize("shape", RUNS)

@@ -16,10 +16,10 @@ def test_all_at_once_ranks_every_step_and_suggests_a_mode(model_server):
 
 
 def test_all_at_once_can_take_ascons_scores_as_hints(model_server):
-    verdict = attribute(planted(), "all-at-once", hints=True, **model_server.chat)
+    verdict = attribute(planted(), "all-at-once", ascon_hints=True, **model_server.chat)
     best = attribute(planted(), "ascon").ranking[0]
     assert model_server.asked(rf"hints to check against the log:\\nstep {best.step}: {best.probability:.2f}")
-    assert verdict.variant == "all-at-once · openai/scripted · hints"
+    assert verdict.variant == "all-at-once · openai/scripted · ascon_hints"
 
 
 def test_ascon_on_blades_graph_is_made_anew_when_blades_options_change(model_server, home):

@@ -25,7 +25,7 @@ def dropped(verdict, title):
 @pytest.mark.parametrize("kind", ["chat", "decision"])
 @pytest.mark.parametrize("method", ["triage", "falat", "errorprobe"])
 def test_dependency_questions_are_shared_with_blade(model_server, method, kind):
-    attributor, run = LLMAttributor(context=8192, **getattr(model_server, kind)), planted(12, 4, padding=60)
+    attributor, run = LLMAttributor(context_tokens=8192, **getattr(model_server, kind)), planted(12, 4, padding=60)
     attributor.attribute(run, "blade")
     model_server.requests.clear()
     assert attributor.attribute(run, method).step == 4
