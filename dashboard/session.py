@@ -60,6 +60,11 @@ def state() -> State:
     return found
 
 
+def unread() -> list[str]:
+    """What is wrong with the files that have appeared in the opened folders."""
+    return WATCH.problems if WATCH else []
+
+
 def workspace() -> Workspace:
     """Kept for the tab, as reading the settings takes longer than most queries."""
     if "workspace" not in st.session_state:

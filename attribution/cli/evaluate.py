@@ -40,8 +40,7 @@ def evaluate(
     Unless methods are named, this runs the free ones (with --model, the others too) and adds all stored verdicts.
     """
     intake, workspace = Intake(), Workspace()
-    at_hand = [name for name, known in METHODS.items() if models.model or not known.needs_model]
-    comparison = Comparison(method, [name for name in at_hand if name not in _ONLY_BY_NAME], models, work, workspace)
+    comparison = Comparison(method, [] if method else _at_hand(bool(models.settings().model)), models, work, workspace)
     cases: dict[object, Case] = {}
 
     def with_truth() -> Iterator[tuple[Run, str]]:
@@ -69,6 +68,18 @@ def evaluate(
     else:
         _print(board, details)
     return finish(intake, comparison.failed)
+
+
+def _at_hand(has_model: bool) -> list[str]:
+    """Nothing is downloaded for a method that nobody named."""
+    from attribution.learning.embedders import default_is_downloaded
+
+    names = [name for name, known in METHODS.items() if has_model or not known.needs_model]
+    left_out = set(_ONLY_BY_NAME)
+    if not default_is_downloaded():
+        left_out |= {"stepfinder", "ascon"}
+        terminal.note("stepfinder and ascon are not run. Name one with -m to download their embedder (23 MB), once.")
+    return [name for name in names if name not in left_out]
 
 
 def _print(board: Scoreboard, details: bool) -> None:

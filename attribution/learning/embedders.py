@@ -15,6 +15,7 @@ from attribution.learning.errors import LearningError
 
 DEFAULT = "all-MiniLM-L6-v2"
 _REPOSITORY, _REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
+_WEIGHTS = "onnx/model_quantized.onnx"
 _TOKENS = 128
 """The length that MiniLM was trained on. A longer text keeps its opening and its end, where conclusions stand."""
 _TAIL = 48
@@ -29,7 +30,7 @@ def open_embedder(name: str) -> Embedder:
     """`name` is the default's, `onnx:FOLDER`, `onnx:OWNER/REPOSITORY` or `litellm:MODEL`."""
     kind, _, place = name.partition(":")
     if name == DEFAULT:
-        files = _download(_REPOSITORY, "onnx/model_quantized.onnx", _REVISION, " (23 MB)")
+        files = _download(_REPOSITORY, _WEIGHTS, _REVISION, " (23 MB)")
         # Quantised layers take their scale from the whole batch, so a text would get a vector that depends on its
         # neighbours. One text a call is exact, and about as quick.
         return _Onnx(*files, batch=1)
@@ -38,6 +39,10 @@ def open_embedder(name: str) -> Embedder:
     if kind == "litellm" and place:
         return _Hosted(place)
     raise UsageError(f"{name!r} names no embedder. Give onnx:FOLDER, onnx:OWNER/REPOSITORY or litellm:MODEL.")
+
+
+def default_is_downloaded() -> bool:
+    return _cached(_REPOSITORY, _WEIGHTS, _REVISION) is not None
 
 
 def full_name(name: str) -> str:
@@ -123,17 +128,23 @@ def _in_folder(folder: Path) -> tuple[Path, Path]:
     return weights, folder / "tokenizer.json"
 
 
+def _cached(repository: str, weights: str, revision: str | None) -> list[str] | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = (try_to_load_from_cache(repository, name, revision=revision) for name in (weights, "tokenizer.json"))
+    paths = [path for path in found if isinstance(path, str)]
+    return paths if len(paths) == 2 else None
+
+
 def _download(repository: str, weights: str, revision: str | None = None, size: str = "") -> tuple[Path, Path]:
     """Files that are already in the Hugging Face cache cost no request."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
 
-    names = (weights, "tokenizer.json")
     try:
-        paths = [try_to_load_from_cache(repository, name, revision=revision) for name in names]
-        if not all(isinstance(path, str) for path in paths):
+        paths = _cached(repository, weights, revision)
+        if not paths:
             print(f"Downloading the embedder {repository}{size} from Hugging Face, once.", file=sys.stderr)
-            paths = [hf_hub_download(repository, name, revision=revision) for name in names]
+            paths = [hf_hub_download(repository, name, revision=revision) for name in (weights, "tokenizer.json")]
     except Exception as error:  # the client raises its own errors, and those of the network and the disk
         raise LearningError(
             f"The embedder {repository} cannot be downloaded ({one_line(str(error), 120)}). Check the name and the "

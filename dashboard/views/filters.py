@@ -42,8 +42,8 @@ def filters(by_review: bool = False) -> RunQuery:
         label = count(len(chosen), "run")
         st.button(label, key="unchoose", icon=":material/close:", type="primary", help="Show all runs", on_click=_widen)
     words = st.text_input(
-        "Filter",
-        placeholder="Filter by task, file or agent",
+        "Search",
+        placeholder="Search tasks, files and messages",
         icon=":material/search:",
         key="words",
         label_visibility="collapsed",

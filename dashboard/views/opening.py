@@ -66,7 +66,7 @@ def _options() -> None:
 
 def _outcome(intake: Intake) -> None:
     strays = [f"Skipped {stray}" for stray in intake.strays[:_MOST_STRAYS]]
-    components.notice(intake.problems + intake.notes + strays, key="unreadable")
+    components.notice(list(dict.fromkeys(intake.problems + session.unread() + intake.notes + strays)), key="unreadable")
     paths, columns = st.session_state.get("opened", ((), {}))
     if intake.table and len(paths) == 1:
         key = f"columns-{st.session_state['uploads']}"

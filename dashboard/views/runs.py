@@ -6,28 +6,36 @@ from typing import Any
 
 import streamlit as st
 
-from attribution.core import count
+from attribution.core import MisstepError, count
 from attribution.workspace import RunQuery, RunSummary
 from dashboard import components, session
 from dashboard.views.blind import blind_toggle
 from dashboard.views.filters import bar, filters, pager
 from dashboard.views.grid import follow
 from dashboard.views.opening import opening
+from dashboard.views.removing import ask_to_remove, tell_of_removal
 
 PAGE = 25
+_REFRESH = 2
+"""Seconds between looks for runs that have arrived."""
 
 
 def runs_page() -> None:
     state, workspace = session.state(), session.workspace()
     with st.container(gap="xsmall"):
         opening()
+        _notice_arrivals(workspace.stamp(), _arrivals())
+    tell_of_removal()
     if not workspace.collections():
         st.info("No runs yet. Upload a log, give a path, or open the samples.")
         return
     with bar():
         state.query = query = replace(filters(by_review=True), sort=state.sort.sort, descending=state.sort.descending)
         blind_toggle()
-    total = workspace.count_runs(query)
+        total = workspace.count_runs(query)
+        hint = "Remove the runs that match these filters"
+        if st.button("Remove…", icon=":material/delete:", type="tertiary", help=hint, disabled=not total):
+            ask_to_remove(query)
     if not total:
         st.info("No run matches these filters.")
         return
@@ -46,12 +54,41 @@ def runs_page() -> None:
             {"title": "Label", "sort": "label_step"},
         ]
     columns.append({"title": "Correction", "sort": "review"})
-    rows = [_row(summary, state.blind) for summary in workspace.list_runs(query, offset, PAGE)]
+    listed = {run.id: run for run in workspace.list_runs(query, offset, PAGE)}
+    rows = [_row(run, state.blind) for run in listed.values()]
     with table:
         data = {"columns": columns, "rows": rows, "sort": query.sort, "descending": query.descending}
-        clicked = components.mount("table", data, on_open_change=lambda: None, on_sort_change=_sort)
-    if clicked.get("open"):
-        follow({"run": clicked["open"]}, query)
+        clicked = components.mount(
+            "table", data, on_open_change=lambda: None, on_remove_change=lambda: None, on_sort_change=_sort
+        )
+    if run_id := clicked.get("open"):
+        follow({"run": run_id} | _sought(query, listed.get(run_id)), query)
+    if run_id := clicked.get("remove"):
+        ask_to_remove(RunQuery(ids=(run_id,)))
+
+
+def _sought(query: RunQuery, run: RunSummary | None) -> dict[str, str]:
+    """A word that was found in the steps is marked there when the run opens."""
+    shown = f"{run.id} {run.source} {run.task}".casefold() if run else ""
+    return next(({"find": word} for word in query.words.split() if word.casefold() not in shown), {})
+
+
+def _arrivals() -> tuple[object, ...]:
+    """Changes when a run comes or goes, but not with each verdict, which would close the menus in use."""
+    workspace, everything = session.workspace(), RunQuery()
+    latest = [run.id for run in workspace.list_runs(everything, limit=1)]
+    return workspace.count_runs(everything), latest, session.unread()
+
+
+@st.fragment(run_every=_REFRESH)
+def _notice_arrivals(stamp: str, drawn: tuple[object, ...]) -> None:
+    """An error is left to the page, which tells of it."""
+    try:
+        news = session.workspace().stamp() != stamp and _arrivals() != drawn
+    except MisstepError:
+        news = True
+    if news:
+        st.rerun()
 
 
 def _sort() -> None:

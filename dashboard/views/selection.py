@@ -24,8 +24,7 @@ def current_scene() -> tuple[Scene | None, list[str]]:
     known = (state.address, st.session_state.get("address-before-amending"))
     arrived = not st.session_state.pop("messaged", False) and given not in known
     asked = given if arrived else {}
-    latest = (summary.id for summary in workspace.list_runs(RunQuery(), limit=1)) if not state.cursor else iter(())
-    run_id = asked.get("run") or (state.cursor.run if state.cursor else state.intake.first or next(latest, None))
+    run_id = asked.get("run") or _last_open()
     prepared = prepare(run_id) if run_id else None
     if prepared is None:
         missing = f"This workspace has no run with the id {one_line(run_id or '', 40)}. Open its log on the Runs page."
@@ -45,6 +44,15 @@ def current_scene() -> tuple[Scene | None, list[str]]:
     state.until = max(state.until or 0, cursor.step) if st.session_state.get("replay") else None
     _write_address(cursor, given, arrived)
     return Scene(prepared, replace(cursor), state.until, blind, verdicts, correction, picks), problems
+
+
+def _last_open() -> str | None:
+    """The run that this tab was on, or else the first that was opened, unless it has been removed since."""
+    state, workspace = session.state(), session.workspace()
+    run_id = state.cursor.run if state.cursor else state.intake.first
+    if run_id and workspace.current(run_id):
+        return run_id
+    return next((run.id for run in workspace.list_runs(RunQuery(), limit=1)), None)
 
 
 def _write_address(cursor: Cursor, given: dict[str, str], arrived: bool) -> None:

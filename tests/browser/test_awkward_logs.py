@@ -119,7 +119,7 @@ def test_markup_in_any_field_shows_as_typed_and_fetches_nothing(server, show, pa
     expect(page.locator("a[href*='/trap'], img[src*='/trap'], .katex")).to_have_count(0)
 
     page.goto(f"{server.url}/runs")
-    page.get_by_placeholder("Filter").fill("trapped")
+    page.get_by_placeholder("Search tasks").fill("trapped")
     page.keyboard.press("Enter")
     expect(page.locator(".ms-table tbody tr")).to_have_count(1)
     expect(page.locator(".ms-table")).to_contain_text(TRAP_SHOWN)
@@ -142,7 +142,7 @@ def test_the_runs_table_pages_sorts_filters_and_opens_a_run(server, page):
     expect(page.locator(".ms-table th[aria-sort=ascending]")).to_contain_text("Steps")
     page.locator(".ms-table").get_by_role("button", name="Steps").click()
     expect(rows.first).to_contain_text("heavy.json")
-    page.get_by_placeholder("Filter").fill("crowd")
+    page.get_by_placeholder("Search tasks").fill("crowd")
     page.keyboard.press("Enter")
     expect(rows).to_have_count(1)
     rows.click()

@@ -19,9 +19,14 @@ export default function ({ data, parentElement, setTriggerValue }) {
       const main = position ? text : el("a", { href: `./?run=${id}${bus.blind ? "&blind=1" : ""}` }, text);
       return el(`td${classes(data.columns[position])}`, { title }, el(`.main.${tone}`, null, main), under && el(".ms-dim", null, under));
     };
-    return el("tr", { onclick: open }, cells.map(cell));
+    const remove = (event) => {
+      event.stopPropagation();
+      setTriggerValue("remove", id);
+    };
+    const cross = el("button", { onclick: remove, title: "Remove this run", "aria-label": `Remove ${cells[0].text}` }, "✕");
+    return el("tr", { onclick: open }, cells.map(cell), el("td.remove", null, cross));
   };
 
-  const head = el("thead", null, el("tr", null, data.columns.map(heading)));
+  const head = el("thead", null, el("tr", null, data.columns.map(heading), el("td")));
   fill(rootOf(parentElement, "table"), el("table", null, head, el("tbody", null, data.rows.map(row))));
 }
