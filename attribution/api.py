@@ -1,6 +1,7 @@
 """Attributing runs from Python."""
 
 import warnings
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ class _Attributor:
         workspace: str | Path | None = None,
         **settings: Any,
     ) -> None:
+        if not isinstance(symptom, str | None) or not isinstance(workspace, str | PathLike | None):
+            raise UsageError("symptom takes a text, and workspace the path of a folder.")
         chosen = load_settings(**settings)
         for warning in load_plugins(chosen.plugins):
             warnings.warn(warning, stacklevel=3)
@@ -32,6 +35,8 @@ class _Attributor:
     def attribute(self, log: Run, method: str) -> Verdict:
         if not isinstance(log, Run):
             raise UsageError(f"attribute takes a run, not a {type(log).__name__}. Read one with load_agent_log.")
+        if not isinstance(method, str):
+            raise UsageError(f"attribute takes the name of one method, not a {type(method).__name__}.")
         self._runner.check([method])
         if self._runner.uses_model(method):
             self._runner.service.revive()

@@ -1,5 +1,6 @@
 """`misstep correct`."""
 
+from pathlib import PurePath
 from typing import Annotated
 
 import typer
@@ -28,7 +29,8 @@ def correct(
     chosen = [found for found in runs if found.startswith(run_id or "")]
     if len(chosen) != 1:
         problem = f"holds {len(chosen)} runs" if chosen else f"holds no run with the id {run_id!r}"
-        raise UsageError(f"{path}: {problem}. Pick one with --run: {listing(chosen or list(runs))}.")
+        named = [f"{found} ({PurePath(runs[found][0].source).name})" for found in chosen or runs]
+        raise UsageError(f"{path}: {problem}. Pick one with --run: {listing(named)}.")
     run, collection = runs[chosen[0]]
     correction = make_correction(run.trajectory, step=step, agent=agent, mode=mode, reason=reason)
     workspace = Workspace()

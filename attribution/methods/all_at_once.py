@@ -14,14 +14,14 @@ _HINTED_STEPS = 10
 
 
 def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
-    hints = context.run("ascon").ranking if context.settings.hints else ()
+    hints = context.run("ascon").ranking if context.settings.ascon_hints else ()
     [answer] = context.judge.ask(*_ask(trajectory, context, {hint.step: hint.probability for hint in hints}))
     return blame(context, answer.steps, answer)
 
 
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
     hints = {}
-    if context.settings.hints:
+    if context.settings.ascon_hints:
         yield "ascon"
         hints = dict.fromkeys(range(len(trajectory.steps)), 0.5)
     yield _ask(trajectory, context, hints)
@@ -42,5 +42,5 @@ METHOD = Method(
     needs="model",
     options=("ascon_hints",),
     worst_case=worst_case,
-    stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.settings.hints else "",
+    stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.settings.ascon_hints else "",
 )

@@ -28,7 +28,7 @@ class Database:
             self._advice = "Check the server, and MISSTEP_DATABASE_URL."
         else:
             self._name = str(home / "workspace.db")
-            self._advice = "Check the file and its disk, or set MISSTEP_HOME to another folder."
+            self._advice = "Check the file and its disk, or use another folder (for commands, MISSTEP_HOME)."
             try:
                 self.engine = _sqlite(home / "workspace.db")
             except OSError as error:

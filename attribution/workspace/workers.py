@@ -1,5 +1,6 @@
 """Where the work that needs no model is done: in this process, in others on this machine, or on a Dask cluster."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -45,10 +46,13 @@ class Workers:
     def on_dask(cls, address: str) -> Self:
         try:
             from distributed import Client, KilledWorker
-            from distributed.comm import CommClosedError
+            from distributed.comm import CommClosedError, get_address_host
         except ImportError:
             raise UsageError('--dask needs Dask. In the checkout, run: pip install ".[dask]"') from None
+        for name in ("distributed", "distributed.client"):  # they print a traceback beside each error that they raise
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
+            get_address_host(address)  # the client would take long to refuse a malformed one
             client = Client(address, timeout=_PATIENCE, set_as_default=False)
         except (OSError, ValueError) as error:
             cause = one_line(str(error), 120)

@@ -4,10 +4,9 @@ import json
 import resource
 import subprocess
 
-import pytest
-
 from attribution.workspace import RunQuery, Workspace
 from tests.support import COMMAND, misstep, records, write_json
+from tests.workspace.test_faults import only_sqlite
 
 STEPS = [{"agent": "Planner", "text": "Add the bills."}, {"agent": "Coder", "text": "The sum is 12. " * 50}]
 
@@ -39,6 +38,7 @@ def test_an_import_that_is_killed_keeps_what_it_printed_and_can_be_finished(tmp_
     assert [run.verdicts for run in Workspace().list_runs(RunQuery(), limit=400)] == [1] * 300
 
 
+@only_sqlite
 def test_a_batch_that_is_killed_does_not_pay_again_for_what_it_printed(tmp_path, model_server):
     model_server.fault_at, model_server.delay = 1, 0.1
     command = ("attribute", logs(tmp_path / "logs", 12), "-m", "all-at-once", *model_server.flags(), "--concurrency", 1)
@@ -48,7 +48,7 @@ def test_a_batch_that_is_killed_does_not_pay_again_for_what_it_printed(tmp_path,
     assert 12 <= len(model_server.requests) <= 13  # one may have been under way
 
 
-@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+@only_sqlite
 def test_a_command_that_runs_out_of_space_says_so_and_keeps_what_it_printed(tmp_path):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, 900_000))

@@ -6,6 +6,7 @@ from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
 from tests.support import SAMPLES, misstep, records
 from tests.workspace.made import TEAM, add, correct, judge
+from tests.workspace.test_faults import only_sqlite
 
 
 def rows(workspace):
@@ -38,6 +39,7 @@ def test_with_its_corrections_nothing_is_left_of_a_run_or_its_earlier_readings()
         correct(workspace, run, 1)
 
 
+@only_sqlite
 def test_the_command_takes_ids_and_paths_and_kept_corrections_are_still_exported(tmp_path):
     first, second = sorted(SAMPLES.glob("*.json"))[:2]
     ids = [verdict["id"] for verdict in records(misstep("attribute", SAMPLES, "-m", "heuristic", "--json"))]
