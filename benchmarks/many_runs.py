@@ -1,6 +1,6 @@
 """Commands on 10,000 runs against 1,000, and on two workers against one. Give `scale` or `workers` for one half.
 
-The runs are generated: four agents, 6 to 18 steps with tool calls, about 2.5 KB each, and all labelled. Each measurement
+The runs are generated: four agents, 6 to 18 steps with tool calls, about 2.5 KB each, all labelled. Each measurement
 is a new process with an empty workspace. Time is by the clock, start-up included, and memory is the peak resident size.
 """
 

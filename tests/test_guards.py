@@ -80,7 +80,6 @@ class TestNothingCallsHome:
         assert "The tests do not allow this" in result.stderr
         assert [line.rpartition(":")[2] for line in tripwire.attempts] == [str(foreign)]
 
-    @pytest.mark.xfail(reason="A bare `misstep evaluate` downloads the embedder.")
     def test_the_commands_with_no_model(self, tripwire, tmp_path):
         logs = teams.write(tmp_path / "logs", map(teams.relay, range(6)))
         quietly(tripwire, "correct", TRIP, "--step", 10)

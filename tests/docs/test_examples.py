@@ -115,8 +115,6 @@ def reader(tmp_path, model_server, hub):  # noqa: F811
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page)])
 def test_the_examples_run(page, reader):
-    if page in ("docs/evaluation.md", "docs/inputs.md"):
-        pytest.xfail("A bare `misstep evaluate` downloads the embedder.")
     for block in runnable(page):
         reader.follow(block)
 
