@@ -4,6 +4,7 @@ from attribution.core.cache import AnswerCache, MemoryCache
 from attribution.core.correction import Call, Correction, make_correction
 from attribution.core.drafts import drafted, drafted_file
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
+from attribution.core.garbage import without_collection
 from attribution.core.graph import FINDINGS, Edge, Finding, Graph, Relation
 from attribution.core.modes import MODES
 from attribution.core.parcels import Spread, parcels
@@ -68,4 +69,5 @@ __all__ = [
     "ranking_of",
     "same_agent",
     "softmax",
+    "without_collection",
 ]

@@ -1,16 +1,15 @@
 """Files, archives, data sets and Python values to runs."""
 
-import gc
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
 
-from attribution.core import Label, LogError, NotALogError, Run, Settings, Spread, clean, parcels
+from attribution.core import Label, LogError, NotALogError, Run, Settings, Spread, clean, parcels, without_collection
 from attribution.readers import hub
 from attribution.readers.decoding.archives import Archive, Unpacking, decompress, open_archive
 from attribution.readers.decoding.objects import as_json, is_frame
@@ -204,7 +203,7 @@ class Reader:
             return
         if file.named:
             self.named.add(file.source)
-        with _without_collection():
+        with without_collection():
             found = self._find(file, archive or data, warnings)
         if len(found) == 1 and isinstance(found[0], NotALogError):
             raise found[0]
@@ -297,7 +296,7 @@ class Reader:
                 continue
             item.draft.warnings.update(warnings)
             try:
-                with _without_collection():
+                with without_collection():
                     run = finish(item.draft, source + suffix, item.format, self.settings)
             except LogError as error:
                 yield error
@@ -341,18 +340,6 @@ def _read_apart(
         else:
             read.append(None)
     return read
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A large log makes millions of objects that stay, and the garbage collector would go over them again and again."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _is_inspect_log(archive: Archive) -> bool:
