@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
-from attribution.core import Graph, Quote, Trajectory
+from attribution.core import Graph, Quote, Trajectory, without_collection
 from attribution.evidence import signals
 from attribution.evidence.conditions import Condition, find_conditions
 from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_ending, find_origin, find_terms
@@ -30,6 +30,7 @@ class Evidence:
         return _SIGNALS.dump_json(self.signals).decode()
 
     @cached_property
+    @without_collection()
     def reading(self) -> Reading:
         return Reading(self.trajectory)
 
@@ -52,6 +53,7 @@ class Evidence:
         return signals.find_repairs(self.reading, self.errors)
 
     @cached_property
+    @without_collection()
     def signals(self) -> list[Signal]:
         """In step order; within a step, gravest first."""
         found = [
@@ -94,14 +96,17 @@ class Evidence:
         return find_ending(self.reading, self.errors)
 
     @cached_property
+    @without_collection()
     def conditions(self) -> list[Condition]:
         return find_conditions(self.reading)
 
     @cached_property
+    @without_collection()
     def graph(self) -> Graph:
         return observed_graph(self.reading, self.signals, self.repaired)
 
     @cached_property
+    @without_collection()
     def suspicions(self) -> list[Suspicion]:
         """What the heuristic's rules hold against single steps, in step order."""
         return find_suspicions(self)

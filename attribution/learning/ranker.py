@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from attribution.core import softmax
+from attribution.core import softmax, without_collection
 from attribution.evidence import Evidence
 from attribution.learning.features import Features, step_features
 from attribution.learning.model import Member
@@ -26,6 +26,7 @@ class Table:
     features: list[Features]
 
 
+@without_collection()
 def table_of(evidence: Evidence) -> Table:
     prior = [math.log(max(probability, 1e-12)) for probability in evidence.probabilities]
     features = step_features(evidence)
