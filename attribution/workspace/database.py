@@ -5,9 +5,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
@@ -15,6 +17,7 @@ from attribution.core import UsageError, WorkspaceError, one_line
 from attribution.workspace.tables import REVISION
 
 _PATIENCE = 60
+_MOST_CHECKED = 16 << 20
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global
 _WRITE_LOCK = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "SELECT pg_advisory_xact_lock(7164775)"}
 
@@ -35,6 +38,8 @@ class Database:
                 raise self._error(error.strerror or str(error)) from None
         with self.read() as connection:
             revision = _revision(connection)
+            if not url and (damage := _damage(connection, home / "workspace.db")):
+                raise self._error(f"it is damaged: {one_line(damage, 100)}")
         if revision != REVISION:
             self._migrate(revision)
 
@@ -47,6 +52,8 @@ class Database:
             raise
         except DBAPIError as error:
             raise self._error(one_line(str(error.orig), 200)) from None
+        except (ValidationError, JSONDecodeError):
+            raise self._error("a record in it is damaged") from None
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -111,6 +118,14 @@ def _set_up(connection: sqlite3.Connection, _record: Any) -> None:
             if "locked" not in str(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
+
+
+def _damage(connection: Connection, path: Path) -> str | None:
+    """A larger file would take too long to check at each start."""
+    if path.stat().st_size > _MOST_CHECKED:
+        return None
+    found: str = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+    return None if found == "ok" else found.rpartition("***")[2]
 
 
 def _revision(connection: Connection) -> str | None:

@@ -53,7 +53,9 @@ class Workspace:
     def run(self, run_id: str) -> Run | None:
         with self.database.read() as connection:
             row = connection.execute(select(documents).where(documents.c.run_id == run_id)).first()
-        return filing.as_held(Run.model_validate_json(row.run), row.label, row.reference, row.symptom) if row else None
+            if row is None:
+                return None
+            return filing.as_held(Run.model_validate_json(row.run), row.label, row.reference, row.symptom)
 
     def evidence(self, run: Run) -> Evidence:
         """With the signals that were kept when the run was stored, if this release would find the same."""
@@ -132,7 +134,7 @@ class Workspace:
         stored = select(verdicts.c.variant, verdicts.c.verdict).where(verdicts.c.run_id == run_id)
         with self.database.read() as connection:
             newest = {row.variant: row.verdict for row in connection.execute(stored.order_by(verdicts.c.made_at))}
-        found = {variant: Verdict.model_validate_json(text) for variant, text in newest.items()}
+            found = {variant: Verdict.model_validate_json(text) for variant, text in newest.items()}
         return dict(sorted(found.items(), key=lambda item: (standing(item[1]), item[0])))
 
     def add_correction(self, run_id: str, correction: Correction) -> int:

@@ -15,7 +15,7 @@ def _dialog(query: RunQuery) -> None:
     sources = [run.source for run in workspace.list_runs(query, limit=1)]
     more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
     components.mount("headline", {"text": "".join(sources) + more}, key="remove-what")
-    st.write("Their verdicts go too. The logs are not touched, and opening them again brings the runs back.")
+    st.write("Verdicts go too. Logs are not touched, and opening one again brings its runs back.")
     corrected = workspace.count_runs(RunQuery(ids=tuple(ids), reviewed=True))
     with_corrections = bool(corrected) and st.checkbox(
         f"Also delete the corrections of {count(corrected, 'run')}, for good",

@@ -125,6 +125,28 @@ def test_a_damaged_workspace_is_reported_and_left_alone(home):
 
 
 @only_sqlite
+@pytest.mark.parametrize("harm", ["cut off", "a page lost"])
+def test_damage_further_in_is_found_before_anything_is_written(home, harm):
+    workspace = Workspace()
+    add(workspace, steps=[("Coder", "word " * 10_000)])
+    workspace.database.engine.dispose()
+    file = home / "workspace.db"
+    data = file.read_bytes()
+    file.write_bytes(data := data[:-8192] + (b"" if harm == "cut off" else b"?" * 4096 + data[-4096:]))
+    result = misstep("attribute", SAMPLES)
+    assert (result.returncode, "workspace.db cannot be used" in result.stderr, file.read_bytes()) == (2, True, data)
+
+
+def test_a_damaged_record_is_reported():
+    workspace = Workspace()
+    run = add(workspace)
+    with workspace.database.write() as connection:
+        connection.exec_driver_sql("UPDATE documents SET run = '{'")
+    with pytest.raises(WorkspaceError, match="damaged"):
+        workspace.run(run.id)
+
+
+@only_sqlite
 def test_another_programs_database_is_left_alone(home):
     home.mkdir()
     with closing(sqlite3.connect(home / "workspace.db")) as connection:
