@@ -42,7 +42,7 @@ def main(folder):
     report.ratio("fused against all-at-once", tokens["fused"], tokens["all-at-once"], 1.2, unit="tokens")
 
     for subset, runs in subsets.items():
-        kept = [run for run in runs if verdicts["cascade"][run.id].saved]
+        kept = [run for run in runs if verdicts["cascade"][run.id].avoided]
         right = sum(verdicts["cascade"][run.id].step == run.label.step for run in kept)
         print(f"cascade, {subset}: {len(runs) - len(kept)} of {len(runs)} sent; {right} of the other {len(kept)} right")
     report.finish()

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.table import Table
 from rich.text import Text
 
 from attribution import evaluation
@@ -94,20 +92,14 @@ def _print(board: Scoreboard, details: bool) -> None:
 
 
 def _draw(table: tables.Table) -> None:
-    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    for number, heading in enumerate(table.headings):
-        drawn.add_column(heading, justify="right" if number else "left", overflow="fold")
-    if not terminal.out.is_terminal:  # a file or a CI log has no edge to wrap at
-        terminal.out.width = 400
-    for row in table.rows:
-        drawn.add_row(*map(_cell, row.cells), style="italic" if row.baseline else "")
     terminal.say((table.title, "bold"))
-    terminal.draw(drawn)
+    terminal.table(table.headings, ([_cell(cell, row.baseline) for cell in row.cells] for row in table.rows))
     if table.note:
         terminal.say((table.note, "dim"))
     terminal.say()
 
 
-def _cell(cell: tables.Cell) -> Text:
-    aside = f" ({cell.aside})" if terminal.out.width >= _ROOMY else f"\n{cell.aside}"
-    return terminal.text(cell.text) + terminal.text(cell.aside and aside, "dim")
+def _cell(cell: tables.Cell, baseline: bool) -> Text:
+    roomy = not terminal.out.is_terminal or terminal.out.width >= _ROOMY
+    aside = f" ({cell.aside})" if roomy else f"\n{cell.aside}"
+    return terminal.text(cell.text, "italic" if baseline else "") + terminal.text(cell.aside and aside, "dim")

@@ -51,9 +51,9 @@ def export(
     labelled = workspace.ids(replace(scope, only="judged", reviewed=False)) if include_labelled else []
     if chosen := (*corrected, *labelled):
         _write(labelled_runs(workspace, RunQuery(ids=chosen, with_removed=True)), format, target)
-        terminal.note(f"Wrote {count(len(chosen), 'labelled run')}{f' to {target}' * bool(target)}.")
+        terminal.note(f"Wrote {count(len(chosen), 'labelled run')}{f' to {target}' if target else ''}.")
     else:
-        advice = "Record one with `misstep correct`" + ", or add --include-labelled" * (not include_labelled)
+        advice = "Record one with `misstep correct`" + ("" if include_labelled else ", or add --include-labelled")
         terminal.note(f"Nothing was written, as no run has a correction that blames a step. {advice}.", "yellow")
     if aside := workspace.count_runs(replace(scope, reviewed=True)) - len(corrected):
         terminal.note(f"Left out: {count(aside, 'run')} marked unsure or not an agent's fault.")

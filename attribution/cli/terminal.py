@@ -2,12 +2,14 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import TextIOWrapper
 
-from rich.console import Console, RenderableType
+from rich import box
+from rich.console import Console
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from attribution.core import printable
@@ -33,8 +35,16 @@ def say(*parts: str | tuple[object, str], indent: int = 0) -> None:
         out.print(Text(" " * indent) + line, soft_wrap=True)
 
 
-def draw(renderable: RenderableType) -> None:
-    out.print(renderable)
+def table(headings: Sequence[str], rows: Iterable[Sequence[Text]]) -> None:
+    """The first column holds names, and the others figures."""
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for number, heading in enumerate(headings):
+        drawn.add_column(text(heading), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        drawn.add_row(*row)
+    if not out.is_terminal:  # a file or a CI log has no edge to wrap at
+        out.width = 400
+    out.print(drawn)
 
 
 def emit(record: object) -> None:

@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box
-from rich.table import Table
 
 from attribution.cli import terminal
 from attribution.cli.inputs import AsJson, InputOptions, finish, read_runs
@@ -80,12 +78,7 @@ def _stages() -> Iterator["Progress"]:
 def _print(report: Report) -> None:
     terminal.say((report.title, "bold"))
     if cells := report.table():
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        for number, heading in enumerate(cells[0]):
-            table.add_column(heading, justify="right" if number else "left", overflow="fold")
-        for row in cells[1:]:
-            table.add_row(*map(terminal.text, row))
-        terminal.draw(table)
+        terminal.table(cells[0], (list(map(terminal.text, row)) for row in cells[1:]))
     terminal.say((f"{report.heading}. {report.conclusion}", "green" if report.outcome == "saved" else "yellow"))
     for line in filter(None, [*report.caveats, report.path]):
         terminal.say((line, "dim"))

@@ -76,7 +76,7 @@ class Settings(BaseSettings, Options):
     model: str | None = None
     """As litellm names it. No model is called unless this is set."""
     api_base: str | None = None
-    judge: Literal["auto", "chat", "decision"] = "auto"
+    model_kind: Literal["auto", "chat", "decision"] = "auto"
     """Which kind of model it is; by default, what litellm's catalogue says."""
     context_tokens: Annotated[int, Field(ge=1024)] | None = None
     """The tokens that a request and its reply may take together; by default, what the catalogue says."""

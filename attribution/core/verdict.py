@@ -88,7 +88,7 @@ class Verdict(BaseModel, frozen=True):
     """How the method got there, stage by stage."""
     notes: tuple[str, ...] = ()
     usage: Usage = Usage()
-    saved: Usage | None = None
+    avoided: Usage | None = None
     """What `cascade` would have spent at most, on a run that it did not send to a model."""
 
     @property

@@ -104,11 +104,11 @@ def find_model(name: str, settings: Settings) -> Model:
         facts = {}
     if provider is None and facts:
         provider = str(facts["litellm_provider"])
-    elif provider is None and (address or settings.judge == "decision"):
-        provider = "typesafe" if settings.judge == "decision" else "openai"
+    elif provider is None and (address or settings.model_kind == "decision"):
+        provider = "typesafe" if settings.model_kind == "decision" else "openai"
         route = f"{provider}/{name}"
     listed_to_decide = provider == "typesafe" or facts.get("mode") in ("evaluation", "decisions")
-    decides = listed_to_decide if settings.judge == "auto" else settings.judge == "decision"
+    decides = listed_to_decide if settings.model_kind == "auto" else settings.model_kind == "decision"
     context = facts.get("max_input_tokens") or _UNKNOWN_CONTEXT
     context = min(context, _JEV_CONTEXT) if "jev" in name.casefold() else context
     return Model(name, route, provider, address, decides, settings.context_tokens or int(context), facts)

@@ -51,10 +51,10 @@ def _check(context: Context) -> str | None:
     return "counterfactual" if context.judge.writes else None
 
 
-def _told(context: Context, verdict: Verdict, note: str, saved: Usage | None) -> Verdict:
+def _told(context: Context, verdict: Verdict, note: str, avoided: Usage | None) -> Verdict:
     leads = [_lead(part, verdict) for part in context.parts.values()]
     told = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
-    return told.model_copy(update={"ran": verdict.ran, "saved": saved})
+    return told.model_copy(update={"ran": verdict.ran, "avoided": avoided})
 
 
 def _lead(part: Verdict, final: Verdict) -> Lead:

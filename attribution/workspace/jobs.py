@@ -27,7 +27,7 @@ class Job:
         """The first few reasons why verdicts failed."""
         self.stopped: str | None = None
         """Why work in the background could not go on."""
-        self.saved, self.spared = Meter(), 0
+        self.avoided, self.spared = Meter(), 0
         """What `cascade` did not spend, and on how many runs."""
         self.running = False
         self._counting = threading.Lock()
@@ -42,13 +42,11 @@ class Job:
     @property
     def account(self) -> str:
         """What was spent and saved, in words."""
-        spent = f"Spent: {self.spent.summary}." * self._calls
-        sent = (
-            f"{self.done['cascade'].total() - self.spared:,} of {count(len(self.run_ids), 'run')}"
-            if self.spared
-            else ""
-        )
-        return spent + f" cascade sent {sent} to the model, and saved up to {self.saved.usage.summary}." * bool(sent)
+        said = [f"Spent: {self.spent.summary}."] if self._calls else []
+        if self.spared:
+            sent = f"{self.done['cascade'].total() - self.spared:,} of {count(len(self.run_ids), 'run')}"
+            said.append(f"cascade sent {sent} to the model, and saved up to {self.avoided.usage.summary}.")
+        return " ".join(said)
 
     @property
     def sampled(self) -> bool:
@@ -140,8 +138,8 @@ class Job:
         verdict = self.runner.attribute(run, name, evidence, self.cancelled[name])
         with self._counting:
             self.done[name] = self.done[name] + Counter([verdict.status])
-            if verdict.saved:
-                self.saved.count(verdict.saved)
+            if verdict.avoided:
+                self.avoided.count(verdict.avoided)
                 self.spared += 1
             if verdict.status in ("error", "pending") and len(self.problems) < 3:
                 self.problems = self.problems | {verdict.reason: None}

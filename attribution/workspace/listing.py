@@ -96,7 +96,7 @@ class RunQuery:
         opened: list[ColumnElement[Any]] = [runs.c.opened_at.desc(), runs.c.position, runs.c.id]
         if self.sort == "opened":
             return opened
-        columns = [runs.c[self.sort], *[runs.c.doubt] * (self.sort == "disagreement")]
+        columns = [runs.c.disagreement, runs.c.doubt] if self.sort == "disagreement" else [runs.c[self.sort]]
         return [*((column.desc() if self.descending else column.asc()).nulls_last() for column in columns), *opened]
 
 

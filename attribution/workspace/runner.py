@@ -136,7 +136,10 @@ class Runner:
         changed = {name: value for name, value in values.items() if value != Settings.model_fields[name].default}
         parts = [method.name, settings.model if asks else None]
         parts += [name if value is True else f"{name}={value}" for name, value in changed.items()]
-        parts += ["own prompts" * bool(settings.prompts), "with reference" * settings.with_reference] if asks else []
+        if asks and settings.prompts:
+            parts.append("own prompts")
+        if asks and settings.with_reference:
+            parts.append("with reference")
         return " · ".join(filter(None, parts))
 
     def weight_fit(self, system: str, judge: str) -> WeightFit | None:

@@ -111,7 +111,7 @@ class Sitting:
         shaping: list[object] = [self._runner.variant(method), self._stamp]
         if self._runner.asks(method):
             shaping += [self._reference, self._symptom, self._runner.templates.stamp()]
-            shaping += [settings.context_tokens, settings.judge, settings.mask_secrets]
+            shaping += [settings.context_tokens, settings.model_kind, settings.mask_secrets]
         try:
             return digest(shaping, method.stamp and method.stamp(self._run.trajectory, context))
         except MisstepError:  # the method will say the same, in its verdict
@@ -134,7 +134,8 @@ class Sitting:
         for usage in [part.usage for part in parts.values()] + ([context.judge.usage] if context.judged else []):
             total.count(usage)
         told = self._runner.asks(method) and self._settings.with_reference
-        notes += ("the log has no expected answer to show",) * (told and not run.reference)
+        if told and not run.reference:
+            notes += ("the log has no expected answer to show",)
         changes = {
             "method": method.name,
             "ran": verdict.ran or method.name,

@@ -79,7 +79,8 @@ def _outcome(job: Job) -> str:
     words = {"ok": "", "abstained": " abstained", "pending": " pending", "error": " failed"}
     counts = {status: sum(done[status] for done in job.done.values()) for status in words}
     parts = [f"{n:,}{words[status]}" for status, n in counts.items() if n and status != "ok"]
-    parts += ["the rest cancelled"] * (_arrived([job]) < len(job.run_ids) * len(job.methods))
+    if _arrived([job]) < len(job.run_ids) * len(job.methods):
+        parts.append("the rest cancelled")
     spent = f" {job.account}" if job.spent.calls or job.spared else ""
     return f"{', '.join([count(counts['ok'], 'verdict') + ' in', *parts])}.{spent}"
 

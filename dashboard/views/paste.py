@@ -72,7 +72,14 @@ def _take(errand: _Errand, name: str, key: str) -> None:
 def _go_on(errand: _Errand, model: str) -> str | None:
     """Run the methods as far as the replies reach. Returns what is wrong with the last reply, if anything."""
     # One call at a time, so that step-by-step asks for no step past the error.
-    changes = {"model": model, "api_base": None, "judge": "chat", "max_cost": None, "max_calls": None, "concurrency": 1}
+    changes = {
+        "model": model,
+        "api_base": None,
+        "model_kind": "chat",
+        "max_cost": None,
+        "max_calls": None,
+        "concurrency": 1,
+    }
     workspace, deferred = session.workspace(), errand.deferred
     runner = Runner(workspace, current_settings().model_copy(update=changes), deferred=deferred, keeps_failures=False)
     runner.check(errand.methods)

@@ -72,7 +72,7 @@ def _number(label: str, name: str, start: Settings, **more: Any) -> None:
 
 def _options(start: Settings) -> None:
     """Named as on the command line."""
-    for name in ("judge", *Options.model_fields):
+    for name in ("model_kind", *Options.model_fields):
         field, value = Settings.model_fields[name], getattr(start, name)
         shared: dict[str, Any] = {"key": f"setting-{name}", "help": field.description}
         if isinstance(value, bool):

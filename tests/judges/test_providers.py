@@ -65,6 +65,6 @@ def test_vllm(model_server):
 
 
 def test_an_unlisted_decision_model(model_server):
-    settings = model_server.decision | {"model": "hosted_vllm/kev", "judge": "decision"}
+    settings = model_server.decision | {"model": "hosted_vllm/kev", "model_kind": "decision"}
     assert attribute(planted(), "all-at-once", **settings).step == 4
     assert "questions" in model_server.requests[0]

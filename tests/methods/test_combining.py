@@ -91,8 +91,8 @@ def test_stored_verdicts_are_combined_at_no_cost(model_server, home):
 
 def test_cascade_asks_no_model_when_the_free_verdict_is_sure_and_tells_the_saving(model_server):
     verdict = attribute(load_agent_log(SAMPLES / "1-trip-budget.json"), "cascade", **model_server.priced)
-    assert (verdict.step, verdict.ran, verdict.saved.calls, model_server.requests) == (10, "heuristic", 1, [])
-    assert verdict.saved.cost > 0
+    assert (verdict.step, verdict.ran, verdict.avoided.calls, model_server.requests) == (10, "heuristic", 1, [])
+    assert verdict.avoided.cost > 0
 
 
 def test_cascade_climbs_only_as_far_as_the_doubt_goes(model_server):
