@@ -7,12 +7,16 @@ import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
+from attribution.core import UsageError, load_settings
+from attribution.readers import Intake
 from attribution.workspace import RunQuery, Workspace
+from attribution.workspace.examining import Terms
 from tests.browser.driver import free_port
 from tests.support import COMMAND, ROOT, SAMPLES, misstep, records, write_json
 
@@ -99,6 +103,29 @@ def test_model_calls_stay_in_the_launching_process_and_under_its_budget(model_se
     verdicts = records(misstep("attribute", many(tmp_path / "logs", 8), *flags, "--json"))
     answered = [verdict["method"] for verdict in verdicts if verdict["status"] == "ok"]
     assert (answered.count("heuristic"), answered.count("all-at-once")) == (8, 3)
+
+
+def test_a_worker_with_other_code_or_other_models_is_refused(home):
+    terms = Terms.of(load_settings(), home)
+    terms.meet()
+    with pytest.raises(UsageError, match="another version"):
+        replace(terms, code="older").meet()
+    with pytest.raises(UsageError, match="other trained models"):
+        replace(terms, models=("only on the launching machine",)).meet()
+
+
+def test_a_file_that_the_workers_cannot_see_is_read_here(tmp_path):
+    logs = many(tmp_path / "logs", 3)
+
+    def elsewhere(tasks):
+        waiting = list(tasks)
+        logs.rename(tmp_path / "hidden")
+        results = [task() for task in waiting]
+        (tmp_path / "hidden").rename(logs)
+        return iter(results)
+
+    read = Intake().read([logs], load_settings(), spread=elsewhere)
+    assert [run.task for run, _ in read] == ["Task 0", "Task 1", "Task 2"]
 
 
 def with_dying_workers(folder, when):

@@ -35,7 +35,8 @@ def copy_as_format_1(file, url):
         command.upgrade(config, "0001")
         tables.reflect(new, only=lambda name, _: name not in ("alembic_version", "changes"))
         for table in tables.sorted_tables:
-            new.execute(insert(table), [dict(row) for row in old.execute(select(table)).mappings()])
+            if rows := [dict(row) for row in old.execute(select(table)).mappings()]:
+                new.execute(insert(table), rows)
         for name in ("corrections", "words"):
             new.exec_driver_sql(f"SELECT setval('{name}_id_seq', max(id)) FROM {name}")
 
