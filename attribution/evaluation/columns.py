@@ -34,7 +34,7 @@ def grouped(values: Sequence[_Key]) -> dict[_Key, Rows]:
 
 
 class Columns:
-    def __init__(self, cards: Sequence[Scorecard]) -> None:
+    def __init__(self, cards: Sequence[Sequence[Any]]) -> None:
         columns = dict(zip(Scorecard._fields, zip(*cards, strict=True), strict=True))
         self.ids = np.array(columns["run_id"], dtype=object)
         self.tasks: Sequence[str] = columns["task"]

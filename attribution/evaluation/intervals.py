@@ -132,14 +132,12 @@ class NormalLimit(Intervals):
 def _task_totals(table: ArrayLike, tasks: Sequence[Hashable], sources: Sources) -> dict[Hashable, Floats]:
     """For each source a row per task, with each column's sum and then each one's count. Both are in sorted order."""
     values = np.asarray(table, dtype=float).reshape(len(tasks), -1)
-    counted = ~np.isnan(values)
-    sums_and_counts = np.hstack([np.where(counted, values, 0), counted])
     task_numbers, totals = numbered(tasks)[1], {}
     for source, rows in grouped(sources).items():
         in_order = rows[np.argsort(task_numbers[rows], kind="stable")]
         starts = np.flatnonzero(np.diff(task_numbers[in_order], prepend=-1))
-        repeated = len(starts) < len(rows)
-        totals[source] = np.add.reduceat(sums_and_counts[in_order], starts) if repeated else sums_and_counts[in_order]
+        counted = ~np.isnan(part := values[in_order])
+        totals[source] = np.add.reduceat(np.hstack([np.where(counted, part, 0), counted]), starts)
     return totals
 
 

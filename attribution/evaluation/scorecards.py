@@ -3,9 +3,9 @@
 import json
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attribution.evaluation import hits
 from attribution.evaluation.cases import Against, Blame, Case, agent_key
@@ -78,7 +78,8 @@ class Scorecard(NamedTuple):
 class Scorecards:
     """Those of a set of runs, and how many of the runs have none."""
 
-    cards: list[Scorecard]
+    cards: Sequence[Sequence[Any]]
+    """Each is a `Scorecard`, or a database row with its fields."""
     set_aside: int
     unlabelled: int
 

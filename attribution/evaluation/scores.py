@@ -164,22 +164,29 @@ class Scoreboard(BaseModel, frozen=True):
 
     @property
     def conclusion(self) -> str:
-        """Which method leads, and whether by more than noise."""
-        if not self.scores:
-            return ""
-        best = self.scores[0]
-        measure = "agent" if best.step_accuracy is None else "step"
-        baseline = "most common agent" if measure == "agent" else "best constant"
-        gaps = {name: getattr(gap, f"{measure}_interval") for name, gap in best.differences.items()}
-        if gaps[baseline] is None:
-            return "One task is too few to compare methods on."
-        low, high = gaps[baseline]
-        verb = "beats" if low > 0 else "does worse than" if high < 0 else "cannot be told apart from"
-        if len(self.scores) == 1:
-            return f"On the exact {measure}, {best.variant} {verb} the {baseline}."
-        second = self.scores[1].variant
-        if not getattr(best.differences[second], measure):
-            lead = f"is level with {second}"
-        else:
-            lead = f"is ahead of {second}" + ("" if gaps[second][0] > 0 else ", but that may be noise")
-        return f"On the exact {measure}, {best.variant} {lead}. It {verb} the {baseline}."
+        """Which method leads, and whether by more than noise. One that has not seen every run is no fair rival."""
+        complete = [score for score in self.scores if not score.statuses["missing"]]
+        partial = [score.variant for score in self.scores if score.statuses["missing"]]
+        caveat = f"Not run on every run: {listing(partial, 4)}." if partial else ""
+        return f"{_who_leads(complete or self.scores)} {caveat}".strip()
+
+
+def _who_leads(scores: list[Score]) -> str:
+    if not scores:
+        return ""
+    best = scores[0]
+    measure = "agent" if best.step_accuracy is None else "step"
+    baseline = "most common agent" if measure == "agent" else "best constant"
+    gaps = {name: getattr(gap, f"{measure}_interval") for name, gap in best.differences.items()}
+    if gaps[baseline] is None:
+        return "One task is too few to compare methods on."
+    low, high = gaps[baseline]
+    verb = "beats" if low > 0 else "does worse than" if high < 0 else "cannot be told apart from"
+    if len(scores) == 1:
+        return f"On the exact {measure}, {best.variant} {verb} the {baseline}."
+    second = scores[1].variant
+    if not getattr(best.differences[second], measure):
+        lead = f"is level with {second}"
+    else:
+        lead = f"is ahead of {second}" + ("" if gaps[second][0] > 0 else ", but that may be noise")
+    return f"On the exact {measure}, {best.variant} {lead}. It {verb} the {baseline}."

@@ -69,13 +69,17 @@ class Evaluation:
         return Scoreboard(basis=self._basis, scores=sorted(map(self._score, self._marks), key=_rank), baselines=guessed)
 
     @cached_property
-    def board(self) -> Scoreboard:
-        if not self._scored:
-            return self.brief
-        classes = self._classes()
-        scores = [one.model_copy(update=self._by_source(one.name) | classes[one.name]) for one in self.brief.scores]
+    def split(self) -> Scoreboard:
+        """The board without `agents` and `modes`."""
+        scores = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.scores]
         guessed = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.baselines]
         return Scoreboard(basis=self._basis, scores=scores, baselines=guessed)
+
+    @cached_property
+    def board(self) -> Scoreboard:
+        classes = self._classes() if self._scored else {}
+        scores = [one.model_copy(update=classes[one.name]) for one in self.split.scores]
+        return self.split.model_copy(update={"scores": scores})
 
     def runs_behind(
         self,

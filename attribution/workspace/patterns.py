@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from sqlalchemy import CTE, ColumnElement, FromClause, and_, case, func, literal, null, or_, select, true, union_all
+from sqlalchemy import ColumnElement, FromClause, Select, and_, case, func, literal, null, or_, select, true, union_all
 
 from attribution.core import MODES, count
 from attribution.evaluation import POSITIONS, Theme, recurring_reasons
@@ -69,7 +69,7 @@ class Patterns:
 
     def __init__(self, database: Database, query: RunQuery, whose: Whose, variants: Sequence[str] | None) -> None:
         self._database, self._query, self._variants = database, query, variants
-        self._blamed = self._blames(whose)
+        self._whose = whose
 
     @property
     def total(self) -> int:
@@ -79,7 +79,8 @@ class Patterns:
     @cached_property
     def shares(self) -> dict[Facet, list[Share]]:
         """The commonest value of each facet first, but positions in their order."""
-        blamed, facets = self._blamed, get_args(Facet)
+        facets = get_args(Facet)
+        blamed = self._blames(self._whose, "kind", *facets).cte()
         columns = [blamed.c[name] for name in ("kind", *facets)]
         alike = select(func.count(), *columns).group_by(*columns)
         taken = select(func.sum(turns.c.steps), literal("steps"), turns.c.agent, *[null()] * (len(facets) - 1))
@@ -112,7 +113,7 @@ class Patterns:
 
         A correction with no reason takes that of a verdict on its step.
         """
-        blamed = self._blamed
+        blamed = self._blames(self._whose, "step", "reason", "wording").subquery()
         alike = select(blames).where(blames.c.run_id == blamed.c.run_id, blames.c.step == blamed.c.step)
         leading = alike.where(blames.c.kind == "verdict", self._wanted(blames.c.variant)).order_by(*_order(blames))
         reason, wording = (
@@ -129,31 +130,34 @@ class Patterns:
 
     @cached_property
     def checks(self) -> Checks:
-        said, call = self._blames("verdict", runs.c.review.is_not(None)), blames.alias()
+        said = self._blames("verdict", "step", "agent").where(runs.c.review.is_not(None)).subquery()
+        call = blames.alias()
         same = and_(call.c.step == said.c.step, call.c.agent == said.c.agent)
         outcomes = (same, and_(call.c.status == "ok", ~same), call.c.status != "ok")
-        both = said.join(call, and_(call.c.run_id == said.c.run_id, call.c.kind == "correction"))
+        both = said.outerjoin(call, and_(call.c.run_id == said.c.run_id, call.c.kind == "correction"))
         checked = select(*(func.count(case((outcome, 1))) for outcome in outcomes)).select_from(both)
         if self._variants is None:  # the runs' own rows tell
             answered = select(func.count()).where(runs.c.verdicts > 0, ~runs.c.succeeded, *self._query.conditions())
         else:
-            answered = select(func.count()).select_from(self._blames("verdict"))
+            answered = select(func.count()).select_from(self._blames("verdict").subquery())
         with self._database.read() as connection:
             return Checks(*map(int, [*connection.execute(answered).one(), *connection.execute(checked).one()]))
 
     def runs_behind(self, facet: Facet, value: str) -> list[str]:
         with self._database.read() as connection:
-            return list(connection.scalars(select(self._blamed.c.run_id).where(self._blamed.c[facet] == value)))
+            return list(
+                connection.scalars(self._blames(self._whose).where(func.coalesce(blames.c[facet], "") == value))
+            )
 
-    def _blames(self, whose: Whose, *conditions: ColumnElement[bool]) -> CTE:
-        """Each run's one blame that counts, unless that blames nobody."""
+    def _blames(self, whose: Whose, *columns: str) -> Select[Any]:
+        """The run's id and these columns of each run's one blame that counts, unless that blames nobody."""
         kind = case((runs.c.review.is_(None), "verdict"), else_="correction") if whose == "best" else literal(whose)
         variant = case((kind == "verdict", self._leading()), else_="")
         its_blame = and_(blames.c.run_id == runs.c.id, blames.c.kind == kind, blames.c.variant == variant)
         failed = or_(blames.c.kind != "verdict", ~runs.c.succeeded)
-        columns = [blames.c[name] for name in ("run_id", "kind", "step", "reason", "wording", *get_args(Facet))]
-        chosen = [blames.c.status == "ok", failed, *conditions, *self._query.conditions()]
-        return select(*columns).join_from(runs, blames, its_blame).where(*chosen).cte()
+        # As an outer join, it makes SQLite look up one blame a run, and not go through them all.
+        chosen = [func.coalesce(blames.c.status, "") == "ok", failed, *self._query.conditions()]
+        return select(*blames.c[("run_id", *columns)]).outerjoin_from(runs, blames, its_blame).where(*chosen)
 
     def _leading(self) -> ColumnElement[str]:
         """A run's leading variant among those that are wanted."""

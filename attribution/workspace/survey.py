@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
+from operator import itemgetter
 
 from sqlalchemy import ColumnElement, case, false, func, select, true
 
@@ -48,9 +49,9 @@ class Survey:
         its_truth = (scorecards.c.run_id == runs.c.id) & (scorecards.c.corrected == _BY_CORRECTION[against])
         with self._database.read() as connection:
             found = connection.execute(select(*columns).join(scorecards, its_truth).where(*self._query.conditions()))
-            cards = list(map(Scorecard._make, found.all()))
+            cards = found.cursor.fetchall()  # as the driver gives them, which takes half the time
         reviewed = 0 if against == "labels" else sum(reviewed for _, _, reviewed in self._lineups)
-        set_aside = max(reviewed - sum(card.corrected for card in cards), 0)
+        set_aside = max(reviewed - sum(map(itemgetter(Scorecard._fields.index("corrected")), cards)), 0)
         return Scorecards(cards, set_aside, unlabelled=max(self.total - len(cards) - set_aside, 0))
 
     @property

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-import streamlit as st
-
 from attribution.evidence import Hit
 from dashboard.components import mount
 from dashboard.scene import Scene
+from dashboard.waiting import snapshot
 
 
 def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None]) -> None:
@@ -20,7 +19,7 @@ def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None
         "length": len(scene.run.steps),
         "blamed": scene.picks[0].step if scene.picks else None,
     }
-    mount("cursor", data, on_message_change=lambda: on_message(st.session_state["cursor"]["message"]))
+    mount("cursor", data, on_message_change=lambda: on_message(snapshot()["cursor"]["message"]))
 
 
 def marks(scene: Scene) -> None:

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from dashboard import components, session
+from dashboard.waiting import snapshot
 
 
 def is_blind() -> bool:
@@ -21,13 +22,13 @@ def blind_toggle() -> None:
         value=is_blind(),
         key="blind",
         on_change=_switch,
+        args=(session.state(),),
         help="Hide each run's label and verdicts until you have saved your own call.",
     )
 
 
-def _switch() -> None:
-    state = session.state()
-    state.blind = st.session_state["blind"]
+def _switch(state: session.State) -> None:
+    state.blind = snapshot()["blind"]
     state.revealed.clear()
     if state.blind and state.cursor:  # the selection would give the verdict away
         state.cursor.step, state.cursor.quote = 0, None

@@ -133,7 +133,7 @@ def _agreement(seen: Overview, against: Against) -> None:
 
 
 def _splits(seen: Overview, against: Against) -> None:
-    board = seen.evaluation(against).board
+    board = seen.evaluation(against).split
     splits = {
         "source": tables.by_source(board),
         "run length": tables.by_length(board),

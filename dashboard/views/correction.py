@@ -1,6 +1,7 @@
 """The form in which a person records the right answer."""
 
 import re
+from functools import partial
 
 import streamlit as st
 
@@ -15,10 +16,11 @@ from attribution.core import (
     printable,
     same_agent,
 )
-from attribution.workspace import Place
+from attribution.workspace import Place, Workspace
 from dashboard import components, session
 from dashboard.scene import Scene
 from dashboard.views import selection
+from dashboard.waiting import snapshot
 
 _CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
 _MODES = {"": "None"} | MODES
@@ -67,17 +69,16 @@ def correction_form(scene: Scene, place: Place) -> None:
         if notes:
             slot.caption(" ".join(notes))
         kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
+        save = partial(_save, session.workspace(), scene, kind, step, mode)
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             label = f"Save: blame step {step}" if blames else "Save"
-            st.button(
-                label, key="save", type="primary", width="stretch", on_click=_save, args=(scene, kind, step, mode, None)
-            )
+            st.button(label, key="save", type="primary", width="stretch", on_click=save, args=(None,))
             st.button(
                 "Save, next",
                 key="save-next",
                 shortcut="Mod+Enter",
-                on_click=_save,
-                args=(scene, kind, step, mode, place.next_unreviewed),
+                on_click=save,
+                args=(place.next_unreviewed,),
                 help="Save, and open the next run that has no correction (Ctrl+Enter).",
             )
         components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
@@ -93,8 +94,8 @@ def _leading(scene: Scene) -> Verdict | None:
     return next((verdict for verdict in scene.verdicts.values() if verdict.step is not None), None)
 
 
-def _save(scene: Scene, call: Call, step: int, mode: str, then: str | None) -> None:
-    run, form = scene.run, st.session_state
+def _save(workspace: Workspace, scene: Scene, call: Call, step: int, mode: str, then: str | None) -> None:
+    run, form = scene.run, snapshot()
     try:
         correction = make_correction(
             run.trajectory,
@@ -106,9 +107,9 @@ def _save(scene: Scene, call: Call, step: int, mode: str, then: str | None) -> N
             reason=form.get(f"reason-{run.id}", ""),
             blind=scene.blind,
         )
-        session.workspace().add_correction(run.id, correction)
+        workspace.add_correction(run.id, correction)
     except MisstepError as error:
-        form["unsaved"] = [f"Not saved. {error}"]
+        st.session_state["unsaved"] = [f"Not saved. {error}"]
         return
     session.state().revealed.add(run.id)
     st.toast("Your call is saved.", icon=":material/check:", duration="short")

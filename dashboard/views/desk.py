@@ -1,5 +1,6 @@
 """One run of the review queue, with every step that someone blames, to be decided from the keyboard."""
 
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -7,12 +8,13 @@ import streamlit as st
 
 from attribution.core import MODES, MisstepError, Verdict, count, make_correction, one_line
 from attribution.evidence import preview
-from attribution.workspace import RunQuery, RunSummary
+from attribution.workspace import RunQuery, RunSummary, Workspace
 from dashboard import components, session
 from dashboard.components.sheets import short_name
 from dashboard.scene import PreparedRun, prepare
 from dashboard.views.correction import suggested_mode
 from dashboard.views.grid import follow
+from dashboard.waiting import snapshot
 
 _MOST_CHOICES = 9
 _WITH_RUNNERS_UP = 4
@@ -39,13 +41,14 @@ def desk(summary: RunSummary, queue: RunQuery) -> None:
         "modes": list(MODES.items()),
         "last": last and last["told"],
     }
-    sent = components.mount("desk", data, on_act_change=lambda: _act(queue), on_open_change=lambda: None)
+    act = partial(_act, session.workspace(), queue)
+    sent = components.mount("desk", data, on_act_change=act, on_open_change=lambda: None)
     follow(sent.get("open"), queue)
 
 
-def undo(run_id: str, number: int) -> None:
+def undo(workspace: Workspace, run_id: str, number: int) -> None:
     try:
-        session.workspace().undo(run_id, number)
+        workspace.undo(run_id, number)
     except MisstepError as error:
         st.session_state["unsaved"] = [f"Not undone. {error}"]
     else:
@@ -53,28 +56,31 @@ def undo(run_id: str, number: int) -> None:
     st.session_state.pop("last-call", None)
 
 
-def _act(queue: RunQuery) -> None:
-    form, workspace = st.session_state, session.workspace()
+def _act(workspace: Workspace, queue: RunQuery) -> None:
+    form = snapshot()
     act = form["desk"]["act"]
     if act["do"] == "undo":
         if last := form.get("last-call"):
-            undo(last["run"], last["number"])
+            undo(workspace, last["run"], last["number"])
         return
-    if (prepared := prepare(act["run"])) is None:
-        form["unsaved"] = ["That run has been removed from the workspace."] * (act["do"] == "save")
-        return
-    if act["do"] == "save":
-        try:
-            made = make_correction(
-                prepared.run.trajectory, act["call"], step=act["step"], mode=act["mode"] or None, reason=act["reason"]
-            )
-            number = workspace.add_correction(prepared.run.id, made)
-        except MisstepError as error:
-            form["unsaved"] = [f"Not saved. {error}"]
-            return
-        told = f"Saved for {PurePath(prepared.run.source).name}: {one_line(made.summary, 60)}."
-        form["last-call"] = {"run": prepared.run.id, "number": number, "told": told}
-    form["on-desk"] = workspace.place(queue, prepared.run.id).next_unreviewed
+    try:
+        if act["do"] == "save":
+            _save(workspace, act)
+    except MisstepError as error:
+        st.session_state["unsaved"] = [f"Not saved. {error}"]
+    else:
+        st.session_state["on-desk"] = workspace.place(queue, act["run"]).next_unreviewed
+
+
+def _save(workspace: Workspace, act: dict[str, Any]) -> None:
+    if (run := workspace.run(act["run"])) is None:
+        raise MisstepError("That run has been removed from the workspace.")
+    made = make_correction(
+        run.trajectory, act["call"], step=act["step"], mode=act["mode"] or None, reason=act["reason"]
+    )
+    number = workspace.add_correction(run.id, made)
+    told = f"Saved for {PurePath(run.source).name}: {one_line(made.summary, 60)}."
+    st.session_state["last-call"] = {"run": run.id, "number": number, "told": told}
 
 
 def _choices(prepared: PreparedRun, verdicts: dict[str, Verdict]) -> list[dict[str, Any]]:

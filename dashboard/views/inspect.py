@@ -1,5 +1,7 @@
 """The Inspect page: who broke the run, where and why."""
 
+from functools import partial
+
 import streamlit as st
 
 from attribution.core import count
@@ -20,6 +22,7 @@ from dashboard.views.correction import correction_form
 from dashboard.views.downloads import report_menu
 from dashboard.views.launcher import launcher
 from dashboard.views.offer import offer
+from dashboard.waiting import snapshot
 
 
 def inspect_page() -> None:
@@ -36,7 +39,7 @@ def inspect_page() -> None:
         problems += ["The Runs page lists the other files that could not be read."] * (len(state.intake.problems) > 3)
 
     with st.container(key="feeds"):
-        cursor(scene, state.heard, selection.hear)
+        cursor(scene, state.heard, partial(selection.hear, state))
         marks(scene)
     with st.container(key="case", gap="xsmall"):
         _bar(scene, place)
@@ -109,5 +112,5 @@ def _symptom(scene: Scene) -> None:
         placeholder="What went wrong, in your words",
         label_visibility="collapsed",
         height=68,
-        on_change=lambda: workspace.set_symptom(run.id, st.session_state[key]),
+        on_change=lambda: workspace.set_symptom(run.id, snapshot()[key]),
     )

@@ -11,6 +11,7 @@ from attribution.workspace import Job, Runner
 from dashboard import components, session
 from dashboard.views import jobs, paste
 from dashboard.views.sidebar import current_runner, current_settings
+from dashboard.waiting import interruptibly
 
 _COLUMNS = 3
 
@@ -28,12 +29,13 @@ def launcher(run_ids: Callable[[], Sequence[str]], disabled: bool = False) -> No
     paste.dialog()
 
 
-def estimate(job: Job) -> dict[str, Usage]:
+def _estimate(job: Job) -> dict[str, Usage]:
     """Remembered while the launcher is open, so that ticking one more method estimates only that one."""
     known = st.session_state.setdefault("estimates", {})
     stamp = digest(list(job.run_ids), job.runner.settings.model_dump_json())
     if new := [name for name in job.methods if (stamp, name) not in known]:
-        known |= {(stamp, name): usage for name, usage in Job(job.runner, job.run_ids, new).estimate().items()}
+        found = interruptibly(Job(job.runner, job.run_ids, new).estimate)
+        known |= {(stamp, name): usage for name, usage in found.items()}
     return {name: known[stamp, name] for name in job.methods}
 
 
@@ -109,8 +111,8 @@ def _priced(runner: Runner, run_ids: Sequence[str], chosen: list[str]) -> Job | 
     """Show the estimate, and return the job; or show why there can be none."""
     try:
         with st.spinner("Estimating…"):
-            job = Job(runner, run_ids, chosen)
-            estimates = {name: usage for name, usage in estimate(job).items() if job.runner.uses_model(name)}
+            job = interruptibly(lambda: Job(runner, run_ids, chosen))
+            estimates = {name: usage for name, usage in _estimate(job).items() if job.runner.uses_model(name)}
     except MisstepError as error:
         components.notice([str(error)], key="cannot-launch")
         return None

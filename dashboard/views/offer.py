@@ -9,6 +9,7 @@ from dashboard.scene import Scene
 from dashboard.views import jobs, paste
 from dashboard.views.launcher import going_to
 from dashboard.views.sidebar import current_runner, current_settings
+from dashboard.waiting import interruptibly
 
 
 def offer(scene: Scene) -> None:
@@ -26,7 +27,7 @@ def offer(scene: Scene) -> None:
         return
     runner = current_runner()
     try:
-        if name := _next_check(runner, tried):
+        if name := interruptibly(lambda: _next_check(runner, tried)):
             job = Job(runner, [run_id], [name])
             price = _price(job, digest(scene.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
             if _offered(f"In doubt. {price}", f"Run {name}"):
@@ -46,7 +47,7 @@ def _next_check(runner: Runner, tried: set[str]) -> str | None:
 
 @st.cache_data(max_entries=64, show_spinner=False)
 def _price(_job: Job, stamp: str) -> str:
-    [usage] = _job.estimate().values()
+    [usage] = interruptibly(_job.estimate).values()
     return f"The next check takes at most {usage.summary}. {going_to(_job)}"
 
 

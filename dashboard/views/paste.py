@@ -9,6 +9,7 @@ from attribution.judges import Deferred
 from attribution.workspace import Runner
 from dashboard import components, session
 from dashboard.views.sidebar import current_settings
+from dashboard.waiting import snapshot
 
 
 @dataclass
@@ -66,7 +67,7 @@ def _dialog(errand: _Errand) -> None:
 
 
 def _take(errand: _Errand, name: str, key: str) -> None:
-    errand.deferred.paste(name, st.session_state[key])
+    errand.deferred.paste(name, snapshot()[key])
 
 
 def _go_on(errand: _Errand, model: str) -> str | None:

@@ -99,7 +99,7 @@ def _history(seen: Overview) -> None:
         headings = ["Run", "Call", "By", "", "Reason"]
         pick = sheets([{"headings": headings, "rows": rows, "look": "wide runs prose"}], "history")
     if pick and "undo" in pick:
-        undo(*pick["undo"])
+        undo(seen.workspace, *pick["undo"])
         st.rerun()
     follow(pick, replace(seen.query, reviewed=True))
 

@@ -81,13 +81,12 @@ def open_run(run_id: str | None) -> None:
         st.query_params.from_dict({"run": run_id})
 
 
-def hear(message: dict[str, Any]) -> None:
+def hear(state: session.State, message: dict[str, Any]) -> None:
     """Take a click or key press from the page's script."""
-    state = session.state()
     state.heard = message["number"]
-    st.session_state["messaged"] = True
     if state.cursor and message["run"] == state.cursor.run:
         changes: dict[str, Any] = {
             key: clean(value) if isinstance(value, str) else value for key, value in message["changes"].items()
         }
         state.cursor = replace(state.cursor, **changes)
+    st.session_state["messaged"] = True

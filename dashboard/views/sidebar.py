@@ -8,6 +8,7 @@ from attribution.core import MisstepError, Options, Settings, clean, load_settin
 from attribution.judges import check_connection, warm_up
 from attribution.workspace import Runner
 from dashboard import components, session
+from dashboard.waiting import interruptibly
 
 
 def sidebar() -> None:
@@ -90,7 +91,8 @@ def _options(start: Settings) -> None:
 def _test() -> None:
     try:
         with st.spinner("Asking…"):
-            said = check_connection(current_runner().service)
+            runner = current_runner()
+            said = interruptibly(lambda: check_connection(runner.service))
         components.mount("line", {"text": said, "good": True}, key="connection")
     except MisstepError as error:
         components.notice([str(error)], key="no-connection")

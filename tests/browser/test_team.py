@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from attribution import load_runs
 from attribution.core import Fault, Label
 from attribution.workspace import RunQuery, Workspace
-from tests.browser.driver import expect_step, settle
+from tests.browser.driver import expect_step, settle, visit
 from tests.support import SAMPLES
 from tests.workspace.made import TEAM, add, judge
 
@@ -166,3 +166,20 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     expect_step(page, 2)
     go_to(page, "Review")
     expect(page.locator(".ms-desk")).to_contain_text(TRAP)
+
+
+def test_a_save_is_not_lost_to_a_click_just_after_it(dashboard, page):
+    server, workspace = dashboard(SAMPLES / "1-trip-budget.json"), Workspace()
+    visit(page, server.url)
+    for step in range(6):
+        settle(page)
+        page.evaluate(
+            """(step) => {
+                document.querySelector(".st-key-save button").click();
+                setTimeout(() => document.querySelector(`[data-step="${step}"]`).click(), step);
+            }""",
+            step,
+        )
+        expect_step(page, step)
+    settle(page)
+    assert workspace.count_history(RunQuery()) == 6

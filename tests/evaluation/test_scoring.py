@@ -178,3 +178,9 @@ def test_nothing_to_score_and_a_single_run_are_no_errors():
     assert Evaluation([]).board.scores == []
     board = Evaluation([case(blame("A", 1), blame("A", 1))]).board
     assert (board.scores[0].step_interval, board.conclusion) == (None, "One task is too few to compare methods on.")
+
+
+def test_a_method_that_has_not_seen_every_run_is_not_said_to_be_behind():
+    cases = [case(blame("A", n), blame("A", n)) for n in range(1, 12)]
+    board = Evaluation([*cases, case(blame("A", 0), blame("A", 0), tried=blame("A", 0))]).board
+    assert board.conclusion == "On the exact step, m beats the best constant. Not run on every run: tried."

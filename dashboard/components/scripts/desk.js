@@ -13,6 +13,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
 function draw(root, data) {
   // New verdicts may arrive while a call is half made.
+  const typingIn = root.draft?.run === data.run && root.querySelector("input:focus")?.type;
   const draft = root.draft?.run === data.run ? root.draft : { run: data.run, call: null, step: null, mode: "", reason: "" };
   root.draft = draft;
   const key = (name) => el("kbd", null, name);
@@ -104,5 +105,7 @@ function draw(root, data) {
     el(".line", null, reason, mode, save, el("button.plain", { onclick: () => act("skip") }, key("S"), "Skip")),
     el("p.last", { role: "status" }, data.last && [data.last, el("button.plain", { onclick: () => act("undo") }, key("Z"), "Undo")]),
   );
+  if (draft.step !== null && !data.choices.some(({ step }) => step === draft.step)) other.value = draft.step;
+  if (typingIn) root.querySelector(`input[type=${typingIn}]`).focus(); // or the rest of the words would act as keys
   show();
 }

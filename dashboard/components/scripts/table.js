@@ -11,12 +11,12 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const row = ({ id, cells }) => {
     const open = (event) => {
-      if (event.ctrlKey || event.metaKey || event.shiftKey) return; // the link opens a new tab
+      if (wantsNewTab(event)) return;
       event.preventDefault();
       setTriggerValue("open", id);
     };
     const cell = ({ text, under, title, tone = "" }, position) => {
-      const main = position ? text : el("a", { href: `./?run=${id}${bus.blind ? "&blind=1" : ""}` }, text);
+      const main = position ? text : el("a", { href: runAddress(id) }, text);
       return el(`td${classes(data.columns[position])}`, { title }, el(`.main.${tone}`, null, main), under && el(".ms-dim", null, under));
     };
     const remove = (event) => {
@@ -28,5 +28,5 @@ export default function ({ data, parentElement, setTriggerValue }) {
   };
 
   const head = el("thead", null, el("tr", null, data.columns.map(heading), el("td")));
-  fill(rootOf(parentElement, "table"), el("table", null, head, el("tbody", null, data.rows.map(row))));
+  fill(rootOf(parentElement, "table"), withArrowKeys(el("table", null, head, el("tbody", null, data.rows.map(row)))));
 }
