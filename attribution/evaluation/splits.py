@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 INJECTED = "injected"
 LENGTHS = {"1-10": 10, "11-30": 30, "31-100": 100, "101+": float("inf")}
@@ -22,9 +23,9 @@ def sources_of(paths: Sequence[str], tasks: Sequence[str], injected: Sequence[bo
     files = [(_file_of(path) if "#" in path else path).replace("\\", "/") for path in paths]
     sizes = Counter(files)
     places = [file if sizes[file] >= _DATA_SET else file.rpartition("/")[0] or "." for file in files]
-    real = [(place, task) for place, task, made_up in zip(places, tasks, injected, strict=True) if not made_up]
-    some_task = dict(real)
-    varied = {place for place, task in real if task != some_task[place]}
+    real = [not made_up for made_up in injected]
+    some_task = dict(compress(zip(places, tasks, strict=True), real))
+    varied = {place for place, task in compress(zip(places, tasks, strict=True), real) if task != some_task[place]}
     lone = some_task.keys() - varied
     pooled = lone if len(lone) > 1 else set()
     names = _short_names(some_task.keys() - pooled) | dict.fromkeys(pooled, f"{len(pooled):,} small folders")
