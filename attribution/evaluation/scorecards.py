@@ -27,7 +27,9 @@ MARK = {
     "seconds": "d",
     **dict.fromkeys(hits.MEASURES, "b"),
 }
-"""The fields of one verdict's mark, with codes that struct and numpy read alike. An unknown number is NaN."""
+"""The fields of one verdict's mark, with codes that struct and numpy read alike. An unknown number is NaN.
+
+Workspaces hold marks in this layout, so a change to it or to the measures takes a migration."""
 _PACKED = struct.Struct("<" + "".join(MARK.values()))
 
 

@@ -103,3 +103,13 @@ def test_the_keyboard_follows_into_a_menu_and_the_sidebar_and_back_out(server, p
     expect(page.get_by_role("textbox", name="Name")).to_be_focused()
     page.get_by_role("button", name="Collapse sidebar").press("Enter")
     expect(page.get_by_role("button", name="Expand sidebar")).to_be_focused()
+
+
+def test_a_save_just_after_a_move_blames_the_step_moved_to(server, page):
+    run = load_agent_log(SAMPLES / "6-leap-year-bug.json")
+    visit(page, f"{server.url}/?run={run.id}&step=1")
+    settle(page)
+    for key in ("j", "j", "Control+Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_text("Your call is saved.")).to_be_visible()
+    assert [correction.step for correction in Workspace(server.home).corrections(run.id)] == [3]

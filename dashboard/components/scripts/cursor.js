@@ -1,12 +1,14 @@
 // The one selected step: keys, clicks on the timeline, and messages to and from the server.
 
+const SAVE_BUTTONS = [".st-key-save button", ".st-key-save-next button"];
 const RUN_BUTTONS = { "[": "previous-run", "]": "next-run" };
+const PATIENCE = 10_000;
 const sent = (bus.sent ??= { number: 0, at: 0, changes: {}, timer: null });
 
 export default function ({ data, setTriggerValue }) {
   // While a move of ours is on its way, the server's idea of the cursor is out of date.
   const sameRun = bus.feeds.cursor?.run === data.cursor.run;
-  if (!sameRun || data.heard >= sent.number || Date.now() - sent.at > 10_000) sent.changes = {};
+  if (!sameRun || data.heard >= sent.number || Date.now() - sent.at > PATIENCE) sent.changes = {};
   sent.number = Math.max(sent.number, data.heard);
 
   const announce = () => {
@@ -31,15 +33,23 @@ export default function ({ data, setTriggerValue }) {
   amendAddress({ run, step, find, blind: bus.blind ? "1" : null });
   bus.go = move;
   document.onkeydown = (event) => onKey(event, data);
+  const isBehind = () => data.heard < sent.number && Date.now() - sent.at < PATIENCE;
+  const hold = (event) => isBehind() && holdSave(event, run);
+  for (const type of ["click", "keydown"]) addEventListener(type, hold, true);
   announce();
 
   // The chart is drawn some time after this runs, and again on every resize.
-  const follow = () => (fitPanes(), markTimeline(data.length));
+  const follow = () => {
+    fitPanes();
+    markTimeline(data.length);
+    if (!isBehind()) releaseSave(run);
+  };
   clearInterval(bus.follower);
   bus.follower = setInterval(follow, 120);
   const stop = watch("cursor", follow);
   return () => {
     stop();
+    for (const type of ["click", "keydown"]) removeEventListener(type, hold, true);
     if (bus.go !== move) return; // on a remount, the new instance has taken over already
     clearInterval(bus.follower);
     document.onkeydown = bus.go = null;
@@ -63,6 +73,23 @@ function onKey(event, data) {
   else if (RUN_BUTTONS[event.key]) document.querySelector(`.st-key-${RUN_BUTTONS[event.key]} button`)?.click();
   else return;
   event.preventDefault();
+}
+
+/** Until the server has heard of a move, Save would blame the step before it. So the press is put off. */
+function holdSave(event, run) {
+  const shortcut = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+  const pressed = event.type === "click" && SAVE_BUTTONS.find((button) => event.target.closest?.(button));
+  if (!shortcut && !pressed) return;
+  event.preventDefault();
+  event.stopPropagation();
+  sent.held = { run, button: pressed || SAVE_BUTTONS[1] };
+}
+
+function releaseSave(run) {
+  if (!sent.held || !document.querySelector("[data-test-script-state=notRunning]")) return;
+  const held = sent.held;
+  sent.held = null;
+  if (held.run === run) document.querySelector(held.button)?.click();
 }
 
 /** Let the three panes reach the bottom of the window, so that the page itself need not scroll. */
