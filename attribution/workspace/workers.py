@@ -7,8 +7,8 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Self, TypeVar
 
@@ -32,9 +32,13 @@ class Workers:
         start: Callable[[], AbstractContextManager[Executor]],
         size: int,
         losses: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError),
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        """`size` is how many tasks it does at once. `losses` are the errors that mean a worker died, not a task."""
-        self._start, self._size, self._losses = start, size, losses
+        """`size` is how many tasks it does at once. `losses` are the errors that mean a worker died, not a task.
+
+        `check` is called during a long wait, and raises if nobody is left to do the work.
+        """
+        self._start, self._size, self._losses, self._check = start, size, losses, check
         self._running = ExitStack()
         self._executor: Executor | None = None
 
@@ -58,16 +62,21 @@ class Workers:
             cause = one_line(str(error), 120)
             raise UsageError(f"No Dask scheduler answers at {address} ({cause}). Check the address.") from None
 
-        @contextmanager
-        def start() -> Iterator[Executor]:
+        def check() -> None:
             try:
                 client.wait_for_workers(1, timeout=_PATIENCE)
-            except (OSError, RuntimeError, TimeoutError):
-                raise WorkersError(f"The Dask cluster at {address} has no workers. Start some first.") from None
-            yield client.get_executor(pure=False)
+            except (OSError, RuntimeError):
+                raise WorkersError(
+                    f"The Dask cluster at {address} has no workers, or is gone. What was finished is kept. "
+                    "Start some, and run again."
+                ) from None
+
+        def start() -> AbstractContextManager[Executor]:
+            check()
+            return nullcontext(client.get_executor(pure=False))
 
         threads = sum(client.nthreads().values())
-        return cls(start, max(threads, 2), (KilledWorker, CommClosedError, CancelledError))
+        return cls(start, max(threads, 2), (KilledWorker, CommClosedError, CancelledError), check)
 
     def run(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
         """Yield the results in the order of the tasks, of which only a few are taken ahead."""
@@ -95,6 +104,8 @@ class Workers:
     def _next_result(self, started: "deque[_Started[Result]]") -> Result:
         for _ in range(_TRIES):
             _, future, executor = started[0]
+            while not wait([future], _PATIENCE / 4).done and not future.cancelled():
+                self._check()
             try:
                 result = future.result()
             except self._losses:
