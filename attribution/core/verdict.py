@@ -111,6 +111,9 @@ class Verdict(BaseModel, frozen=True):
             update={"ran": "", "working": tuple(stages), "notes": (*notes, *self.notes), "graph": graph}
         )
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return getattr(self, key) if key in self else default
+
     def __contains__(self, key: object) -> bool:
         return key in type(self).model_fields
 

@@ -9,6 +9,7 @@ def test_a_verdict_has_its_fields_as_keys_and_nothing_else():
     verdict = Verdict(step=3, reason="It guessed.")
     assert ("step" in verdict, verdict["step"]) == (True, 3)
     assert "runners_up" not in verdict
+    assert (verdict.get("step"), verdict.get("runners_up", "none")) == (3, "none")
 
 
 def test_runs_verdicts_and_settings_can_go_to_another_process():
