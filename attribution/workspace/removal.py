@@ -34,7 +34,8 @@ def remove(connection: Connection, run_ids: Sequence[str], with_corrections: boo
 
 
 def _remove(connection: Connection, run_ids: Sequence[str], with_corrections: bool) -> tuple[int, int]:
-    found = set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids))))
+    there = select(runs.c.id).where(runs.c.id.in_(run_ids))
+    found = set(connection.scalars(there if with_corrections else there.where(~runs.c.removed)))
     corrected = set(connection.scalars(select(corrections.c.run_id).where(corrections.c.run_id.in_(found))))
     kept = set() if with_corrections else corrected
     earlier_readings = connection.scalars(select(runs.c.id).where(runs.c.replaced_by.in_(found - kept)))

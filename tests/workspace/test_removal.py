@@ -23,6 +23,7 @@ def test_a_corrected_run_leaves_the_lists_and_its_correction_stands_when_it_is_b
     assert workspace.remove([plain.id, corrected.id]).summary == "Removed 2 runs, and kept the corrections of 1."
     assert (workspace.ids(RunQuery()), workspace.collections(), workspace.run(plain.id)) == ([], [], None)
     assert (workspace.ids(RunQuery(with_removed=True)), workspace.verdicts(corrected.id)) == ([corrected.id], {})
+    assert workspace.remove([corrected.id]).runs == 0
     add(workspace, "Corrected")
     [back] = workspace.list_runs(RunQuery())
     assert (back.review, back.blamed_step) == ("Coder, step 1", None)
