@@ -13,12 +13,12 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 from playwright.sync_api import expect
 
+from attribution.learning.embedders import DEFAULT, open_embedder
 from attribution.learning.embedding import embed
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.conftest import PATIENCE, browser  # noqa: F401
@@ -98,8 +98,7 @@ class TestNothingCallsHome:
         assert len(records(quietly(tripwire, "show", tmp_path / "saved", "--json"))) == 1
 
     def test_the_networks_once_their_embedder_is_on_disk(self, tripwire):
-        if not any(Path(HF_HUB_CACHE).glob("*MiniLM*/snapshots/*/tokenizer.json")):
-            pytest.skip("This needs the default embedder, which tests/learning downloads.")
+        open_embedder(DEFAULT)  # downloads it, if no other test has
         quietly(tripwire, "attribute", TRIP, "-m", "stepfinder", "-m", "ascon", env={"HF_HUB_CACHE": HF_HUB_CACHE})
 
     @pytest.mark.parametrize("kind", ["priced", "decision", "llama"])

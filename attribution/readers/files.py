@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -60,17 +60,24 @@ class File:
                     return stream.read(512)
         return b""
 
-    def read(self, settings: Settings) -> bytes:
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """What the system refuses, on opening or while reading, becomes an error that names the file."""
         try:
             with self.open() as stream:
+                yield stream
+        except OSError as error:
+            raise _unopened(self.source, error) from None
+
+    def read(self, settings: Settings) -> bytes:
+        try:
+            with self.opened() as stream:
                 with suppress(OSError):  # only a file on disk tells its size in advance
                     check_size(os.fstat(stream.fileno()).st_size, self.source, settings)
                 parts, size = [], 0
                 while size <= most_bytes(settings) and (part := stream.read(1 << 20)):
                     parts.append(part)
                     size += len(part)
-        except OSError as error:
-            raise _unopened(self.source, error) from None
         except ValueError as error:
             raise error if isinstance(error, LogError) else LogError(self.source, "is not a usable path.") from None
         check_size(size, self.source, settings)

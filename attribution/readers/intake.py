@@ -9,9 +9,11 @@ from attribution.core import LogError, Run, Settings, Spread, clean, count
 from attribution.readers import hub
 from attribution.readers.decoding.tables import Table
 from attribution.readers.files import File, samples_folder
+from attribution.readers.items import Input, Item
 from attribution.readers.options import ReadOptions
-from attribution.readers.reader import Input, Item, Reader, find_inputs
+from attribution.readers.reader import Reader, find_inputs
 from attribution.readers.receipts import Receipt, stamp_of
+from attribution.readers.spreading import read_each
 
 SAMPLES = "Samples"
 
@@ -84,7 +86,7 @@ class Intake:
         unchanged = {path: receipt for path, receipt in unchanged.items() if receipt.labels == labels}
         alone = [found.path if isinstance(found, File) and reader.stands_alone(found) else None for found in every]
         changed = [found for found, path in zip(every, alone, strict=True) if path not in unchanged]
-        readings = reader.read_each(changed, spread)
+        readings = read_each(reader, changed, spread)
         for (_, collection), path in zip(inputs, alone, strict=True):
             if path and path in unchanged:
                 receipt = self.receipts[path] = unchanged[path]
@@ -94,7 +96,7 @@ class Intake:
                 receipt = Receipt(stamp=stamps.get(path or "", ""), labels=labels)
                 for run in self._noted(next(readings), receipt):
                     yield run, collection
-                receipt.glances, reader.glances = reader.glances, []
+                receipt.glances, reader.contents.glances = reader.contents.glances, []
                 unread, to_be_mapped = receipt.problems and not receipt.runs, reader.table and len(inputs) == 1
                 if path and receipt.stamp and not unread and not to_be_mapped:
                     self.receipts[path] = receipt

@@ -9,8 +9,9 @@ from typing import Any, TypedDict, Unpack
 
 from attribution.core import LogError, Run, UsageError, load_settings
 from attribution.readers.files import in_memory
+from attribution.readers.items import Item
 from attribution.readers.options import ReadOptions
-from attribution.readers.reader import NO_LOGS, Item, Reader, find_inputs
+from attribution.readers.reader import NO_LOGS, Reader, find_inputs
 
 
 class _Options(TypedDict, total=False):

@@ -64,6 +64,11 @@ def parse_lines(text: str, source: str, settings: Settings) -> Parsed | None:
     return None
 
 
+def strict_json(text: str) -> Any:
+    """Raises ValueError for anything but one JSON value."""
+    return _DECODER.decode(text)
+
+
 def nested(value: Any) -> Any:
     """The list or object that a string holds as JSON or as a repr. Anything else is returned as it is."""
     if isinstance(value, str) and _JSON_START.match(value) and value.rstrip().endswith(("]", "}")):
@@ -103,7 +108,7 @@ def _repaired(text: str, start: int, values: list[Any], damage: LogError) -> Par
     if (value := _lenient(rest)) is not None:
         return Parsed(_whole([*values, value]))
     if (value := _lenient(_closed(rest))) is not None:
-        return Parsed(_whole([*values, value]), [_cut_off(_last_line(text))], damage)
+        return Parsed(_whole([*values, value]), [cut_off(_last_line(text))], damage)
     if not values:
         raise damage
     if (blocks := _blocks(text)) and isinstance(blocks.value, list) and len(blocks.value) > len(values):
@@ -145,7 +150,7 @@ def _lines(text: str) -> Parsed:
                 broken.append(number)
             else:
                 values.append(value)
-    notes = [_cut_off(broken.pop())] if broken[-1:] == [last] else []
+    notes = [cut_off(broken.pop())] if broken[-1:] == [last] else []
     if broken:
         notes.append(f"Lines that are not valid JSON were left out: {listing(broken)}. What follows them moved up.")
     return Parsed(_whole(values), notes)
@@ -167,7 +172,7 @@ def _blocks(text: str) -> Parsed | None:
     return Parsed(_whole(values), [f"Text between the JSON values was left out: {count(lines, 'line')}."])
 
 
-def _cut_off(line: int) -> str:
+def cut_off(line: int) -> str:
     return f"The file is cut off in line {line:,}. What comes before the cut was read."
 
 

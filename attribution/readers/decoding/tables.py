@@ -3,15 +3,16 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from io import BytesIO, StringIO
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 from attribution.core import LogError, Settings, listing, one_line
 from attribution.readers.decoding.objects import as_json
 from attribution.readers.drafting.conversation import is_message
+from attribution.readers.files import Opener
 from attribution.readers.limits import check_size
 
 PROBE_ROWS = 512
@@ -95,37 +96,66 @@ def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | No
     if not (parquet or file or (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow"))):
         return None
     import pyarrow
-    import pyarrow.parquet
 
-    try:
+    with _as_damage("Parquet" if parquet else "Arrow", source):
         if not parquet:
             opened = pyarrow.ipc.open_file(data) if file else pyarrow.ipc.open_stream(data)
             batches = map(opened.get_batch, range(opened.num_record_batches)) if file else opened
             return from_batches(batches, source, settings)
-        opened = pyarrow.parquet.ParquetFile(BytesIO(data))
-        groups = map(opened.metadata.row_group, range(opened.num_row_groups))
-        check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
+        opened = _open_parquet(BytesIO(data), source, settings)
         batches = islice(opened.iter_batches(_BATCH, use_threads=False), most_rows and most_rows // _BATCH)
         table = from_batches(batches, source, settings)
         table.whole = len(table.rows) == opened.metadata.num_rows
         return table
-    except LogError:
-        raise
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
-        kind, cause = "Parquet" if parquet else "Arrow", one_line(str(error), 80)
-        raise LogError(source, f"is a damaged or cut-off {kind} file ({cause}). Write or copy it again.") from None
+
+
+def parquet_rows(opener: Opener, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
+    """No more than a batch is held at a time."""
+    with opener() as stream, _as_damage("Parquet", source):
+        batches = _open_parquet(stream, source, settings).iter_batches(_BATCH, use_threads=False)
+        for batch in _measured(batches, source, settings):
+            yield from _rows_of(batch, source, settings)
 
 
 def from_batches(batches: Iterable[Any], source: str, settings: Settings) -> Table:
     """Arrow batches are all measured before any becomes Python values, which is slow."""
-    kept, size = [], 0
+    measured = list(_measured(batches, source, settings))
+    return Table([row for batch in measured for row in _rows_of(batch, source, settings)], "parquet")
+
+
+def _open_parquet(stream: IO[bytes], source: str, settings: Settings) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    opened = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    groups = map(opened.metadata.row_group, range(opened.num_row_groups))
+    check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
+    return opened
+
+
+def _measured(batches: Iterable[Any], source: str, settings: Settings) -> Iterator[Any]:
+    size = 0
     for batch in batches:
         size += batch.nbytes
         check_size(size, source, settings, unpacked=True)
         batch.validate(full=True)
-        kept.append(batch)
-    rows = [as_json(row, source, settings) for batch in kept for row in batch.to_pylist(maps_as_pydicts="lossy")]
-    return Table([_unpadded(row) for row in rows], "parquet")
+        yield batch
+
+
+def _rows_of(batch: Any, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
+    return (_unpadded(as_json(row, source, settings)) for row in batch.to_pylist(maps_as_pydicts="lossy"))
+
+
+@contextmanager
+def _as_damage(kind: str, source: str) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except LogError:
+        raise
+    except (ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
+        cause = one_line(str(error), 80)
+        raise LogError(source, f"is a damaged or cut-off {kind} file ({cause}). Write or copy it again.") from None
 
 
 def _unpadded(value: Any) -> Any:

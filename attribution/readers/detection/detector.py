@@ -1,11 +1,13 @@
 """Finding the runs in a document or a table, by whichever format claims them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from attribution.core import LogError, NotALogError, UsageError
+from attribution.readers import spans
 from attribution.readers.decoding.parse import parse, parse_lines
 from attribution.readers.decoding.tables import PROBE_ROWS, Table, read_csv
 from attribution.readers.decoding.text import unix_lines
@@ -54,6 +56,28 @@ class Detector:
         if not found and are_records(document.value):
             self.mappable = Table(document.value[:PROBE_ROWS])
         return found or [self._unrecognised(document)]
+
+    def in_each(self, values: Iterator[Any], document: Document) -> Iterator[Found | LogError]:
+        """What `in_value` finds in a list of runs, without the whole list at hand."""
+        start = list(islice(values, _SAMPLE))
+        has_cells = columns.holds_runs(start)
+        for value in chain(start, values):
+            part = replace(document, value=columns.with_nested(value) if has_cells else value)
+            yield from self._search(part, depth=2) or [self._unrecognised(part)]
+
+    def finds_a_run_in_each(self, start: Table | list[Any], document: Document) -> bool:
+        """Whether the first records of a file give the same runs one by one as they do together."""
+        records = start.rows if isinstance(start, Table) else start
+        if self.given or self.wanted == "csv" or not are_records(records):
+            return False
+        if isinstance(start, Table):
+            together = self.in_table(start, document)
+        else:
+            together = self._search(replace(document, value=list(records)))
+        runs = [item for item in together if isinstance(item, Found) and item.format not in spans.FORMATS]
+        if len(runs) != len(records) or all(len(run.draft.rows) < 2 for run in runs):
+            return False
+        return runs == list(self.in_each(iter(records), document))
 
     def in_long_table(self, start: Table, whole: Callable[[], Table | None], document: Document) -> Findings:
         """Most large tables are not logs, so the rest is read only if the start looks like one."""
