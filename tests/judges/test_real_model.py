@@ -3,6 +3,7 @@
 import pytest
 
 from attribution import attribute
+from attribution.judges.catalogue import litellm
 from attribution.methods import METHODS
 from tests.judges import llama
 from tests.judges.runs import planted
@@ -10,13 +11,26 @@ from tests.support import missing
 
 pytestmark = pytest.mark.xdist_group("llama")
 
+LAST_FULL_STOPS = (1270, 14069)
+"""The tokens `."` and `.",`, which end a text with its sentence."""
+
+
+def served(context):
+    if not llama.find_server():
+        missing(llama.MISSING)
+    return llama.serve(context)
+
 
 @pytest.fixture(scope="module")
 def real_model():
-    if not llama.find_server():
-        missing(llama.MISSING)
-    with llama.serve(context=4096) as settings:
+    with served(context=4096) as settings:
         yield settings
+
+
+@pytest.fixture(autouse=True)
+def _short_texts(monkeypatch):
+    """Left alone, the model repeats itself up to each text's limit, and writing takes most of the time."""
+    monkeypatch.setattr(litellm().OpenAIConfig, "logit_bias", {str(token): 10 for token in LAST_FULL_STOPS})
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +50,8 @@ def test_a_method_ends_with_a_verdict_or_abstains(real_model, workspace, method)
     assert verdict.usage.cost is None
 
 
-def test_the_servers_own_overflow_error_leads_to_a_tighter_fit(real_model):
-    verdict = attribute(planted(length=3, fault=1, padding=400), "all-at-once", context_tokens=16_000, **real_model)
+def test_the_servers_own_overflow_error_leads_to_a_tighter_fit():
+    with served(context=1536) as small:
+        verdict = attribute(planted(length=3, fault=1, padding=80), "all-at-once", context_tokens=16_000, **small)
     assert verdict.status == "ok", verdict.reason
     assert any("cut to head and tail" in note for note in verdict.notes)
