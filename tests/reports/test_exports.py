@@ -131,7 +131,7 @@ def test_an_export_from_a_newer_version_is_refused_once(corrected, tmp_path, nam
 @pytest.mark.parametrize("name", FILES)
 def test_exports_of_format_1_still_open(name):
     """These files are never written again: they stand for the ones that users keep."""
-    [run] = load_runs(ROOT / "tests/reports/format_1" / name)
+    [run] = load_runs(ROOT / "tests/reports/format1" / name)
     assert (run.id, run.system, run.reference, run.warnings) == ("40616c5c5444fcc8", "hotel", "331 EUR", ())
     assert (run.label.agent, run.label.step, run.label.reason) == ("Accountant", 3, "=It made up a rate.")
     assert [(step.agent, step.kind, step.recipient, step.error) for step in run.steps] == [
