@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from attribution import load_agent_log
 from tests.readers.formats.views import LOGS, said
 from tests.readers.logs import one_run, opened, read, refusal, write_files
 
@@ -17,6 +18,9 @@ def lines(*values):
 
 
 LAYOUTS = {
+    "children": {"steps": [STEPS[0] | {"children": STEPS[1:2]}, STEPS[2]]},
+    "steps within steps": {"steps": [STEPS[0] | {"steps": [STEPS[1] | {"steps": STEPS[2:]}]}]},
+    "agent in metadata": [{"role": "assistant", "content": t, "metadata": {"agent": a}} for a, t in SAID],
     "a list for each column": COLUMNS,
     "pandas by column": {key: dict(enumerate(cells)) for key, cells in COLUMNS.items()},
     "pandas split": {"columns": ["agent", "message"], "index": [0, 1, 2], "data": SAID},
@@ -172,3 +176,29 @@ def test_the_task_that_a_wrapper_states_outranks_the_first_message_inside_it():
 def test_a_long_file_of_runs_is_read_to_its_end():
     runs = read(lines(*({"task": f"Task {n}", "steps": STEPS} for n in range(600)), {"note": "the end"}))
     assert ([run.task for run in runs[-3:-1]], "'note'" in str(runs[-1])) == (["Task 598", "Task 599"], True)
+
+
+def test_a_nested_step_belongs_to_its_parent_unless_a_label_counts_the_steps():
+    steps = [STEPS[0] | {"children": STEPS[1:2]}, STEPS[2]]
+    assert [step.parent for step in load_agent_log({"steps": steps}).steps] == [None, 0, None]
+    labelled = load_agent_log({"steps": steps, "label": {"step": 1}})
+    assert (len(labelled.steps), "nested" in labelled.warnings[0]) == (2, True)
+
+
+def test_what_every_line_repeats_describes_the_run_and_stays_out_of_the_steps():
+    shared = {"task": "Book a room.", "mistake_step": 1, "outcome": "success", "error": "None"}
+    run = load_agent_log(lines(*(step | shared for step in STEPS)))
+    assert (run.task, run.label.agent, run.outcome) == ("Book a room.", "Booker", "unknown")
+    assert [(step.agent, step.text, step.error) for step in run.steps] == [(*pair, None) for pair in SAID]
+
+
+@pytest.mark.parametrize(("status", "outcome"), [("failed", "failed"), ("success", "unknown")])
+def test_a_runs_status_can_tell_of_failure_but_not_of_success(status, outcome):
+    assert load_agent_log({"status": status, "steps": STEPS}).outcome == outcome
+
+
+def test_steps_listed_out_of_order_follow_their_numbers_unless_a_label_counts_them():
+    steps = [STEPS[number] | {"step": number + 1} for number in (1, 0, 2)]
+    run = load_agent_log({"steps": steps})
+    assert (said(run), "out of order" in run.warnings[0]) == (SAID, True)
+    assert said(load_agent_log({"steps": steps, "label": {"step": 1}})) == [SAID[1], SAID[0], SAID[2]]

@@ -169,6 +169,8 @@ def read_result(result: Record) -> Row:
 def read_error(record: Record, text: str) -> str | None:
     """What went wrong by the record's own account. Where it only has a flag, its text tells."""
     error = record.get("error", "is_error")
+    if isinstance(error, str) and error.strip().casefold() in ("", "none", "null", "nan"):  # nothing, saved as text
+        error = None
     if error is not None and as_flag(error) is None:
         return replace_blobs(Record(error).text("message") or as_text(error))
     failed = (record.text("status", "outcome") or "").casefold() in ("error", "failed", "retried", "denied")

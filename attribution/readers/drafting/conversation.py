@@ -23,13 +23,16 @@ from attribution.readers.drafting.messages import (
     unwrap,
 )
 from attribution.readers.drafting.threads import join_results
-from attribution.readers.fields import NOTHING, Record, are_newest_first
+from attribution.readers.fields import NOTHING, Record, are_newest_first, as_int
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
 _RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
 _WRAPPERS = ("request", "body", "metadata", "state", "values")
 _OPENING_KEYS = ("run_id", "session_id", "conversation_id", "task_id", "agents", "model", "config")
 _START_OR_END = re.compile(r"(?:run|session|trace|conversation)[ _.-]?(?:start|beg|end|finish|complete)\w*", re.I)
+_NESTED = ("children", "steps", "substeps")
+_REPEATED = (*TASK, "task_id", *(key for key in ANSWER_KEYS if key not in ("outcome", "is_correct")))
+"""Keys of a run that a logger may write on each of its lines. An outcome there is more likely the step's own."""
 _SAMPLE = 50
 
 
@@ -52,8 +55,17 @@ def _is_message(record: Record) -> bool:
         return False  # a run
     if record.has("name") and record.has("value") and not record.has("role", "speaker", "agent", "from"):
         return False  # a setting
+    return _is_spoken(record)
+
+
+def _is_spoken(record: Record) -> bool:
     speaks = record.has(*SPEAKER, "role") and record.has(*MESSAGE, *CALLS, *OUTPUT)
     return speaks or (record.has(*AGENT) and record.has(*DEEDS))
+
+
+def _is_step_of_a_run(record: Record) -> bool:
+    """Within a run, a speaker's words with steps beneath them are a step too."""
+    return _is_message(record) or (record.has(*AGENT) and record.has("message", "content", "text"))
 
 
 def is_header(value: Any) -> bool:
@@ -78,7 +90,8 @@ def find_conversation(value: Any) -> Conversation | None:
 
 def _as_conversation(envelope: Record, rows: list[Any]) -> Conversation | None:
     sample = [unwrap(row) for row in rows[:_SAMPLE]]
-    if not rows or sum(map(_is_message, sample)) * 2 < len(sample):
+    is_step = _is_message if envelope is NOTHING else _is_step_of_a_run
+    if not rows or sum(map(is_step, sample)) * 2 < len(sample):
         return None
     return Conversation(envelope, [*sample, *map(unwrap, rows[_SAMPLE:])])
 
@@ -91,7 +104,12 @@ def _with_run_lines_apart(conversation: Conversation) -> Conversation:
             envelope |= line.raw
         else:
             messages.append(line)
-    return Conversation(Record(envelope), messages)
+    return Conversation(Record(_on_every_line(messages) | envelope), messages)
+
+
+def _on_every_line(lines: list[Record]) -> dict[str, Any]:
+    given = {key: value for key in _REPEATED if len(lines) > 1 and (value := lines[0].get(key)) is not None}
+    return {key: value for key, value in given.items() if all(line.get(key) == value for line in lines)}
 
 
 def _tells_of_the_run(line: Record, is_first: bool) -> bool:
@@ -128,14 +146,38 @@ def read_conversation(
     if not counted and _runs_backwards(messages):
         messages = messages[::-1]
         draft.warn("The log lists its newest message first. The steps were put in the order of their times.")
-    for message in messages:
-        rows = read_message(message, draft)
+    elif not counted and (numbered := _by_number(messages)):
+        messages = numbered
+        draft.warn("The log lists its steps out of order. They were put in the order of their numbers.")
+
+    def add(message: Record, parent: int | None) -> None:
+        rows, own = read_message(message, draft), len(draft.rows)
         for row in rows if split and not counted else [as_one(rows)]:
+            row.parent = row.parent if parent is None else parent
             if adjust:
                 adjust(row, message)
             draft.rows.append(row)
+        for child in filter(_is_spoken, map(unwrap, message.items(*_NESTED))):
+            if counted:
+                draft.warn("A step nested in another was left out, so that the label still names the same step.")
+            else:
+                add(child, own)
+
+    for message in messages:
+        add(message, None)
     join_results(draft.rows)
     return draft
+
+
+def _by_number(messages: list[Record]) -> list[Record] | None:
+    """In the order of their own numbers, if each has another one and they are not in it yet."""
+    numbers: dict[int, Record] = {}
+    for message in messages:
+        number = as_int(message.get("step", "step_number", "step_index"))
+        if number is None or number in numbers:
+            return None
+        numbers[number] = message
+    return None if list(numbers) == sorted(numbers) else [numbers[number] for number in sorted(numbers)]
 
 
 def _runs_backwards(messages: list[Record]) -> bool:

@@ -55,7 +55,8 @@ def _descriptions(value: Any) -> dict[str, str]:
 def _outcome(envelope: Record) -> Outcome:
     correct = as_flag(envelope.get("is_correct", "is_corrected", "success"))
     word = (envelope.text("outcome") or "").casefold()
-    if correct is False or word in _FAILED:
+    stopped = not correct and not word and (envelope.text("status") or "").casefold() in _FAILED
+    if correct is False or word in _FAILED or stopped:
         return "failed"
     return "succeeded" if correct or word in _SUCCEEDED else "unknown"
 

@@ -198,7 +198,7 @@ def unwrap(value: Any) -> Record:
 
 def _out_of_an_event(event: Record) -> Record:
     """An event or a logger's record may keep the speaker one level down, with the message or apart from it."""
-    for key in ("data", "payload", "record", "extra"):
+    for key in ("data", "payload", "record", "extra", "metadata"):
         inner = event.at(key)
         if inner.has(*AGENT, "role") or inner.at("extra").has(*AGENT):
             outer = {name: item for name, item in event.raw.items() if item is not inner.raw}
@@ -274,6 +274,8 @@ def _speaker(message: Record) -> str | None:
     if message.has("tool_name", "author_name") and role(message) == "tool":  # the author is the agent that called it
         return message.name("name", "tool_name") or UNNAMED_TOOL
     name = message.name(*SPEAKER)
+    if not name and KINDS.get(role(message)) == "agent":
+        name = message.at("metadata", "meta").name(*AGENT)
     if name and not (name == "None" and message.has("role")):  # a null that was saved with str()
         return name
     return ASSISTANT if role(message) in ("model", "ai") else message.name("role")
