@@ -22,11 +22,11 @@ def ranker(trajectory: Trajectory, context: Context) -> Verdict:
     if len(chances) == 1:
         reason = "This is the run's only step."
     elif agreed and why and chosen.familiar:
-        reason = f"The heuristic ranks this step first, and the labels agree: it {why}."
+        reason = f"The heuristic ranks this step first, and training bears that out: it {why}."
     elif why and not agreed:
-        reason = f"Like the faulty steps in the labelled runs, this step {why}."
+        reason = f"Like the faulty steps in the training runs, this step {why}."
     else:
-        reason = "The heuristic ranks this step high, and the labels give no cause to prefer another."
+        reason = "The heuristic ranks this step high, and training gives no cause to prefer another."
     return verdict_of(chosen, context.evidence, chances, reason)
 
 

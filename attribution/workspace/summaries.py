@@ -31,10 +31,11 @@ _BLAMES = (
 
 
 def standing(verdict: Verdict) -> float:
-    """Lowest for the verdict that leads: a replay, the ensembles, a model's, the free ones; and of those the surest."""
+    """Lowest leads: a replay, the ensembles, a model's, the free ones, the unfamiliar; and among equals the surest."""
     if verdict.status != "ok":
         return 10 if verdict.status == "abstained" else 11
-    return _TRUST.get(verdict.ran, 3 if verdict.usage.calls else 4) + 0.5 - (verdict.confidence or 0) / 2
+    trust = _TRUST.get(verdict.ran, 3 if verdict.usage.calls else 5 if verdict.unfamiliar else 4)
+    return trust + 0.5 - (verdict.confidence or 0) / 2
 
 
 def describe(run: Run, evidence: Evidence) -> Row:

@@ -80,6 +80,15 @@ def test_the_most_trustworthy_verdict_leads_and_not_the_surest():
     assert (summary.blamed_step, summary.verdicts, summary.picks) == (3, 6, 4)
 
 
+def test_a_verdict_on_an_unfamiliar_run_does_not_lead_however_sure():
+    workspace = Workspace()
+    run = add(workspace)
+    judge(workspace, run, "ranker", 1, confidence=1, notes=["unfamiliar"])
+    judge(workspace, run, "heuristic", 0, confidence=0.1)
+    assert list(workspace.verdicts(run.id)) == ["heuristic", "ranker"]
+    assert workspace.list_runs(RunQuery())[0].blamed_step == 0
+
+
 @pytest.mark.parametrize("status", ["error", "pending"])
 def test_a_failure_does_not_hide_the_answer_under_its_key(status):
     workspace = Workspace()
