@@ -51,6 +51,19 @@ def tour(page: Page, url: str) -> None:
     expect(page.locator(".ms-table tbody tr")).to_have_count(7)
     save(page, "runs", bottom=".ms-table")
 
+    page.goto(f"{url}/compare")
+    page.get_by_role("button", name="Run methods").click()
+    page.locator(".st-key-method-ranker label").first.click()
+    settle(page)
+    page.get_by_role("button", name="Run on 7 runs").click()
+    expect(page.locator(".st-key-grid th", has_text="ranker")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Dismiss").click()
+    save(page, "compare", bottom=".st-key-grid")
+
+    page.goto(f"{url}/review")
+    save(page, "review", bottom=".ms-desk")
+
 
 def main() -> None:
     IMAGES.mkdir(exist_ok=True)
