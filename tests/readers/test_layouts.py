@@ -202,3 +202,10 @@ def test_steps_listed_out_of_order_follow_their_numbers_unless_a_label_counts_th
     run = load_agent_log({"steps": steps})
     assert (said(run), "out of order" in run.warnings[0]) == (SAID, True)
     assert said(load_agent_log({"steps": steps, "label": {"step": 1}})) == [SAID[1], SAID[0], SAID[2]]
+
+
+@pytest.mark.parametrize(("above", "prefix"), [("// exported\n", ""), ("", "10:00 | INFO | agent | ")])
+def test_json_lines_among_other_text_are_not_taken_for_a_table(above, prefix):
+    records = ({"task": "Book a room.", "step": number} | step for number, step in enumerate(STEPS))
+    run = one_run(above + "".join(f"{prefix}{json.dumps(record, separators=(',', ':'))}\n" for record in records))
+    assert (run.format, said(run)) == ("plain", SAID)

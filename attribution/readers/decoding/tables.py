@@ -21,6 +21,8 @@ PROBE_ROWS = 512
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = re.compile(r'"?\w{1,40}"?\r?\n"\[\{')
 _MARKDOWN = re.compile(r"\s*+\|.*\n[ \t]*+\|[ :]*+-[-:| ]*+\r?\n")
+_NO_HEADING = re.compile(r"""\n|\{\s*["']""")
+"""A line break, or the start of an object: a line of JSON cut at its commas has keys that pass for headings."""
 _BATCH = 256
 _END = "\x01"
 _EXPORT = "misstep"
@@ -189,7 +191,7 @@ def _header(text: str, delimiter: str, known: Callable[[list[str]], int]) -> tup
     options = []
     for position, cells in enumerate(rows[:15]):
         names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
-        if len(names) < 2 or any(len(name) > 100 or "\n" in name for name in names):
+        if len(names) < 2 or any(len(name) > 100 or _NO_HEADING.search(name) for name in names):
             continue
         score = known(names)
         fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
