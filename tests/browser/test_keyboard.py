@@ -113,3 +113,19 @@ def test_a_save_just_after_a_move_blames_the_step_moved_to(server, page):
         page.keyboard.press(key)
     expect(page.get_by_text("Your call is saved.")).to_be_visible()
     assert [correction.step for correction in Workspace(server.home).corrections(run.id)] == [3]
+
+
+def test_a_move_just_after_such_a_save_does_not_change_what_it_blames(server, page):
+    run = load_agent_log(SAMPLES / "7-dinner-debate.json")
+    visit(page, f"{server.url}/?run={run.id}&step=1")
+    settle(page)
+    page.evaluate(
+        """() => {
+            const press = (key) => document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+            press("j");
+            document.querySelector(".st-key-save button").click();
+            press("j");
+        }"""
+    )
+    expect(page.get_by_text("Your call is saved.")).to_be_visible()
+    assert [correction.step for correction in Workspace(server.home).corrections(run.id)] == [2]

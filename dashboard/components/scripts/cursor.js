@@ -17,6 +17,7 @@ export default function ({ data, setTriggerValue }) {
   };
 
   const move = (changes, delay) => {
+    if (sent.held) return; // or the save that waits would blame this step
     if ("step" in changes) {
       changes = { quote: null, ...changes, step: Math.min(Math.max(changes.step, 0), data.length - 1) };
     }
@@ -35,7 +36,9 @@ export default function ({ data, setTriggerValue }) {
   document.onkeydown = (event) => onKey(event, data);
   const isBehind = () => data.heard < sent.number && Date.now() - sent.at < PATIENCE;
   const hold = (event) => isBehind() && holdSave(event, run);
-  for (const type of ["click", "keydown"]) addEventListener(type, hold, true);
+  sent.holding?.abort(); // new data runs this function again, and does not call what it returned last time
+  const { signal } = (sent.holding = new AbortController());
+  for (const type of ["click", "keydown"]) addEventListener(type, hold, { capture: true, signal });
   announce();
 
   // The chart is drawn some time after this runs, and again on every resize.
@@ -49,8 +52,9 @@ export default function ({ data, setTriggerValue }) {
   const stop = watch("cursor", follow);
   return () => {
     stop();
-    for (const type of ["click", "keydown"]) removeEventListener(type, hold, true);
     if (bus.go !== move) return; // on a remount, the new instance has taken over already
+    sent.holding.abort();
+    sent.held = null;
     clearInterval(bus.follower);
     document.onkeydown = bus.go = null;
   };
@@ -58,7 +62,7 @@ export default function ({ data, setTriggerValue }) {
 
 function onKey(event, data) {
   const target = event.composedPath()[0];
-  if (isTyping(target) || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (sent.held || isTyping(target) || event.ctrlKey || event.metaKey || event.altKey) return;
   if (target.closest?.("dialog, [role=dialog]")) return;
   if (event.key.startsWith("Arrow") && target.closest?.("[role=radiogroup], [role=menu]")) return;
   const { step } = bus.feeds.cursor;
