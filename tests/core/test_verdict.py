@@ -12,7 +12,8 @@ def test_a_verdict_has_its_fields_as_keys_and_nothing_else():
     assert (verdict.get("step"), verdict.get("runners_up", "none")) == (3, "none")
 
 
-def test_runs_verdicts_and_settings_can_go_to_another_process():
+def test_runs_verdicts_and_settings_can_go_to_another_process(monkeypatch):
+    monkeypatch.setenv("MISSTEP_DATABASE_URL", "postgresql://db")
     run = load_agent_log(SAMPLES / "1-trip-budget.json")
-    for value in (run, attribute(run), load_settings(replay_fixes={1: "Fixed."}, database_url="postgresql://db")):
+    for value in (run, attribute(run), load_settings(replay_fixes={1: "Fixed."})):
         assert pickle.loads(pickle.dumps(value)) == value

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from attribution.cli.batch import Batch, ModelOptions
+from attribution.cli.batch import Batch
+from attribution.cli.models import ModelOptions
+from attribution.cli.work import WorkOptions
 from attribution.core import UsageError
 from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file
@@ -30,8 +32,8 @@ def answer_batch(server, requests, replies):
 
 
 def one_round(methods, **options):
-    batch = Batch(methods, ModelOptions(model="gpt-4o", **options), Workspace())
-    return [verdict for _, verdicts in batch.attribute([(planted(), "tests")]) for verdict in verdicts]
+    batch = Batch(methods, ModelOptions(model="gpt-4o", **options), WorkOptions(), Workspace())
+    return [verdict for _, verdicts in batch.attribute([(planted(), "tests")], lambda run: True) for verdict in verdicts]
 
 
 def test_the_command_writes_a_batch_and_takes_its_output_in_another_workspace(model_server, tmp_path):
