@@ -33,7 +33,8 @@ def answer_batch(server, requests, replies):
 
 def one_round(methods, **options):
     batch = Batch(methods, ModelOptions(model="gpt-4o", **options), WorkOptions(), Workspace())
-    return [verdict for _, verdicts in batch.attribute([(planted(), "tests")], lambda run: True) for verdict in verdicts]
+    [(_, verdicts)] = batch.attribute([(planted(), "tests")], lambda run: True)
+    return verdicts
 
 
 def test_the_command_writes_a_batch_and_takes_its_output_in_another_workspace(model_server, tmp_path):
