@@ -18,7 +18,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from attribution.core.errors import UsageError
 
@@ -100,6 +100,18 @@ class Settings(BaseSettings, Options):
     """Corrected messages by step. With these, `replay` tries only those steps and asks no model."""
     plugins: str = ""
     """Modules that register methods, with commas between them."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """No file holds settings, and the sources that would read one take as long as the others."""
+        return init_settings, env_settings
 
     def for_workers(self) -> Self:
         """Without the secrets, functions and local files that only the launching process needs."""

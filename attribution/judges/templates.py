@@ -1,6 +1,6 @@
 """The Jinja2 templates that prompts are made from."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 class Templates:
     def __init__(self, folder: Path | None = None) -> None:
         """Files in the user's `folder` replace the built-in ones of the same name."""
-        self._files = {path.stem: path for path in sorted(_PACKAGE.glob("*/prompts/*.j2"))}
+        self._files = {path.stem: path for path in _built_in()}
         own = sorted(folder.expanduser().glob("*.j2")) if folder else []
         if folder and not own:
             raise UsageError(f"{folder}: holds no .j2 templates. Copy some from {_PACKAGE / 'methods' / 'prompts'}.")
@@ -23,7 +23,8 @@ class Templates:
             if path.stem not in self._files:
                 raise UsageError(f"{path}: replaces no template. The names are {listing(list(self._files), 99)}.")
             self._files[path.stem] = path
-        self._sources = {name: _read(path) for name, path in self._files.items()}
+        self._sources = {path.stem: text for path, text in _built_in().items()}
+        self._sources |= {path.stem: _read(path) for path in own}
         for path in own:
             self._render(path.stem, None)
 
@@ -52,6 +53,11 @@ class Templates:
 
         loader = DictLoader(self._sources)
         return SandboxedEnvironment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
+@cache
+def _built_in() -> dict[Path, str]:
+    return {path: _read(path) for path in sorted(_PACKAGE.glob("*/prompts/*.j2"))}
 
 
 def _read(path: Path) -> str:
