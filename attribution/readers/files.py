@@ -72,9 +72,9 @@ class File:
     def read(self, settings: Settings) -> bytes:
         try:
             with self.opened() as stream:
-                with suppress(OSError):  # only a file on disk tells its size in advance
-                    check_size(os.fstat(stream.fileno()).st_size, self.source, settings)
-                parts, size = [], 0
+                size = _bytes_left(stream)
+                check_size(size, self.source, settings)
+                parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
                 while size <= most_bytes(settings) and (part := stream.read(1 << 20)):
                     parts.append(part)
                     size += len(part)
@@ -91,6 +91,16 @@ class File:
         if path.suffix in _TEXT_SUFFIXES or path.suffix[1:2].isdigit() or ".log" in path.suffixes:
             return not _DOCUMENTS.match(path.name)
         return self.head().lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
+
+
+def _bytes_left(stream: IO[bytes]) -> int:
+    """Zero for a stream that cannot tell, such as a pipe."""
+    try:
+        here, end = stream.tell(), stream.seek(0, os.SEEK_END)
+        stream.seek(here)
+    except OSError:
+        return 0
+    return max(end - here, 0)
 
 
 def samples_folder() -> Path:
