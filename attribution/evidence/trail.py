@@ -27,7 +27,9 @@ def pattern_for(query: str) -> re.Pattern[str] | None:
         groups = [digits[max(0, end - 3) : end] for end in range(len(digits), 0, -3)]
         decimals = (amount[2] or "").rstrip("0")
         fraction = rf"\.{decimals}0*" if decimals else r"(?:\.0+)?"
-        return re.compile(rf"(?<!\d)(?<!\d[.,]){',?'.join(reversed(groups))}{fraction}(?!\d|\.\d|,\d{{3}})")
+        whole = ",?".join(reversed(groups))
+        # Looking back only after the first digit lets the search skip to that digit.
+        return re.compile(rf"{whole[0]}(?<!\d.)(?<!\d[.,].){whole[1:]}{fraction}(?!\d|\.\d|,\d{{3}})")
     words = r"\s+".join(map(re.escape, query.split()))
     return re.compile((r"(?<!\d)" if query[0].isdigit() else "") + words, re.IGNORECASE)
 
