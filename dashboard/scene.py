@@ -1,9 +1,9 @@
 """A run made ready for the Inspect page. All that does not depend on the selected step is worked out once."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 import plotly.graph_objects as go
 import streamlit as st
@@ -25,8 +25,9 @@ class PreparedRun:
         self.timeline = lru_cache(8)(self._timeline)
 
     @cached_property
-    def transcript(self) -> dict[str, Any]:
-        return {"run": self.stamp} | transcript_rows(self.evidence)
+    def transcript(self) -> bytes:
+        """As JSON, which Streamlit would otherwise write out twice on every click."""
+        return json.dumps({"run": self.stamp} | transcript_rows(self.evidence)).encode()
 
     @cached_property
     def edges_at(self) -> dict[int, list[Edge]]:

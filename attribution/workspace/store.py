@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from sqlalchemy import Connection, func, or_, select, update
@@ -134,7 +135,7 @@ class Workspace:
         stored = select(verdicts.c.variant, verdicts.c.verdict).where(verdicts.c.run_id == run_id)
         with self.database.read() as connection:
             newest = {row.variant: row.verdict for row in connection.execute(stored.order_by(verdicts.c.made_at))}
-            found = {variant: Verdict.model_validate_json(text) for variant, text in newest.items()}
+            found = {variant: _parsed(text) for variant, text in newest.items()}
         return dict(sorted(found.items(), key=lambda item: (standing(item[1]), item[0])))
 
     def add_correction(self, run_id: str, correction: Correction) -> int:
@@ -173,3 +174,9 @@ class Workspace:
         with self.database.write() as connection:
             connection.execute(update(changes), {"stamp": secrets.token_hex(8)})
             yield connection
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str) -> Verdict:
+    """A verdict ranks every step of its run, and the dashboard asks for it on each click."""
+    return Verdict.model_validate_json(text)

@@ -89,6 +89,25 @@ def test_the_timeline_of_a_long_run_follows_the_selection_and_reaches_its_end(sh
     expect_step(page, 599)
 
 
+def test_a_long_transcript_keeps_its_height_as_it_comes_into_view(show, page):
+    def assert_steady():
+        height = page.locator(".ms-rows").evaluate("list => list.scrollHeight")
+        all_laid_out = page.add_style_tag(content=".ms-stretch { content-visibility: visible !important; }")
+        assert page.locator(".ms-rows").evaluate("list => list.scrollHeight") == height
+        all_laid_out.evaluate("style => style.remove()")
+        return height
+
+    show("heavy")
+    whole = assert_steady()
+    page.get_by_role("button", name="Fold rounds").click()
+    assert assert_steady() < whole
+    page.get_by_role("button", name="Unfold rounds").click()
+    click_timeline(page, 450, row=-1)
+    page.get_by_text("Replay to here").click()
+    expect(page.locator("[data-step='599']")).to_have_attribute("hidden", "")
+    assert assert_steady() < whole
+
+
 def test_markup_in_any_field_shows_as_typed_and_fetches_nothing(server, show, page):
     show("trapped")
     page.get_by_placeholder("What went wrong").fill(TRAP)

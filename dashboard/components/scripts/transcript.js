@@ -1,15 +1,19 @@
 // Every step as a row, grouped in rounds. The rows are built once a run; selection and marks only touch them.
 
-const HEIGHTS = { head: 24, routing: 21, row: 43 }; // as in transcript.css, for rounds not yet laid out
+// The browser lays out only the stretches of rounds that are in view, and checks each of them on every frame.
+const STRETCH_STEPS = 40;
+const HEIGHTS = { head: 24, folded: 28, routing: 21, row: 43 }; // as in transcript.css, for stretches out of view
 
 export default function ({ data, parentElement }) {
   const root = rootOf(parentElement, "transcript");
-  if (root.view?.run !== data.run) root.view = build(root, data);
+  const text = new TextDecoder().decode(data);
+  if (root.drawn !== text) root.view = build(root, JSON.parse(text));
+  root.drawn = text;
   const view = root.view;
   return watch("transcript", (feed) => {
     const { cursor, marks } = bus.feeds;
-    if (!cursor || !data.run.startsWith(cursor.run)) return;
-    if (marks?.run === data.run && marks !== view.marks) applyMarks(view, marks);
+    if (!cursor || !view.run.startsWith(cursor.run)) return;
+    if (marks?.run === view.run && marks !== view.marks) applyMarks(view, marks);
     if (feed === "trace") search(view, bus.feeds.trace, true);
     if (feed === "key" && bus.feeds.key === "/") view.input.select();
     else if (feed === "key" && "nN".includes(bus.feeds.key)) stepHit(view, bus.feeds.key === "n" ? 1 : -1);
@@ -20,25 +24,28 @@ export default function ({ data, parentElement }) {
 
 function build(root, data) {
   const view = { run: data.run, data, rows: [], rounds: [], marked: [], hits: [], until: null };
+  view.list = el(".ms-rows", { role: "listbox", tabindex: 0, "aria-label": "Transcript" });
+  let nextStretch = 0;
   for (const [first, last, lead] of data.rounds) {
     const steps = data.rows.slice(first, last + 1);
     const rows = steps.map((step, offset) => buildRow(first + offset, step));
     const flags = [...new Set(steps.flatMap((step) => step[4]))];
     const head = el(
       ".ms-round-head",
-      { onclick: () => round.classList.toggle("folded"), title: "Fold or unfold this round (Space)" },
+      { onclick: () => fold(round), title: "Fold or unfold this round (Space)" },
       el("span.ms-range", null, first === last ? `Step ${first}` : `Steps ${first}–${last}`),
       el("span.ms-gist", null, data.rows[lead][3]),
       el("span.ms-tags", null, flags.map(signalTag)),
     );
     const round = el(".ms-round", { role: "group", "aria-label": `Steps ${first} to ${last}` }, head, rows);
-    const height = steps.reduce((sum, step) => sum + (HEIGHTS[step[2]] ?? HEIGHTS.row), HEIGHTS.head);
-    round.style.setProperty("--height", `${height}px`);
+    if (first >= nextStretch) {
+      view.list.append(el(".ms-stretch", { role: "none" }));
+      nextStretch = first + STRETCH_STEPS;
+    }
+    view.list.lastChild.append(round);
     for (const row of rows) view.rows.push(row);
     view.rounds.push(round);
   }
-  view.list = el(".ms-rows", { role: "listbox", tabindex: 0, "aria-label": "Transcript" });
-  for (const round of view.rounds) view.list.append(round);
   view.list.onclick = ({ target }) => {
     const row = target.closest("[data-step]");
     if (row) go({ step: Number(row.dataset.step) });
@@ -46,7 +53,7 @@ function build(root, data) {
   view.list.onkeydown = (event) => {
     if (event.key !== " ") return;
     event.preventDefault();
-    view.rows[view.step].parentElement.classList.toggle("folded");
+    fold(view.rows[view.step].parentElement);
   };
   view.input = el("input", { type: "search", placeholder: "Find or trace a value", "aria-label": "Find or trace a value" });
   view.input.oninput = () => search(view, view.input.value, false);
@@ -81,10 +88,29 @@ function buildRow(index, [agent, recipient, kind, preview, flags, depth]) {
   );
 }
 
+/** Tell the browser how tall a stretch would be, so that nothing jumps when it comes into view. */
+function reserveHeight(stretch) {
+  let height = 0;
+  for (const round of stretch.children) {
+    if (round.hidden) continue;
+    const [, ...rows] = round.children;
+    const open = (sum, row) => sum + (row.hidden ? 0 : HEIGHTS[row.classList.contains("routing") ? "routing" : "row"]);
+    height += round.classList.contains("folded") ? HEIGHTS.folded : rows.reduce(open, HEIGHTS.head);
+  }
+  stretch.style.containIntrinsicHeight = `${height}px`;
+}
+
+/** Fold a round or unfold it; if not told which, do the other. */
+function fold(round, folded) {
+  round.classList.toggle("folded", folded);
+  reserveHeight(round.parentElement);
+}
+
 function foldAll(view, button, folded) {
   bus.folded = folded;
   button.textContent = folded ? "Unfold rounds" : "Fold rounds";
   for (const round of view.rounds) round.classList.toggle("folded", !!folded);
+  for (const stretch of view.list.children) reserveHeight(stretch);
   if (view.step !== undefined) select(view, view.step, true);
 }
 
@@ -93,9 +119,9 @@ function select(view, step, recentre = false) {
   const first = view.step === undefined;
   view.step = step;
   previous?.setAttribute("aria-selected", false);
-  if (bus.folded) previous?.parentElement.classList.add("folded");
+  if (bus.folded && previous) fold(previous.parentElement, true);
   row.setAttribute("aria-selected", true);
-  row.parentElement.classList.remove("folded");
+  fold(row.parentElement, false);
   view.list.setAttribute("aria-activedescendant", row.id);
   const reveal = () => {
     const [box, frame] = [row.getBoundingClientRect(), view.list.getBoundingClientRect()];
@@ -114,6 +140,7 @@ function hideAfter(view, until) {
     round.hidden = until !== null && first > until;
     round.classList.toggle("unfinished", until !== null && last > until);
   });
+  for (const stretch of view.list.children) reserveHeight(stretch);
 }
 
 function search(view, query, jump) {
