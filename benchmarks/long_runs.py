@@ -1,14 +1,16 @@
 """Reading, evidence and each method that needs no model, on runs of 500 and of 5,000 steps.
 
-The runs are those of `long_logs.py`, and the times are CPU time, the best of three. A method's time includes the
-evidence that it needs. Embedding is timed apart, once: the networks are then timed with their vectors at hand, so that
-its cost cannot hide how theirs grows.
+The runs are those of `long_logs.py`, and the times are CPU time, the best of three. In each round the short run is
+taken ten times, so that both lengths meet as much of the machine's noise. A method's time includes the evidence that it
+needs. Embedding is timed apart, in one round: the networks are then timed with their vectors at hand, so that its cost
+cannot hide how theirs grows.
 """
 
 import json
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -38,10 +40,16 @@ def main() -> None:
             jobs["evidence"] = [partial(_gather, run) for run in runs]
             jobs["embedding"] = [partial(_embed, run) for run in runs]
             jobs |= {method: [partial(_attribute, run, method) for run in runs] for method in METHODS}
-            for name, pair in jobs.items():
-                short, long = best_of(*pair, rounds=1 if name == "embedding" else 3, clock=time.process_time)
-                report.ratio(f"{shape}, {name}", long, short, LIMIT)
+            for name, (short, long) in jobs.items():
+                rounds = 1 if name == "embedding" else 3
+                tenfold, once = best_of(partial(_ten_times, short), long, rounds=rounds, clock=time.process_time)
+                report.ratio(f"{shape}, {name}", once, tenfold / 10, LIMIT)
     report.finish()
+
+
+def _ten_times(job: Callable[[], object]) -> None:
+    for _ in range(10):
+        job()
 
 
 def _gather(run: Run) -> object:
