@@ -9,8 +9,6 @@ cannot hide how theirs grows.
 import json
 import os
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from attribution import attribute, load_agent_log
 from attribution.core import Run
 from attribution.evidence import Evidence
 from benchmarks.long_logs import SHAPES
-from benchmarks.timing import Report, best_of
+from benchmarks.timing import Report, large_against_small
 
 LENGTHS = (500, 5000)
 LIMIT = 12
@@ -41,15 +39,9 @@ def main() -> None:
             jobs["embedding"] = [partial(_embed, run) for run in runs]
             jobs |= {method: [partial(_attribute, run, method) for run in runs] for method in METHODS}
             for name, (short, long) in jobs.items():
-                rounds = 1 if name == "embedding" else 3
-                tenfold, once = best_of(partial(_ten_times, short), long, rounds=rounds, clock=time.process_time)
-                report.ratio(f"{shape}, {name}", once, tenfold / 10, LIMIT)
+                times = large_against_small(long, short, rounds=1 if name == "embedding" else 3)
+                report.ratio(f"{shape}, {name}", *times, LIMIT)
     report.finish()
-
-
-def _ten_times(job: Callable[[], object]) -> None:
-    for _ in range(10):
-        job()
 
 
 def _gather(run: Run) -> object:

@@ -8,13 +8,12 @@ import csv
 import gc
 import io
 import json
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
 from attribution.readers import load_agent_log
-from benchmarks.timing import Report, best_of
+from benchmarks.timing import Report, large_against_small
 
 TURNS = 300
 LIMIT = 12
@@ -90,11 +89,6 @@ LOGS: dict[str, Callable[[int], str]] = {
 }
 
 
-def read(data: bytes, times: int) -> None:
-    for _ in range(times):
-        load_agent_log(data)
-
-
 def peak_megabytes(data: bytes) -> float:
     gc.collect()
     tracemalloc.start()
@@ -113,8 +107,8 @@ def main() -> None:
         report.check(
             f"{name}: {len(large) / 1e6:.1f} MB, {growth:.2f} times the bytes, {steps:,} steps", steps >= TURNS * 19
         )
-        once, tenfold = best_of(partial(read, large, 1), partial(read, small, 10), rounds=3, clock=time.process_time)
-        report.ratio(f"{name}, time", once, tenfold / 10, LIMIT)
+        times = large_against_small(partial(load_agent_log, large), partial(load_agent_log, small))
+        report.ratio(f"{name}, time", *times, LIMIT)
         report.ratio(f"{name}, memory", peak_megabytes(large), peak_megabytes(small), LIMIT, "MB")
     report.finish()
 

@@ -22,6 +22,20 @@ def best_of(
     return best
 
 
+def large_against_small(large: Callable[[], object], small: Callable[[], object], rounds: int = 3) -> list[float]:
+    """The CPU time of each, where one takes about ten times as long as the other.
+
+    In each round the small one runs ten times, so that both meet as much of the machine's noise.
+    """
+
+    def ten_small() -> None:
+        for _ in range(10):
+            small()
+
+    once, tenfold = best_of(large, ten_small, rounds=rounds, clock=time.process_time)
+    return [once, tenfold / 10]
+
+
 class Report:
     """Prints each result as it comes. `finish` exits with status 1 if any missed."""
 
