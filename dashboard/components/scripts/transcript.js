@@ -7,8 +7,7 @@ const HEIGHTS = { head: 24, folded: 28, routing: 21, row: 43 }; // as in transcr
 export default function ({ data, parentElement }) {
   const root = rootOf(parentElement, "transcript");
   const text = new TextDecoder().decode(data);
-  if (root.drawn !== text) root.view = build(root, JSON.parse(text));
-  root.drawn = text;
+  if (isNew(root, text)) root.view = build(root, JSON.parse(text));
   const view = root.view;
   return watch("transcript", (feed) => {
     const { cursor, marks } = bus.feeds;
