@@ -2,11 +2,15 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test
+.PHONY: run test test-quick
 
 # make run LOGS=path/to/logs
 run: $(VENV)/.installed
 	$(BIN)/misstep $(LOGS)
+
+# Needs no browser, database server, PyTorch or model.
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

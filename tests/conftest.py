@@ -9,6 +9,18 @@ from tests.support import ROOT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
+_SLOW_FIXTURES = {"browser", "postgres_server", "shared", "torch"}
+_SLOW_PARAMETERS = {"postgresql", "stepfinder", "ascon"}  # the two networks need the downloaded embedder
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        parameters = {value for value in values if isinstance(value, str)}
+        if _SLOW_FIXTURES.intersection(item.fixturenames) or _SLOW_PARAMETERS & parameters:
+            item.add_marker("slow")
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):

@@ -36,6 +36,7 @@ def test_the_attributor_works_inside_a_running_event_loop(model_server):
     assert asyncio.run(cell())["step"] == 4
 
 
+@pytest.mark.slow
 def test_a_script_ends_quietly(model_server):
     script = (
         "from attribution import LLMAttributor, load_agent_log\n"

@@ -26,7 +26,7 @@ from tests.browser.driver import Dashboard, settle, visit
 from tests.learning import teams
 from tests.learning.conftest import hosted  # noqa: F401
 from tests.readers.logs import run_json, tarred, write_files, zipped
-from tests.support import SAMPLES, misstep, records, write_json
+from tests.support import SAMPLES, misstep, misstep_process, records, write_json
 from tests.tripwire.wire import Tripwire
 
 TRIP = SAMPLES / "1-trip-budget.json"
@@ -56,13 +56,14 @@ def foreign():
 
 def quietly(tripwire, *arguments, **options):
     watched = len(tripwire.processes)
-    result = misstep(*arguments, **options)
+    result = misstep_process(*arguments, **options)
     assert tripwire.attempts == []
     assert result.returncode == 0, result.stderr
     assert len(tripwire.processes) > watched
     return result
 
 
+@pytest.mark.slow
 class TestNothingCallsHome:
     @pytest.mark.parametrize(
         "attempt",
@@ -214,7 +215,7 @@ def test_an_archive_neither_writes_nor_reads_outside_itself(tmp_path, pack):
         return {path: path.is_file() and path.read_bytes() for path in area.rglob("*")}
 
     before = contents()
-    result = misstep("show", "runs.bin", "--json", cwd=area / "in", env={"TMPDIR": str(area / "in")})
+    result = misstep_process("show", "runs.bin", "--json", cwd=area / "in", env={"TMPDIR": str(area / "in")})
     assert {run["task"] for run in records(result)} == {"kept"}, result.stderr
     assert "swordfish" not in result.stdout + result.stderr
     assert contents() == before

@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 from tests.browser.driver import click_node, expect_step, visit
 from tests.support import ROOT, SAMPLES, missing
 
-pytestmark = pytest.mark.xdist_group("install")  # the second install takes the dependencies from uv's cache
+# The second install takes the dependencies from uv's cache.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
 
 
 def run(*command, **options):

@@ -52,6 +52,7 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.slow
 def test_the_server_answers_only_to_its_own_name_sets_the_policy_and_ends_with_the_command():
     server = Dashboard()
     port = urlsplit(server.url).port

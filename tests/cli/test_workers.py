@@ -18,7 +18,9 @@ from attribution.readers import Intake
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.examining import Terms
 from tests.browser.driver import free_port
-from tests.support import COMMAND, ROOT, SAMPLES, misstep, records, write_json
+from tests.support import COMMAND, ROOT, SAMPLES, misstep_process, records, write_json
+
+pytestmark = pytest.mark.slow
 
 STEPS = [{"agent": "Planner", "text": "Add the bills."}, {"agent": "Coder", "text": "The sum is 12."}]
 PLUGIN = """
@@ -57,7 +59,7 @@ def mixed(tmp_path_factory):
 
 def outcome(root, home, *flags):
     command = ("attribute", "logs", "--labels", "labels.csv", "-m", "auto", "-m", "ranker", "--json", *flags)
-    result = misstep(*command, cwd=root, env={"MISSTEP_HOME": str(home)})
+    result = misstep_process(*command, cwd=root, env={"MISSTEP_HOME": str(home)})
     verdicts = [verdict | {"usage": None} for verdict in records(result)]
     return result.returncode, result.stderr, verdicts, Workspace(home).list_runs(RunQuery(), limit=100)
 
@@ -100,7 +102,7 @@ def test_a_dask_cluster_gives_the_same_results(mixed, cluster, alone, home):
 def test_model_calls_stay_in_the_launching_process_and_under_its_budget(model_server, tmp_path):
     model_server.fault_at = 1
     flags = ("-m", "heuristic", "-m", "all-at-once", *model_server.flags(), "--max-calls", 3, "--workers", 2)
-    verdicts = records(misstep("attribute", many(tmp_path / "logs", 8), *flags, "--json"))
+    verdicts = records(misstep_process("attribute", many(tmp_path / "logs", 8), *flags, "--json"))
     answered = [verdict["method"] for verdict in verdicts if verdict["status"] == "ok"]
     assert (answered.count("heuristic"), answered.count("all-at-once")) == (8, 3)
 
@@ -131,7 +133,7 @@ def test_a_file_that_the_workers_cannot_see_is_read_here(tmp_path):
 def with_dying_workers(folder, when):
     (folder / "dying.py").write_text(PLUGIN)
     variables = {"MISSTEP_PLUGINS": "dying", "DIES": when}
-    return misstep(
+    return misstep_process(
         "attribute", many(folder / "logs", 30), "-m", "pid", "--workers", 2, "--json", cwd=folder, env=variables
     )
 
@@ -178,5 +180,5 @@ def is_alive(process):
     ],
 )
 def test_wrong_workers_are_refused(flags, said):
-    result = misstep("attribute", SAMPLES, *flags)
+    result = misstep_process("attribute", SAMPLES, *flags)
     assert (result.returncode, said in result.stderr, "Traceback" in result.stderr) == (2, True, False)

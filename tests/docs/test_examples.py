@@ -113,6 +113,7 @@ def reader(tmp_path, model_server, hub):  # noqa: F811
         yield Reader(tmp_path, model_server, hub, stack)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page)])
 def test_the_examples_run(page, reader):
     for block in runnable(page):
@@ -128,6 +129,7 @@ def test_the_examples_run(page, reader):
         ("python", "print(2 + 2)  # 5"),
     ],
 )
+@pytest.mark.slow
 def test_an_example_that_is_wrong_fails(reader, language, text):
     with pytest.raises(AssertionError, match="the wrong example"):
         reader.follow(Block("the wrong example", language, text, excused=False))

@@ -8,7 +8,7 @@ from attribution import LLMAttributor, attribute
 from tests.browser.driver import free_port
 from tests.judges.runs import planted, planted_file
 from tests.judges.server import Reply, failure, prompt_of
-from tests.support import misstep, records
+from tests.support import misstep, misstep_process, records
 
 AT_ONCE = {"headers": {"Retry-After": "0"}}
 REFUSAL = {"choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "refusal": "I cannot."}}]}
@@ -121,13 +121,14 @@ def test_a_decision_model_that_names_no_such_step_fails(model_server):
     assert "step 70" in verdict.reason
 
 
+@pytest.mark.slow
 def test_a_wrong_key_stops_the_batch_at_once_and_is_written_nowhere(model_server, tmp_path, home):
     key = "plainlookingkey"
     model_server.always(failure(401, f"Incorrect API key provided: {key}"))
     for number in range(30):
         planted_file(tmp_path / "logs" / f"{number}.json")
     arguments = ["-m", "all-at-once", "-m", "heuristic", "--json", *model_server.flags()]
-    result = misstep("attribute", tmp_path / "logs", *arguments, env={"OPENAI_API_KEY": key})
+    result = misstep_process("attribute", tmp_path / "logs", *arguments, env={"OPENAI_API_KEY": key})
     assert result.returncode == 1
     assert [verdict["status"] for verdict in records(result)] == ["error", "ok"] * 30
     assert 1 <= len(model_server.requests) <= 8  # one, unless the machine is slow to answer it

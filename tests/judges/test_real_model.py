@@ -9,7 +9,7 @@ from tests.judges import llama
 from tests.judges.runs import planted
 from tests.support import missing
 
-pytestmark = pytest.mark.xdist_group("llama")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("llama")]
 
 LAST_FULL_STOPS = (1270, 14069)
 """The tokens `."` and `.",`, which end a text with its sentence."""

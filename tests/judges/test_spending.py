@@ -129,6 +129,7 @@ def test_cancelling_one_method_abandons_its_call_and_leaves_the_others(model_ser
     assert list(Workspace().verdicts(run.id)) == ["all-at-once · openai/scripted"]
 
 
+@pytest.mark.slow
 def test_a_killed_batch_resumes_where_it_was(model_server, tmp_path):
     for name in "abcdef":
         planted_file(tmp_path / "logs" / f"{name}.json")

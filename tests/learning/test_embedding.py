@@ -11,6 +11,7 @@ from attribution.learning.embedding import embed, text_of
 from tests.support import SAMPLES, misstep, records
 
 
+@pytest.mark.slow
 def test_alike_texts_get_alike_vectors_and_a_blank_one_zeros():
     texts = ["The refund was declined.", "The payment was not given back.", "Boil the pasta.", " \n"]
     refund, payment, pasta, blank = embed(texts, DEFAULT, None)
@@ -19,11 +20,13 @@ def test_alike_texts_get_alike_vectors_and_a_blank_one_zeros():
     assert not blank.any()
 
 
+@pytest.mark.slow
 def test_a_vector_does_not_depend_on_the_texts_beside_it():
     embedder = open_embedder(DEFAULT)
     assert np.array_equal(embedder(["A short one.", "A much longer one. " * 30])[0], embedder(["A short one."])[0])
 
 
+@pytest.mark.slow
 def test_the_end_of_a_long_text_counts():
     yes, no = embed(
         ["We looked into it. " * 900 + end for end in ("The refund went out.", "Boil pasta.")], DEFAULT, None
@@ -53,6 +56,7 @@ def test_a_damaged_cache_only_costs_time(hosted, home):
     assert embed(["four"], hosted.name, home).any()
 
 
+@pytest.mark.slow
 def test_an_onnx_embedder_can_come_from_a_folder(tmp_path, monkeypatch):
     default = open_embedder(DEFAULT)
     with pytest.raises(MisstepError, match=r"Put model\.onnx and tokenizer\.json there"):

@@ -16,6 +16,8 @@ from attribution.learning.training import train
 from tests.learning.teams import as_run, helpdesk, relay
 from tests.support import missing
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def torch():

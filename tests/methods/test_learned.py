@@ -48,6 +48,7 @@ def test_on_an_unfamiliar_run_the_ranker_keeps_what_the_rules_found():
         assert attribute(run, "ranker").step == attribute(run).step == run.label.step
 
 
+@pytest.mark.slow
 def test_ascon_suggests_a_failure_mode_for_the_blamed_agent():
     verdict = attribute(load_agent_log(TRIP), "ascon")
     (fault,) = verdict.faults
@@ -55,6 +56,7 @@ def test_ascon_suggests_a_failure_mode_for_the_blamed_agent():
     assert fault.mode in MODES
 
 
+@pytest.mark.slow
 def test_ascon_can_use_blades_graph(model_server):
     run = load_agent_log(SAMPLES / "7-dinner-debate.json")
     verdict = attribute(run, "ascon", ascon_graph="blade", **model_server.chat)
@@ -70,6 +72,7 @@ def test_every_feature_can_be_put_into_words():
             assert [name for name in features if not phrases([name], passage) and "rule:" not in name] == []
 
 
+@pytest.mark.slow
 def test_the_networks_run_without_pytorch_and_the_ranker_without_onnxruntime():
     code = f"""
 import sys
@@ -81,6 +84,7 @@ assert attribute(run, "stepfinder").status == attribute(run, "ascon").status == 
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["half", "an array"])
 def test_a_damaged_network_says_what_to_do(lost, home):
     run, shipped = load_agent_log(TRIP), files.paths_in(files.SHIPPED, "stepfinder")[0]

@@ -10,7 +10,9 @@ from attribution.methods.replay import Experiment, Tally
 from attribution.methods.trials import Trial
 from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file
-from tests.support import ROOT, misstep, records
+from tests.support import ROOT, misstep_process, records
+
+pytestmark = pytest.mark.slow  # each trial is a process
 
 FUNCTIONS = "tests.methods.replayed:"
 
@@ -24,7 +26,7 @@ def test_the_langgraph_example_confirms_the_planted_step_and_refutes_the_decoy(t
     subprocess.run([sys.executable, ROOT / "examples/refund_team.py", log], check=True)
     fixes = json.dumps({1: "Please look up order 7, with its shipping.", 2: "Order 7: price 80, shipping 5."})
     options = ["--replay", "examples.refund_team:replay", "-o", f"replay_fixes={fixes}", "-o", "replay_trials=2"]
-    result = misstep("attribute", log, "-m", "replay", *options, "--json", cwd=ROOT)
+    result = misstep_process("attribute", log, "-m", "replay", *options, "--json", cwd=ROOT)
     [verdict] = records(result)
     assert (verdict["step"], verdict["agent"], verdict["notes"]) == (2, "clerk", ["confirmed"])
     assert verdict["reason"] == "Confirmed: with step 2 repaired, 2 of 2 succeeded; unchanged, 0 of 2 succeeded."
@@ -36,7 +38,7 @@ def test_the_langgraph_example_confirms_the_planted_step_and_refutes_the_decoy(t
 
 def test_the_model_repairs_the_top_suspects_and_json_output_stays_whole(model_server, tmp_path):
     options = ["--replay", FUNCTIONS + "honest", "-o", "replay_trials=1", "-o", "replay_suspects=2"]
-    result = misstep(
+    result = misstep_process(
         "attribute", planted_file(tmp_path / "run.json"), "-m", "replay", *options, "--json", *model_server.flags()
     )
     [verdict] = records(result)

@@ -15,6 +15,7 @@ def test_all_at_once_ranks_every_step_and_suggests_a_mode(model_server):
     assert (verdict.confidence, verdict.faults[0].agent, verdict.faults[0].mode) == (0.6, "Clerk", "FM-2.6")
 
 
+@pytest.mark.slow
 def test_all_at_once_can_take_ascons_scores_as_hints(model_server):
     verdict = attribute(planted(), "all-at-once", ascon_hints=True, **model_server.chat)
     best = attribute(planted(), "ascon").ranking[0]
@@ -22,6 +23,7 @@ def test_all_at_once_can_take_ascons_scores_as_hints(model_server):
     assert verdict.variant == "all-at-once · openai/scripted · ascon_hints"
 
 
+@pytest.mark.slow
 def test_ascon_on_blades_graph_is_made_anew_when_blades_options_change(model_server, home):
     settings = {"ascon_graph": "blade", "workspace": home, **model_server.chat}
     with_edges = attribute(planted(), "ascon", **settings)

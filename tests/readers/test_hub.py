@@ -92,6 +92,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_data_set_opens_whole_by_config_or_by_file_and_from_the_cache_when_offline(hub):
     good = ["hf://birds/storks", "hf://datasets/birds/storks/hand-written", "hf://birds/storks/data/more.jsonl"]
     bad = ["hf://birds/storks/Other", "hf://birds/herons", "hf://birds/storks/lost.json", "hf://birds"]

@@ -20,4 +20,5 @@ def database(request, home, monkeypatch):
     if request.param == "postgresql":
         monkeypatch.setenv("MISSTEP_DATABASE_URL", request.getfixturevalue("postgres_server").new_database())
     yield request.param
-    gc.collect()  # closes the connections of the test's workspaces
+    if request.param == "postgresql":
+        gc.collect()  # closes the connections of the test's workspaces

@@ -4,6 +4,8 @@ import json
 import resource
 import subprocess
 
+import pytest
+
 from attribution.workspace import RunQuery, Workspace
 from tests.support import COMMAND, misstep, records, write_json
 from tests.workspace.test_faults import only_sqlite
@@ -29,6 +31,7 @@ def is_stored(verdict):
     return Workspace().verdicts(verdict["id"])[verdict["variant"]].step == verdict["step"]
 
 
+@pytest.mark.slow
 def test_an_import_that_is_killed_keeps_what_it_printed_and_can_be_finished(tmp_path):
     command = ("attribute", logs(tmp_path / "logs", 300), "-m", "heuristic")
     printed = killed_after(20, *command)
@@ -38,6 +41,7 @@ def test_an_import_that_is_killed_keeps_what_it_printed_and_can_be_finished(tmp_
     assert [run.verdicts for run in Workspace().list_runs(RunQuery(), limit=400)] == [1] * 300
 
 
+@pytest.mark.slow
 @only_sqlite
 def test_a_batch_that_is_killed_does_not_pay_again_for_what_it_printed(tmp_path, model_server):
     model_server.fault_at, model_server.delay = 1, 0.1
@@ -48,6 +52,7 @@ def test_a_batch_that_is_killed_does_not_pay_again_for_what_it_printed(tmp_path,
     assert 12 <= len(model_server.requests) <= 13  # one may have been under way
 
 
+@pytest.mark.slow
 @only_sqlite
 def test_a_command_that_runs_out_of_space_says_so_and_keeps_what_it_printed(tmp_path):
     def small_disk():

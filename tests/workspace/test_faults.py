@@ -49,6 +49,7 @@ def lost(ids):
     return half_written + [i for i in ids if not (workspace.correction(i) and workspace.verdicts(i))]
 
 
+@pytest.mark.slow
 def test_a_killed_writer_loses_nothing():
     dice = random.Random(0)
     ids = [run_id for name in "abc" for run_id in kill_a_writer(name, dice.uniform(0, 0.2))]

@@ -38,6 +38,7 @@ def test_a_runs_signals_are_kept_with_it():
     assert kept == Evidence(run.trajectory).signals != []
 
 
+@pytest.mark.slow
 def test_several_processes_can_create_the_workspace_and_write_to_it_at_once():
     script = (
         "from attribution.workspace import Workspace\nfrom tests.workspace.made import *\n"
