@@ -1,0 +1,170 @@
+"""Each method sends the same requests, and stores their answers under the same keys, in every release.
+
+A key that changes makes users pay again for answers that they have.
+"""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from attribution import attribute, load_agent_log
+from tests.judges.server import ModelServer, Reply, prompt_of
+from tests.pinned.pins import HERE, entries, hash_of, pinned
+from tests.support import ROOT, SAMPLES, misstep, records
+
+pytestmark = pytest.mark.xdist_group("pinned requests")
+
+INVOICES, NO_TASK = HERE / "logs" / "invoices.json", HERE / "logs" / "no-task.json"
+LONG = SAMPLES / "5-laptop-search.json"
+FOR_ANY_MODEL = [
+    "all-at-once",
+    "step-by-step",
+    "binary-search",
+    "hybrid",
+    "blade",
+    "triage",
+    "falat",
+    "errorprobe",
+    "fused",
+    "cascade",
+]
+FOR_CHAT_MODELS = [*FOR_ANY_MODEL, "trajdebug", "counterfactual"]
+REPLAY = {"replay": "tests.methods.replayed:honest", "replay_suspects": 1, "replay_trials": 1}
+NEVER_SURE = {"cascade_threshold": 1}
+
+
+def reply_unreadably_once(server):
+    server.script.append(Reply("I would rather not say."))
+
+
+def deny_every_repair(server):
+    """Also give the suspect two sources, between which `falat` then has to choose."""
+    server.answer("were put right", {"reason": "It only repeats a number.", "label": "no", "percent": 90})
+    server.answer("step 4 chiefly use", {"top": [{"step": 3, "percent": 50}, {"step": 2, "percent": 40}]})
+
+
+def find_two_triggers(server):
+    trigger = {"quote": "the total is 999", "violated": "Do not count credit notes", "area": "reason"}
+    server.answer("Does step [46] commit", {"triggers": [trigger]})
+
+
+def case(method, log=INVOICES, kind="chat", script=None, **settings):
+    return method, log, kind, script, settings
+
+
+CASES = {
+    **{method: case(method, **NEVER_SURE) for method in FOR_CHAT_MODELS},
+    **{f"{method}, decision model": case(method, kind="decision", **NEVER_SURE) for method in FOR_ANY_MODEL},
+    **{f"all-at-once, {path.stem}": case("all-at-once", path) for path in sorted(SAMPLES.glob("*.json*"))},
+    "replay": case("replay", **REPLAY),
+    "auto": case("auto"),
+    "all-at-once, listed model": case("all-at-once", kind="priced"),
+    "all-at-once, with reference": case("all-at-once", with_reference=True),
+    "all-at-once, symptom": case("all-at-once", symptom="The total is too low."),
+    "all-at-once, secrets unmasked": case("all-at-once", mask_secrets=False),
+    "all-at-once, no task": case("all-at-once", NO_TASK),
+    "all-at-once, unreadable reply": case("all-at-once", script=reply_unreadably_once),
+    "all-at-once, folded": case("all-at-once", NO_TASK, context_tokens=1500),
+    "all-at-once, cut": case("all-at-once", LONG, context_tokens=6000),
+    "all-at-once, windows": case("all-at-once", LONG, context_tokens=2500),
+    "all-at-once, windows, decision model": case("all-at-once", LONG, kind="decision", context_tokens=2500),
+    "binary-search, windows": case("binary-search", LONG, context_tokens=2500),
+    "counterfactual, windows": case("counterfactual", LONG, context_tokens=3000),
+    "blade, small context": case("blade", context_tokens=2000),
+    "step-by-step, all steps": case("step-by-step", all_steps=True),
+    "hybrid, all steps": case("hybrid", all_steps=True),
+    "falat, repair denied": case("falat", script=deny_every_repair),
+    "trajdebug, two triggers": case("trajdebug", script=find_two_triggers),
+    "blade, four recent sources": case("blade", blade_audit="recent", blade_sources=4),
+    "blade, high threshold": case("blade", blade_threshold=0.95),
+    "blade, audit all": case("blade", blade_audit="all"),
+    **{
+        f"blade, graph {shown}": case("blade", blade_graph=shown)
+        for shown in ("none", "edges", "no-breaches", "breaches", "shuffled")
+    },
+}
+WITH_EMBEDDER = {
+    "all-at-once, ascon hints": case("all-at-once", NO_TASK, ascon_hints=True),
+    "ascon, blade's graph": case("ascon", ascon_graph="blade"),
+}
+BATCH_MODELS = ["gpt-4o"]
+
+
+@cache
+def run_case(name):
+    """The verdict, the cache's keys and the requests, from an empty workspace."""
+    method, log, kind, script, settings = (CASES | WITH_EMBEDDER)[name]
+    with closing(ModelServer()) as server, TemporaryDirectory() as home:
+        if script:
+            script(server)
+        verdict = attribute(load_agent_log(log), method, workspace=home, **getattr(server, kind), **settings)
+        with closing(sqlite3.connect(Path(home) / "workspace.db")) as database:
+            keys = [key for (key,) in database.execute("SELECT key FROM answers ORDER BY key")]
+    assert verdict.status != "error", verdict.reason
+    return verdict, keys, server.requests
+
+
+def asked_in(name):
+    """Sorted, since requests go out side by side."""
+    verdict, keys, requests = run_case(name)
+    if "ascon_hints" in verdict.variant:  # a hint's last digit, and so its key, can differ between processors
+        keys, requests = len(keys), json.loads(re.sub(r"(step \d: 0\.\d)\d", r"\1_", json.dumps(requests)))
+    return {
+        "variant": verdict.variant,
+        "shortened": verdict.shortenings,
+        "requests": sorted(hash_of(sorted(body.items())) for body in requests),
+        "keys": keys,
+    }
+
+
+def batch_for(model):
+    """The first round of every method: each request's custom id, with a hash of its line."""
+    methods = [f"--method={method}" for method in FOR_CHAT_MODELS]
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "batch.jsonl"
+        result = misstep("attribute", INVOICES, *methods, "--model", model, "--batch-out", path)
+        assert path.exists(), result.stderr
+        return {line["custom_id"]: hash_of(line) for line in map(json.loads, path.read_text("utf-8").splitlines())}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_method_keeps_its_variant_requests_and_cache_keys(name):
+    assert asked_in(name) == pinned("requests", name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITH_EMBEDDER)
+def test_a_method_that_uses_a_network_keeps_its_variant_requests_and_cache_keys(name):
+    assert asked_in(name) == pinned("requests", name)
+
+
+@pytest.mark.parametrize("model", BATCH_MODELS)
+def test_a_batch_file_keeps_its_custom_ids_and_requests(model):
+    assert batch_for(model) == pinned("batches", model)
+
+
+def test_every_model_method_and_every_pinned_entry_has_a_case():
+    methods = {method["name"] for method in records(misstep("methods", "--json")) if method["needs_model"]}
+    assert methods - CASES.keys() == set()
+    assert entries("requests").keys() - (CASES | WITH_EMBEDDER).keys() == set()
+
+
+@pytest.mark.slow
+def test_every_template_is_used_in_a_pinned_request():
+    """Each stretch of fixed words is looked for, so every branch of a template has to be taken."""
+    prompts = "\n".join(prompt_of(body) for name in CASES | WITH_EMBEDDER for body in run_case(name)[2])
+    templates = list(ROOT.glob("attribution/**/*.j2"))
+    assert templates
+    unused = [
+        (path.name, words)
+        for path in templates
+        for words in re.split(r"\{\{.*?\}\}|\{%.*?%\}|\n", path.read_text("utf-8"))
+        if words.strip() not in prompts
+    ]
+    assert unused == []
