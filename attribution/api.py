@@ -7,8 +7,9 @@ from typing import Any
 
 from attribution.core import Run, UsageError, Verdict, load_settings
 from attribution.methods import get_method, load_plugins
+from attribution.pipeline import Runner
 from attribution.readers import collection_of
-from attribution.workspace import Runner, Workspace
+from attribution.workspace import Workspace
 
 
 def attribute(log: Run, method: str = "auto", **settings: Any) -> Verdict:

@@ -15,16 +15,13 @@ from attribution import attribute
 from attribution.core import Run, load_settings, same_agent
 from attribution.evaluation import bootstrap_interval
 from attribution.evidence import Evidence
-from attribution.learning import choose, files
-from attribution.learning.crossfit import crossfit
-from attribution.learning.embedders import DEFAULT
-from attribution.learning.embedding import embed
-from attribution.learning.faults import macro_f1
-from attribution.learning.folds import deal, group_tasks
+from attribution.learning import choose, model_files
+from attribution.learning.embeddings import DEFAULT, embed
 from attribution.learning.injection import FAULTS, plant
 from attribution.learning.learners import Example, learner_for
-from attribution.learning.networks.inputs import texts_of
-from attribution.learning.shape import Shapes, shape_of
+from attribution.learning.model import Shapes, assign_folds, group_tasks, shape_of
+from attribution.learning.networks.inputs import macro_f1, texts_of
+from attribution.learning.training import crossfit
 from benchmarks import public_runs
 from benchmarks.public_runs import LABELLED
 
@@ -106,7 +103,7 @@ def curve() -> None:
                 continue
             hits = [0.0] * len(examples)
             for seed in range(2):
-                folds = deal(_tasks(examples), 8, seed)
+                folds = assign_folds(_tasks(examples), 8, seed)
                 for fold in range(8):
                     pool = [example for example, own in zip(examples, folds, strict=True) if own != fold]
                     drawn = random.Random(8 * seed + fold).sample(pool, min(size, len(pool)))
@@ -127,7 +124,7 @@ def familiarity() -> None:
         runs = public_runs.runs_of(system)
         shapes = [shape_of(run.trajectory) for run in runs]
         others = [shapes for name, shapes in known.items() if name != system]
-        folds = deal(_tasks(runs), 5, 0)
+        folds = assign_folds(_tasks(runs), 5, 0)
         members = [Shapes.of([s for s, own in zip(shapes, folds, strict=True) if own != fold]) for fold in range(5)]
         rows[f"{system} ({len(runs)})"] = [
             _rate([any(other.know(shape) for other in others) for shape in shapes], runs),
@@ -143,8 +140,8 @@ def familiarity() -> None:
 def strangers() -> None:
     """Each shipped ranker, at full weight, on the systems that it was not trained on."""
     rows = {}
-    for path in files.paths_in(files.SHIPPED, "ranker"):
-        model = files.load(path).model
+    for path in model_files.paths_in(model_files.SHIPPED, "ranker"):
+        model = model_files.load(path).model
         rows[next(iter(model.systems))] = [
             "–"
             if system in model.systems
@@ -157,7 +154,7 @@ def strangers() -> None:
 def modes() -> None:
     training, testing = aegis()
     learner = learner_for("ascon-modes", DEFAULT, HOME)
-    model = files.load(files.paths_in(files.SHIPPED, "ascon-modes")[0]).model
+    model = model_files.load(model_files.paths_in(model_files.SHIPPED, "ascon-modes")[0]).model
     answers = {
         "ascon": [_answer(learner, model, example) for example in testing],
         "guess by frequency": learner.baseline(training, [Evidence(example.trajectory) for example in testing], 0),

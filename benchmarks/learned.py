@@ -11,8 +11,8 @@ import time
 from functools import partial
 
 from attribution import attribute
-from attribution.learning import embedders, embedding
-from attribution.workspace import Runner
+from attribution.learning import embeddings
+from attribution.pipeline import Runner
 from benchmarks.public_runs import read
 from benchmarks.timing import Report, best_of
 
@@ -39,7 +39,7 @@ def networks(report: Report) -> None:
 
     def seconds(method: str, **settings: object) -> float:
         attribute(first, method, max_calls=0, **settings)  # loads the libraries and weights
-        embedding.REMEMBERED.clear()
+        embeddings.REMEMBERED.clear()
         started = time.perf_counter()
         answered = sum(attribute(run, method, **settings).status == "ok" for run in runs)
         taken = (time.perf_counter() - started) / len(runs)
@@ -53,13 +53,13 @@ def networks(report: Report) -> None:
 
 
 def embedding_choices(report: Report) -> None:
-    texts = [embedding.text_of(step)[:1100] for run in read("who-and-when")[::24] for step in run.steps][:96]
-    default, batched = (embedders.open_embedder(embedders.DEFAULT) for _ in range(2))
+    texts = [embeddings.text_of(step)[:1100] for run in read("who-and-when")[::24] for step in run.steps][:96]
+    default, batched = (embeddings.open_embedder(embeddings.DEFAULT) for _ in range(2))
     batched.batch = 8
     ways = {
         "quantised, one text a call (the default)": default,
         "quantised, batches of 8 by length": batched,
-        "full precision, batches of 8 by length": embedders.open_embedder("onnx:Xenova/all-MiniLM-L6-v2"),
+        "full precision, batches of 8 by length": embeddings.open_embedder("onnx:Xenova/all-MiniLM-L6-v2"),
     }
     times = best_of(*(partial(way, texts) for way in ways.values()), rounds=3, clock=time.process_time)
     for name, taken in zip(ways, times, strict=True):

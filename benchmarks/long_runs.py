@@ -50,12 +50,12 @@ def _gather(run: Run) -> object:
 
 
 def _embed(run: Run) -> None:
-    from attribution.learning import embedding
-    from attribution.learning.embedders import DEFAULT
+    from attribution.learning import embeddings
+    from attribution.learning.embeddings import DEFAULT
     from attribution.learning.networks.inputs import texts_of
 
-    embedding.REMEMBERED.clear()
-    embedding.embed(texts_of(run.trajectory), DEFAULT, None)
+    embeddings.REMEMBERED.clear()
+    embeddings.embed(texts_of(run.trajectory), DEFAULT, None)
 
 
 def _attribute(run: Run, method: str) -> None:

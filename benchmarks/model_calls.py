@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from attribution import attribute
 from attribution.core import load_settings
-from attribution.workspace import Job, Runner, Workspace
+from attribution.pipeline import Job, Runner
+from attribution.workspace import Workspace
 from benchmarks.timing import Report
 from tests.judges.runs import planted
 from tests.judges.server import ModelServer, prompt_of

@@ -8,12 +8,11 @@ import time
 from typing import get_args
 
 from attribution.core import load_settings
-from attribution.learning import files
-from attribution.learning.crossfit import crossfit
-from attribution.learning.embedders import DEFAULT
+from attribution.learning import model_files
+from attribution.learning.embeddings import DEFAULT
 from attribution.learning.learners import Example, learner_for
-from attribution.learning.model import Kind, System
-from attribution.learning.shape import Shapes, shape_of
+from attribution.learning.model import Kind, Shapes, System, shape_of
+from attribution.learning.training import crossfit
 from benchmarks.public_runs import LABELLED, aegis, labelled, runs_of
 
 SEED = 0
@@ -25,8 +24,8 @@ def rebuild(kind: Kind, name: str, examples: list[Example], tested: range | None
     learner.check_installed()
     model = crossfit(learner, examples, SEED, tested=tested).model
     model = model.model_copy(update={"systems": {name: _widened(name, known) for name, known in model.systems.items()}})
-    path = files.SHIPPED / f"{kind}.{name.lower()}.{'json' if kind == 'ranker' else 'npz'}"
-    files.save(model, path)
+    path = model_files.SHIPPED / f"{kind}.{name.lower()}.{'json' if kind == 'ranker' else 'npz'}"
+    model_files.save(model, path)
     print(f"{path.name}: {path.stat().st_size / 1e6:.2f} MB, {time.process_time() - started:.0f} s of CPU")
     for system, known in model.systems.items():
         print(f"  {system}, {known.runs} runs: {known.score:.1%} out-of-fold, baseline {known.baseline:.1%}")

@@ -20,7 +20,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from attribution.core import Label, Run, Verdict
 from attribution.workspace import Workspace
-from attribution.workspace.filing import Arrival, Spot
+from attribution.workspace.writes import RunLocation, RunToSave
 from benchmarks.timing import Report
 from tests.browser.driver import Dashboard, launch, settle, visit
 from tests.judges.server import ModelServer
@@ -131,7 +131,7 @@ def fill_with_generated(home: Path, runs: int) -> Path:
     return home
 
 
-def generated(number: int) -> Arrival:
+def generated(number: int) -> RunToSave:
     """One task in ten has a second run, and few reasons are worded alike."""
     dice = random.Random(number)
     team = dice.sample(AGENTS, 3)
@@ -150,7 +150,7 @@ def generated(number: int) -> Arrival:
         reason = "The {} was taken for the {}, so the {} and the {} are wrong.".format(*dice.sample(WORDS, 4))
         said = {"agent": steps[step][0], "step": step, "reason": reason, "confidence": dice.random()}
         verdicts[name] = Verdict(method=name, ran=name, variant=name, **said)
-    return Arrival(run, Spot("logs", 0, number), verdicts=verdicts)
+    return RunToSave(run, RunLocation("logs", 0, number), verdicts=verdicts)
 
 
 def main() -> None:

@@ -18,8 +18,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from attribution.core import load_settings
 from attribution.methods import load_plugins
-from attribution.readers import Intake, ReadOptions
-from attribution.workspace import Watch, Workspace
+from attribution.pipeline import FolderWatcher
+from attribution.readers import ImportResult, ReadOptions
+from attribution.workspace import Workspace
 from dashboard import session
 
 POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'; form-action 'self'"
@@ -42,9 +43,9 @@ def with_policy(app: ASGIApp) -> ASGIApp:
 
 def main() -> None:
     launch = json.loads(sys.stdin.readline())
-    session.LAUNCH = Intake(**launch["intake"])
+    session.LAUNCH = ImportResult(**launch["intake"])
     load_plugins(load_settings().plugins)  # the command has warned of those that are broken
-    watch = session.WATCH = Watch(Workspace())
+    watch = session.WATCH = FolderWatcher(Workspace())
     watch.add(launch["stamps"], ReadOptions(**launch["options"]), session.LAUNCH.include_succeeded)
     watch.start()
     threading.Thread(target=_exit_with_parent, daemon=True).start()

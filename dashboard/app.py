@@ -8,7 +8,7 @@ from attribution.core import MisstepError
 from dashboard import components, session
 from dashboard.views.compare import compare_page
 from dashboard.views.inspect import inspect_page
-from dashboard.views.jobs import job_progress
+from dashboard.views.launcher import job_progress
 from dashboard.views.patterns import patterns_page
 from dashboard.views.review import review_page
 from dashboard.views.runs import runs_page

@@ -1,18 +1,57 @@
 """What one browser tab remembers, and what all tabs share."""
 
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import plotly.graph_objects as go
 import streamlit as st
 
+from attribution import evaluation
 from attribution.core import load_settings
-from attribution.readers import Intake
-from attribution.workspace import RunQuery, Watch, Workspace
+from attribution.evaluation import Against, ReasonGroup
+from attribution.figures.score_charts import score_charts
+from attribution.pipeline import FolderWatcher
+from attribution.readers import ImportResult
+from attribution.workspace import Patterns, RunQuery, Whose, Workspace
 
-LAUNCH = Intake()
+# Streamlit ends a pass for a newer click whenever the session state is touched. These choose when that may happen.
+
+
+_Result = TypeVar("_Result")
+
+
+def snapshot() -> dict[str, Any]:
+    """The session state, read without being interrupted. A callback stores what the user gave before it reads more."""
+    return st.session_state.to_dict()
+
+
+def interruptibly(work: Callable[[], _Result]) -> _Result:
+    """Wait for `work`, which may not call Streamlit. A click ends the wait, and the result is then dropped."""
+    outcome: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([outcome], timeout=0.05).done:
+        st.session_state.get("state")
+    return outcome.result()
+
+
+# What one browser tab remembers, and what all tabs share.
+
+
+LAUNCH = ImportResult()
 """What the command line opened."""
-WATCH: Watch | None = None
+WATCH: FolderWatcher | None = None
 """The server's watch over the paths that were opened."""
 
 
@@ -33,7 +72,7 @@ class Cursor:
 
 @dataclass
 class State:
-    intake: Intake = field(default_factory=lambda: LAUNCH)
+    intake: ImportResult = field(default_factory=lambda: LAUNCH)
     """What came of the files opened last."""
     query: RunQuery = field(default_factory=RunQuery)
     """The list that the open run came from, which Inspect's previous and next follow."""
@@ -76,3 +115,55 @@ def workspace() -> Workspace:
 @st.cache_resource(show_spinner=False)
 def _workspace(home: Path) -> Workspace:
     return Workspace()  # `home` only keys the cache: naming it would rule out a database URL
+
+
+# What is worked out over many runs, kept until the workspace changes.
+
+
+MOST_WORDINGS = 1000
+_MOST_TASKS = 200
+
+
+class Overview:
+    """Each part is worked out when first asked for."""
+
+    def __init__(self, workspace: Workspace, query: RunQuery) -> None:
+        self.workspace, self.query, self.survey = workspace, query, workspace.survey(query)
+        self.count = cache(workspace.count_runs)
+        self.agreement = cache(self.survey.agreement)
+        self.evaluation = cache(self._evaluation)
+        self.charts = cache(self._charts)
+        self.patterns = cache(self._patterns)
+        self.themes = cache(self._themes)
+        self.tasks = cache(lambda: self.survey.repeated_tasks(_MOST_TASKS))
+        self.place = lru_cache(16)(partial(workspace.place, query))
+        self.ids = cache(lambda: workspace.ids(query))
+
+    def _evaluation(self, against: Against) -> "evaluation.Evaluation":
+        return evaluation.Evaluation(self.survey.scorecards(against), against, self.survey.variants)
+
+    def _charts(self, against: Against) -> go.Figure:
+        return score_charts(self.evaluation(against).brief)
+
+    def _patterns(self, whose: Whose, variant: str | None) -> Patterns:
+        return self.survey.patterns(whose, None if variant is None else [variant])
+
+    def _themes(self, whose: Whose, variant: str | None) -> tuple[list[ReasonGroup], bool]:
+        return self.patterns(whose, variant).themes_among(MOST_WORDINGS)
+
+
+def overview(query: RunQuery) -> Overview:
+    return _overview(workspace(), workspace().stamp(), query)
+
+
+@st.cache_resource(max_entries=6, show_spinner=False, hash_funcs={RunQuery: hash})
+def _overview(_workspace: Workspace, stamp: str, query: RunQuery) -> Overview:
+    return Overview(_workspace, query)
+
+
+def is_blind() -> bool:
+    """A tab that opens on an address with `blind` in it starts blind. After that, the switch decides."""
+    if not st.session_state.get("blind-settled"):
+        st.session_state["blind-settled"] = True
+        state().blind = "blind" in st.query_params
+    return state().blind

@@ -18,8 +18,7 @@ import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 from playwright.sync_api import expect
 
-from attribution.learning.embedders import DEFAULT, open_embedder
-from attribution.learning.embedding import embed
+from attribution.learning.embeddings import DEFAULT, embed, open_embedder
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.conftest import PATIENCE, browser  # noqa: F401
 from tests.browser.driver import Dashboard, settle, visit

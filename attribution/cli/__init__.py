@@ -10,19 +10,15 @@ import typer
 
 from attribution.cli import terminal
 from attribution.cli.attribute import attribute, methods
-from attribution.cli.correct import correct
 from attribution.cli.evaluate import evaluate
-from attribution.cli.export import export
-from attribution.cli.groups import with_groups
-from attribution.cli.inject import inject
-from attribution.cli.remove import remove
-from attribution.cli.report import report
-from attribution.cli.show import show
-from attribution.cli.train import train
+from attribution.cli.options import with_groups
+from attribution.cli.report_export import export, report
+from attribution.cli.runs import correct, remove, show
+from attribution.cli.training import inject, train
 from attribution.cli.ui import ui
 from attribution.core import MisstepError, UsageError, load_settings
 from attribution.methods import load_plugins
-from attribution.workspace import WorkersError
+from attribution.pipeline import WorkersError
 
 _COMMANDS = {
     command.__name__: command

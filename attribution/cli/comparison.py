@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from attribution.cli.batch import Batch
-from attribution.cli.models import ModelOptions
-from attribution.cli.work import WorkOptions
+from attribution.cli.attribute import Batch
+from attribution.cli.options import ModelOptions, WorkOptions
 from attribution.core import Run, UsageError, Verdict, listing
 from attribution.methods import get_method
 from attribution.workspace import Workspace

@@ -8,15 +8,14 @@ from rich.text import Text
 
 from attribution import evaluation
 from attribution.cli import terminal
-from attribution.cli.batch import Methods
+from attribution.cli.attribute import Methods
 from attribution.cli.comparison import Comparison
-from attribution.cli.inputs import AsJson, InputOptions, Paths, finish, read_runs
-from attribution.cli.models import ModelOptions
-from attribution.cli.work import WorkOptions
+from attribution.cli.options import ModelOptions, WorkOptions
+from attribution.cli.reading import AsJson, InputOptions, Paths, finish, read_runs
 from attribution.core import Run
 from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS
-from attribution.readers import Intake
+from attribution.readers import ImportResult
 from attribution.workspace import Workspace
 
 _ONLY_BY_NAME = ("auto", "cascade", "replay")
@@ -37,7 +36,7 @@ def evaluate(
 
     Unless methods are named, this runs the free ones (with --model, the others too) and adds all stored verdicts.
     """
-    intake, workspace = Intake(), Workspace()
+    intake, workspace = ImportResult(), Workspace()
     comparison = Comparison(method, [] if method else _at_hand(bool(models.settings().model)), models, work, workspace)
     cases: dict[object, Case] = {}
 
@@ -70,7 +69,7 @@ def evaluate(
 
 def _at_hand(has_model: bool) -> list[str]:
     """Nothing is downloaded for a method that nobody named."""
-    from attribution.learning.embedders import default_is_downloaded
+    from attribution.learning.embeddings import default_is_downloaded
 
     names = [name for name, known in METHODS.items() if has_model or not known.needs_model]
     left_out = set(_ONLY_BY_NAME)

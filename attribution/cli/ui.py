@@ -14,12 +14,12 @@ from typing import Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.inputs import IncludeSucceeded, InputOptions, Warnings, account
-from attribution.cli.models import ModelSettings
-from attribution.cli.work import WorkOptions
+from attribution.cli.options import ModelSettings, WorkOptions
+from attribution.cli.reading import IncludeSucceeded, InputOptions, Warnings, account
 from attribution.core import UsageError
-from attribution.readers import Intake, samples_folder
-from attribution.workspace import Runner, Watch, Workspace, open_logs
+from attribution.pipeline import FolderWatcher, Runner, open_logs
+from attribution.readers import ImportResult, samples_folder
+from attribution.workspace import Workspace
 
 _HOST = "127.0.0.1"
 
@@ -39,9 +39,9 @@ def ui(
 ) -> None:
     """Open the dashboard. It can be reached from this machine only."""
     port = _free_port(port)
-    opened, intake = paths or [str(samples_folder())], Intake(include_succeeded=include_succeeded)
+    opened, intake = paths or [str(samples_folder())], ImportResult(include_succeeded=include_succeeded)
     workspace = Workspace()
-    stamps = Watch(workspace).stamps(opened)
+    stamps = FolderWatcher(workspace).stamps(opened)
     _open(opened, inputs, intake, Runner(workspace, models.settings(), workers=work.start()))
     launch = {"port": port, "intake": asdict(intake), "stamps": stamps, "options": asdict(inputs.reading)}
     variables = os.environ | {f"MISSTEP_{name.upper()}": str(value) for name, value in models.given().items()}
@@ -65,7 +65,7 @@ def ui(
             server.terminate()
 
 
-def _open(paths: list[str], inputs: InputOptions, intake: Intake, runner: Runner) -> None:
+def _open(paths: list[str], inputs: InputOptions, intake: ImportResult, runner: Runner) -> None:
     warnings = Warnings()
     with terminal.progress("Reading", prints=False) as progress:
         for run in open_logs(runner, paths, inputs.reading, intake, progress):

@@ -8,11 +8,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from attribution.core.errors import UsageError
-from attribution.core.modes import MODES
-from attribution.core.run import Fault, Label, same_agent
+from attribution.core.run import MODES, Fault, Label, Trajectory, same_agent
 from attribution.core.settings import load_settings
 from attribution.core.text import clean, listing
-from attribution.core.trajectory import Trajectory
 
 Call = Literal["blame", "not_agent", "unsure", "undo"]
 _WORDS = {"not_agent": "Not an agent's fault", "unsure": "Unsure", "undo": "Undo"}

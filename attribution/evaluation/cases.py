@@ -1,10 +1,18 @@
-"""Runs, labels, corrections and verdicts, cut down to what scoring needs."""
+"""Runs, labels, corrections and verdicts cut down to what scoring needs, and whether a verdict is right."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
+from pydantic import BaseModel
+
 from attribution.core import Correction, Label, Run, Verdict, digest
+from attribution.evidence import Evidence
+
+# Runs, labels, corrections and verdicts, cut down to what scoring needs.
+
 
 Against = Literal["both", "labels", "corrections"]
 Status = Literal["ok", "abstained", "pending", "error", "not_agent", "unsure"]
@@ -123,3 +131,115 @@ class Case:
         if self.label and against != "corrections" and (self.label.step is not None or self.label.agents):
             return self.label
         return None
+
+
+# Whether one verdict is right, by each measure. None means that the truth is silent, so the run does not count.
+
+
+Measure = Callable[[Blame, Blame], bool | None]
+
+MISSING = Blame(status="error")
+"""Stands in for a verdict that was never made. Like any that blames nobody, it is wrong by every measure."""
+
+
+def right_agent(truth: Blame, said: Blame) -> bool | None:
+    culprits = truth.culprits
+    return bool(said.agent and said.culprits & culprits) if culprits else None
+
+
+def right_step(truth: Blame, said: Blame) -> bool | None:
+    return None if truth.step is None else said.step == truth.step
+
+
+def right_mode(truth: Blame, said: Blame) -> bool | None:
+    return bool(said.modes & truth.modes) if truth.modes else None
+
+
+def acceptable_step(truth: Blame, said: Blame) -> bool | None:
+    return None if truth.step is None else said.step == truth.step or said.step in truth.others
+
+
+def within(distance: int, truth: Blame, said: Blame) -> bool | None:
+    return None if truth.step is None else said.step is not None and abs(said.step - truth.step) <= distance
+
+
+def in_top(depth: int, truth: Blame, said: Blame) -> bool | None:
+    return None if truth.step is None else truth.step in (said.step, *said.others)[:depth]
+
+
+def is_right(truth: Blame, said: Blame) -> bool:
+    """By the step, or by the agent where the truth names no step."""
+    return bool(right_agent(truth, said) if truth.step is None else right_step(truth, said))
+
+
+MEASURES: dict[str, Measure] = {
+    "agent": right_agent,
+    "step": right_step,
+    "mode": right_mode,
+    "lenient": acceptable_step,
+    **{f"within {k}": partial(within, k) for k in range(1, DEPTH + 1)},
+    **{f"top {k}": partial(in_top, k) for k in range(1, DEPTH + 1)},
+}
+
+
+# Enough of a run to say what kind of step any blame falls on, without its text.
+
+
+POSITIONS = ("first fifth", "second fifth", "middle fifth", "fourth fifth", "last fifth")
+
+
+class Outline(BaseModel, frozen=True):
+    speakers: tuple[str, ...]
+    authors: tuple[int, ...]
+    """For each step, its author's place among the speakers."""
+    senders: tuple[int | None, ...]
+    """For each step, who last handed the work to its author. Tools and system prompts hand nothing over."""
+    signals: dict[int, str]
+    """The gravest signal of each step that has one."""
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Outline":
+        trajectory = evidence.trajectory
+        place = {name: number for number, name in enumerate(trajectory.speakers)}
+        senders: list[int | None] = []
+        holder = sender = None
+        for step in trajectory.steps:
+            if step.kind in ("agent", "user") and place[step.agent] != holder:
+                sender, holder = holder, place[step.agent]
+            senders.append(sender if place[step.agent] == holder else holder)
+        return cls(
+            speakers=trajectory.speakers,
+            authors=tuple(place[step.agent] for step in trajectory.steps),
+            senders=tuple(senders),
+            signals={step: signals[0].name for step, signals in evidence.signals_by_step.items()},
+        )
+
+    @property
+    def turns(self) -> Counter[str]:
+        """How many steps each speaker took."""
+        return Counter(self.speakers[author] for author in self.authors)
+
+    def facets(self, blame: Blame) -> dict[str, str | None]:
+        """The agent, handoff, failure mode, signal and position of a blame. It may lack any of them."""
+        step = blame.step if blame.step in range(len(self.authors)) else None
+        author = None if step is None else self.speakers[self.authors[step]]
+        named = blame.agent or author or next((agent for agent, _ in blame.faults), "")
+        agent = next((name for name in self.speakers if agent_key(name) == agent_key(named)), named)
+        modes = [mode for name, mode in blame.faults if agent_key(name) == agent_key(named)]
+        facets = {"agent": agent or None, "mode": next(iter(modes), None)}
+        if step is None:
+            return facets | dict.fromkeys(("handoff", "signal", "position"))
+        sender = self.senders[step]
+        return facets | {
+            "handoff": f"{'(start)' if sender is None else self.speakers[sender]} → {author}",
+            "signal": self.signals.get(step, "no signal"),
+            "position": POSITIONS[step * len(POSITIONS) // len(self.authors)],
+        }
+
+    def contradicts(self, label: Blame) -> bool:
+        """Whether a label points outside the run, or at a step that its agent did not write."""
+        if label.step is None:
+            return False
+        if label.step not in range(len(self.authors)):
+            return True
+        return bool(label.agent) and agent_key(self.speakers[self.authors[label.step]]) not in label.culprits

@@ -20,7 +20,7 @@ _MOST_GROUPS = 500
 
 
 @dataclass(frozen=True)
-class Theme:
+class ReasonGroup:
     example: str
     """The reason that is most like the others."""
     runs: tuple[str, ...]
@@ -32,7 +32,7 @@ def wording_of(reason: str, agent: str) -> str:
     return " ".join(sorted({_stem(word) for word in _WORD.findall(general.casefold())} - {""}))
 
 
-def recurring_reasons(alike: Iterable[tuple[str, str, Sequence[str]]]) -> list[Theme]:
+def recurring_reasons(alike: Iterable[tuple[str, str, Sequence[str]]]) -> list[ReasonGroup]:
     """From each wording, a reason that has it and its runs, the groups of two runs or more, the largest first.
 
     Wordings are compared by their cosine, with rare words weighing more.
@@ -63,7 +63,9 @@ def recurring_reasons(alike: Iterable[tuple[str, str, Sequence[str]]]) -> list[T
                 index[word].append((len(leaders), weights[word] / length))
             leaders.append(words)
             members.append(list(runs[words]))
-    themes = [Theme(examples[words], tuple(ids)) for words, ids in zip(leaders, members, strict=True) if len(ids) > 1]
+    themes = [
+        ReasonGroup(examples[words], tuple(ids)) for words, ids in zip(leaders, members, strict=True) if len(ids) > 1
+    ]
     return sorted(themes, key=lambda theme: -len(theme.runs))
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from attribution.evaluation import hits
-from attribution.evaluation.cases import Against, Blame, Case, agent_key
-from attribution.evaluation.scores import STATUS_WORDS
+from attribution.evaluation.cases import MEASURES, MISSING, Against, Blame, Case, agent_key
+from attribution.evaluation.results import STATUS_WORDS
 
 STATUSES = tuple(STATUS_WORDS)
 SILENT = -1
@@ -25,7 +24,7 @@ MARK = {
     "tokens": "q",
     "cost": "d",
     "seconds": "d",
-    **dict.fromkeys(hits.MEASURES, "b"),
+    **dict.fromkeys(MEASURES, "b"),
 }
 """The fields of one verdict's mark, with codes that struct and numpy read alike. An unknown number is NaN.
 
@@ -71,7 +70,7 @@ class Scorecard(NamedTuple):
             agent_chance=len(agents.keys() & truth.culprits) / max(len(agents), 1) if truth.culprits else None,
             culprits=json.dumps([agents.get(name, name) for name in sorted(truth.culprits)]),
             variants=json.dumps([[variant, case.verdicts[variant].origin] for variant in variants]),
-            marks=b"".join(_mark(truth, said) for said in (hits.MISSING, *verdicts)),
+            marks=b"".join(_mark(truth, said) for said in (MISSING, *verdicts)),
             classes=json.dumps([[sorted(blame.agents), sorted(blame.modes)] for blame in (truth, *verdicts)]),
         )
 
@@ -99,9 +98,9 @@ class Scorecards:
 
 
 def _mark(truth: Blame, said: Blame) -> bytes:
-    found = [measure(truth, said) for measure in hits.MEASURES.values()]
+    found = [measure(truth, said) for measure in MEASURES.values()]
     return _PACKED.pack(
-        STATUSES.index("missing" if said is hits.MISSING else said.status),
+        STATUSES.index("missing" if said is MISSING else said.status),
         said.with_reference,
         math.nan if said.confidence is None else said.confidence,
         min(said.calls, 2**40),

@@ -8,23 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from attribution.evaluation.baselines import baselines
-from attribution.evaluation.calibration import band_of, calibration
 from attribution.evaluation.cases import DEPTH, Against, Case
-from attribution.evaluation.classes import ClassTally
-from attribution.evaluation.columns import Columns, Floats, Rows
-from attribution.evaluation.intervals import intervals
-from attribution.evaluation.scorecards import SILENT, STATUSES, Scorecards
-from attribution.evaluation.scores import (
+from attribution.evaluation.metrics import ClassTally, Columns, Floats, Rows, band_of, baselines, calibration, intervals
+from attribution.evaluation.results import (
     STATUS_WORDS,
     Accuracy,
     BaselineScore,
-    Basis,
     Difference,
     Score,
     Scoreboard,
+    ScoredRuns,
     Spending,
 )
+from attribution.evaluation.scorecards import SILENT, STATUSES, Scorecards
 
 _MRR_DEPTH = 3
 _EXACT = ("agent", "step")
@@ -48,7 +44,7 @@ class Evaluation:
             table = np.column_stack(list(self._exact.values()))
             self._intervals = intervals(table, self._runs.tasks, self._runs.source_names)
             counted, corrected = int(self._runs.counted.sum()), int(self._runs.corrected[self._runs.counted].sum())
-        self._basis = Basis(
+        self._basis = ScoredRuns(
             against=against,
             labelled=counted - corrected,
             corrected=corrected,

@@ -6,8 +6,9 @@ from typing import Any
 
 from attribution.core import dollars
 from attribution.evaluation.cases import DEPTH
-from attribution.evaluation.scores import (
+from attribution.evaluation.results import (
     F1,
+    INJECTED,
     STATUS_WORDS,
     Accuracy,
     BaselineScore,
@@ -16,8 +17,8 @@ from attribution.evaluation.scores import (
     Score,
     Scoreboard,
     Standing,
+    length_in_words,
 )
-from attribution.evaluation.splits import INJECTED, length_in_words
 
 _NOTHING = "–"
 

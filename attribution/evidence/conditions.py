@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from attribution.evidence.reading import Passage, Reading
+from attribution.evidence.index import RunIndex, StepText
+from attribution.evidence.text import STOP_WORDS, stems
 from attribution.evidence.values import find_values
-from attribution.evidence.words import STOP_WORDS, stems
 
 _BOUND = r"""at[ ](?:least|most)|(?:no[ ]|not[ ])?(?:more|less|fewer|later|earlier|heavier|longer)[ ]than|up[ ]to
     |under|over|below|above|within|before|after|between|exactly|without|excluding|except|only|not|no|as[ ]of"""
@@ -42,7 +42,7 @@ class Condition:
     """A pattern that finds its mentions."""
 
 
-def find_conditions(reading: Reading) -> list[Condition]:
+def find_conditions(reading: RunIndex) -> list[Condition]:
     """Cut the task at its small words, and keep the phrases that bound, demand, rank or name something."""
     task = reading.trajectory.task[:3000]
     weighed: list[tuple[int, tuple[int, int]]] = []
@@ -119,7 +119,7 @@ def _is_kind_wanted(task: str, start: int, end: int) -> bool:
     return 0 < text.count(" ") < 3 and text.islower() and bool(_WANTED.search(task, max(0, start - 24), start))
 
 
-def _mentions(passage: Passage, numbers: set[str], words: set[str]) -> bool:
+def _mentions(passage: StepText, numbers: set[str], words: set[str]) -> bool:
     shared = len(words & passage.own_stems)
     if not numbers:
         return shared * 2 >= len(words) or (len(words) > 2 and max(sorted(words), key=len) in passage.own_stems)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from attribution.core import one_line
-from attribution.evidence.reading import Passage, Reading
+from attribution.evidence.index import RunIndex, StepText
 from attribution.evidence.signals import Signal
-from attribution.evidence.trail import pattern_for
-from attribution.evidence.values import as_written, find_names, find_values
-from attribution.evidence.words import stems
+from attribution.evidence.text import stems
+from attribution.evidence.values import as_written, find_names, find_values, pattern_for
 
 _FINAL = re.compile(r"\bfinal (?:answer|result|recommendation)\b[*_ ]*(?:is\b:?|:)[\s*_]*(\S.*)", re.IGNORECASE)
 _STATED = re.compile(r"\b(?:the (?:correct )?answer is:?|^\W{0,4}answer\W{0,2}:)[\s*_]*(\S.*)", re.I | re.MULTILINE)
@@ -45,7 +44,7 @@ class Ending:
     summary: str
 
 
-def find_answer(reading: Reading) -> FinalAnswer | None:
+def find_answer(reading: RunIndex) -> FinalAnswer | None:
     if given := reading.trajectory.final_answer:
         return FinalAnswer(given, None, True, find_terms(given, reading))
     closing = [passage for passage in reading.passages[-6:] if passage.step.kind == "agent"]
@@ -73,7 +72,7 @@ def find_answer(reading: Reading) -> FinalAnswer | None:
     return _answer(text, passage, reading, stated=False)
 
 
-def find_origin(reading: Reading, answer: FinalAnswer | None) -> int | None:
+def find_origin(reading: RunIndex, answer: FinalAnswer | None) -> int | None:
     """The step in which the answer's first value first appears, if that is before the answer is given."""
     if answer is None or not answer.terms or len(answer.terms[0]) <= 2:
         return None
@@ -86,7 +85,7 @@ def find_origin(reading: Reading, answer: FinalAnswer | None) -> int | None:
     return None
 
 
-def find_ending(reading: Reading, errors: list[Signal]) -> Ending:
+def find_ending(reading: RunIndex, errors: list[Signal]) -> Ending:
     last = reading.steps[-1]
     closed = last.kind == "system" and last.purpose == "stop"  # the framework's own word on why it stopped
     limit = _LIMIT.search(last.text[:400]) or (closed and _STOPPED_BY.search(f"{last.text[:400]} {last.error}"))
@@ -105,19 +104,19 @@ def find_ending(reading: Reading, errors: list[Signal]) -> Ending:
     return Ending("finished", last.index, f"finished at step {last.index}")
 
 
-def _is_left_waiting(reading: Reading) -> bool:
+def _is_left_waiting(reading: RunIndex) -> bool:
     last = reading.passages[-1]
     if last.step.purpose in ("routing", "stop"):
         return False
     return last.step.kind == "tool" or (bool(last.step.tool_calls) and not _FINAL.search(last.step.text))
 
 
-def _answer(text: str, passage: Passage, reading: Reading, stated: bool) -> FinalAnswer:
+def _answer(text: str, passage: StepText, reading: RunIndex, stated: bool) -> FinalAnswer:
     text = one_line(text.replace("**", ""), 400)
     return FinalAnswer(text, passage.index, stated, find_terms(text, reading))
 
 
-def find_terms(text: str, reading: Reading) -> tuple[str, ...]:
+def find_terms(text: str, reading: RunIndex) -> tuple[str, ...]:
     """The items of a short list, or else the values in a sentence."""
     items = [item.strip(" .*\"'") for item in re.split(r"[,;] ", text)]
     if all(0 < len(item.split()) <= 4 for item in items):
@@ -125,7 +124,7 @@ def find_terms(text: str, reading: Reading) -> tuple[str, ...]:
     return tuple(_values(text, reading)[:4])
 
 
-def _values(text: str, reading: Reading) -> list[str]:
+def _values(text: str, reading: RunIndex) -> list[str]:
     """What the text adds to the task: numbers and names that the task does not have."""
     found = [value for value in find_values(text) if value.key not in reading.task.keys and value.kind != "url"]
     telling = [as_written(text, value) for value in found if value.is_telling]

@@ -5,16 +5,16 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
-from attribution.core import Graph, Quote, Trajectory, without_collection
-from attribution.evidence import signals
+from attribution.core import Graph, Quote, Trajectory, gc_paused
 from attribution.evidence.conditions import Condition, find_conditions
 from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_ending, find_origin, find_terms
 from attribution.evidence.graph import observed_graph
-from attribution.evidence.reading import Reading
-from attribution.evidence.rounds import Round, find_rounds
-from attribution.evidence.rules import Suspicion, find_suspicions
-from attribution.evidence.scoring import score_positions, weigh_steps
+from attribution.evidence.index import Round, RunIndex, find_rounds
+from attribution.evidence.rules import Suspicion, find_suspicions, score_positions, weigh_steps
 from attribution.evidence.signals import SIGNAL_NAMES, Signal
+from attribution.evidence.signals.conversation import find_contradictions, find_repeats, find_replans, find_silences
+from attribution.evidence.signals.errors import find_errors, find_false_successes, find_repairs
+from attribution.evidence.signals.values import find_suspect_values, find_wrong_sums
 
 _SIGNALS = TypeAdapter(list[Signal])
 
@@ -30,9 +30,9 @@ class Evidence:
         return _SIGNALS.dump_json(self.signals).decode()
 
     @cached_property
-    @without_collection()
-    def reading(self) -> Reading:
-        return Reading(self.trajectory)
+    @gc_paused()
+    def reading(self) -> RunIndex:
+        return RunIndex(self.trajectory)
 
     @property
     def asked(self) -> dict[int, int]:
@@ -45,26 +45,26 @@ class Evidence:
 
     @cached_property
     def errors(self) -> list[Signal]:
-        return list(signals.find_errors(self.reading))
+        return list(find_errors(self.reading))
 
     @cached_property
     def repaired(self) -> dict[int, int]:
         """For each error that was put right, the step that did so."""
-        return signals.find_repairs(self.reading, self.errors)
+        return find_repairs(self.reading, self.errors)
 
     @cached_property
-    @without_collection()
+    @gc_paused()
     def signals(self) -> list[Signal]:
         """In step order; within a step, gravest first."""
         found = [
             *self.errors,
-            *signals.find_false_successes(self.reading, self.errors, self.repaired),
-            *signals.find_silences(self.reading),
-            *signals.find_repeats(self.reading),
-            *signals.find_replans(self.reading),
-            *signals.find_slips(self.reading),
-            *signals.find_wrong_sums(self.reading),
-            *signals.find_contradictions(self.reading),
+            *find_false_successes(self.reading, self.errors, self.repaired),
+            *find_silences(self.reading),
+            *find_repeats(self.reading),
+            *find_replans(self.reading),
+            *find_suspect_values(self.reading),
+            *find_wrong_sums(self.reading),
+            *find_contradictions(self.reading),
         ]
         gravity = list(SIGNAL_NAMES)
         once = {(signal.step, gravity.index(signal.kind)): signal for signal in found}
@@ -96,17 +96,17 @@ class Evidence:
         return find_ending(self.reading, self.errors)
 
     @cached_property
-    @without_collection()
+    @gc_paused()
     def conditions(self) -> list[Condition]:
         return find_conditions(self.reading)
 
     @cached_property
-    @without_collection()
+    @gc_paused()
     def graph(self) -> Graph:
         return observed_graph(self.reading, self.signals, self.repaired)
 
     @cached_property
-    @without_collection()
+    @gc_paused()
     def suspicions(self) -> list[Suspicion]:
         """What the heuristic's rules hold against single steps, in step order."""
         return find_suspicions(self)

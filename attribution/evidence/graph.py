@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from attribution.core import Edge, Graph, Relation, Step, listing
-from attribution.evidence.branches import MAIN, Branch
-from attribution.evidence.reading import TASK, Passage, Reading
+from attribution.evidence.index import MAIN, TASK, Branch, RunIndex, StepText
 from attribution.evidence.signals import Signal, SignalKind
 from attribution.evidence.values import as_written, find_names
 
@@ -18,7 +17,7 @@ _RELATIONS: dict[SignalKind, Relation] = {
 _MOST_SOURCES = 3
 
 
-def observed_graph(reading: Reading, signals: list[Signal], repaired: dict[int, int]) -> Graph:
+def observed_graph(reading: RunIndex, signals: list[Signal], repaired: dict[int, int]) -> Graph:
     """An edge stands for a request answered, a value taken over, a signal or a repair. Mere order counts for half."""
     edges: dict[tuple[int, int], Edge] = {}
     asked, branch = reading.asked, reading.branches.of
@@ -65,7 +64,7 @@ def observed_graph(reading: Reading, signals: list[Signal], repaired: dict[int, 
     return Graph(edges=tuple(sorted(edges.values(), key=lambda edge: (edge.step, edge.source))))
 
 
-def _borrowed(reading: Reading, passage: Passage) -> Iterator[tuple[int, list[str]]]:
+def _borrowed(reading: RunIndex, passage: StepText) -> Iterator[tuple[int, list[str]]]:
     """The earlier steps in which this step's values and names first appeared, those with most first."""
 
     def known(source: int) -> bool:

@@ -8,9 +8,7 @@ import plotly.graph_objects as go
 
 from attribution.core import Step, one_line
 from attribution.evidence import SIGNAL_NAMES, Evidence, SignalKind, preview
-from attribution.figures.lanes import lanes
-from attribution.figures.picks import Pick
-from attribution.figures.text import plain
+from attribution.figures.layout import Pick, lanes, plain
 
 WINDOW = 150
 """The most steps that can be told apart and clicked. A longer run gets a strip for the whole beneath."""

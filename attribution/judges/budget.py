@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from attribution.core import Usage, count, dollars
-from attribution.judges.errors import Pending
+from attribution.judges.questions import Pending
 
 
 @dataclass

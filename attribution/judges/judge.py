@@ -1,23 +1,166 @@
-"""The judge that a method puts its questions to."""
+"""The judge that a method asks, and the model service behind it, which caches answers and shares one budget."""
 
 import asyncio
+import json
 import threading
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
+from typing import Protocol, TypeVar
+from uuid import uuid4
 
 from pydantic import BaseModel
 
-from attribution.core import SHORTENED, Trajectory, Usage, count, digest, listing
-from attribution.judges import loop
-from attribution.judges.budget import Meter
-from attribution.judges.errors import ModelError, Overflow
-from attribution.judges.fitting import Fitter
+from attribution.core import SHORTENED, Settings, Step, Trajectory, Usage, UsageError, count, digest, listing
+from attribution.judges import client
+from attribution.judges.batch import Deferred, DeferredLine
+from attribution.judges.budget import Budget, Meter
+from attribution.judges.client import Live
+from attribution.judges.context_window import Fitter
 from attribution.judges.masking import mask
-from attribution.judges.planning import Planner
-from attribution.judges.questions import Answer, Ask, PickStep, Question, State, Write
-from attribution.judges.service import Paid, Service
-from attribution.judges.wire import Pack
+from attribution.judges.models import find_model
+from attribution.judges.questions import (
+    YES_OR_NO,
+    Answer,
+    Ask,
+    Choice,
+    ModelError,
+    Overflow,
+    PickStep,
+    Question,
+    State,
+    Unreadable,
+    Write,
+)
+from attribution.judges.request_formats import Chat, Decision, schema_of
+from attribution.judges.requests import Planner, QuestionBatch, RequestFormat, Transport
+from attribution.judges.templates import Templates
+
+# Where a model's answers are kept.
+
+
+class AnswerCache(Protocol):
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        """Those of the keys that it holds, with their values."""
+
+    def put(self, answers: Mapping[str, str], /) -> None: ...
+
+
+class MemoryCache:
+    """For use without a workspace."""
+
+    def __init__(self) -> None:
+        self._answers: dict[str, str] = {}
+
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        return {key: self._answers[key] for key in keys if key in self._answers}
+
+    def put(self, answers: Mapping[str, str]) -> None:
+        self._answers.update(answers)
+
+
+# One model as all the judges of a launch share it: its cache, its budget and the way to reach it.
+
+
+class CachedAnswer(BaseModel, frozen=True):
+    """An answer as it is cached, with its share of what its request cost."""
+
+    answer: Answer
+    request: str
+    calls: int
+    tokens: float
+    cost: float | None
+
+
+class ModelService:
+    def __init__(
+        self, settings: Settings, templates: Templates, cache: AnswerCache, key: str | None, deferred: Deferred | None
+    ) -> None:
+        assert settings.model
+        self.settings, self.templates, self.cache = settings, templates, cache
+        self.model = find_model(settings.model, settings)
+        if settings.max_cost is not None and not self.model.priced:
+            raise UsageError(f"{self.model.name} has no known price, so --max-cost cannot be kept. Use --max-calls.")
+        if deferred and self.model.decides:
+            raise UsageError(f"A batch file is for a chat model, and {self.model.name} is a decision model.")
+        self.wire: RequestFormat = Decision(templates) if self.model.decides else Chat(self.model, templates)
+        self.budget = Budget(settings.max_calls, settings.max_cost)
+        self._line: Transport = (
+            DeferredLine(deferred, self.model, self.budget)
+            if deferred
+            else Live(self.model, self.wire.function, settings, key, self.budget)
+        )
+        self._busy: dict[str, asyncio.Event] = {}
+
+    def revive(self) -> None:
+        self._line.revive()
+
+    def keys(self, pack: QuestionBatch) -> dict[str, str]:
+        """Each question's key in the cache."""
+        stamp = (self.model.name, self.wire.stamp, pack.view.stamp)
+        return {name: digest(stamp, _described(question)) for name, question in pack.questions.items()}
+
+    def cached(self, keys: dict[str, str]) -> dict[str, CachedAnswer]:
+        found = self.cache.get(keys.values())
+        return {name: CachedAnswer.model_validate_json(found[key]) for name, key in keys.items() if key in found}
+
+    async def answer(
+        self, pack: QuestionBatch, keys: dict[str, str], paid: dict[str, CachedAnswer], unpaid: Meter
+    ) -> dict[str, CachedAnswer]:
+        """Ask for what `paid`, the cached answers, lacks. Calls that bring no answer are counted on `unpaid`."""
+        while busy := next((self._busy[key] for key in keys.values() if key in self._busy), None):
+            await busy.wait()  # another method is asking the same
+            paid = self.cached(keys)
+        done = asyncio.Event()
+        self._busy.update(dict.fromkeys(keys.values(), done))
+        try:
+            return await self._answer(pack, keys, dict(paid), unpaid)
+        finally:
+            self._busy = {key: event for key, event in self._busy.items() if event is not done}
+            done.set()
+
+    async def _answer(
+        self, pack: QuestionBatch, keys: dict[str, str], paid: dict[str, CachedAnswer], unpaid: Meter
+    ) -> dict[str, CachedAnswer]:
+        name = f"misstep-{digest(keys)}"
+        problem: Unreadable | None = None
+        meter = Meter()
+        try:
+            for _ in range(self._line.attempts):
+                if len(paid) == len(keys):
+                    break
+                rest = replace(pack, questions={n: q for n, q in pack.questions.items() if n not in paid})
+                read = self.wire.read(await self._line.send(self.wire.request(rest, problem), name, meter), rest)
+                problem = next((result for result in read.values() if isinstance(result, Unreadable)), None)
+                if answers := {n: result for n, result in read.items() if isinstance(result, Answer)}:
+                    paid |= self._keep(answers, keys, meter)
+                    meter = Meter()
+        finally:
+            unpaid.count(meter)
+        if problem:
+            raise ModelError(f"The model's reply {problem}. {self._line.advice}")
+        self._line.close(name)
+        return paid
+
+    def _keep(self, answers: dict[str, Answer], keys: dict[str, str], meter: Meter) -> dict[str, CachedAnswer]:
+        share = {"tokens": meter.tokens / len(answers), "cost": meter.cost and meter.cost / len(answers)}
+        request = uuid4().hex[:12]
+        paid = {
+            name: CachedAnswer(answer=answer, request=request, calls=meter.calls, **share)
+            for name, answer in answers.items()
+        }
+        self.cache.put({keys[name]: entry.model_dump_json(exclude_defaults=True) for name, entry in paid.items()})
+        return paid
+
+
+def _described(question: Question) -> str:
+    fields = vars(question) | ({"schema": schema_of(question, ())} if isinstance(question, Write) else {})
+    return json.dumps({name: value for name, value in fields.items() if name != "about"})
+
+
+# The judge that a method puts its questions to.
+
 
 Written = TypeVar("Written", bound=BaseModel)
 
@@ -33,7 +176,7 @@ class Judge:
 
     def __init__(
         self,
-        service: Service,
+        service: ModelService,
         trajectory: Trajectory,
         reference: str | None = None,
         symptom: str | None = None,
@@ -41,7 +184,7 @@ class Judge:
     ) -> None:
         self._service, self._cancel = service, cancel or threading.Event()
         self.writes = service.wire.writes
-        self._paid: dict[str, Paid] = {}
+        self._paid: dict[str, CachedAnswer] = {}
         self._unpaid = Meter()
         self._folded: set[int] = set()
         self._cut: set[int] = set()
@@ -51,18 +194,18 @@ class Judge:
 
     def ask(self, state: State, questions: Sequence[Question]) -> list[Answer]:
         """The answers, in order. Requests go side by side, and cached answers cost nothing."""
-        return loop.run(self._ask(state, questions), self._cancel)
+        return client.run(self._ask(state, questions), self._cancel)
 
     def ask_each(self, asks: Iterable[Ask]) -> list[list[Answer]]:
         """Several states at once."""
-        return loop.run(loop.together(self._ask(*ask) for ask in asks), self._cancel)
+        return client.run(client.together(self._ask(*ask) for ask in asks), self._cancel)
 
     def ask_until(self, asks: Iterable[tuple[State, Question]], enough: Callable[[Answer], bool]) -> list[Answer]:
         """The answers up to the first that is `enough`, as if asked one by one, though a window goes at a time."""
         answers: list[Answer] = []
         waiting = iter(asks)
         while window := list(islice(waiting, self._service.settings.concurrency)):
-            if loop.run(self._window(window, enough, answers), self._cancel):
+            if client.run(self._window(window, enough, answers), self._cancel):
                 break
         return answers
 
@@ -123,7 +266,7 @@ class Judge:
         plan = self._planner.plan(state, questions, context)
         answers: dict[int, Answer] = {}
 
-        async def direct(pack: Pack, places: list[int]) -> None:
+        async def direct(pack: QuestionBatch, places: list[int]) -> None:
             self._windowed |= len(pack.view.steps) < len(state.steps)
             asked = [questions[place] for place in places]
             answers.update(zip(places, await self._answer(pack, state, asked, calling), strict=True))
@@ -131,17 +274,19 @@ class Judge:
         async def windowed(place: int) -> None:
             self._windowed = True
             windows = self._planner.windows(state, questions[place], context)
-            picks = await loop.together(self._finalists(*window, context, calling) for window in windows)
+            picks = await client.together(self._finalists(*window, context, calling) for window in windows)
             [answers[place]] = await self._ask(*self._planner.final(state, questions[place], picks), context, calling)
 
-        await loop.together([*(direct(*pack) for pack in plan.packs), *map(windowed, plan.windowed)])
+        await client.together([*(direct(*pack) for pack in plan.packs), *map(windowed, plan.windowed)])
         return [answers[place] for place in range(len(questions))]
 
     async def _finalists(self, state: State, pick: PickStep, context: int, calling: bool) -> list[int]:
         [answer] = await self._ask(state, [pick], context, calling)
         return list(answer.steps)[: pick.top]
 
-    async def _answer(self, pack: Pack, state: State, questions: list[Question], calling: bool) -> list[Answer]:
+    async def _answer(
+        self, pack: QuestionBatch, state: State, questions: list[Question], calling: bool
+    ) -> list[Answer]:
         """Answer one request. If the server finds it too long, ask its questions again on a tighter fit."""
         service = self._service
         keys = service.keys(pack)
@@ -173,3 +318,18 @@ class Judge:
         masked = mask(text) if self._service.settings.mask_secrets else text
         self._masked |= masked != text
         return masked
+
+
+# Trying out a model before any log is sent to it.
+
+
+def check_connection(service: ModelService) -> str:
+    """Put one small question to the model, and say how it went. A failure raises."""
+    greeting = Step(index=0, agent="Tester", text=f"Hello. ({uuid4().hex[:8]})")  # never in the cache
+    started = time.perf_counter()
+    judge = Judge(service, Trajectory(task="Say hello.", steps=[greeting]))
+    judge.ask(State([0]), [Choice("Does step 0 say hello?", YES_OR_NO)])
+    model = service.model
+    seconds, kind = time.perf_counter() - started, "decision" if model.decides else "chat"
+    outcome = f"It answered in {seconds:.1f} s, as a {kind} model with {model.context:,} tokens."
+    return outcome if model.priced else f"{outcome} Its price is unknown."

@@ -1,4 +1,4 @@
-"""What a method can ask, and what it gets back."""
+"""What a method can ask, what it gets back, and the ways in which a question can go unanswered."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -6,7 +6,37 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
 
-from attribution.core import MODES
+from attribution.core import MODES, MisstepError
+
+# The ways in which a question can go unanswered. The runner turns each into a verdict that blames nobody.
+
+
+class ModelError(MisstepError):
+    """The model or its server failed."""
+
+
+class Unreadable(ModelError):
+    """A reply that does not answer the question. The message completes "The reply ..."."""
+
+
+class CutOff(Unreadable):
+    """A reply that ran into its limit of tokens."""
+
+
+class Overflow(ModelError):
+    """A request that is longer than the server takes."""
+
+
+class Pending(MisstepError):
+    """The answer is still to come: it was deferred, or the budget is spent. Running again goes on from here."""
+
+
+class Cancelled(Exception):
+    """The user stopped the work. No verdict comes of it."""
+
+
+# What a method can ask, and what it gets back.
+
 
 NONE = "none"
 """The label for "no step", where a `PickStep` allows that."""

@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from attribution.core import clean, one_line, same_agent
-from attribution.judges.errors import Unreadable
-from attribution.judges.questions import NONE, Answer, Choice, Mode, PickStep, Question, Write
+from attribution.judges.questions import NONE, Answer, Choice, Mode, PickStep, Question, Unreadable, Write
 
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\xad]")
 _THINKING = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)

@@ -1,20 +1,200 @@
-"""Training a workspace's own models: one for each agent system, kept unless it is worse than what answers now."""
+"""Training a workspace's own models out-of-fold, one for each agent system, and reporting on them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from attribution.core import Correction, Run, UsageError, count, listing
 from attribution.evaluation import bootstrap_interval
 from attribution.evidence import Evidence
-from attribution.learning import files
-from attribution.learning.choice import choose
-from attribution.learning.crossfit import Fit, Progress, crossfit, judged_on
-from attribution.learning.embedders import DEFAULT, full_name
-from attribution.learning.errors import LearningError
+from attribution.learning import model_files
+from attribution.learning.embeddings import DEFAULT, full_name
 from attribution.learning.learners import Example, Learner, Prediction, learner_for
-from attribution.learning.model import KINDS
-from attribution.learning.report import Report, Scores
+from attribution.learning.model import (
+    FEWEST_TASKS,
+    KINDS,
+    Kind,
+    LearningError,
+    Model,
+    Shapes,
+    Split,
+    System,
+    assign_folds,
+    group_tasks,
+    shape_of,
+    task_hashes,
+)
+from attribution.learning.model_files import choose
+
+# What came of training one model, for the terminal and the dashboard alike.
+
+
+class Scores(BaseModel, frozen=True):
+    """Out-of-fold, on the same runs: exact step accuracy, or macro-F1 for failure modes."""
+
+    runs: int
+    new: float
+    interval: tuple[float, float] | None
+    """The 95% interval of `new`."""
+    baseline: float
+    """The heuristic's, or for failure modes that of a guess by frequency."""
+    previous: float
+    """That of the model that answered until now."""
+
+
+class TrainingReport(BaseModel, frozen=True):
+    model: Kind
+    system: str
+    runs: int
+    outcome: Literal["saved", "worse", "too_few"]
+    needs: int | None = None
+    split: Split | None = None
+    real: Scores | None = None
+    injected: Scores | None = None
+    previous_model: str | None = None
+    path: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} for {self.system}"
+
+    def table(self) -> list[list[str]]:
+        """A row of headings, then one row for each contender."""
+        groups = {kind: scores for kind, scores in (("real", self.real), ("injected", self.injected)) if scores}
+        if not groups:
+            return []
+        modes = self.model == "ascon-modes"
+        rows = {"new": "New model", "baseline": "Guess by frequency" if modes else "Heuristic"}
+        if self.previous_model:
+            rows["previous"] = f"Before: {self.previous_model}"
+        headings = [count(scores.runs, f"{kind} run") for kind, scores in groups.items()]
+        return [
+            ["Macro-F1, out-of-fold" if modes else "Exact step, out-of-fold", *headings],
+            *([name, *(f"{getattr(scores, row):.1%}" for scores in groups.values())] for row, name in rows.items()),
+        ]
+
+    @property
+    def heading(self) -> str:
+        return {"saved": "Saved", "worse": "Not saved", "too_few": "Not trained"}[self.outcome]
+
+    @property
+    def conclusion(self) -> str:
+        if self.outcome == "too_few":
+            return f"It has {count(self.runs, 'labelled run')}, and needs {self.needs}."
+        if self.outcome == "worse":
+            return "The new model is worse than the one before, which stays in use."
+        if self.model != "ranker":
+            return "It now answers for runs like these."
+        if self.real is None:
+            return "Until it beats the heuristic on real runs, auto will not use it."
+        if self.real.new > self.real.baseline:
+            return "It beats the heuristic, so auto now uses it for runs like these."
+        return "It does not beat the heuristic, so auto keeps to the heuristic."
+
+    @property
+    def caveats(self) -> list[str]:
+        caveats = []
+        if self.split == "run":
+            caveats.append(
+                f"There are fewer than {FEWEST_TASKS} tasks, so the folds are split by run. Expect less on a new task."
+            )
+        if (scores := self.real or self.injected) and scores.interval:
+            low, high = scores.interval
+            caveats.append(f"The new model's 95% interval is {low:.0%} to {high:.0%}.")
+        return caveats
+
+
+# Fitting a model as one member a fold, so that every example is scored by a member that never saw its task.
+
+
+Progress = Callable[[str, float], None]
+"""Takes what is being done, and the share of it that is done."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    tasks: list[str]
+    runs: list[Any]
+    """Each example as the model takes it."""
+    answers: dict[int, Prediction]
+    baseline: dict[int, Prediction]
+    """Both are out-of-fold, by the example's position."""
+
+
+def crossfit(
+    learner: Learner,
+    examples: Sequence[Example],
+    seed: int,
+    progress: Progress = lambda stage, share: None,
+    tested: range | None = None,
+) -> Fit:
+    """With `tested`, there is one member, which learns from all the examples but those and their tasks."""
+    tasks, split = group_tasks([example.trajectory for example in examples])
+    folds: Sequence[int | None] = assign_folds(tasks, learner.folds, seed)
+    if tested is not None:
+        aside = {tasks[index] for index in tested}
+        folds = [0 if task in aside else None for task in tasks]
+    evidence = [Evidence(example.trajectory) for example in examples]
+    runs: list[Any] = []
+    for each in evidence:
+        progress("Embedding" if learner.embedder else "Reading", len(runs) / len(examples))
+        runs.append(learner.read(each))
+
+    count = len(set(folds) - {None})
+    members = []
+    answers: dict[int, Prediction] = {}
+    baseline: dict[int, Prediction] = {}
+    for fold in range(count):
+        seen = [index for index in range(len(examples)) if folds[index] != fold]
+        unseen = [index for index in range(len(examples)) if folds[index] == fold]
+        report = partial(_within, progress, fold, count)
+        report(0)
+        labels = [examples[index].label for index in seen]
+        members.append(learner.fit([runs[i] for i in seen], labels, [tasks[i] for i in seen], seed, report))
+        answers |= {index: learner.answer(members[-1:], runs[index]) for index in unseen}
+        guesses = learner.baseline([examples[i] for i in seen], [evidence[i] for i in unseen], seed)
+        baseline |= dict(zip(unseen, guesses, strict=True))
+
+    systems = {}
+    for name in sorted({example.system for example in examples}):
+        own = [index for index, example in enumerate(examples) if example.system == name]
+        scored = judged_on(examples, [index for index in own if index in answers])
+        systems[name] = System(
+            shapes=Shapes.of([shape_of(examples[index].trajectory) for index in own]),
+            runs=len(own),
+            score=learner.score([examples[i] for i in scored], [answers[i] for i in scored]),
+            baseline=learner.score([examples[i] for i in scored], [baseline[i] for i in scored]),
+            injected=examples[scored[0]].injected,
+        )
+    marks = {mark: f for e, f in zip(examples, folds, strict=True) for mark in task_hashes(e.trajectory, split)}
+    model = Model(
+        kind=learner.kind,
+        embedder=learner.embedder,
+        split=split,
+        seed=seed,
+        systems=systems,
+        held_out=dict(sorted(marks.items())),
+        members=tuple(members),
+    )
+    return Fit(model, tasks, runs, answers, baseline)
+
+
+def judged_on(examples: Sequence[Example], positions: Sequence[int]) -> list[int]:
+    """A model is judged on the real runs. Injected ones count only where there is nothing else."""
+    return [index for index in positions if not examples[index].injected] or list(positions)
+
+
+def _within(progress: Progress, fold: int, folds: int, share: float) -> None:
+    progress("Training", (fold + share) / folds)
+
+
+# Training a workspace's own models: one for each agent system, kept unless it is worse than what answers now.
 
 
 def train(
@@ -25,7 +205,7 @@ def train(
     embedder: str | None = None,
     seed: int = 0,
     progress: Progress = lambda stage, share: None,
-) -> Iterator[Report]:
+) -> Iterator[TrainingReport]:
     """Yield a report for each system as its model is done. Raises if no system has enough labels."""
     learners = _learners(method, embedder, home)
     systems: dict[str, list[Example]] = {}
@@ -41,12 +221,14 @@ def train(
         raise _too_few(learners[0], {system: len(usable) for who, system, usable in jobs if who is learners[0]})
     for learner, system, usable in jobs:
         if len(usable) >= learner.fewest and (path := _path(learner, system, home)).exists():
-            files.load(path)  # one that is damaged, or of a later format, is not written over
+            model_files.load(path)  # one that is damaged, or of a later format, is not written over
     for learner, system, usable in jobs:
         if len(usable) >= learner.fewest:
             yield _train(learner, system, usable, home, seed, progress)
         elif learner is learners[0]:
-            yield Report(model=learner.kind, system=system, runs=len(usable), outcome="too_few", needs=learner.fewest)
+            yield TrainingReport(
+                model=learner.kind, system=system, runs=len(usable), outcome="too_few", needs=learner.fewest
+            )
 
 
 def examples_of(runs: Iterable[tuple[Run, Correction | None]], system: str | None = None) -> Iterator[Example]:
@@ -68,7 +250,9 @@ def _learners(method: str, embedder: str | None, home: Path) -> list[Learner]:
     return learners
 
 
-def _train(learner: Learner, system: str, examples: list[Example], home: Path, seed: int, progress: Progress) -> Report:
+def _train(
+    learner: Learner, system: str, examples: list[Example], home: Path, seed: int, progress: Progress
+) -> TrainingReport:
     fit = crossfit(learner, examples, seed, progress)
     previous_model, previous = _previous(learner, examples, fit, home, progress)
 
@@ -90,8 +274,8 @@ def _train(learner: Learner, system: str, examples: list[Example], home: Path, s
     worse = deciding.new < deciding.previous
     path = _path(learner, system, home)
     if not worse:
-        files.save(fit.model, path)
-    return Report(
+        model_files.save(fit.model, path)
+    return TrainingReport(
         model=learner.kind,
         system=system,
         runs=len(examples),
@@ -123,7 +307,7 @@ def _previous(
 
 
 def _path(learner: Learner, system: str, home: Path) -> Path:
-    return files.path_for(files.folder_of(home), learner.kind, system)
+    return model_files.path_for(model_files.folder_of(home), learner.kind, system)
 
 
 def _too_few(learner: Learner, labelled: dict[str, int]) -> LearningError:

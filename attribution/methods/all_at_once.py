@@ -5,10 +5,8 @@ from dataclasses import replace
 
 from attribution.core import Trajectory, Verdict
 from attribution.judges import Ask, PickStep
-from attribution.methods.asking import whole
-from attribution.methods.blame import blame
-from attribution.methods.context import Context
-from attribution.methods.method import Method
+from attribution.methods.asking import blame, whole
+from attribution.methods.base import Context, Method
 
 _HINTED_STEPS = 10
 
@@ -35,7 +33,7 @@ def _ask(trajectory: Trajectory, context: Context, hints: Mapping[int, float]) -
     return state, [PickStep(context.prompt("all-at-once"), state.steps, top=4, explain=True)]
 
 
-METHOD = Method(
+ALL_AT_ONCE = Method(
     "all-at-once",
     all_at_once,
     "One call on the whole log, for the likeliest steps with probabilities.",

@@ -6,10 +6,8 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Stage, Trajectory, Verdict
 from attribution.judges import Answer, Ask, Mode, Percent, Phrase, Prose, StepNumber, Write, list_of
-from attribution.methods.asking import whole
-from attribution.methods.blame import blame
-from attribution.methods.context import Context
-from attribution.methods.method import Method
+from attribution.methods.asking import blame, whole
+from attribution.methods.base import Context, Method
 
 
 class ImaginedTrial(BaseModel):
@@ -55,7 +53,7 @@ def _lead(trial: ImaginedTrial, best: ImaginedTrial) -> Lead:
     return Lead(step=trial.step, text=text, dropped=None if trial is best else why)
 
 
-METHOD = Method(
+COUNTERFACTUAL = Method(
     "counterfactual",
     counterfactual,
     "Imagines the run with a step corrected, and so suggests a fix.",

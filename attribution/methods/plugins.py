@@ -22,9 +22,8 @@ from attribution.core import (
     one_line,
 )
 from attribution.judges import Cancelled
-from attribution.methods.context import Context
-from attribution.methods.method import Method
-from attribution.methods.quotes import find_quote
+from attribution.methods.asking import find_quote
+from attribution.methods.base import Context, Method
 from attribution.methods.registry import BUILT_IN, METHODS, get_method
 
 Function = TypeVar("Function", bound=Callable[[Trajectory, Context], Verdict])

@@ -3,51 +3,42 @@
 from dataclasses import replace
 
 from attribution.core import Settings, UsageError
-from attribution.methods import (
-    all_at_once,
-    ascon,
-    auto,
-    binary_search,
-    blade,
-    cascade,
-    counterfactual,
-    errorprobe,
-    falat,
-    fused,
-    heuristic,
-    hybrid,
-    ranker,
-    replay,
-    step_by_step,
-    stepfinder,
-    trajdebug,
-    triage,
-)
-from attribution.methods.context import Context
-from attribution.methods.method import Method
+from attribution.methods.all_at_once import ALL_AT_ONCE
+from attribution.methods.base import Context, Method
+from attribution.methods.combined import CASCADE, FUSED, OF_STORED
+from attribution.methods.counterfactual import COUNTERFACTUAL
+from attribution.methods.model_free import AUTO, HEURISTIC, RANKER, best_free
+from attribution.methods.papers.blade import BLADE
+from attribution.methods.papers.errorprobe import ERRORPROBE
+from attribution.methods.papers.falat import FALAT
+from attribution.methods.papers.stepfinder_ascon import ASCON, STEPFINDER
+from attribution.methods.papers.trajdebug import TRAJDEBUG
+from attribution.methods.papers.triage import TRIAGE
+from attribution.methods.papers.who_and_when import BINARY_SEARCH, HYBRID, STEP_BY_STEP
+from attribution.methods.replay import REPLAY
 
-_MODULES = (
-    auto,
-    heuristic,
-    ranker,
-    stepfinder,
-    ascon,
-    all_at_once,
-    step_by_step,
-    binary_search,
-    hybrid,
-    blade,
-    triage,
-    falat,
-    trajdebug,
-    errorprobe,
-    counterfactual,
-    replay,
-    fused,
-    cascade,
+_BUILT_IN = (
+    AUTO,
+    HEURISTIC,
+    RANKER,
+    STEPFINDER,
+    ASCON,
+    ALL_AT_ONCE,
+    STEP_BY_STEP,
+    BINARY_SEARCH,
+    HYBRID,
+    BLADE,
+    TRIAGE,
+    FALAT,
+    TRAJDEBUG,
+    ERRORPROBE,
+    COUNTERFACTUAL,
+    REPLAY,
+    FUSED,
+    CASCADE,
 )
 """In the order in which users see them."""
-METHODS: dict[str, Method] = {module.METHOD.name: module.METHOD for module in _MODULES}
+METHODS: dict[str, Method] = {method.name: method for method in _BUILT_IN}
 BUILT_IN = frozenset(METHODS)
 
 
@@ -59,13 +50,13 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
     if settings is None:
         return method
     if name == "auto" and settings.model:
-        return fused.METHOD
+        return FUSED
     if name == "fused" and settings.fuse_stored:
-        return fused.OF_STORED
+        return OF_STORED
     if name == "replay" and settings.replay_fixes:
         return replace(method, needs=None, worst_case=None)
     if name == "ascon" and settings.ascon_graph == "blade":
-        options = (*method.options, *blade.METHOD.options)
+        options = (*method.options, *BLADE.options)
         return replace(method, needs="model", options=options, worst_case=lambda trajectory, context: ["blade"])
     return method
 
@@ -73,4 +64,4 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
 def resolve(name: str, context: Context) -> Method:
     """The method that answers to this name on this run."""
     method = get_method(name, context.settings)
-    return METHODS[auto.best_free(context.evidence.trajectory, context)] if method.name == "auto" else method
+    return METHODS[best_free(context.evidence.trajectory, context)] if method.name == "auto" else method

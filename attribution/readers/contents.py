@@ -1,28 +1,130 @@
-"""One log's contents to its runs."""
+"""One log's contents to its runs, a line or row at a time where the file is large."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
-from attribution.core import LogError, NotALogError, Settings, clean, without_collection
-from attribution.readers import streaming
-from attribution.readers.decoding.archives import Archive, Unpacking, decompress
-from attribution.readers.decoding.objects import as_json, is_frame
-from attribution.readers.decoding.parse import Parsed, parse
-from attribution.readers.decoding.tables import PROBE_ROWS, Table, read_arrow
-from attribution.readers.decoding.text import decode, unix_lines
-from attribution.readers.detection.claims import Findings, Found, reader_error
-from attribution.readers.detection.detector import Detector
-from attribution.readers.drafting.document import Document
-from attribution.readers.drafting.finish import NO_STEPS, finish
+from attribution.core import Label, LogError, NotALogError, Run, Settings, clean, gc_paused
+from attribution.readers.archives import Archive, Unpacking, decompress
+from attribution.readers.builder.document import Document
+from attribution.readers.builder.finish import NO_STEPS, finish
+from attribution.readers.detect import Detector, Findings, Found, reader_error
 from attribution.readers.fields import Record
-from attribution.readers.files import File, folder_of
-from attribution.readers.items import Raw, Unlabelled
-from attribution.readers.options import ReadOptions
-from attribution.readers.receipts import Glance, stamp_of
+from attribution.readers.files import (
+    File,
+    ReadOptions,
+    SideFileStamp,
+    check_nesting,
+    file_status,
+    folder_of,
+    most_bytes,
+    stamp_of,
+)
+from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
+from attribution.readers.text import Parsed, cut_off, decode, parse, strict_json, unix_lines
+
+# The lines or rows of a large JSON Lines or Parquet file, one at a time.
+
+
+_SMALLEST = 256 << 10
+_FIRST = 20
+
+
+@dataclass
+class Records:
+    values: Iterator[Any]
+    warnings: list[str]
+
+
+def first_records(file: File, settings: Settings) -> Table | list[Any] | None:
+    """None for a file that is small, is of another kind, or has a fault that reading it whole will name."""
+    size = (file_status(file.path) or (0,))[0] if file.path else 0
+    if not _SMALLEST <= size <= most_bytes(settings):
+        return None
+    with suppress(LogError, ValueError, RecursionError):
+        if _is_parquet(file):
+            rows = list(islice(parquet_rows(file.opened, file.source, settings), _FIRST))
+            return Table(rows, "parquet") if len(rows) == _FIRST else None
+        if file.head().removeprefix(b"\xef\xbb\xbf").startswith(b"{"):
+            lines = list(islice(_lines(file), _FIRST))
+            return [_value(line, file, settings) for _, line in lines] if len(lines) == _FIRST else None
+    return None
+
+
+def all_records(file: File, settings: Settings) -> Records | None:
+    """Lines are checked beforehand, as every run bears the file's warnings. None if any but the last is broken."""
+    if _is_parquet(file):
+        return Records(parquet_rows(file.opened, file.source, settings), [])
+    whole, cut = 0, None
+    for number, line in _lines(file):
+        if cut:
+            return None
+        try:
+            _value(line, file, settings)
+            whole += 1
+        except (LogError, ValueError, RecursionError):
+            if not line.startswith(b"{") or line.rstrip().endswith((b"}", b"]")):
+                return None
+            cut = number
+    return Records(_values(file, whole, settings), [cut_off(cut)] if cut else [])
+
+
+def chunks(file: File) -> Iterator[bytes]:
+    with file.opened() as stream:
+        yield from iter(partial(stream.read, 1 << 20), b"")
+
+
+def _is_parquet(file: File) -> bool:
+    return file.head().startswith(b"PAR1")
+
+
+def _lines(file: File) -> Iterator[tuple[int, bytes]]:
+    with file.opened() as stream:
+        yield from ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
+
+
+def _values(file: File, most: int, settings: Settings) -> Iterator[Any]:
+    """A log that is still being written is read as far as it was checked."""
+    try:
+        yield from (_value(line, file, settings) for _, line in islice(_lines(file), most))
+    except LogError:
+        raise
+    except (ValueError, RecursionError):
+        raise LogError(file.source, "changed while it was being read. Open it again.") from None
+
+
+def _value(line: bytes, file: File, settings: Settings) -> Any:
+    value = strict_json(line.decode("utf-8-sig"))
+    check_nesting([value], file.source, settings)
+    return value
+
+
+# One log's contents to its runs.
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file in a folder that is plainly not a log. One that could be taken for a log has a cause."""
+
+    source: str
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """A run before the labels files have had their say."""
+
+    run: Run
+    names: tuple[str, ...]
+    """What the log itself calls it."""
+    label: Label | None
+
+
+Raw = Unlabelled | LogError | Skipped
 
 
 class Contents:
@@ -30,12 +132,12 @@ class Contents:
         self.settings, self.options = settings, options
         self.detectors = {named: Detector(options, named) for named in (True, False)}
         """By whether the user named the file."""
-        self.glances: list[Glance] = []
+        self.glances: list[SideFileStamp] = []
         """Each look at the files beside one on disk."""
 
     def of_file(self, file: File, contents: bytes | Archive, fingerprint: str, warnings: list[str]) -> Iterator[Raw]:
         """Raises what is wrong with the file as a whole."""
-        with without_collection():
+        with gc_paused():
             found = self._find(file, contents, warnings)
         if len(found) == 1 and isinstance(found[0], NotALogError):
             raise found[0]
@@ -52,17 +154,17 @@ class Contents:
 
     def streams(self, file: File) -> bool:
         """Whether a file is large and starts with a whole run in each line or row."""
-        start = streaming.first_records(file, self.settings)
+        start = first_records(file, self.settings)
         document = Document(None, file.source, self.settings)
         return bool(start and Detector(self.options, file.named).finds_a_run_in_each(start, document))
 
     def streamed(self, file: File) -> Iterator[Raw] | None:
         """The runs of such a file, read one at a time. None for any other, which must be read whole."""
-        records = streaming.all_records(file, self.settings) if self.streams(file) else None
+        records = all_records(file, self.settings) if self.streams(file) else None
         if not records:
             return None
         found = self.detectors[file.named].in_each(records.values, self._blank(file))
-        return self._runs(found, file.source, fingerprint_of(streaming.chunks(file)), records.warnings)
+        return self._runs(found, file.source, fingerprint_of(chunks(file)), records.warnings)
 
     def _blank(self, file: File) -> Document:
         return Document(None, file.source, self.settings, beside=partial(self._beside, file))
@@ -106,7 +208,7 @@ class Contents:
     def _beside(self, file: File, pattern: str) -> list[Document]:
         documents, others = [], file.beside(pattern)
         if file.path:
-            self.glances.append(Glance(path=file.path, pattern=pattern, stamp=stamp_of(others)))
+            self.glances.append(SideFileStamp(path=file.path, pattern=pattern, stamp=stamp_of(others)))
         for other in others:
             with suppress(LogError):
                 documents.append(self._document(other))
@@ -132,7 +234,7 @@ class Contents:
                 continue
             item.draft.warnings.update(warnings)
             try:
-                with without_collection():
+                with gc_paused():
                     run = finish(item.draft, source + suffix, item.format, self.settings)
             except LogError as error:
                 yield error

@@ -1,19 +1,61 @@
-"""Finding files, on disk or in memory, and telling which of a folder's are worth reading."""
+"""Input files: finding them, the limits and options for reading them, and telling when one has changed."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from io import BytesIO
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Any
 
-from attribution.core import LogError, Settings
-from attribution.readers.limits import check_size, most_bytes
+from pydantic import BaseModel
+
+from attribution.core import LogError, Settings, digest
+
+# The limits on what is read. Each is refused by the name of its setting.
+
+
+class TooLargeError(LogError):
+    """A file that was refused unread, so it may or may not be a log."""
+
+
+def most_bytes(settings: Settings) -> int:
+    return int(settings.max_file_mb * 1e6)
+
+
+def check_size(size: int, source: str, settings: Settings, unpacked: bool = False) -> None:
+    if size > most_bytes(settings):
+        limit = f"{settings.max_file_mb:g} MB{' once unpacked' if unpacked else ''}"
+        raise TooLargeError(source, f"is larger than the limit of {limit}. Split it, or raise MISSTEP_MAX_FILE_MB.")
+
+
+def check_length(steps: int, source: str, settings: Settings) -> None:
+    if steps > settings.max_steps:
+        limit = f"{settings.max_steps:,}"
+        raise LogError(source, f"has {steps:,} steps, over the limit of {limit}. Raise MISSTEP_MAX_STEPS to read it.")
+
+
+def check_nesting(value: Any, source: str, settings: Settings) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(settings.max_nesting):
+        children = (child for parent in level for child in (parent.values() if isinstance(parent, dict) else parent))
+        level = [child for child in children if isinstance(child, (dict, list))]
+        if not level:
+            return
+    raise too_deep(source, settings)
+
+
+def too_deep(source: str, settings: Settings) -> LogError:
+    limit = settings.max_nesting
+    return LogError(source, f"is nested more than {limit} levels deep. Raise MISSTEP_MAX_NESTING to read it.")
+
+
+# Finding files, on disk or in memory, and telling which of a folder's are worth reading.
+
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
 _TEXT_SUFFIXES = {"", ".txt", ".log", ".out", ".stdout", ".dat", ".csv", ".tsv", ".tab"}
@@ -213,3 +255,62 @@ def _unopened(source: str, error: OSError) -> LogError:
     if isinstance(error, FileNotFoundError):
         return LogError(source, "does not exist. Check the path.")
     return LogError(source, f"cannot be opened ({error.strerror}). Check the path and its permissions.")
+
+
+# What came of reading a file, by which it need not be read again until it changes.
+
+
+class SideFileStamp(BaseModel, frozen=True):
+    """A look that a format took at the files beside its own, such as for subagents' logs."""
+
+    path: str
+    pattern: str
+    stamp: str
+
+    @property
+    def holds(self) -> bool:
+        return stamp_of(on_disk(Path(self.path)).beside(self.pattern)) == self.stamp
+
+
+class FileRecord(BaseModel):
+    stamp: str = ""
+    """Of the file as it was, and of how it was read."""
+    labels: str = ""
+    """The stamp of the labels files."""
+    glances: list[SideFileStamp] = []
+    runs: list[str] = []
+    left_out: int = 0
+    skipped: int = 0
+    strays: list[str] = []
+    problems: list[str] = []
+
+    def holds(self, stamp: str) -> bool:
+        return stamp == self.stamp and all(glance.holds for glance in self.glances)
+
+
+def stamp_of(files: Iterable[File], *more: object) -> str:
+    return digest([(file.path, file.path and file_status(file.path)) for file in files], more)
+
+
+def file_status(path: str) -> tuple[int, int, int] | None:
+    """Changes whenever a file is written or replaced, even if its size and date are put back."""
+    try:
+        found = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
+    except (OSError, ValueError):
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+# How the user wants logs read.
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    input_format: str | None = None
+    """The one format to try, in place of detection."""
+    labels: str | Path | File | None = None
+    """A file that gives runs their labels."""
+    system: str | None = None
+    """The name of the agent system that produced the runs."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For tables, the column that holds each field. An empty name says that none does."""

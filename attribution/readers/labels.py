@@ -6,13 +6,12 @@ from pathlib import PurePath
 from typing import Any
 
 from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, digest, listing, one_line
-from attribution.readers.decoding.archives import Unpacking, decompress
-from attribution.readers.decoding.parse import nested, parse
-from attribution.readers.decoding.tables import read_arrow, read_csv
-from attribution.readers.decoding.text import decode
+from attribution.readers.archives import Unpacking, decompress
+from attribution.readers.benchmarks.labelled_sets import is_label, read_label
 from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.files import File
-from attribution.readers.labelled import agentrx
+from attribution.readers.tables import read_arrow, read_csv
+from attribution.readers.text import decode, nested, parse
 
 _RUN = ("run", "run_id", "id", "source", "file", "file_name", "path", "log", "trajectory_id", "question_id", "task_id")
 _AGENT = ("agent", "agent_name", "mistake_agent", "speaker")
@@ -97,8 +96,8 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _label(row: Record, number: int, source: str) -> Label | None:
-    if agentrx.is_label(row):
-        return agentrx.read_label(row)
+    if is_label(row):
+        return read_label(row)
     row = Record(nested(row.get("label"))) if not row.has(*_AGENT, *_STEP) else row
     step = row.get(*_STEP)
     if as_text(step).strip() and as_int(step) is None:

@@ -1,24 +1,51 @@
-"""One reading of files, archives and data sets: which of them hold logs, and which labels go with their runs."""
+"""Reading files, archives and data sets: which of them hold logs, and which labels go with their runs."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from attribution.core import Label, LogError, NotALogError, Settings
-from attribution.readers import hub
-from attribution.readers.contents import Contents, fingerprint_of
-from attribution.readers.decoding.archives import Archive, Unpacking, decompress, open_archive
-from attribution.readers.decoding.tables import Table
-from attribution.readers.drafting.finish import with_label
-from attribution.readers.files import File, as_file, find_files, folder_of, on_disk
-from attribution.readers.formats import side_files
-from attribution.readers.items import Apart, Input, Item, Raw, Skipped, Unlabelled
-from attribution.readers.labelled import agentrx
+from attribution.core import Label, LogError, NotALogError, Run, Settings
+from attribution.readers import huggingface
+from attribution.readers.archives import Archive, Unpacking, decompress, open_archive
+from attribution.readers.benchmarks.labelled_sets import starts_like_labels
+from attribution.readers.builder.finish import with_label
+from attribution.readers.coding_agents import side_files
+from attribution.readers.contents import Contents, Raw, Skipped, Unlabelled, fingerprint_of
+from attribution.readers.files import (
+    File,
+    ReadOptions,
+    SideFileStamp,
+    TooLargeError,
+    as_file,
+    find_files,
+    folder_of,
+    on_disk,
+)
 from attribution.readers.labels import Labels
-from attribution.readers.limits import TooLargeError
-from attribution.readers.options import ReadOptions
+from attribution.readers.tables import Table
+
+# What goes into a reading, and what comes out.
+
+
+Input = File | huggingface.DataSet | LogError
+Item = Run | LogError | Skipped
+
+
+@dataclass(frozen=True)
+class WorkerReadResult:
+    """What a worker made of one file, and what its own reader noted on the way."""
+
+    items: list[Raw]
+    named: set[str]
+    glances: list[SideFileStamp]
+    table: Table | None
+    labels: dict[str, tuple[Labels, PurePath | None]]
+
+
+# One reading of files, archives and data sets: which of them hold logs, and which labels go with their runs.
+
 
 NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 
@@ -26,9 +53,11 @@ NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 def find_inputs(path: str | Path | File) -> list[Input]:
     if isinstance(path, File):
         return [path]
-    if hub.is_address(path):
-        return [hub.DataSet(str(path))]
-    return [hub.DataSet(str(found), saved=True) if isinstance(found, Path) else found for found in find_files(path)]
+    if huggingface.is_address(path):
+        return [huggingface.DataSet(str(path))]
+    return [
+        huggingface.DataSet(str(found), saved=True) if isinstance(found, Path) else found for found in find_files(path)
+    ]
 
 
 class Reader:
@@ -58,7 +87,7 @@ class Reader:
         for path, file in files.items():
             if path in sides:
                 self._side_files.add(file.source)
-            elif file.path not in known and file.named_like_a_log and agentrx.starts_like_labels(file.head()):
+            elif file.path not in known and file.named_like_a_log and starts_like_labels(file.head()):
                 with suppress(LogError):
                     scope = None if file.named else path.parent.parent
                     self._found_labels[file.source] = Labels(file, self.settings), scope
@@ -75,12 +104,12 @@ class Reader:
     def read(self, found: Input) -> Iterator[Item]:
         return map(self._labelled, self._read(found))
 
-    def read_apart(self, file: File) -> Apart:
+    def read_apart(self, file: File) -> WorkerReadResult:
         """For another process's reader to take over."""
         items = list(self._read(file))
-        return Apart(items, self.named, self.contents.glances, self.table, self._found_labels)
+        return WorkerReadResult(items, self.named, self.contents.glances, self.table, self._found_labels)
 
-    def take_over(self, apart: Apart) -> Iterator[Item]:
+    def take_over(self, apart: WorkerReadResult) -> Iterator[Item]:
         self.named |= apart.named
         self.contents.glances += apart.glances
         self._found_labels |= apart.labels
@@ -96,7 +125,7 @@ class Reader:
     def _read(self, found: Input, unpacking: Unpacking | None = None, depth: int = 0) -> Iterator[Raw]:
         if isinstance(found, LogError):
             yield found
-        elif isinstance(found, hub.DataSet):
+        elif isinstance(found, huggingface.DataSet):
             yield from self._data_set(found)
         elif found.source in self._side_files:
             pass  # its parent's reader takes it in
@@ -156,7 +185,7 @@ class Reader:
         if file.named and not holds_logs:
             raise NotALogError(file.source, NO_LOGS)
 
-    def _data_set(self, data_set: hub.DataSet) -> Iterator[Raw]:
+    def _data_set(self, data_set: huggingface.DataSet) -> Iterator[Raw]:
         try:
             for source, part in data_set.load(self.settings):
                 if isinstance(part, Path):

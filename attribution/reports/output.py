@@ -1,14 +1,19 @@
-"""Writing a file whole or not at all, and never over a log."""
+"""Writing a report in its format, whole or not at all, and never over a log."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
-from attribution.core import UsageError, drafted, drafted_file, load_settings
-from attribution.readers import Intake
+from attribution.core import UsageError, atomic_path, atomic_write, load_settings
+from attribution.readers import ImportResult
+from attribution.reports.markdown_junit import junit, markdown
+from attribution.reports.report import Report
 from attribution.workspace import Workspace
+
+# Writing a file whole or not at all, and never over a log.
+
 
 _OUR_REPORT = re.compile(rb'(?:<!doctype html>\s*)?<!-- Made by Misstep -->|<\?xml[^>]*>\s*<testsuites name="misstep"')
 _OUR_EXPORT = re.compile(rb'\[?\{?\s*"misstep"[:,]')
@@ -26,7 +31,7 @@ def check_target(target: Path, inputs: Sequence[str], workspace: Workspace) -> N
 @contextmanager
 def whole_file(target: Path) -> Iterator[IO[bytes]]:
     """What is written takes the target's place only once all of it is on the disk."""
-    with _explained(target), drafted_file(target) as file:
+    with _explained(target), atomic_write(target) as file:
         yield file
 
 
@@ -35,7 +40,7 @@ def whole_folder(target: Path) -> Iterator[Path]:
     with _explained(target):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise UsageError(f"{target}: is not an empty folder. Give --out a new folder, or a .json file.")
-        with drafted(target) as draft:
+        with atomic_path(target) as draft:
             draft.mkdir()
             yield draft
 
@@ -62,7 +67,7 @@ def _precious(target: Path, inputs: Sequence[str], workspace: Workspace) -> str 
         return "one of the inputs"
     if _OUR_EXPORT.match(head) or (head.startswith(b"PAR1") and _is_our_parquet(place)):
         return None
-    return "an agent log" if any(Intake().read([place], load_settings())) else None
+    return "an agent log" if any(ImportResult().read([place], load_settings())) else None
 
 
 def _is_our_parquet(path: Path) -> bool:
@@ -72,3 +77,18 @@ def _is_our_parquet(path: Path) -> bool:
         return bool(parquet.read_schema(path).names[:1] == ["misstep"])
     except ArrowException:
         return False
+
+
+# The formats of a report.
+
+
+ReportFormat = Literal["html", "markdown", "junit"]
+
+REPORT_SUFFIXES: dict[ReportFormat, str] = {"html": ".html", "markdown": ".md", "junit": ".xml"}
+
+
+def write_report(report: Report, format: ReportFormat, file: IO[bytes]) -> None:
+    from attribution.reports.html import html  # its figures load plotly, and every command imports this module
+
+    for piece in {"html": html, "markdown": markdown, "junit": junit}[format](report):
+        file.write(piece.encode())

@@ -1,20 +1,38 @@
-"""Connecting to the database, and bringing it up to date."""
+"""Connecting to the database, migrating it, and writing many rows at once."""
 
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    Table,
+    bindparam,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+    update,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from attribution.core import UsageError, WorkspaceError, one_line
-from attribution.workspace.tables import REVISION
+from attribution.workspace.tables import REVISION, runs
+
+# Connecting to the database, and bringing it up to date.
+
 
 _PATIENCE = 60
 _MOST_CHECKED = 16 << 20
@@ -133,3 +151,37 @@ def _revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
     return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
+
+# Writing many rows with one statement, on either database.
+
+
+Row = dict[str, Any]
+
+_UPDATE_RUN = update(runs).where(runs.c.id == bindparam("run"))
+
+
+def put(connection: Connection, table: Table, rows: Iterable[Row]) -> None:
+    """Add rows, or set the given columns of those that are there. Of two rows with one key, the later counts."""
+    by_key = {tuple(row[column.name] for column in table.primary_key): row for row in rows}
+    if found := list(by_key.values()):
+        connection.execute(_upsert(connection.dialect.name, table, tuple(found[0])), found)
+
+
+def update_runs(connection: Connection, rows: Mapping[str, Row]) -> None:
+    """Set the same columns of each run, given by its id."""
+    if rows:
+        connection.execute(_UPDATE_RUN, [{"run": run_id, **row} for run_id, row in rows.items()])
+
+
+def slices(values: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Short enough for `IN`, as a statement takes only so many parameters."""
+    return (values[start : start + 1000] for start in range(0, len(values), 1000))
+
+
+@cache
+def _upsert(dialect: str, table: Table, names: tuple[str, ...]) -> Executable:
+    added = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    changed = {name: added.excluded[name] for name in names if not table.c[name].primary_key}
+    statement: Executable = added.on_conflict_do_update(index_elements=table.primary_key, set_=changed)
+    return statement

@@ -1,25 +1,107 @@
-"""The workspace: runs, verdicts and corrections that outlive the process."""
+"""The workspace: runs, verdicts, cached answers and corrections that outlive the process."""
 
 import os
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import Connection, func, or_, select, update
+from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
-from attribution.core import Correction, Run, UsageError, Verdict, clean, digest, load_settings
+from attribution.core import Correction, Run, UsageError, Verdict, clean, count, digest, load_settings
 from attribution.evidence import Evidence
-from attribution.workspace import editions, filing, history, listing, removal
-from attribution.workspace.database import Database
-from attribution.workspace.filing import Arrival, Recalled
-from attribution.workspace.history import Entry
-from attribution.workspace.listing import Place, RunQuery, RunSummary
-from attribution.workspace.removal import Removal
+from attribution.workspace import code_version, queries, writes
+from attribution.workspace.corrections import (
+    HistoryEntry,
+    append_correction,
+    corrections_of,
+    count_entries,
+    list_entries,
+    standing_number,
+)
+from attribution.workspace.database import Database, slices
+from attribution.workspace.queries import ListPosition, RunQuery, RunSummary
+from attribution.workspace.statistics import RunStatistics
 from attribution.workspace.summaries import Summaries, standing
-from attribution.workspace.survey import Survey
-from attribution.workspace.tables import changes, documents, runs, verdicts
+from attribution.workspace.tables import (
+    answers,
+    blames,
+    changes,
+    corrections,
+    documents,
+    runs,
+    scorecards,
+    turns,
+    verdicts,
+    words,
+)
+from attribution.workspace.writes import RunToSave, StoredResults
+
+# The workspace as the cache of a model's answers.
+
+
+class Answers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, keys: Collection[str]) -> dict[str, str]:
+        with self._database.read() as connection:
+            rows = connection.execute(select(answers).where(answers.c.key.in_(list(keys))))
+            return {row.key: row.answer for row in rows}
+
+    def put(self, new: Mapping[str, str], /) -> None:
+        rows = [{"key": key, "answer": answer, "made_at": time.time()} for key, answer in new.items()]
+        with self._database.write() as connection:
+            connection.execute(delete(answers).where(answers.c.key.in_(list(new))))
+            connection.execute(insert(answers), rows)
+
+
+# Taking runs out of the workspace. Their logs are never touched.
+
+
+@dataclass(frozen=True)
+class Removal:
+    runs: int = 0
+    corrected: int = 0
+    """How many of them have corrections."""
+    with_corrections: bool = False
+
+    @property
+    def summary(self) -> str:
+        removed = f"Removed {count(self.runs, 'run')}"
+        if not self.corrected:
+            return f"{removed}."
+        fate = "deleted" if self.with_corrections else "kept"
+        return f"{removed}, and {fate} the corrections of {self.corrected:,}."
+
+
+def remove(connection: Connection, run_ids: Sequence[str], with_corrections: bool) -> Removal:
+    """A run whose corrections are kept loses its verdicts and leaves the lists, but keeps the steps they point to."""
+    counts = [_remove(connection, some, with_corrections) for some in slices(list(dict.fromkeys(run_ids)))]
+    return Removal(sum(found for found, _ in counts), sum(corrected for _, corrected in counts), with_corrections)
+
+
+def _remove(connection: Connection, run_ids: Sequence[str], with_corrections: bool) -> tuple[int, int]:
+    there = select(runs.c.id).where(runs.c.id.in_(run_ids))
+    found = set(connection.scalars(there if with_corrections else there.where(~runs.c.removed)))
+    corrected = set(connection.scalars(select(corrections.c.run_id).where(corrections.c.run_id.in_(found))))
+    kept = set() if with_corrections else corrected
+    earlier_readings = connection.scalars(select(runs.c.id).where(runs.c.replaced_by.in_(found - kept)))
+    gone = {*(found - kept), *earlier_readings}
+    for table in (verdicts, blames, scorecards, turns, words, corrections, documents):
+        connection.execute(delete(table).where(table.c.run_id.in_(gone)))
+    connection.execute(delete(runs).where(runs.c.id.in_(gone)))
+    connection.execute(delete(verdicts).where(verdicts.c.run_id.in_(kept)))
+    connection.execute(delete(blames).where(blames.c.run_id.in_(kept), blames.c.kind == "verdict"))
+    connection.execute(update(runs).where(runs.c.id.in_(kept)).values(removed=True))
+    Summaries(connection, kept).settle()
+    return len(found), len(corrected)
+
+
+# The workspace: runs, verdicts and corrections that outlive the process.
 
 
 class Workspace:
@@ -37,30 +119,30 @@ class Workspace:
         with self.database.read() as connection:
             return str(connection.execute(select(changes.c.stamp)).scalar_one())
 
-    def add_runs(self, arrivals: Sequence[Arrival]) -> list[Run]:
+    def add_runs(self, arrivals: Sequence[RunToSave]) -> list[Run]:
         """Store or refresh runs, and return each with the symptom and label that the workspace already had."""
         with self.change() as connection:
-            return filing.file_runs(connection, arrivals)
+            return writes.save_runs(connection, arrivals)
 
-    def recall(self, run_ids: Collection[str], variants: Collection[str]) -> dict[str, Recalled]:
+    def recall(self, run_ids: Collection[str], variants: Collection[str]) -> dict[str, StoredResults]:
         with self.database.read() as connection:
-            return filing.recall(connection, run_ids, variants)
+            return writes.recall(connection, run_ids, variants)
 
     def remove(self, run_ids: Sequence[str], with_corrections: bool = False) -> Removal:
         """All of them or none. Corrections that are kept stand again when their run's log is opened."""
         with self.change() as connection:
-            return removal.remove(connection, run_ids, with_corrections)
+            return remove(connection, run_ids, with_corrections)
 
     def run(self, run_id: str) -> Run | None:
         with self.database.read() as connection:
             row = connection.execute(select(documents).where(documents.c.run_id == run_id)).first()
             if row is None:
                 return None
-            return filing.as_held(Run.model_validate_json(row.run), row.label, row.reference, row.symptom)
+            return writes.as_held(Run.model_validate_json(row.run), row.label, row.reference, row.symptom)
 
     def evidence(self, run: Run) -> Evidence:
         """With the signals that were kept when the run was stored, if this release would find the same."""
-        kept = select(documents.c.signals).where(documents.c.edition == editions.of_evidence())
+        kept = select(documents.c.signals).where(documents.c.edition == code_version.of_evidence())
         with self.database.read() as connection:
             return Evidence(run.trajectory, connection.scalar(kept.where(documents.c.run_id == run.id)))
 
@@ -92,15 +174,15 @@ class Workspace:
 
     def list_runs(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[RunSummary]:
         with self.database.read() as connection:
-            return listing.list_runs(connection, query, offset, limit)
+            return queries.list_runs(connection, query, offset, limit)
 
     def count_runs(self, query: RunQuery) -> int:
         with self.database.read() as connection:
-            return listing.count_runs(connection, query)
+            return queries.count_runs(connection, query)
 
-    def place(self, query: RunQuery, run_id: str) -> Place:
+    def place(self, query: RunQuery, run_id: str) -> ListPosition:
         with self.database.read() as connection:
-            return listing.find_place(connection, query, run_id)
+            return queries.find_place(connection, query, run_id)
 
     def collections(self) -> list[str]:
         """The paths that were opened, the latest first."""
@@ -118,17 +200,17 @@ class Workspace:
         with self.database.read() as connection:
             return list(connection.scalars(found.where(runs.c.replaced_by.is_(None))))
 
-    def survey(self, query: RunQuery) -> Survey:
-        return Survey(self.database, query)
+    def survey(self, query: RunQuery) -> RunStatistics:
+        return RunStatistics(self.database, query)
 
     def add_verdict(self, run_id: str, verdict: Verdict, key: str) -> None:
         """`key` stands for all that shaped the verdict. Of those with one variant, the newest is shown."""
         with self.change() as connection:
-            filing.file_verdicts(connection, Summaries(connection, [run_id]), [(run_id, key, verdict)])
+            writes.save_verdicts(connection, Summaries(connection, [run_id]), [(run_id, key, verdict)])
 
     def verdict(self, run_id: str, key: str) -> Verdict | None:
         with self.database.read() as connection:
-            return filing.find_verdict(connection, run_id, key)
+            return writes.find_verdict(connection, run_id, key)
 
     def verdicts(self, run_id: str) -> dict[str, Verdict]:
         """The newest verdict of each variant, the leading one first."""
@@ -141,32 +223,32 @@ class Workspace:
     def add_correction(self, run_id: str, correction: Correction) -> int:
         """Returns its number in the history."""
         with self.change() as connection:
-            return history.append(connection, run_id, correction)
+            return append_correction(connection, run_id, correction)
 
     def undo(self, run_id: str, number: int) -> None:
         """Take a correction back by adding an entry, so that the one before it stands again."""
         with self.change() as connection:
-            if history.standing_number(history.corrections_of(connection, run_id)) != number:
+            if standing_number(corrections_of(connection, run_id)) != number:
                 raise UsageError("That correction has since been replaced or undone. See the history.")
-            history.append(connection, run_id, Correction.undo())
+            append_correction(connection, run_id, Correction.undo())
 
     def corrections(self, run_id: str) -> list[Correction]:
         """Oldest first, undos included."""
         with self.database.read() as connection:
-            return list(history.corrections_of(connection, run_id).values())
+            return list(corrections_of(connection, run_id).values())
 
     def correction(self, run_id: str) -> Correction | None:
         """The one that stands."""
         return Correction.standing(self.corrections(run_id))
 
-    def history(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[Entry]:
+    def history(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[HistoryEntry]:
         """Newest first."""
         with self.database.read() as connection:
-            return history.list_entries(connection, query, offset, limit)
+            return list_entries(connection, query, offset, limit)
 
     def count_history(self, query: RunQuery) -> int:
         with self.database.read() as connection:
-            return history.count_entries(connection, query)
+            return count_entries(connection, query)
 
     @contextmanager
     def change(self) -> Iterator[Connection]:

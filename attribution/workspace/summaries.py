@@ -9,9 +9,19 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from attribution.core import Correction, Label, Run, Verdict, WorkspaceError, clean, digest, one_line
-from attribution.evaluation import Blame, Case, Outline, Scorecard, accord_of, disagreement, disputes, doubt, wording_of
+from attribution.evaluation import (
+    Blame,
+    Case,
+    Outline,
+    Scorecard,
+    agreement_key,
+    disagreement,
+    disputes,
+    doubt,
+    wording_of,
+)
 from attribution.evidence import Evidence
-from attribution.workspace.rows import Row, put, update_runs
+from attribution.workspace.database import Row, put, update_runs
 from attribution.workspace.tables import blames, documents, runs, scorecards
 
 Kind = Literal["verdict", "label", "correction"]
@@ -144,7 +154,7 @@ def _weighed(case: Case, outline: Outline, trust: dict[str, int]) -> Row:
         "disagreement": disagreement(answers),
         "leading": next(iter(case.verdicts), None),
         "lineup": json.dumps(trust, sort_keys=True),
-        "accord": accord_of(case.verdicts),
+        "accord": agreement_key(case.verdicts),
         "doubt": worth,
         "why": why,
         "disputed": bool(label and correction and disputes(correction, label)),

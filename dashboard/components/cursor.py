@@ -6,11 +6,11 @@ from typing import Any
 
 from attribution.evidence import Hit
 from dashboard.components import mount
-from dashboard.scene import Scene
-from dashboard.waiting import snapshot
+from dashboard.inspect_state import InspectState
+from dashboard.session import snapshot
 
 
-def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None]) -> None:
+def cursor(scene: InspectState, heard: int, on_message: Callable[[dict[str, Any]], None]) -> None:
     """Send the selection down, and take clicks and key presses back."""
     data = {
         "cursor": asdict(scene.cursor),
@@ -22,7 +22,7 @@ def cursor(scene: Scene, heard: int, on_message: Callable[[dict[str, Any]], None
     mount("cursor", data, on_message_change=lambda: on_message(snapshot()["cursor"]["message"]))
 
 
-def marks(scene: Scene) -> None:
+def marks(scene: InspectState) -> None:
     """Send what is marked on the transcript: picks, the trail of the traced value, and a condition's mentions."""
     steps, conditions = scene.run.steps, scene.evidence.conditions
     hits = [hit for hit in scene.prepared.hits(scene.query) if hit.step <= scene.last]

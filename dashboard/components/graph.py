@@ -11,12 +11,12 @@ from attribution import figures
 from attribution.core import Edge, Graph, digest
 from attribution.figures import Pick
 from dashboard.components import mount
-from dashboard.scene import PreparedRun, Scene
+from dashboard.inspect_state import InspectState, PreparedRun
 
 _MOST_STEPS = 600
 
 
-def graph(scene: Scene) -> None:
+def graph(scene: InspectState) -> None:
     prepared, cursor = scene.prepared, scene.cursor
     with st.container(key="graph-library"):
         st.components.v2.component("misstep_vis", js=_library(), isolate_styles=False)(key="vis")

@@ -3,12 +3,12 @@
 from attribution.core import listing, one_line
 from attribution.evidence import Condition
 from dashboard.components import mount
-from dashboard.scene import Scene
+from dashboard.inspect_state import InspectState
 
 _LONGEST_TASK = 20_000
 
 
-def header(scene: Scene) -> None:
+def header(scene: InspectState) -> None:
     run, evidence = scene.run, scene.evidence
     task, position = [], 0
     for number, condition in enumerate(evidence.conditions):

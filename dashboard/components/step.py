@@ -5,12 +5,12 @@ from typing import Any
 
 from attribution.core import Step, one_line
 from attribution.evidence import pattern_for, preview
+from attribution.figures.highlights import Mark, blocks, find_marks, word_diff
 from dashboard.components import mount
-from dashboard.components.passages import Mark, blocks, find_marks, word_diff
-from dashboard.scene import Scene
+from dashboard.inspect_state import InspectState
 
 
-def step_pane(scene: Scene) -> None:
+def step_pane(scene: InspectState) -> None:
     evidence, steps = scene.evidence, scene.run.steps
     step = steps[scene.cursor.step]
     signals = evidence.signals_by_step.get(step.index, [])
@@ -45,7 +45,7 @@ def _link(step: Step, width: int) -> dict[str, Any]:
     return {"step": step.index, "agent": one_line(step.agent, 40), "text": preview(step, width)}
 
 
-def _marks(scene: Scene, step: Step) -> list[Mark]:
+def _marks(scene: InspectState, step: Step) -> list[Mark]:
     """The first is the one to scroll to: what the user just asked for, else what a verdict quotes."""
     content, cursor = step.content, scene.cursor
     quotes = [quote.text for verdict in scene.verdicts.values() for quote in verdict.quotes if quote.step == step.index]
@@ -63,7 +63,7 @@ def _marks(scene: Scene, step: Step) -> list[Mark]:
     return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:], *offered] if marks else offered
 
 
-def _given(scene: Scene, step: Step) -> dict[str, Any]:
+def _given(scene: InspectState, step: Step) -> dict[str, Any]:
     trajectory = scene.run.trajectory
     system = next((other.text for other in trajectory.steps[: step.index] if other.kind == "system"), None)
     prompt = (step.saw and step.saw.system_prompt) or trajectory.descriptions.get(step.agent) or system

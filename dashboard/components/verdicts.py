@@ -4,13 +4,13 @@ from typing import Any
 
 from attribution.core import MODES, Lead, Stage, Verdict, count, listing, one_line
 from dashboard.components import mount
-from dashboard.scene import Scene
+from dashboard.inspect_state import InspectState
 
 _NO_STEP = {"abstained": "Abstained", "pending": "Pending", "error": "No verdict"}
 _MOST_LEADS = 40
 
 
-def verdict_cards(scene: Scene) -> None:
+def verdict_cards(scene: InspectState) -> None:
     run = scene.run
     cards = [_verdict(scene, name, verdict) for name, verdict in scene.verdicts.items()]
     if run.label and not scene.blind:
@@ -27,7 +27,7 @@ def verdict_cards(scene: Scene) -> None:
     mount("verdicts", {"summary": _summary(scene), "cards": cards})
 
 
-def _verdict(scene: Scene, name: str, verdict: Verdict) -> dict[str, Any]:
+def _verdict(scene: InspectState, name: str, verdict: Verdict) -> dict[str, Any]:
     steps, signals = scene.run.steps, scene.evidence.signals_by_step
     runners_up = [
         {
@@ -70,7 +70,7 @@ def _acceptable(steps: tuple[int, ...]) -> dict[str, Any] | None:
     return {"title": "Also acceptable", "steps": [{"step": s, "text": str(s)} for s in steps]} if steps else None
 
 
-def _summary(scene: Scene) -> str:
+def _summary(scene: InspectState) -> str:
     if scene.blind:
         return "Blind: the label and the verdicts stay hidden until you save your call."
     if not scene.verdicts:

@@ -9,13 +9,11 @@ import streamlit as st
 from attribution.core import count
 from attribution.evaluation import Against, Scoreboard, length_in_words, tables
 from dashboard import components
-from dashboard.components.sheets import score_sheet, sheets
-from dashboard.overview import Overview, overview
-from dashboard.views import pairs
-from dashboard.views.downloads import report_menu
-from dashboard.views.filters import bar, filters, may_show_verdicts, pager
-from dashboard.views.grid import grid, runs_behind
+from dashboard.components.tables import score_sheet, sheets
+from dashboard.session import Overview, overview
+from dashboard.views import side_by_side
 from dashboard.views.launcher import launcher
+from dashboard.views.widgets import bar, filters, grid, may_show_verdicts, pager, report_menu, runs_behind
 
 _AGAINST: dict[Against, str] = {
     "both": "Against corrections, else labels",
@@ -27,7 +25,7 @@ _MEASURES = {"agent": "exact agent", "step": "exact step", "mode": "failure mode
 
 
 def compare_page() -> None:
-    if not may_show_verdicts() or pairs.linked_pair():
+    if not may_show_verdicts() or side_by_side.linked_pair():
         return
     with bar():
         seen = overview(filters())
@@ -52,7 +50,7 @@ def compare_page() -> None:
     views: dict[str, Callable[[Overview, Against], None]] = {"Runs by methods": _grid}
     views |= {"Charts": _charts} if board.scores and board.scores[0].runs > 1 else {}
     views |= {"Agreement": _agreement} | ({"Splits": _splits, "All measures": _details} if board.scores else {})
-    views |= {"Side by side": lambda seen, _: pairs.choose_pair(seen)}
+    views |= {"Side by side": lambda seen, _: side_by_side.choose_pair(seen)}
     for tab, view in zip(st.tabs(list(views), key="compare-tab", on_change="rerun"), views.values(), strict=True):
         if tab.open:
             with tab:

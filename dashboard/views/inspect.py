@@ -4,30 +4,78 @@ from functools import partial
 
 import streamlit as st
 
-from attribution.core import count
+from attribution.core import MisstepError, count, digest
 from attribution.figures import window_around
-from attribution.workspace import Place, RunQuery
-from dashboard import components, session
+from attribution.pipeline import Job, Runner
+from attribution.workspace import ListPosition, RunQuery
+from dashboard import components, inspect_state, session
 from dashboard.components.cursor import cursor, marks
 from dashboard.components.graph import graph
 from dashboard.components.header import header
-from dashboard.components.sheets import short_name
 from dashboard.components.step import step_pane
+from dashboard.components.tables import short_name
 from dashboard.components.verdicts import verdict_cards
-from dashboard.overview import overview
-from dashboard.scene import Scene
-from dashboard.views import selection
-from dashboard.views.blind import blind_toggle
-from dashboard.views.correction import correction_form
-from dashboard.views.downloads import report_menu
-from dashboard.views.launcher import launcher
-from dashboard.views.offer import offer
-from dashboard.waiting import snapshot
+from dashboard.inspect_state import InspectState
+from dashboard.session import interruptibly, overview, snapshot
+from dashboard.views.correction_form import correction_form
+from dashboard.views.launcher import begin_paste, going_to, is_busy, launcher, start_job
+from dashboard.views.sidebar import current_runner, current_settings
+from dashboard.views.widgets import blind_toggle, report_menu
+
+# Under a verdict that is in doubt: the next check, with its price.
+
+
+def offer(scene: InspectState) -> None:
+    settings, run_id = current_settings(), scene.run.id
+    leading = next(iter(scene.verdicts.values()), None)
+    if leading is None or (leading.confidence or 0) >= settings.cascade_threshold or is_busy(run_id):
+        return
+    tried = {verdict.method for verdict in scene.verdicts.values() if verdict.status in ("ok", "abstained")}
+    if not settings.model:
+        if not tried & {"all-at-once", "fused"} and _offered(
+            "In doubt. Any chat can check it, with no key.", "Copy prompt"
+        ):
+            begin_paste(run_id, ["fused"])
+            st.rerun()
+        return
+    runner = current_runner()
+    try:
+        if name := interruptibly(lambda: _next_check(runner, tried)):
+            job = Job(runner, [run_id], [name])
+            price = _price(job, digest(scene.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
+            if _offered(f"In doubt. {price}", f"Run {name}"):
+                start_job(job)
+                st.rerun()
+    except MisstepError:  # the launcher tells what is wrong with the settings
+        return
+
+
+def _next_check(runner: Runner, tried: set[str]) -> str | None:
+    """The same ladder as `cascade` climbs."""
+    ladder = ["fused"] * ("all-at-once" not in tried)
+    if not runner.service.model.decides:
+        ladder.append("replay" if runner.settings.replay else "counterfactual")
+    return next((name for name in ladder if name not in tried), None)
+
+
+@st.cache_data(max_entries=64, show_spinner=False)
+def _price(_job: Job, stamp: str) -> str:
+    [usage] = interruptibly(_job.estimate).values()
+    return f"The next check takes at most {usage.summary}. {going_to(_job)}"
+
+
+def _offered(text: str, label: str) -> bool:
+    with st.container(key="offer", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
+        components.mount("line", {"text": text}, key="offer-text")
+        return st.button(label, key="take-offer")
+
+
+# The Inspect page: who broke the run, where and why.
 
 
 def inspect_page() -> None:
     state = session.state()
-    scene, problems = selection.current_scene()
+    scene, problems = inspect_state.current_scene()
     if scene is None:
         components.notice(problems or ["No run is open yet."], key="no-run")
         st.page_link(state.pages["runs"], label="Open a log or the samples", icon=":material/folder_open:")
@@ -39,7 +87,7 @@ def inspect_page() -> None:
         problems += ["The Runs page lists the other files that could not be read."] * (len(state.intake.problems) > 3)
 
     with st.container(key="feeds"):
-        cursor(scene, state.heard, partial(selection.hear, state))
+        cursor(scene, state.heard, partial(inspect_state.hear, state))
         marks(scene)
     with st.container(key="case", gap="xsmall"):
         _bar(scene, place)
@@ -71,7 +119,7 @@ def inspect_page() -> None:
         offer(scene)
 
 
-def _bar(scene: Scene, place: Place) -> None:
+def _bar(scene: InspectState, place: ListPosition) -> None:
     run = scene.run
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
         for label, icon, target in (
@@ -83,7 +131,7 @@ def _bar(scene: Scene, place: Place) -> None:
                 icon=f":material/{icon}:",
                 key=label.lower().replace(" ", "-"),
                 disabled=target is None,
-                on_click=selection.open_run,
+                on_click=inspect_state.open_run,
                 args=(target,),
             )
         sizes = f"{count(len(run.steps), 'step')}, {count(len(scene.evidence.rounds), 'round')}"
@@ -101,7 +149,7 @@ def _bar(scene: Scene, place: Place) -> None:
         launcher(lambda: [run.id])
 
 
-def _symptom(scene: Scene) -> None:
+def _symptom(scene: InspectState) -> None:
     run, workspace = scene.run, session.workspace()
     key = f"symptom-{run.id}"
     stored = workspace.symptom(run.id)

@@ -1,17 +1,196 @@
-"""Choosing methods, seeing what they will cost, and starting them."""
+"""Choosing methods, seeing what they will cost, starting them, and following their progress."""
 
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import streamlit as st
 
-from attribution.core import MisstepError, Usage, clean, count, digest, dollars
-from attribution.judges import Meter, destination
+from attribution.core import MisstepError, Usage, clean, count, digest, dollars, one_line
+from attribution.judges import Deferred, Meter, destination
 from attribution.methods import METHODS, get_method
-from attribution.workspace import Job, Runner
+from attribution.pipeline import Job, Runner
 from dashboard import components, session
-from dashboard.views import jobs, paste
+from dashboard.session import interruptibly, snapshot
 from dashboard.views.sidebar import current_runner, current_settings
-from dashboard.waiting import interruptibly
+
+# Launches under way. They belong to the server, so they outlive a page and a tab.
+
+
+_JOBS: list[Job] = []
+"""Those that run, and those that have ended and have not been seen yet."""
+
+_REFRESH = 5
+"""Seconds between redrawing the page while a launch over many runs goes on."""
+
+
+def start_job(job: Job) -> None:
+    _JOBS[:] = [*(other for other in _JOBS if other.running), job]
+    job.start()
+
+
+def job_progress() -> None:
+    for job in [job for job in _JOBS if not job.running and _is_brief(job)]:
+        _dismiss(job)
+        st.toast(_outcome(job).replace("$", r"\$"))
+    running = [job for job in _JOBS if job.running]
+    with st.container(key="jobs"):  # there even when empty, so that the page below keeps its place
+        if _JOBS:
+            st.fragment(_rows, run_every=0.6 if running else None)(running, _arrived(running), time.monotonic())
+
+
+def is_busy(run_id: str) -> bool:
+    return any(job.running and run_id in job.run_ids for job in _JOBS)
+
+
+def _is_brief(job: Job) -> bool:
+    """One run's verdicts, failed ones too, show on its page. A toast is enough then."""
+    return len(job.run_ids) == 1 and not job.stopped
+
+
+def _arrived(jobs: list[Job]) -> int:
+    return sum(done.total() for job in jobs for done in job.done.values())
+
+
+def _rows(running: list[Job], arrived: int, drawn_at: float) -> None:
+    patience = 0 if all(len(job.run_ids) == 1 for job in running) else _REFRESH
+    stale = _arrived(running) != arrived and time.monotonic() - drawn_at > patience
+    if stale or not all(job.running for job in running):
+        st.rerun()
+    for job in list(_JOBS):
+        key = f"job-{id(job)}"
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            if job.running:
+                _progress(job, key)
+            else:
+                components.mount("line", {"text": _outcome(job)}, key=key)
+                if st.button("Dismiss", key=f"dismiss-{key}", type="tertiary"):
+                    _dismiss(job)
+                    st.rerun()
+        if not _is_brief(job):
+            components.notice([*filter(None, [job.stopped]), *job.problems], key=f"problems-{key}")
+
+
+def _progress(job: Job, key: str) -> None:
+    total = len(job.run_ids)
+    waiting = [name for name in job.methods if job.done[name].total() < total and not job.cancelled[name].is_set()]
+    done = sum(total if name not in waiting else job.done[name].total() for name in job.methods)
+    spent = f" · {job.spent.summary}" if job.spent.calls else ""
+    text = f"{_arrived([job]):,} of {count(total * len(job.methods), 'verdict')}{spent}".replace("$", r"\$")
+    st.progress(done / (total * len(job.methods)), text, width=400)
+    for name in waiting:
+        st.button(
+            f"Cancel `{name}`", key=f"cancel-{name}-{key}", icon=":material/close:", on_click=job.cancelled[name].set
+        )
+
+
+def _outcome(job: Job) -> str:
+    words = {"ok": "", "abstained": " abstained", "pending": " pending", "error": " failed"}
+    counts = {status: sum(done[status] for done in job.done.values()) for status in words}
+    parts = [f"{n:,}{words[status]}" for status, n in counts.items() if n and status != "ok"]
+    if _arrived([job]) < len(job.run_ids) * len(job.methods):
+        parts.append("the rest cancelled")
+    spent = f" {job.account}" if job.spent.calls or job.spared else ""
+    return f"{', '.join([count(counts['ok'], 'verdict') + ' in', *parts])}.{spent}"
+
+
+def _dismiss(job: Job) -> None:
+    _JOBS[:] = [other for other in _JOBS if other is not job]
+
+
+# Methods with no key: the user carries each prompt to any chat, and its reply back.
+
+
+@dataclass
+class _Errand:
+    run_id: str
+    methods: list[str]
+    """Those still to finish."""
+    deferred: Deferred = field(default_factory=lambda: Deferred("Ask the chat again, and paste its whole reply."))
+    replies: int = 0
+
+
+def begin_paste(run_id: str, methods: list[str]) -> None:
+    st.session_state["errand"] = _Errand(run_id, methods)
+
+
+def paste_dialog() -> None:
+    if "errand" in st.session_state:
+        _dialog(st.session_state["errand"])
+
+
+def _end() -> None:
+    st.session_state.pop("errand", None)
+
+
+@st.dialog("Copy the prompt, paste the reply", width="large", on_dismiss=_end)
+def _dialog(errand: _Errand) -> None:
+    chat = st.text_input(
+        "Which chat?",
+        key="chat-name",
+        placeholder="Optional. It names the verdict, and keeps one chat's replies apart from another's.",
+        persist_state="session",
+    )
+    try:
+        with st.spinner("Writing the prompt…"):
+            problem = _go_on(errand, f"pasted {one_line(clean(chat), 40)}".strip())
+    except MisstepError as error:
+        components.notice([str(error)], key="errand-failure")
+        return
+    if not errand.methods:
+        _end()
+        st.rerun()
+    name, waiting = next(iter(errand.deferred.waiting)), len(errand.deferred.waiting)
+    more = f" {waiting - 1:,} more follow in this round." * (waiting > 1)
+    prompt, reply = st.columns(2)
+    with prompt:
+        st.caption(f"Prompt {errand.replies + 1}, for `{errand.methods[0]}`. Paste it into a new chat.{more}")
+        st.code(errand.deferred.prompt(name), language=None, wrap_lines=True, height=325)
+        components.mount("copy", {"label": "Copy the prompt", "text": errand.deferred.prompt(name)})
+    with reply, st.form(f"reply-{errand.replies}", border=False):
+        st.caption("The chat's reply. Replies are kept, so you can close this and go on later.")
+        key = f"pasted-{errand.replies}"
+        st.text_area("Reply", key=key, height=325, label_visibility="collapsed")
+        st.form_submit_button("Use this reply", type="primary", on_click=_take, args=(errand, name, key))
+    components.notice([problem] if problem else [], key="unusable-reply")
+
+
+def _take(errand: _Errand, name: str, key: str) -> None:
+    errand.deferred.paste(name, snapshot()[key])
+
+
+def _go_on(errand: _Errand, model: str) -> str | None:
+    """Run the methods as far as the replies reach. Returns what is wrong with the last reply, if anything."""
+    # One call at a time, so that step-by-step asks for no step past the error.
+    changes = {
+        "model": model,
+        "api_base": None,
+        "model_kind": "chat",
+        "max_cost": None,
+        "max_calls": None,
+        "concurrency": 1,
+    }
+    workspace, deferred = session.workspace(), errand.deferred
+    runner = Runner(workspace, current_settings().model_copy(update=changes), deferred=deferred, keeps_failures=False)
+    runner.check(errand.methods)
+    run = workspace.run(errand.run_id)
+    while run and errand.methods:
+        deferred.waiting.clear()
+        verdict = runner.attribute(run, errand.methods[0])
+        answered = bool(deferred.replies) and verdict.status != "error"
+        deferred.replies.clear()
+        errand.replies += answered
+        if deferred.waiting:
+            return verdict.reason if verdict.status == "error" else None
+        if verdict.status == "error":
+            raise MisstepError(verdict.reason)
+        errand.methods.pop(0)
+    errand.methods.clear()
+    return None
+
+
+# Choosing methods, seeing what they will cost, and starting them.
+
 
 _COLUMNS = 3
 
@@ -26,7 +205,7 @@ def launcher(run_ids: Callable[[], Sequence[str]], disabled: bool = False) -> No
             _form(run_ids())
     else:
         st.session_state.pop("estimates", None)
-    paste.dialog()
+    paste_dialog()
 
 
 def _estimate(job: Job) -> dict[str, Usage]:
@@ -69,11 +248,11 @@ def _form(run_ids: Sequence[str]) -> None:
         by_hand = len(run_ids) == 1 and st.button("Copy prompt, paste reply", key="by-hand", disabled=not asking)
         combine = st.button("Combine verdicts", type="tertiary", help="Fuse those that are stored already, at no cost.")
     if started and job:
-        jobs.start(job)
+        start_job(job)
     elif combine:
-        jobs.start(Job(current_runner(fuse_stored=True), run_ids, ["fused"]))
+        start_job(Job(current_runner(fuse_stored=True), run_ids, ["fused"]))
     elif by_hand:
-        paste.begin(run_ids[0], [name for name in chosen if name != "auto"])
+        begin_paste(run_ids[0], [name for name in chosen if name != "auto"])
     if started or combine or by_hand:
         st.session_state["launched"] = True
         st.rerun()

@@ -5,14 +5,12 @@ from typing import Any
 import streamlit as st
 
 from attribution.core import count, one_line, printable
-from attribution.evaluation import Theme
+from attribution.evaluation import ReasonGroup
 from attribution.workspace import FACET_TITLES, Facet, Patterns, Share, Whose
 from dashboard import components
-from dashboard.components.sheets import Sheet, sheets
-from dashboard.overview import MOST_WORDINGS, overview
-from dashboard.views.downloads import report_menu
-from dashboard.views.filters import bar, filters, may_show_verdicts
-from dashboard.views.grid import runs_behind
+from dashboard.components.tables import Sheet, sheets
+from dashboard.session import MOST_WORDINGS, overview
+from dashboard.views.widgets import bar, filters, may_show_verdicts, report_menu, runs_behind
 
 _FEW, _MANY = 8, 100
 _WHOSE: dict[tuple[Whose, str | None], str] = {
@@ -105,7 +103,7 @@ def _facet(patterns: Patterns, facet: Facet, most: int, tone: str) -> Sheet:
     }
 
 
-def _themes(themes: list[Theme], more: bool, patterns: Patterns, tone: str) -> Sheet:
+def _themes(themes: list[ReasonGroup], more: bool, patterns: Patterns, tone: str) -> Sheet:
     rows = []
     for theme in themes:
         pick, runs = {"example": theme.example}, len(theme.runs)

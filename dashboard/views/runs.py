@@ -9,11 +9,49 @@ import streamlit as st
 from attribution.core import MisstepError, count
 from attribution.workspace import RunQuery, RunSummary
 from dashboard import components, session
-from dashboard.views.blind import blind_toggle
-from dashboard.views.filters import bar, filters, pager
-from dashboard.views.grid import follow
-from dashboard.views.opening import opening
-from dashboard.views.removing import ask_to_remove, tell_of_removal
+from dashboard.views.open_logs import opening
+from dashboard.views.widgets import bar, blind_toggle, filters, follow, pager
+
+# Taking runs out of the workspace.
+
+
+@st.dialog("Remove from the workspace")
+def _dialog(query: RunQuery) -> None:
+    """The runs are those that matched when the dialog opened, whatever arrives while it is open."""
+    workspace = session.workspace()
+    ids = st.session_state["to-remove"]
+    sources = [run.source for run in workspace.list_runs(query, limit=1)]
+    more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
+    components.mount("headline", {"text": "".join(sources) + more}, key="remove-what")
+    st.write("Verdicts go too. Logs are not touched, and opening one again brings its runs back.")
+    corrected = workspace.count_runs(RunQuery(ids=tuple(ids), reviewed=True))
+    with_corrections = bool(corrected) and st.checkbox(
+        f"Also delete the corrections of {count(corrected, 'run')}, for good",
+        help="Otherwise they are kept, and are still exported and trained on.",
+    )
+    with st.container(horizontal=True, horizontal_alignment="right"):
+        if st.button("Cancel"):
+            st.rerun()
+        if st.button(f"Remove {count(len(ids), 'run')}", type="primary"):
+            state = session.state()
+            st.session_state["removed"] = workspace.remove(ids, with_corrections).summary
+            state.cursor = None if state.cursor and state.cursor.run in ids else state.cursor
+            state.chosen = None
+            st.rerun()
+
+
+def ask_to_remove(query: RunQuery) -> None:
+    st.session_state["to-remove"] = session.workspace().ids(query)
+    _dialog(query)
+
+
+def tell_of_removal() -> None:
+    if said := st.session_state.pop("removed", None):
+        st.toast(said)
+
+
+# The Runs page: which failure next?
+
 
 PAGE = 25
 _REFRESH = 2

@@ -6,9 +6,9 @@ import streamlit as st
 
 from attribution.core import MisstepError, Options, Settings, clean, load_settings
 from attribution.judges import check_connection, warm_up
-from attribution.workspace import Runner
+from attribution.pipeline import Runner
 from dashboard import components, session
-from dashboard.waiting import interruptibly
+from dashboard.session import interruptibly
 
 
 def sidebar() -> None:

@@ -1,7 +1,8 @@
 import re
 
 from attribution import load_runs
-from attribution.workspace import Runner, Workspace
+from attribution.pipeline import Runner
+from attribution.workspace import Workspace
 from tests.support import SAMPLES, misstep, records, write_json
 from tests.workspace.made import judge
 

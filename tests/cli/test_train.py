@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from attribution.core import make_correction
-from attribution.workspace import Runner, Workspace
+from attribution.pipeline import Runner
+from attribution.workspace import Workspace
 from tests.learning.teams import as_run, relay, write
 from tests.support import SAMPLES, misstep, records
 

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from attribution.core import UsageError, load_settings
-from attribution.readers import Intake
+from attribution.pipeline.runner import WorkerConfig
+from attribution.readers import ImportResult
 from attribution.workspace import RunQuery, Workspace
-from attribution.workspace.examining import Terms
 from tests.browser.driver import free_port
 from tests.support import COMMAND, ROOT, SAMPLES, misstep_process, records, write_json
 
@@ -108,7 +108,7 @@ def test_model_calls_stay_in_the_launching_process_and_under_its_budget(model_se
 
 
 def test_a_worker_with_other_code_or_other_models_is_refused(home):
-    terms = Terms.of(load_settings(), home)
+    terms = WorkerConfig.of(load_settings(), home)
     terms.meet()
     with pytest.raises(UsageError, match="another version"):
         replace(terms, code="older").meet()
@@ -126,7 +126,7 @@ def test_a_file_that_the_workers_cannot_see_is_read_here(tmp_path):
         (tmp_path / "hidden").rename(logs)
         return iter(results)
 
-    read = Intake().read([logs], load_settings(), spread=elsewhere)
+    read = ImportResult().read([logs], load_settings(), spread=elsewhere)
     assert [run.task for run, _ in read] == ["Task 0", "Task 1", "Task 2"]
 
 

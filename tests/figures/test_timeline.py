@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from attribution.core import Label, Ranked, Run, Verdict
 from attribution.figures import Pick, picks_of, timeline, window_around
-from attribution.figures.lanes import lanes
+from attribution.figures.layout import lanes
 from tests.evidence.scenes import call, evidence, result, say
 from tests.support import trajectory
 

@@ -12,7 +12,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from attribution.judges.catalogue import litellm
+from attribution.judges.models import litellm
 
 FAULT = "the total is 999"
 

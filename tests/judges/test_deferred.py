@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from attribution.cli.batch import Batch
-from attribution.cli.models import ModelOptions
-from attribution.cli.work import WorkOptions
+from attribution.cli.attribute import Batch
+from attribution.cli.options import ModelOptions, WorkOptions
 from attribution.core import UsageError
 from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file

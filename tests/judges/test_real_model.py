@@ -3,7 +3,7 @@
 import pytest
 
 from attribution import attribute
-from attribution.judges.catalogue import litellm
+from attribution.judges.models import litellm
 from attribution.methods import METHODS
 from tests.judges import llama
 from tests.judges.runs import planted

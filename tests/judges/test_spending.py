@@ -7,7 +7,8 @@ import pytest
 
 from attribution import LLMAttributor, MisstepError, attribute
 from attribution.core import load_settings
-from attribution.workspace import Job, Runner, Workspace
+from attribution.pipeline import Job, Runner
+from attribution.workspace import Workspace
 from tests.judges.runs import lines, planted, planted_file, run_of
 from tests.judges.server import Reply, failure, prompt_of
 from tests.support import COMMAND, misstep, records

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from attribution.core import MisstepError, Span, Step, ToolCall
-from attribution.learning.embedders import DEFAULT, full_name, open_embedder
-from attribution.learning.embedding import embed, text_of
+from attribution.learning.embeddings import DEFAULT, embed, full_name, open_embedder, text_of
 from tests.support import SAMPLES, misstep, records
 
 

@@ -7,11 +7,10 @@ import pytest
 
 from attribution import attribute
 from attribution.core import Label, MisstepError, Trajectory, make_correction
-from attribution.learning import choose, files
-from attribution.learning.crossfit import crossfit
-from attribution.learning.folds import deal, group_tasks
+from attribution.learning import choose, model_files
 from attribution.learning.learners import learner_for
-from attribution.learning.training import examples_of, train
+from attribution.learning.model import assign_folds, group_tasks
+from attribution.learning.training import crossfit, examples_of, train
 from tests.learning.teams import as_run, helpdesk, relay
 
 
@@ -42,7 +41,7 @@ def test_the_ranker_learns_a_fault_that_the_heuristic_cannot_see(home):
 def installed(examples, home):
     """A ranker put in place whether or not it is any good."""
     model = crossfit(learner_for("ranker", None, None), examples, 0).model
-    files.save(model, files.path_for(files.folder_of(home), "ranker", "relay"))
+    model_files.save(model, model_files.path_for(model_files.folder_of(home), "ranker", "relay"))
     return home
 
 
@@ -135,7 +134,7 @@ def test_runs_that_share_a_task_key_or_its_words_share_a_fold():
 
     linked = [run(0, "Add 2 and 2.", "a"), run(1, "ADD 2  and 2", "b"), run(2, "Add them (file attached)", "b")]
     tasks, split = group_tasks([*linked, *(relay(number).trajectory for number in range(3, 12))])
-    folds = deal(tasks, 5, seed=0)
+    folds = assign_folds(tasks, 5, seed=0)
     assert split == "task"
     assert len(set(folds[:3])) == 1
     assert sorted(map(folds.count, range(5))) == [2, 2, 2, 3, 3]
@@ -178,7 +177,7 @@ def test_labels_outside_the_run_do_not_count(home):
 def test_a_damaged_model_says_what_to_do_and_is_never_overwritten(home, damage):
     examples = [relay(number) for number in range(6)]
     trained([helpdesk(number) for number in range(6)], home)
-    path = model_file(home).rename(files.path_for(files.folder_of(home), "ranker", "relay"))
+    path = model_file(home).rename(model_files.path_for(model_files.folder_of(home), "ranker", "relay"))
     path.write_text(damage(path.read_text()))
     verdict = attribute(as_run(examples[0]), "ranker", workspace=home)
     assert verdict.status == "error"

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from attribution import attribute
-from attribution.methods.requirements import find_requirements
+from attribution.methods.papers.blade import find_requirements
 from tests.judges.runs import planted
 from tests.judges.server import prompt_of
 

@@ -6,8 +6,9 @@ import pytest
 
 from attribution import LLMAttributor, attribute, load_agent_log, load_runs
 from attribution.core import Ranked, Verdict, load_settings, make_correction
-from attribution.methods.pooling import pool
-from attribution.workspace import Runner, Workspace
+from attribution.methods.combined import pool
+from attribution.pipeline import Runner
+from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file, run_of
 from tests.support import SAMPLES, misstep
 

@@ -7,7 +7,7 @@ import pytest
 from attribution import attribute
 from attribution.core import load_settings
 from attribution.methods import METHODS
-from attribution.workspace import Runner
+from attribution.pipeline import Runner
 from tests.judges.runs import lines, planted, run_of
 from tests.support import misstep, records
 

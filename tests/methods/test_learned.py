@@ -8,9 +8,8 @@ import pytest
 from attribution import attribute, load_agent_log, load_runs
 from attribution.core import MODES, Run, Trajectory
 from attribution.evidence import Evidence
-from attribution.learning import choose, files
-from attribution.learning.features import step_features
-from attribution.learning.phrases import phrases
+from attribution.learning import choose, model_files
+from attribution.learning.ranker import phrases, step_features
 from tests.support import SAMPLES, trajectory
 
 LEARNED = ["ranker", "stepfinder", "ascon"]
@@ -87,8 +86,8 @@ assert attribute(run, "stepfinder").status == attribute(run, "ascon").status == 
 @pytest.mark.slow
 @pytest.mark.parametrize("lost", ["half", "an array"])
 def test_a_damaged_network_says_what_to_do(lost, home):
-    run, shipped = load_agent_log(TRIP), files.paths_in(files.SHIPPED, "stepfinder")[0]
-    path = files.path_for(files.folder_of(home), "stepfinder", run.system)
+    run, shipped = load_agent_log(TRIP), model_files.paths_in(model_files.SHIPPED, "stepfinder")[0]
+    path = model_files.path_for(model_files.folder_of(home), "stepfinder", run.system)
     path.parent.mkdir(parents=True)
     if lost == "half":
         path.write_bytes(shipped.read_bytes()[:500_000])
@@ -102,7 +101,7 @@ def test_a_damaged_network_says_what_to_do(lost, home):
 
 
 def test_the_shipped_weights_stay_within_twenty_megabytes():
-    assert 0 < sum(path.stat().st_size for path in files.SHIPPED.iterdir()) <= 20_000_000
+    assert 0 < sum(path.stat().st_size for path in model_files.SHIPPED.iterdir()) <= 20_000_000
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from attribution import MisstepError, attribute
-from attribution.methods.replay import Experiment, Tally
-from attribution.methods.trials import Trial
+from attribution.methods.replay import Experiment, Tally, Trial
 from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file
 from tests.support import ROOT, misstep_process, records

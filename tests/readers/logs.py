@@ -7,7 +7,7 @@ import zipfile
 from dataclasses import replace
 
 from attribution.core import LogError, Run, load_settings
-from attribution.readers import Intake, ReadOptions, in_memory
+from attribution.readers import ImportResult, ReadOptions, in_memory
 from attribution.readers.reader import Reader
 
 STEPS = [
@@ -49,7 +49,7 @@ def refusal(data, name="log", **options):
 
 def opened(*paths, **options):
     """The runs under some paths, and the account of the rest."""
-    intake = Intake()
+    intake = ImportResult()
     return [run for run, _ in intake.read(paths, load_settings(), options=ReadOptions(**options))], intake
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from attribution.core import LogError, Run
-from attribution.readers.detection.claims import ReaderError
+from attribution.readers.detect import ReaderError
 from tests.readers.logs import RUN, STEPS, parquet, read, run_json, tarred, zipped
 from tests.support import ROOT, SAMPLES
 

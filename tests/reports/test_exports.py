@@ -5,8 +5,9 @@ import pytest
 
 from attribution import load_runs
 from attribution.core import Label, ToolCall
+from attribution.pipeline import Runner
 from attribution.reports import labelled_runs, whole_file, write_export
-from attribution.workspace import Runner, RunQuery, Workspace
+from attribution.workspace import RunQuery, Workspace
 from tests.readers.logs import opened
 from tests.support import ROOT, SAMPLES, misstep
 from tests.workspace.made import add, correct

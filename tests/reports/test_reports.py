@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from attribution.core import Fault, Label, Quote, Span, ToolCall, UsageError, one_line, printable
 from attribution.reports import Report, check_target, whole_file, write_report
-from attribution.reports.markdown import text
+from attribution.reports.markdown_junit import text
 from attribution.workspace import RunQuery, Workspace
 from tests.support import SAMPLES, misstep, write_json
 from tests.workspace.made import TEAM, add, correct, judge

@@ -3,7 +3,7 @@
 import os
 
 from attribution.core import Run, Verdict, make_correction
-from attribution.workspace.filing import Arrival, Spot
+from attribution.workspace.writes import RunLocation, RunToSave
 from tests.support import trajectory
 
 TEAM = (
@@ -17,7 +17,7 @@ TEAM = (
 def add(workspace, task="Do the task.", steps=TEAM, **fields):
     fields = {"source": f"logs/{task[:20]}.json", "format": "plain", "system": "team"} | fields
     run = Run(trajectory=trajectory(*steps, task=task), **fields)
-    return workspace.add_runs([Arrival(run, Spot("logs", 0, 0, os.path.realpath(run.source)))])[0]
+    return workspace.add_runs([RunToSave(run, RunLocation("logs", 0, 0, os.path.realpath(run.source)))])[0]
 
 
 def judge(workspace, run, variant, step, key=None, **fields):

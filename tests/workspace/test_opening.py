@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from attribution.core import Label
-from attribution.readers import Intake, ReadOptions
-from attribution.workspace import Runner, RunQuery, Watch, Workspace, open_logs
+from attribution.pipeline import FolderWatcher, Runner, open_logs
+from attribution.readers import ImportResult, ReadOptions
+from attribution.workspace import RunQuery, Workspace
 from tests.support import write_json
 from tests.workspace.made import correct
 
@@ -21,7 +22,7 @@ def log(path, task, steps=STEPS, **more):
 
 def opened(*paths, **options):
     """The tasks of the runs that had to be read, and the account."""
-    intake = Intake()
+    intake = ImportResult()
     return [run.task for run in open_logs(Runner(Workspace()), paths, ReadOptions(**options), intake)], intake
 
 
@@ -30,7 +31,7 @@ def listed():
 
 
 def watching(folder):
-    watch = Watch(Workspace())
+    watch = FolderWatcher(Workspace())
     stamps = watch.stamps([folder])
     opened(folder)
     watch.add(stamps, ReadOptions(), False)

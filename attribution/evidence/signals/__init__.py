@@ -1,23 +1,47 @@
-"""Things in single steps that are worth a look. A signal is a lead, not a verdict."""
+"""A signal: something in one step that is worth a look."""
 
-from attribution.evidence.signals.contradictions import find_contradictions
-from attribution.evidence.signals.errors import find_errors, find_false_successes, find_repairs
-from attribution.evidence.signals.flow import find_repeats, find_replans, find_silences
-from attribution.evidence.signals.signal import SIGNAL_NAMES, Signal, SignalKind
-from attribution.evidence.signals.slips import find_slips
-from attribution.evidence.signals.sums import find_wrong_sums
+from dataclasses import dataclass
+from typing import Literal
 
-__all__ = [
-    "SIGNAL_NAMES",
-    "Signal",
-    "SignalKind",
-    "find_contradictions",
-    "find_errors",
-    "find_false_successes",
-    "find_repairs",
-    "find_repeats",
-    "find_replans",
-    "find_silences",
-    "find_slips",
-    "find_wrong_sums",
+from attribution.core import Quote
+
+SignalKind = Literal[
+    "changed", "miscalculated", "false_success", "contradiction", "unsourced", "error", "no_reply", "repeat", "replan"
 ]
+
+SIGNAL_NAMES: dict[SignalKind, str] = {
+    "changed": "changed value",
+    "miscalculated": "wrong sum",
+    "false_success": "false success",
+    "contradiction": "contradiction",
+    "unsourced": "no source",
+    "error": "error",
+    "no_reply": "no reply",
+    "repeat": "repeat",
+    "replan": "replan",
+}
+"""What each kind is called on screen, gravest first."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    kind: SignalKind
+    step: int
+    detail: str
+    """A sentence that a person can check against the quotes."""
+    quotes: tuple[Quote, ...] = ()
+    other: int | None = None
+    """The earlier step that this one repeats, contradicts or misreports; for an error, the step that caused it."""
+    key: str | None = None
+    """The key of the value concerned."""
+    strength: float = 1.0
+    """From 0 to 1: how seldom such a match is a false alarm. For a repeat, the likeness."""
+
+    @property
+    def cause(self) -> int:
+        """For an error, the step that made the call, which may be the error's own."""
+        return self.step if self.other is None else self.other
+
+    @property
+    def name(self) -> str:
+        return SIGNAL_NAMES[self.kind]

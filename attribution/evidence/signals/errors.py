@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from attribution.core import Quote, one_line
-from attribution.evidence.reading import Passage, Reading
-from attribution.evidence.signals.signal import Signal
-from attribution.evidence.words import stems
+from attribution.evidence.index import RunIndex, StepText
+from attribution.evidence.signals import Signal
+from attribution.evidence.text import stems
 
 # A line that names an exception counts anywhere. The looser wordings count only where a tool's output begins.
 _EXCEPTION = re.compile(r"^[\w.]{1,80}(?:Error|Exception|Timeout)\b: .*|^Traceback \(most.*", re.MULTILINE)
@@ -50,7 +50,7 @@ _DENIAL = re.compile(r"\b(?:no|without|zero|0) (?:\w+ )?(?:errors?|issues?|probl
 _HEAD = 400
 
 
-def find_errors(reading: Reading) -> Iterator[Signal]:
+def find_errors(reading: RunIndex) -> Iterator[Signal]:
     for passage in reading.passages:
         text = _error_text(passage) or passage.step.error
         if text is None:
@@ -60,7 +60,7 @@ def find_errors(reading: Reading) -> Iterator[Signal]:
         yield Signal("error", passage.index, one_line(text, 160), quotes, other=cause)
 
 
-def find_repairs(reading: Reading, errors: list[Signal]) -> dict[int, int]:
+def find_repairs(reading: RunIndex, errors: list[Signal]) -> dict[int, int]:
     """Map each error's step to the next step at which the same tool worked."""
     failed = {error.step for error in errors}
     waiting: dict[str, list[int]] = {}
@@ -79,7 +79,7 @@ def find_repairs(reading: Reading, errors: list[Signal]) -> dict[int, int]:
     return repaired
 
 
-def find_false_successes(reading: Reading, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
+def find_false_successes(reading: RunIndex, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
     """An agent reports success just after an error, and nobody has owned up to it or tried again."""
     for error in errors:
         attempt = reading.passages[error.cause]
@@ -99,11 +99,11 @@ def find_false_successes(reading: Reading, errors: list[Signal], repaired: dict[
             since |= _tools(passage)
 
 
-def _tools(passage: Passage) -> set[str]:
+def _tools(passage: StepText) -> set[str]:
     return stems(" ".join(call.name for call in passage.step.tool_calls))
 
 
-def _claim(passage: Passage, attempt: Passage, since: set[str]) -> re.Match[str] | None:
+def _claim(passage: StepText, attempt: StepText, since: set[str]) -> re.Match[str] | None:
     """A sentence that declares success, or speaks of the very thing attempted as done.
 
     `since` names the tools called after the error, whose success may be the one meant.
@@ -121,7 +121,7 @@ def _claim(passage: Passage, attempt: Passage, since: set[str]) -> re.Match[str]
     return None
 
 
-def _error_text(passage: Passage) -> str | None:
+def _error_text(passage: StepText) -> str | None:
     step = passage.step
     if step.kind in ("user", "system"):
         return None

@@ -1,16 +1,22 @@
-"""One run as the networks see it."""
+"""One run, and its labelled faults, as the networks see them."""
 
 import math
+import random
 import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
-from attribution.core import Graph, Trajectory
-from attribution.learning.arrays import Floats, Ints
-from attribution.learning.embedders import DEFAULT
-from attribution.learning.embedding import embed, text_of
+from attribution.core import MODES, Fault, Graph, Label, Trajectory, same_agent
+from attribution.learning.embeddings import DEFAULT, Floats, Ints, embed, text_of
+from attribution.learning.ranker import role_of
+
+# One run as the networks see it.
+
 
 _BYSTANDER = -3.0
 _LIKELY_EDGE = 0.3
@@ -62,3 +68,45 @@ def inputs_of(trajectory: Trajectory, graph: Graph | None, embedder: str | None,
 
 def _edges(pairs: set[tuple[int, int]]) -> Ints:
     return np.array(sorted(pairs), np.int64).reshape(-1, 2).T
+
+
+# Pairs of agent and failure mode: reading them from labels, and scoring them.
+
+
+CLASSES = tuple(MODES)
+
+
+def faults_of(label: Label, speakers: Sequence[str]) -> set[Fault]:
+    """The faults that name a known mode and a speaker, spelt as in the run. `critic2` may stand for `Critic`."""
+    faults = set()
+    for fault in label.faults:
+        spellings = (fault.agent, re.sub(r"\d+$", "", fault.agent))
+        agent = next((name for wanted in spellings for name in speakers if same_agent(name, wanted)), None)
+        if agent and fault.mode in MODES:
+            faults.add(Fault(agent=agent, mode=fault.mode))
+    return faults
+
+
+def macro_f1(truths: Sequence[Collection[Fault]], answers: Sequence[Collection[Fault]]) -> float:
+    """The mean F1 of the modes that occur in the labels. A hit has both the agent and the mode right."""
+    hits: Counter[str] = Counter()
+    for truth, answer in zip(truths, answers, strict=True):
+        hits.update(fault.mode for fault in answer if fault in truth)
+    labelled = Counter(fault.mode for truth in truths for fault in truth)
+    answered = Counter(fault.mode for answer in answers for fault in answer)
+    return fmean(2 * hits[mode] / (labelled[mode] + answered[mode]) for mode in labelled)
+
+
+class FrequencyGuess:
+    """The baseline: it reads no text, and draws each speaker's faults as often as its role had them in training."""
+
+    def __init__(self, runs: Iterable[tuple[Sequence[str], Collection[Fault]]], seed: int) -> None:
+        self.random = random.Random(seed)
+        self.seen: dict[str, list[list[str]]] = defaultdict(list)
+        for speakers, faults in runs:
+            for speaker in speakers:
+                self.seen[role_of(speaker)].append(sorted(fault.mode for fault in faults if fault.agent == speaker))
+
+    def __call__(self, speakers: Sequence[str]) -> list[Fault]:
+        drawn = {speaker: self.random.choice(self.seen.get(role_of(speaker), [[]])) for speaker in speakers}
+        return [Fault(agent=speaker, mode=mode) for speaker, modes in drawn.items() for mode in modes]

@@ -2,21 +2,20 @@
 
 from itertools import groupby, pairwise
 
-from attribution.readers.drafting.blocks import gist
-from attribution.readers.drafting.document import Document
-from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.envelope import read_envelope
-from attribution.readers.drafting.events import find_events
-from attribution.readers.drafting.messages import read_message, read_time
-from attribution.readers.drafting.threads import fan_out, follow_handoffs, join_results
+from attribution.readers.builder.blocks import gist
+from attribution.readers.builder.conversation import read_metadata
+from attribution.readers.builder.document import Document, find_events
+from attribution.readers.builder.links import fan_out, follow_handoffs, join_results
+from attribution.readers.builder.messages import read_message, read_time
+from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_flag, as_record
 
 
-def read(document: Document) -> list[Draft]:
+def read(document: Document) -> list[RunBuilder]:
     events = find_events(document, lambda event: event.has("author") and event.has("invocation_id"), "events")
     if not events:
         return []
-    draft = read_envelope(document.record)
+    draft = read_metadata(document.record)
     whole = [event for event in events if not as_flag(event.get("partial"))]
     for _, group in groupby(whole, key=lambda event: bool(event.get("branch"))):
         start, stretch = len(draft.rows), list(group)
@@ -32,7 +31,7 @@ def read(document: Document) -> list[Draft]:
     return [draft]
 
 
-def _past_workflow_agents(rows: list[Row]) -> None:
+def _past_workflow_agents(rows: list[StepBuilder]) -> None:
     """A sequence or loop of agents takes a handoff under its own name, but only its members ever speak."""
     work = [row for row in rows if row.kind == "agent"]
     speakers = {row.agent for row in work}
@@ -42,14 +41,14 @@ def _past_workflow_agents(rows: list[Row]) -> None:
             row.recipient = following.agent
 
 
-def _add(event: Record, draft: Draft) -> None:
+def _add(event: Record, draft: RunBuilder) -> None:
     """An event with no content and no error only changes the session's state."""
     author, parts = event.name("author") or "unknown", event.at("content").items("parts")
     rows = (
         read_message({"name": author, "role": "user" if author == "user" else "model", "parts": parts}) if parts else []
     )
     if error := ": ".join(filter(None, [event.text("error_code"), event.text("error_message")])):
-        rows = rows or [Row(author)]
+        rows = rows or [StepBuilder(author)]
         rows[0].error = gist(error)
     for row in rows:
         row.timestamp = read_time(event.get("timestamp"), draft)

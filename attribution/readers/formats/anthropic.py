@@ -3,22 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from attribution.readers.drafting.blocks import block_type, content_text, gist
-from attribution.readers.drafting.document import Document
-from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.envelope import read_envelope
-from attribution.readers.drafting.events import find_events
-from attribution.readers.drafting.messages import read_message, unwrap
-from attribution.readers.drafting.threads import (
-    ASSISTANT,
-    DEEPEST_SUBAGENT,
-    Branch,
-    follow_handoffs,
-    join_results,
-    splice,
-)
+from attribution.readers.builder.blocks import block_type, content_text, gist
+from attribution.readers.builder.conversation import read_metadata
+from attribution.readers.builder.document import Document, find_events
+from attribution.readers.builder.links import ASSISTANT, DEEPEST_SUBAGENT, Branch, follow_handoffs, join_results, splice
+from attribution.readers.builder.messages import read_message, unwrap
+from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import NOTHING, Record, as_flag, as_record
-from attribution.readers.formats.openai_chat import read_request
+from attribution.readers.formats.openai import read_request
 
 _BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
 _BOOKKEEPING = {"system", "rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status"}
@@ -26,7 +18,7 @@ NO_CALLER = "A subagent's steps come last, because the call that started it is n
 _SKILL = "Base directory for this skill: "
 
 
-def read(document: Document) -> list[Draft]:
+def read(document: Document) -> list[RunBuilder]:
     if lines := find_events(document, _is_stream_line, "messages", "events"):
         return _read_stream(lines, document.record)
     conversation = document.conversation
@@ -54,17 +46,17 @@ def _is_stream_line(line: Record) -> bool:
     return _kind(line) in ("system", "result") and line.has("subtype") and line.has("session_id", "data")
 
 
-def _read_stream(lines: list[Record], envelope: Record) -> list[Draft]:
+def _read_stream(lines: list[Record], envelope: Record) -> list[RunBuilder]:
     """Each session is a run. A subagent's lines name the call that started it."""
     sessions: dict[str | None, list[Record]] = defaultdict(list)
     session = next(filter(None, (line.text("session_id") for line in lines)), None)
     for line in lines:
         session = line.text("session_id") or session
         sessions[session].append(line)
-    return [_read_session(own, read_envelope(envelope)) for own in sessions.values()]
+    return [_read_session(own, read_metadata(envelope)) for own in sessions.values()]
 
 
-def _read_session(lines: list[Record], draft: Draft) -> Draft:
+def _read_session(lines: list[Record], draft: RunBuilder) -> RunBuilder:
     threads: dict[str | None, list[Record]] = defaultdict(list)
     result = NOTHING
     for line in lines:
@@ -85,8 +77,8 @@ def _read_session(lines: list[Record], draft: Draft) -> Draft:
 
 
 def _read_thread(
-    threads: dict[str | None, list[Record]], call_id: str | None, agent: str, draft: Draft, depth: int
-) -> list[Row]:
+    threads: dict[str | None, list[Record]], call_id: str | None, agent: str, draft: RunBuilder, depth: int
+) -> list[StepBuilder]:
     rows = read_lines(threads.pop(call_id, []), agent, draft)
     rows = without_briefing(rows) if call_id else rows
     branches = [
@@ -98,9 +90,9 @@ def _read_thread(
     return splice(rows, branches)
 
 
-def read_lines(lines: Iterable[Record], agent: str, draft: Draft) -> list[Row]:
+def read_lines(lines: Iterable[Record], agent: str, draft: RunBuilder) -> list[StepBuilder]:
     """One agent's rows. The lines that share a message's id are the blocks of one reply."""
-    rows: list[Row] = []
+    rows: list[StepBuilder] = []
     last_id = None
     for line in lines:
         message = unwrap(line)
@@ -123,7 +115,7 @@ def read_lines(lines: Iterable[Record], agent: str, draft: Draft) -> list[Row]:
     return rows
 
 
-def without_briefing(rows: list[Row]) -> list[Row]:
+def without_briefing(rows: list[StepBuilder]) -> list[StepBuilder]:
     """A subagent's first message is the prompt in the call that started it."""
     return rows[1:] if rows and rows[0].kind == "user" else rows
 

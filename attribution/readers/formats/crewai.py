@@ -1,15 +1,126 @@
-"""CrewAI's `output_log_file`, as text or JSON: each task with its agent and its output, and no tool calls."""
+"""CrewAI: its events, and its log file."""
 
 import re
+from collections import defaultdict
 from datetime import datetime
 
-from attribution.readers.drafting.console import console_text, cut, find_headers
-from attribution.readers.drafting.document import Document
-from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.events import find_events
-from attribution.readers.drafting.messages import MESSAGE, read_time
-from attribution.readers.fields import Record
-from attribution.readers.formats import crewai_events
+from attribution.core import Saw, ToolCall
+from attribution.readers.builder.blocks import content_text, gist
+from attribution.readers.builder.document import Document, console_text, cut, find_events, find_headers
+from attribution.readers.builder.links import join_results
+from attribution.readers.builder.messages import MESSAGE, read_message, read_time, role
+from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.fields import Record, as_record, as_text
+
+# The events of a CrewAI run, as the listener in docs/formats.md saves them.
+
+
+CREW = "crew"
+_EVENTS = ("crew_kickoff_", "task_started", "llm_call_", "tool_usage_", "agent_execution_")
+_DELEGATIONS = ("delegate_work_to_coworker", "ask_question_to_coworker")
+
+
+def _read_events(document: Document) -> list[RunBuilder]:
+    events = find_events(document, _is_event, "events")
+    # Listeners run in threads, so a file's order is only roughly that of the events.
+    if all(isinstance(event.get("timestamp"), str) for event in events):
+        events = sorted(events, key=lambda event: as_text(event.get("timestamp")))
+    runs: list[_Kickoff] = []
+    for event in events:
+        if not runs or (event.get("type") == "crew_kickoff_started" and runs[-1].draft.rows):
+            runs.append(_Kickoff())
+        runs[-1].add(event)
+    for run in runs:
+        join_results(run.draft.rows)
+    return [with_task(run.draft) for run in runs]
+
+
+def _is_event(event: Record) -> bool:
+    return (event.text("type") or "").startswith(_EVENTS) and event.has("agent_role", "crew_name")
+
+
+def with_task(draft: RunBuilder) -> RunBuilder:
+    """A crew has no task but its tasks."""
+    draft.task = "\n\n".join(dict.fromkeys(row.text for row in draft.rows if row.kind == "user"))
+    return draft
+
+
+class _Kickoff:
+    def __init__(self) -> None:
+        self.draft = RunBuilder()
+        self._steps: dict[tuple[str | None, str], list[int]] = defaultdict(list)
+        """What an agent has been told and has done in one task."""
+        self._assignments: dict[str | None, int] = {}
+        self._answers: dict[str | None, int] = {}
+        self._delegations: dict[str, int] = {}
+
+    def add(self, event: Record) -> None:
+        kind, rows = event.text("type") or "", self.draft.rows
+        agent, task = event.name("agent_role") or "agent", event.text("task_id")
+        steps = self._steps[task, agent]
+        if kind == "task_started":
+            self._assignments[task] = len(rows)
+            row = StepBuilder(CREW, "user", event.text("task_name", "description") or "")
+        elif kind == "llm_call_completed":
+            row = self._reply(event, agent, task)
+        elif kind in ("tool_usage_finished", "tool_usage_error"):
+            row = self._result(event, rows[steps[-1]] if steps else None)
+        elif kind == "llm_call_failed":
+            row = StepBuilder(agent, error=gist(event.text("error") or ""))
+        else:
+            self._note(kind, event)
+            return
+        row.timestamp = read_time(event.get("timestamp"), self.draft)
+        if row.kind != "user":
+            row.parent = self._delegations.get(agent.casefold())
+            steps.append(len(rows))
+        rows.append(row)
+
+    def _note(self, kind: str, event: Record) -> None:
+        if kind in ("task_failed", "crew_kickoff_failed"):
+            if self.draft.outcome != "failed":
+                self.draft.stop(event.text("error") or "The crew failed.", error=True)
+            self.draft.outcome = "failed"
+        elif not kind.endswith(("_started", "_completed", "_chunk")):
+            self.draft.leave_out(kind)
+
+    def _reply(self, event: Record, agent: str, task: str | None) -> StepBuilder:
+        rows, steps = self.draft.rows, self._steps[task, agent]
+        row = read_message({"role": "assistant", "name": agent, "content": event.get("response")})[0]
+        if (assignment := self._assignments.pop(task, None)) is not None:
+            rows[assignment].recipient = agent
+            steps.append(assignment)
+        if messages := event.records("messages"):
+            prompt, given = (
+                "\n\n".join(content_text(m.get("content")) for m in messages if role(m) == wanted)
+                for wanted in ("system", "user")
+            )
+            context = [step for step in list(self._answers.values())[-50:] if rows[step].text.strip() in given]
+            row.saw = Saw(steps=tuple(sorted({*context, *steps[-len(messages) :]})), system_prompt=prompt or None)
+            self.draft.descriptions.setdefault(agent, prompt)
+        if row.text.strip() and not row.tool_calls:
+            self._answers[task] = len(rows)
+        for call in row.tool_calls:
+            self._delegate(call, row, len(rows))
+        return row
+
+    def _delegate(self, call: ToolCall, row: StepBuilder, index: int) -> None:
+        if call.name in _DELEGATIONS and (coworker := as_record(call.arguments).name("coworker")):
+            row.recipient = coworker
+            self._delegations[coworker.casefold()] = index
+
+    def _result(self, event: Record, last: StepBuilder | None) -> StepBuilder:
+        tool, error = event.name("tool_name") or "tool", event.text("error")
+        if last and last.kind == "agent" and not last.tool_calls:  # the call was written in the reply's text
+            last.tool_calls.append(ToolCall(name=tool, arguments=as_text(event.get("tool_args"))))
+        if tool in _DELEGATIONS:
+            coworker = as_record(as_text(event.get("tool_args"))).name("coworker") or ""
+            self._delegations.pop(coworker.casefold(), None)
+        return StepBuilder(tool, "tool", error or content_text(event.get("output")), error=error and gist(error))
+
+
+# CrewAI's `output_log_file`, as text or JSON: each task with its agent and its output, and no tool calls.
+
 
 _ENTRY = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d): (?=(?:task_name|task|agent)=)", re.MULTILINE)
 _CUT_HEADER = re.compile(r'"\n\d[\d: -]{0,20}[a-z_]{0,9}\Z')
@@ -17,7 +128,7 @@ _FIELD = re.compile(r'(?:\A|", |, )(task_name|task|agent|status|output)="?')
 _PAUSE_BETWEEN_RUNS = 30
 
 
-def read(document: Document) -> list[Draft]:
+def read(document: Document) -> list[RunBuilder]:
     if document.text:
         text = console_text(document)
         headers = find_headers(text, _ENTRY, document)
@@ -30,7 +141,7 @@ def read(document: Document) -> list[Draft]:
     if isinstance(value, list) and value and all(isinstance(item, list) and item for item in value):
         entries = [Record(entry) for item in value for entry in item] if _is_entry(Record(value[0][0])) else []
         return _read_log(entries)
-    return _read_log(find_events(document, _is_entry)) or crewai_events.read(document)
+    return _read_log(find_events(document, _is_entry)) or _read_events(document)
 
 
 def _is_entry(entry: Record) -> bool:
@@ -54,7 +165,7 @@ def _fields(entry: str) -> dict[str, str]:
     return {key: entry[found.end() : end] for (key, found), end in zip(marks.items(), ends, strict=False)}
 
 
-def _read_log(entries: list[Record]) -> list[Draft]:
+def _read_log(entries: list[Record]) -> list[RunBuilder]:
     runs: list[list[Record]] = []
     for entry in entries:
         if not runs or _starts_again(entry, runs[-1][0], runs[-1][-1]):
@@ -69,28 +180,28 @@ def _starts_again(entry: Record, first: Record, last: Record) -> bool:
         return False
     name = entry.text("task_name")
     same = entry.text("task") == first.text("task") or (name not in (None, "None") and name == first.text("task_name"))
-    now, then = (_time(record, Draft()) for record in (entry, last))
+    now, then = (_time(record, RunBuilder()) for record in (entry, last))
     return same or bool(now and then and now.timestamp() - then.timestamp() > _PAUSE_BETWEEN_RUNS)
 
 
-def _time(record: Record, draft: Draft) -> datetime | None:
+def _time(record: Record, draft: RunBuilder) -> datetime | None:
     return read_time(record.get("timestamp"), draft)
 
 
-def _read_run(entries: list[Record]) -> Draft:
-    draft = Draft()
+def _read_run(entries: list[Record]) -> RunBuilder:
+    draft = RunBuilder()
     unfinished: dict[tuple[str, str], None] = {}
     for entry in entries:
         agent, task, time = entry.name("agent") or "unknown", entry.text("task") or "", _time(entry, draft)
         if _status(entry) == "started":
-            draft.rows.append(Row(crewai_events.CREW, "user", task, recipient=agent, timestamp=time))
+            draft.rows.append(StepBuilder(CREW, "user", task, recipient=agent, timestamp=time))
             unfinished[agent, task] = None
         elif _status(entry) == "completed":
-            draft.rows.append(Row(agent, text=entry.text("output") or "", timestamp=time))
+            draft.rows.append(StepBuilder(agent, text=entry.text("output") or "", timestamp=time))
             unfinished.pop((agent, task), None)
         else:
             draft.warn("An entry has no known status, and was left out.")
     for agent, _ in unfinished:
-        draft.rows.append(Row(agent, error="The task was started and never completed."))
+        draft.rows.append(StepBuilder(agent, error="The task was started and never completed."))
         draft.outcome = "failed"
-    return crewai_events.with_task(draft)
+    return with_task(draft)

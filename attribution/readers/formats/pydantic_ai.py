@@ -1,16 +1,15 @@
 """pydantic-ai's requests and responses: those of one agent, or under `agents` those of a team."""
 
-from attribution.readers.drafting.blocks import block_type
-from attribution.readers.drafting.document import Document
-from attribution.readers.drafting.draft import Draft
-from attribution.readers.drafting.envelope import read_envelope
-from attribution.readers.drafting.events import find_events
-from attribution.readers.drafting.messages import read_message, read_time
-from attribution.readers.drafting.threads import ASSISTANT, join_results, join_team, task_after_greeting
+from attribution.readers.builder.blocks import block_type
+from attribution.readers.builder.conversation import read_metadata
+from attribution.readers.builder.document import Document, find_events
+from attribution.readers.builder.links import ASSISTANT, join_results, join_team, task_after_greeting
+from attribution.readers.builder.messages import read_message, read_time
+from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record
 
 
-def read(document: Document) -> list[Draft]:
+def read(document: Document) -> list[RunBuilder]:
     record = document.record
     members = record.records("agents")
     if any(_is_own(message) for member in members for message in member.records("messages")[:1]):
@@ -28,8 +27,8 @@ def _inner(record: Record) -> Record:
     return record.at("message") if record.at("message").has("parts") else record
 
 
-def _read(records: list[Record], envelope: Record) -> Draft:
-    draft = read_envelope(envelope)
+def _read(records: list[Record], envelope: Record) -> RunBuilder:
+    draft = read_metadata(envelope)
     for record in records:
         message = _inner(record)
         agent = record.name("agent", "agent_name") or envelope.name("agent", "agent_name", "name") or ASSISTANT

@@ -3,13 +3,12 @@
 import re
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.drafting.blocks import content_text, gist, read_call
-from attribution.readers.drafting.document import Document
-from attribution.readers.drafting.draft import Draft, Row
-from attribution.readers.drafting.envelope import read_envelope
-from attribution.readers.drafting.events import find_events
-from attribution.readers.drafting.messages import read_time, role
-from attribution.readers.drafting.threads import ASSISTANT, close_with_answer, join_team
+from attribution.readers.builder.blocks import content_text, gist, read_call
+from attribution.readers.builder.conversation import read_metadata
+from attribution.readers.builder.document import Document, find_events
+from attribution.readers.builder.links import ASSISTANT, close_with_answer, join_team
+from attribution.readers.builder.messages import read_time, role
+from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_flag, as_text
 
 _INTERPRETER = "python_interpreter"
@@ -17,7 +16,7 @@ _CODE_START = re.compile(r"(?:<code>|```\w*)\s*\Z")
 _CODE_END = re.compile(r"\s*(?:</code>|```(?:<end_code>)?)")
 
 
-def read(document: Document) -> list[Draft]:
+def read(document: Document) -> list[RunBuilder]:
     record = document.record
     members = record.records("agents")
     if any(_is_own(step) for member in members for step in member.records("steps")[:9]):
@@ -31,18 +30,18 @@ def _is_own(step: Record) -> bool:
     return (acts and not step.has("speaker")) or step.has("task_images", "model_input_messages")
 
 
-def _read(steps: list[Record], envelope: Record) -> Draft:
-    draft = read_envelope(envelope)
+def _read(steps: list[Record], envelope: Record) -> RunBuilder:
+    draft = read_metadata(envelope)
     agent = envelope.name("agent", "agent_name", "name") or ASSISTANT
     planned = False
     for step in steps:
         if step.has("step_number", "step", "model_output", "observations"):
             rows = _action(step, agent)
         elif step.has("plan"):
-            rows = [Row(agent, text=step.text("plan") or "", purpose="replan" if planned else "plan")]
+            rows = [StepBuilder(agent, text=step.text("plan") or "", purpose="replan" if planned else "plan")]
             planned = True
         elif step.has("task"):
-            rows = [Row("user", "user", step.text("task") or "")]
+            rows = [StepBuilder("user", "user", step.text("task") or "")]
             draft.task = draft.task or step.text("task")
         elif step.has("system_prompt", "output", "final_answer"):
             draft.final_answer = step.text("output", "final_answer") or draft.final_answer
@@ -63,9 +62,9 @@ def _read(steps: list[Record], envelope: Record) -> Draft:
     return draft
 
 
-def _action(step: Record, agent: str) -> list[Row]:
+def _action(step: Record, agent: str) -> list[StepBuilder]:
     """A call that failed is kept only in the model's own message."""
-    row = Row(agent, text=content_text(step.get("model_output")).strip())
+    row = StepBuilder(agent, text=content_text(step.get("model_output")).strip())
     calls = step.items("tool_calls") or step.at("model_output_message").items("tool_calls")
     row.tool_calls = [read_call(call) for call in calls]
     if (code := step.text("code_action")) and not calls:
@@ -88,4 +87,4 @@ def _action(step: Record, agent: str) -> list[Row]:
             row.add_output(text)
         return [row]
     call_id = call.id if len(row.tool_calls) == 1 else None  # the results of several come as one text
-    return [row, Row(call.name, "tool", text, call_id=call_id, error=error and gist(error))]
+    return [row, StepBuilder(call.name, "tool", text, call_id=call_id, error=error and gist(error))]

@@ -1,0 +1,244 @@
+"""The results of an evaluation. `misstep evaluate --json` prints these fields."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+
+from pydantic import BaseModel
+
+from attribution.core import count, listing
+from attribution.evaluation.cases import Against
+
+# The parts into which a score is split: sources and run lengths.
+
+
+INJECTED = "injected"
+LENGTHS = {"1-10": 10, "11-30": 30, "31-100": 100, "101+": float("inf")}
+
+_DATA_SET = 20
+
+
+def length_in_words(length: str) -> str:
+    return f"{length.replace('-', '–')} steps"
+
+
+def sources_of(paths: Sequence[str], tasks: Sequence[str], injected: Sequence[bool]) -> list[str]:
+    """Each run's source: its folder, or its file if that holds a data set's worth of runs. Injected runs are one.
+
+    Folders with a single task are pooled, as where each run has a folder to itself. Apart, they could not be
+    resampled, and a constant guess would be right in every one.
+    """
+    files = [(_file_of(path) if "#" in path else path).replace("\\", "/") for path in paths]
+    sizes = Counter(files)
+    places = [file if sizes[file] >= _DATA_SET else file.rpartition("/")[0] or "." for file in files]
+    real = [not made_up for made_up in injected]
+    some_task = dict(compress(zip(places, tasks, strict=True), real))
+    varied = {place for place, task in compress(zip(places, tasks, strict=True), real) if task != some_task[place]}
+    lone = some_task.keys() - varied
+    pooled = lone if len(lone) > 1 else set()
+    names = _short_names(some_task.keys() - pooled) | dict.fromkeys(pooled, f"{len(pooled):,} small folders")
+    return [INJECTED if made_up else names[place] for place, made_up in zip(places, injected, strict=True)]
+
+
+def _file_of(path: str) -> str:
+    file, _, number = path.rpartition("#")
+    return file if number.isdecimal() else path
+
+
+def _short_names(paths: set[str]) -> dict[str, str]:
+    """The fewest last parts that tell the paths apart."""
+    for depth in range(1, 1 + max((path.count("/") for path in paths), default=0)):
+        names = {path: "/".join(path.split("/")[-depth:]) for path in paths}
+        if len({*names.values(), INJECTED}) > len(paths):
+            return names
+    return {path: f"./{path}" if path == INJECTED else path for path in paths}
+
+
+# The results of an evaluation. `misstep evaluate --json` prints these fields. Shares are fractions.
+
+
+Interval = tuple[float, float]
+
+BANDS = 5
+
+STATUS_WORDS = {
+    "ok": "answered",
+    "abstained": "abstained",
+    "pending": "pending",
+    "error": "failed",
+    "missing": "not run",
+}
+
+
+class Accuracy(BaseModel, frozen=True):
+    """Each accuracy is over the runs whose truth names an agent, or a step, and None when none does."""
+
+    runs: int
+    agent_accuracy: float | None
+    step_accuracy: float | None
+    agent_interval: Interval | None = None
+    step_interval: Interval | None = None
+
+
+class Standing(Accuracy, frozen=True):
+    """What methods and baselines both have."""
+
+    method: str
+    by_source: dict[str, Accuracy] = {}
+    macro: Accuracy | None = None
+    """Every source weighs the same."""
+    by_length: dict[str, Accuracy]
+
+    @property
+    def name(self) -> str:
+        """That of its row."""
+        return self.method
+
+
+class BaselineScore(Standing, frozen=True):
+    guesses: dict[str, str]
+    """What it answers in each source."""
+
+    @property
+    def guess(self) -> str:
+        guesses = set(self.guesses.values()) - {""}
+        return "per source" if len(guesses) > 1 else "".join(guesses)
+
+
+class Difference(BaseModel, frozen=True):
+    """One method's accuracy less another's, on the same runs."""
+
+    agent: float | None
+    step: float | None
+    agent_interval: Interval | None
+    step_interval: Interval | None
+
+
+class Spending(BaseModel, frozen=True):
+    """Totals over the verdicts. Answers that came from the cache count as if paid."""
+
+    verdicts: int
+    calls: int
+    tokens: int
+    cost: float | None
+    seconds: float
+
+    def per_run(self, total: float) -> float:
+        return total / max(self.verdicts, 1)
+
+
+class F1(BaseModel, frozen=True):
+    precision: float
+    recall: float
+    f1: float
+
+
+class ClassScores(BaseModel, frozen=True):
+    runs: int
+    micro: F1
+    macro: F1
+    """The mean over every class that is right for some run or was named for one."""
+
+
+class Band(BaseModel, frozen=True):
+    number: int
+    """From 0, for the lowest fifth of the scale."""
+    runs: int
+    confidence: float
+    accuracy: float
+
+
+class Calibration(BaseModel, frozen=True):
+    runs: int
+    auroc: float | None
+    """How often a right verdict is surer than a wrong one; 0.5 is chance. None unless there are both."""
+    brier: float
+    ece: float
+    """The mean gap between confidence and accuracy, over the bands."""
+    bands: list[Band]
+    reading: str
+    """What the figures come to, in a few words."""
+
+
+class Score(Standing, frozen=True):
+    variant: str
+    lenient_step_accuracy: float | None
+    within: dict[int, float | None]
+    top: dict[int, float | None]
+    mrr: float | None
+    statuses: dict[str, int]
+    """How many verdicts are ok, abstained, pending, error or missing."""
+    coverage: float
+    answered: Accuracy
+    agents: ClassScores | None = None
+    modes: ClassScores | None = None
+    calibration: Calibration | None
+    usage: Spending
+    by_reference: dict[str, Accuracy]
+    """The verdicts made `with` and `without` the expected answer."""
+    differences: dict[str, Difference]
+    """From every other variant, and from each baseline."""
+
+    @property
+    def name(self) -> str:
+        return self.variant
+
+
+class ScoredRuns(BaseModel, frozen=True):
+    """What the runs were scored against."""
+
+    against: Against
+    labelled: int
+    corrected: int
+    set_aside: int
+    """Marked unsure or not an agent's fault."""
+    unlabelled: int
+    injected: int
+    """Injected runs among real ones. They are a source of their own, and in no total."""
+
+    @property
+    def summary(self) -> str:
+        used = [count(n, noun) for n, noun in ((self.labelled, "label"), (self.corrected, "correction")) if n]
+        wanted = {"both": "a label or correction", "labels": "a label", "corrections": "a correction"}[self.against]
+        parts = [f"Scored against {listing(used)}." if used else "Nothing to score against."]
+        left_out = [f"{count(self.unlabelled, 'run')} without {wanted}"] * bool(self.unlabelled)
+        left_out += [f"{count(self.set_aside, 'run')} marked unsure or not an agent's fault"] * bool(self.set_aside)
+        parts += [f"Left out: {listing(left_out)}."] * bool(left_out)
+        parts += [f"Scored apart: {count(self.injected, 'injected run')}."] * bool(self.injected)
+        return " ".join(parts)
+
+
+class Scoreboard(BaseModel, frozen=True):
+    basis: ScoredRuns
+    scores: list[Score]
+    """The most accurate first."""
+    baselines: list[BaselineScore]
+
+    @property
+    def conclusion(self) -> str:
+        """Which method leads, and whether by more than noise. One that has not seen every run is no fair rival."""
+        complete = [score for score in self.scores if not score.statuses["missing"]]
+        partial = [score.variant for score in self.scores if score.statuses["missing"]]
+        caveat = f"Not run on every run: {listing(partial, 4)}." if partial else ""
+        return f"{_who_leads(complete or self.scores)} {caveat}".strip()
+
+
+def _who_leads(scores: list[Score]) -> str:
+    if not scores:
+        return ""
+    best = scores[0]
+    measure = "agent" if best.step_accuracy is None else "step"
+    baseline = "most common agent" if measure == "agent" else "best constant"
+    gaps = {name: getattr(gap, f"{measure}_interval") for name, gap in best.differences.items()}
+    if gaps[baseline] is None:
+        return "One task is too few to compare methods on."
+    low, high = gaps[baseline]
+    verb = "beats" if low > 0 else "does worse than" if high < 0 else "cannot be told apart from"
+    if len(scores) == 1:
+        return f"On the exact {measure}, {best.variant} {verb} the {baseline}."
+    second = scores[1].variant
+    if not getattr(best.differences[second], measure):
+        lead = f"is level with {second}"
+    else:
+        lead = f"is ahead of {second}" + ("" if gaps[second][0] > 0 else ", but that may be noise")
+    return f"On the exact {measure}, {best.variant} {lead}. It {verb} the {baseline}."

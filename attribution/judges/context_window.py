@@ -1,0 +1,187 @@
+"""Showing a run's steps in a given number of tokens: whole, with noise folded, or cut to heads and tails."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from attribution.core import Step, Trajectory, digest, one_line
+from attribution.judges.models import count_tokens
+from attribution.judges.questions import ModelError, State
+from attribution.judges.templates import Templates
+
+# The tokens that one step's text may take. With few rungs, requests on one run stay alike, so prefix caches hit.
+_CAPS = [round(20 * 1.2**rung) for rung in range(64)]
+_LEAST, _IN_A_WINDOW = _CAPS[5], _CAPS[11]
+_GAP = 14
+_OUR_TAGS = re.compile(r"<(?=/?(?:step|log|task|agents)\b)")
+
+
+@dataclass(frozen=True)
+class View:
+    """A state as text."""
+
+    text: str
+    steps: Sequence[int]
+    tokens: int
+    folded: frozenset[int] = frozenset()
+    cut: frozenset[int] = frozenset()
+
+    @cached_property
+    def stamp(self) -> str:
+        return digest(self.text)
+
+
+class Fitter:
+    """The task is never cut, and a step keeps its number whatever is left out."""
+
+    def __init__(
+        self,
+        trajectory: Trajectory,
+        templates: Templates,
+        mask: Callable[[str], str],
+        reference: str | None,
+        symptom: str | None,
+    ) -> None:
+        self.trajectory = trajectory
+        self.mask = mask
+        self._templates = templates
+        told = {"task": trajectory.task, "reference": reference, "symptom": symptom}
+        self._told = {name: self._safe(text or "") for name, text in told.items()}
+        self._text, self._size, self._tag = cache(self._step_text), cache(self._step_size), cache(self._step_tag)
+        self._agents = cache(self._team)
+
+    def fit(self, state: State, room: int, tightly: bool = False) -> View | None:
+        """None if the steps would have to be cut too short to judge. Cutting `tightly` goes further."""
+        left = self._left(state, room)
+        for folded in (False, True):
+            if self._within(state, left, folded, None):
+                return self._view(state, room, folded, None)
+        caps = _CAPS if tightly else _CAPS[_CAPS.index(_LEAST) :]
+        too_wide = bisect_left(caps, True, key=lambda cap: not self._within(state, left, True, cap))
+        return self._view(state, room, True, caps[too_wide - 1]) if too_wide else None
+
+    def blocks(self, state: State, room: int, share: float, most: int) -> list[list[int]]:
+        """Split the steps into stretches that each take about this share of the room, and hold `most` at most."""
+        limit = self._left(state, room) * share
+        blocks: list[list[int]] = [[]]
+        used = 0
+        for index in state.steps:
+            size = self._taken(state, index, True, _IN_A_WINDOW)
+            if len(blocks[-1]) >= 2 and (used + size > limit or len(blocks[-1]) == most):
+                blocks.append([])
+                used = 0
+            blocks[-1].append(index)
+            used += size
+        return blocks
+
+    def _left(self, state: State, room: int) -> int:
+        """The room for steps."""
+        frame = count_tokens(self._render(state, room, ["(no steps)"], []))
+        gaps = sum(after != before + 1 for before, after in zip([-1, *state.steps], state.steps, strict=False))
+        if frame + _LEAST > room:
+            raise ModelError(
+                "The task and the question alone fill the model's context, and the task is never cut. "
+                "Use a model with a larger context, or give its true size with --context-tokens."
+            )
+        return room - frame - gaps * _GAP
+
+    def _within(self, state: State, left: int, folded: bool, cap: int | None) -> bool:
+        for index in state.steps:
+            left -= self._taken(state, index, folded, cap)
+            if left < 0:
+                return False
+        return True
+
+    def _taken(self, state: State, index: int, folded: bool, cap: int | None) -> int:
+        size = self._size(index, folded, state.summaries.get(index))
+        remark = count_tokens(state.remarks[index]) if index in state.remarks else 0
+        return self._tag(index)[1] + remark + (size if cap is None else min(size, self._cap(state, index, cap)))
+
+    def _cap(self, state: State, index: int, cap: int) -> int:
+        if index in state.focus:
+            return cap * 6
+        return max(_CAPS[0], cap // 4) if self.trajectory.steps[index].purpose == "routing" else cap
+
+    def _view(self, state: State, room: int, folded: bool, cap: int | None) -> View:
+        lines, cut, expected = [], set(), 0
+        for index in state.steps:
+            if index > expected:
+                lines.append(f"(steps {expected} to {index - 1} are not shown)")
+            text = self._text(index, folded, state.summaries.get(index))
+            if cap is not None and self._size(index, folded, state.summaries.get(index)) > self._cap(state, index, cap):
+                text = clip(text, self._cap(state, index, cap))
+                cut.add(index)
+            lines.append(f"{self._tag(index)[0]}\n{text}\n</step>")
+            expected = index + 1
+        text = self._render(state, room, lines, [state.remarks[i] for i in state.steps if i in state.remarks])
+        changed = frozenset(
+            i for i in state.steps if folded and self._text(i, True, None) != self._text(i, False, None)
+        )
+        return View(text, state.steps, count_tokens.__wrapped__(text), changed, frozenset(cut))
+
+    def _render(self, state: State, room: int, steps: list[str], remarks: list[str]) -> str:
+        trajectory = self.trajectory
+        ends = bool(state.steps) and state.steps[-1] == len(trajectory.steps) - 1
+        return self._templates.render(
+            "log",
+            **self._told,
+            agents=self._agents(room // 8),
+            steps=steps,
+            final_answer=clip(self._safe(trajectory.final_answer or ""), 300) if ends else "",
+            appendix=self.mask(state.appendix),
+            remarks=[self.mask(remark) for remark in remarks],
+        )
+
+    def _team(self, room: int) -> dict[str, str]:
+        described = list(self.trajectory.descriptions.items())[: room // 50]
+        each = min(2000, 2 ** (room // max(1, len(described))).bit_length() // 2)
+        return {self._safe(one_line(name, 60)): clip(self._safe(text), each) for name, text in described}
+
+    def _step_tag(self, index: int) -> tuple[str, int]:
+        step = self.trajectory.steps[index]
+        marks = {"agent": step.agent, "kind": step.kind != "agent" and step.kind, "to": step.recipient}
+        shown = "".join(f" {name}={json.dumps(one_line(v, 80), ensure_ascii=False)}" for name, v in marks.items() if v)
+        tag = f"<step n={index}{self._safe(shown)}{'' if step.parent is None else f' started-by={step.parent}'}>"
+        return tag, count_tokens(tag) + 6
+
+    def _step_text(self, index: int, folded: bool, summary: str | None) -> str:
+        if summary is not None:
+            return f"[summary] {self._safe(summary)}"
+        step = self.trajectory.steps[index]
+        if folded and not any(span.kind == "noise" for span in step.spans):
+            return self._text(index, False, None)
+        return self._safe(_body(step, folded))
+
+    def _step_size(self, index: int, folded: bool, summary: str | None) -> int:
+        return count_tokens.__wrapped__(self._text(index, folded, summary))
+
+    def _safe(self, text: str) -> str:
+        """A log cannot close its own tag, or pass for another step."""
+        return _OUR_TAGS.sub("< ", self.mask(text))
+
+
+def clip(text: str, tokens: int) -> str:
+    """Keep the head and the tail."""
+    keep = min(len(text), tokens * 4)
+    while keep > 0:
+        head, tail = keep * 3 // 5, keep * 2 // 5
+        short = text if keep == len(text) else f"{text[:head]} [… cut …] {text[len(text) - tail :]}"
+        size = count_tokens(short)
+        if size <= tokens:
+            return short
+        keep = min(keep - 1, keep * tokens // size)
+    return "…" if text else ""
+
+
+def _body(step: Step, folded: bool) -> str:
+    parts = [
+        f"[{span.label} folded]" if folded and span and span.kind == "noise" else text
+        for _, text, span in step.pieces()
+    ]
+    lines = ["".join(parts).strip(), *(f"calls {call}" for call in step.tool_calls)]
+    if step.error:
+        lines.append("[error]" if step.error in step.text else f"[error: {step.error}]")
+    return "\n".join(filter(None, lines))

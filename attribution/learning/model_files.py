@@ -1,0 +1,187 @@
+"""Trained models on disk, and which of them answers for a run."""
+
+import hashlib
+import io
+import json
+import re
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import get_args
+
+from attribution.core import Trajectory, atomic_write, digest, one_line
+from attribution.learning.model import FORMAT, Kind, LearningError, Model, System, shape_of
+
+# Models on disk: JSON for a ranker, and for a network an npz archive that holds the same JSON beside its arrays.
+
+
+SHIPPED = Path(__file__).with_name("weights")
+_HEADER = "model.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    model: Model
+    path: Path
+    stamp: str
+    """A hash of the file."""
+
+    @property
+    def shipped(self) -> bool:
+        return self.path.parent == SHIPPED
+
+
+def folder_of(home: Path) -> Path:
+    return home / "models"
+
+
+def path_for(folder: Path, kind: Kind, system: str) -> Path:
+    """The name is readable, safe on any file system, and differs for any two systems."""
+    readable = re.sub(r"[^a-z0-9]+", "-", system.lower())[:40].strip("-")
+    return folder / f"{kind}.{readable}-{digest(system)[:6]}{_suffix(kind)}"
+
+
+def paths_in(folder: Path, kind: Kind) -> list[Path]:
+    return sorted(folder.glob(f"{kind}.*{_suffix(kind)}"))
+
+
+def own_models(home: Path) -> list[Stored]:
+    """Those in a workspace that can be read."""
+    found = []
+    for path in (path for kind in get_args(Kind) for path in paths_in(folder_of(home), kind)):
+        with suppress(LearningError):
+            found.append(load(path))
+    return found
+
+
+def save(model: Model, path: Path) -> None:
+    """A crash leaves the old model in place. Like the rest of a workspace, it is for its owner's eyes only."""
+    data = model.model_dump_json().encode() if model.kind == "ranker" else _archive(model)
+    try:
+        path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
+        with atomic_write(path, 0o600) as file:
+            file.write(data)
+    except OSError as error:
+        advice = "Free some space, or set MISSTEP_HOME to a folder that can be written."
+        raise LearningError(f"The model cannot be saved as {path} ({error.strerror}). {advice}") from None
+
+
+def load(path: Path) -> Stored:
+    try:
+        status = path.stat()
+        return _load(path, status.st_ino, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise LearningError(f"The model {path} cannot be opened ({error.strerror}). Check its permissions.") from None
+
+
+def damaged(path: Path, cause: object) -> LearningError:
+    advice = "Install Misstep again" if path.parent == SHIPPED else "Move it away, then run `misstep train`"
+    return LearningError(f"The model {path} is damaged ({one_line(str(cause), 100)}). {advice}.")
+
+
+@lru_cache(maxsize=32)
+def _load(path: Path, *version: int) -> Stored:
+    data = path.read_bytes()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data)) if path.suffix == ".npz" else None
+        header = json.loads(archive.read(_HEADER) if archive else data)
+        if header["format"] > FORMAT:
+            raise LearningError(
+                f"The model {path} has format {header['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade Misstep, or move the file away and train again."
+            )
+        model = Model.model_validate(header)
+        if not model.systems or not path.name.startswith(f"{model.kind}."):
+            raise ValueError("it is not the model that its name says")
+        if archive:
+            _read_arrays(archive, model)
+    except LearningError:
+        raise
+    except Exception as error:  # whatever the JSON, zip, zlib and npy readers make of broken bytes
+        raise damaged(path, error) from None
+    return Stored(model, path, hashlib.sha256(data).hexdigest()[:16])
+
+
+def _suffix(kind: Kind) -> str:
+    return ".json" if kind == "ranker" else ".npz"
+
+
+def _archive(model: Model) -> bytes:
+    import numpy as np
+
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:  # entries carry no date, so the same model gives the same bytes
+        archive.writestr(zipfile.ZipInfo(_HEADER), model.model_dump_json(), zipfile.ZIP_DEFLATED)
+        for number, member in enumerate(model.members):
+            for name, array in member.arrays.items():
+                with archive.open(zipfile.ZipInfo(f"{number}/{name}.npy"), "w") as file:
+                    np.save(file, array.astype(np.float16), allow_pickle=False)
+    return data.getvalue()
+
+
+def _read_arrays(archive: zipfile.ZipFile, model: Model) -> None:
+    import numpy as np
+
+    for entry in archive.namelist():
+        if entry != _HEADER:
+            number, name = entry.removesuffix(".npy").split("/")
+            array = np.load(io.BytesIO(archive.read(entry)), allow_pickle=False)
+            model.members[int(number)].arrays[name] = array.astype(np.float32)
+
+
+# Which model answers for a run.
+
+
+@dataclass(frozen=True)
+class Chosen:
+    stored: Stored
+    system: str
+    """The system, of those that the model knows, that the run is most like."""
+    familiar: bool
+    skipped: tuple[str, ...] = ()
+    """What is wrong with each model of another system that could not be read."""
+
+    @property
+    def model(self) -> Model:
+        return self.stored.model
+
+    @property
+    def record(self) -> System:
+        return self.model.systems[self.system]
+
+    @property
+    def name(self) -> str:
+        if self.stored.shipped:
+            return f"shipped model for {self.system}" if len(self.model.systems) == 1 else "shipped model"
+        return f"your model for {self.system}"
+
+
+def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> Chosen:
+    """A model that is familiar with the run, if any is. The workspace's own for `system` goes first, then the nearest.
+
+    If that own model cannot be read, no other stands in for it.
+    """
+    own = path_for(folder_of(home), kind, system) if home else None
+    shape = shape_of(trajectory)
+    candidates, skipped = [], []
+    for path in [*(paths_in(folder_of(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
+        try:
+            stored = load(path)
+        except LearningError as error:
+            if path == own or path.parent == SHIPPED:
+                raise
+            skipped.append(str(error))
+            continue
+        trained_on = len(stored.model.systems) == 1 and trajectory.id in stored.model.held_out
+        for name, known in stored.model.systems.items():
+            gap = known.shapes.gap(shape)
+            familiar = gap <= known.shapes.radius or trained_on
+            precedence = (familiar, path == own, familiar and not stored.shipped, -gap)
+            candidates.append((precedence, Chosen(stored, name, familiar)))
+    if not candidates:
+        raise LearningError(f"{SHIPPED} holds no {kind} model. Install Misstep again, or train one: `misstep train`.")
+    _, chosen = max(candidates, key=lambda candidate: candidate[0])
+    return replace(chosen, skipped=tuple(skipped))

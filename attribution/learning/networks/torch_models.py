@@ -1,0 +1,292 @@
+"""StepFinder and ASCon in PyTorch, for training."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+
+from attribution.learning.embeddings import Floats
+from attribution.learning.networks.inference import HEAD_WIDTH, HEADS, SCALES, stretches
+from attribution.learning.networks.inputs import CLASSES, Inputs
+from attribution.learning.networks.training import Case, Network, Schedule
+
+# StepFinder in PyTorch, for training. Padding counts nowhere: each run is measured by its own length.
+
+
+_CONTENT, _ROLE, _STATE = 128, 32, 128
+
+
+class StepFinder(Network):
+    schedule = Schedule(batch=16, epochs=30, patience=5, pads=True)
+    presets = (
+        {"rate": 1e-3, "alpha": 0.1, "beta": 0.9, "gamma": 0.40, "lambda": 0.90},
+        {"rate": 1e-5, "alpha": 0.3, "beta": 0.1, "gamma": 0.75, "lambda": 0.02},
+        {"rate": 1e-3, "alpha": 0.1, "beta": 0.1, "gamma": 2.0, "lambda": 0.02},
+    )
+    """The paper's two, for short runs and for long ones, and one that leans harder on position, for few labels."""
+    content_mean: Tensor
+    content_axes: Tensor
+    name_axes: Tensor
+
+    def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
+        super().__init__(cases, settings)
+        # The paper cuts its embeddings short. Most embedders are not trained for that, so we project instead.
+        steps = np.concatenate([case.run.steps for case in cases])
+        self.register_buffer("content_mean", torch.tensor(steps.mean(0)))
+        self.register_buffer("content_axes", _main_axes(steps - steps.mean(0), _CONTENT))
+        self.register_buffer("name_axes", _main_axes(np.concatenate([case.run.names for case in cases]), _ROLE) / 4)
+        self.content_norm = nn.LayerNorm(_CONTENT)
+        self.lstm = nn.LSTM(_CONTENT, _STATE // 2, num_layers=2, dropout=0.5, bidirectional=True, batch_first=True)
+        self.state_norm = nn.LayerNorm(_STATE)
+        self.query, self.key, self.value = (nn.Linear(_STATE, HEADS * HEAD_WIDTH, bias=False) for _ in range(3))
+        self.joined = nn.Linear(HEADS * HEAD_WIDTH, _STATE)
+        self.gate = nn.Linear(_ROLE, _STATE)
+        self.score = nn.Sequential(nn.Linear(_STATE, 64), nn.GELU(), nn.Linear(64, 1))
+        self.next_state = nn.Sequential(nn.Linear(_STATE, _STATE), nn.GELU(), nn.Linear(_STATE, _STATE))
+
+    def step_scores(self, runs: Sequence[Inputs]) -> list[Tensor]:
+        scores, _, real = self._forward(runs)
+        return [row[mask] for row, mask in zip(scores, real, strict=True)]
+
+    def loss(self, cases: Sequence[Case]) -> Tensor:
+        scores, states, real = self._forward([case.run for case in cases])
+        ranking = functional.cross_entropy(scores, torch.tensor([case.step for case in cases]))
+        followed = real[:, 1:]
+        errors = (self.next_state(states[:, :-1][followed]) - states[:, 1:][followed].detach()).square().sum()
+        loss: Tensor = ranking + self.settings["lambda"] * errors / followed.sum().clamp(min=1)
+        return loss
+
+    def arrays(self) -> dict[str, Floats]:
+        """Predicting the next state serves training only."""
+        return {name: array for name, array in super().arrays().items() if not name.startswith("next_state")}
+
+    def _forward(self, runs: Sequence[Inputs]) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores, the states, and which places in the batch hold a step."""
+        alpha = self.settings["alpha"]
+        lengths = torch.tensor([len(run.steps) for run in runs])
+        places = torch.arange(int(lengths.max()))
+        real = places < lengths[:, None]
+        content = _padded([(torch.from_numpy(run.steps) - self.content_mean) @ self.content_axes for run in runs])
+        roles = _padded([(torch.from_numpy(run.names) @ self.name_axes)[run.author] for run in runs])
+        packed = pack_padded_sequence(self.content_norm(content), lengths, batch_first=True, enforce_sorted=False)
+        states = self.state_norm(pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0])
+
+        query, key, value = (
+            layer(states).unflatten(-1, (HEADS, HEAD_WIDTH)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        unit = functional.normalize(roles, dim=-1)
+        logits = query @ key.mT / math.sqrt(HEAD_WIDTH) + alpha * (unit @ unit.mT)[:, None]
+        stretch = _padded([torch.from_numpy(stretches(len(run.steps))) for run in runs])
+        heard = real[:, None] & (stretch[:, :, None] == stretch[:, None])
+        attention = logits.masked_fill(~heard[:, None], -math.inf).softmax(-1)
+        states = states + self.joined((attention @ value).transpose(1, 2).flatten(2))
+        states = states * (1 + alpha * self.gate(roles.sum(1) / lengths[:, None]).sigmoid())[:, None]
+
+        change = torch.zeros(real.shape)
+        for scale in SCALES:
+            if len(places) > scale:
+                series = functional.pad(states.diff(scale, dim=1).norm(dim=-1), (scale, 0)) * real
+                change = change + series / (series.sum(1, keepdim=True) / lengths[:, None] + 1e-6) / len(SCALES)
+        position = places / (lengths[:, None] - 1).clamp(min=1)
+        scores = self.score(states)[..., 0] + self.settings["beta"] * change - self.settings["gamma"] * position
+        scores = scores + _padded([torch.from_numpy(run.offset) for run in runs])
+        return scores.masked_fill(~real, -math.inf), states, real
+
+
+def _padded(rows: list[Tensor]) -> Tensor:
+    return pad_sequence(rows, batch_first=True)
+
+
+def _main_axes(vectors: Floats, wanted: int) -> Tensor:
+    """The directions in which the vectors vary most, as columns; zeros where they have fewer than `wanted`."""
+    spread, axes = np.linalg.eigh(vectors.T.astype(np.float64) @ vectors)
+    axes = (axes * (spread > 1e-6 * spread[-1]))[:, ::-1][:, :wanted]
+    return torch.tensor(np.pad(axes, ((0, 0), (0, wanted - axes.shape[1]))), dtype=torch.float32)
+
+
+# ASCon in PyTorch, for training. A batch is one graph made of its runs, with no edge from one run to another.
+
+
+_STEP, _AGENT, _DROPOUT = 256, 128, 0.1
+# The paper updates after each run at a rate of 5e-5. Eight runs an update, at a higher rate, is far quicker on a CPU.
+_SCHEDULE = Schedule(batch=8, epochs=12, patience=3)
+_PRESETS = ({"rate": 2e-4},)
+
+
+class RootFault(Network):
+    schedule, presets = _SCHEDULE, _PRESETS
+
+    def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
+        super().__init__(cases, settings)
+        self.trunk = _Trunk(cases[0].run.steps.shape[1])
+        self.step_head, self.agent_head = _head(_STEP, 1), _head(_AGENT, 1)
+        self.step_balance, self.agent_balance = _balance(_blamed_steps(cases)), _balance(_faulty(cases))
+
+    def step_scores(self, runs: Sequence[Inputs]) -> list[Tensor]:
+        batch = _Batch(runs)
+        steps, agents = self._logits(batch)
+        return list(torch.split(steps + functional.logsigmoid(agents)[batch.author], [len(r.steps) for r in runs]))
+
+    def loss(self, cases: Sequence[Case]) -> Tensor:
+        steps, agents = self._logits(_Batch([case.run for case in cases]))
+        on_steps = functional.binary_cross_entropy_with_logits(
+            steps, _blamed_steps(cases), pos_weight=self.step_balance
+        )
+        on_agents = functional.binary_cross_entropy_with_logits(agents, _faulty(cases), pos_weight=self.agent_balance)
+        return on_agents + 0.3 * on_steps
+
+    def _logits(self, batch: "_Batch") -> tuple[Tensor, Tensor]:
+        steps, agents = self.trunk(batch)
+        return self.step_head(steps)[:, 0] + batch.offset, self.agent_head(agents)[:, 0]
+
+
+class FailureModes(Network):
+    schedule, presets = _SCHEDULE, _PRESETS
+
+    def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
+        super().__init__(cases, settings)
+        self.trunk = _Trunk(cases[0].run.steps.shape[1])
+        self.mode_fuse = _fuse(_AGENT + _STEP, _AGENT)
+        self.fault_head, self.mode_head = _head(_AGENT, 1), _head(_AGENT, len(CLASSES))
+        self.balance = _balance(_faulty(cases))
+
+    def logits(self, runs: Sequence[Inputs]) -> tuple[Tensor, Tensor]:
+        """For each speaker, whether it is faulty, and in which mode."""
+        batch = _Batch(runs)
+        steps, agents = self.trunk(batch)
+        fused = self.mode_fuse(torch.cat([agents, _mean(steps, batch.author, len(agents))], 1))
+        return self.fault_head(fused)[:, 0], self.mode_head(fused)
+
+    def loss(self, cases: Sequence[Case]) -> Tensor:
+        faults, modes = self.logits([case.run for case in cases])
+        wanted = torch.from_numpy(np.concatenate([case.modes for case in cases]))
+        named = wanted.sum(1) > 0
+        on_modes = functional.cross_entropy(modes[named], functional.normalize(wanted[named], p=1))
+        return functional.binary_cross_entropy_with_logits(faults, _faulty(cases), pos_weight=self.balance) + on_modes
+
+    def check(self, batches: Sequence[Sequence[Case]]) -> tuple[float, dict[str, float]]:
+        return sum(float(self.loss(batch)) * len(batch) for batch in batches), {}
+
+
+class _Batch:
+    def __init__(self, runs: Sequence[Inputs]) -> None:
+        first_step = np.cumsum([0, *(len(run.steps) for run in runs)])
+        first_agent = np.cumsum([0, *(len(run.names) for run in runs)])
+        self.runs = len(runs)
+        self.steps = torch.from_numpy(np.concatenate([run.steps for run in runs]))
+        self.names = torch.from_numpy(np.concatenate([run.names for run in runs]))
+        self.offset = torch.from_numpy(np.concatenate([run.offset for run in runs]))
+        self.author = torch.from_numpy(np.hstack([run.author + first_agent[i] for i, run in enumerate(runs)]))
+        self.step_edges = torch.from_numpy(np.hstack([run.step_edges + first_step[i] for i, run in enumerate(runs)]))
+        self.agent_edges = torch.from_numpy(np.hstack([run.agent_edges + first_agent[i] for i, run in enumerate(runs)]))
+        self.run_of_step = torch.from_numpy(np.arange(len(runs)).repeat(np.diff(first_step)))
+        self.run_of_agent = torch.from_numpy(np.arange(len(runs)).repeat(np.diff(first_agent)))
+
+
+class _Trunk(nn.Module):
+    """Steps over their graph, pooled into agents, agents over theirs, and back into the steps."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.step_encoder = _Encoder(width, _STEP)
+        self.query = nn.Linear(width + _STEP, _AGENT, bias=False)
+        self.key = nn.Linear(_STEP, _AGENT, bias=False)
+        self.agent = nn.Sequential(*_hidden(width + 2 * _STEP, 256), nn.Linear(256, _AGENT), nn.LayerNorm(_AGENT))
+        self.agent_encoder = _Encoder(_AGENT, _AGENT)
+        self.context = nn.Linear(_AGENT, _STEP)
+        self.fuse = _fuse(2 * _STEP, _STEP)
+
+    def forward(self, batch: _Batch) -> tuple[Tensor, Tensor]:
+        author, count = batch.author, len(batch.names)
+        steps = self.step_encoder(batch.steps, batch.step_edges)
+        query = self.query(torch.cat([batch.names, _mean(steps, author, count)], 1))
+        logits = (query[author] * self.key(steps)).sum(1) / math.sqrt(_AGENT)
+        pooled = _sum(_shares(logits, author, count)[:, None] * steps, author, count)
+        whole = _mean(steps, batch.run_of_step, batch.runs)[batch.run_of_agent]
+        agents = self.agent_encoder(self.agent(torch.cat([batch.names, pooled, whole], 1)), batch.agent_edges)
+        return self.fuse(torch.cat([steps, steps * self.context(agents)[author]], 1)), agents
+
+
+class _Encoder(nn.Module):
+    def __init__(self, given: int, made: int) -> None:
+        super().__init__()
+        self.entry = nn.Linear(given, 256)
+        self.layers = nn.ModuleList([_Layer(256, 256), _Layer(256, made)])
+
+    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        nodes = self.layers[0](functional.elu(self.entry(nodes)), edges)
+        encoded: Tensor = self.layers[1](functional.dropout(nodes, _DROPOUT, self.training), edges)
+        return encoded
+
+
+class _Layer(nn.Module):
+    """Predecessors and successors are heard through separate weights."""
+
+    def __init__(self, given: int, made: int) -> None:
+        super().__init__()
+        self.own = nn.Linear(given, made)
+        self.inward, self.outward = _Gather(given, made), _Gather(given, made)
+        self.norm = nn.LayerNorm(made)
+
+    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        new = functional.elu(self.own(nodes) + self.inward(nodes, edges) + self.outward(nodes, edges.flip(0)))
+        normal: Tensor = self.norm(new + nodes if new.shape == nodes.shape else new)
+        return normal
+
+
+class _Gather(nn.Module):
+    def __init__(self, given: int, made: int) -> None:
+        super().__init__()
+        self.message = nn.Linear(given, made, bias=False)
+        self.attention = nn.Parameter(0.02 * torch.randn(2, made))
+
+    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        start, end = edges
+        messages = self.message(nodes)
+        to, of = (messages @ self.attention.T).T
+        shares = _shares(functional.leaky_relu(to[end] + of[start], 0.2), end, len(nodes))
+        return _sum(functional.dropout(shares, _DROPOUT, self.training)[:, None] * messages[start], end, len(nodes))
+
+
+def _hidden(given: int, made: int) -> list[nn.Module]:
+    return [nn.LayerNorm(given), nn.Linear(given, made), nn.ReLU(), nn.Dropout(_DROPOUT)]
+
+
+def _fuse(given: int, made: int) -> nn.Sequential:
+    return nn.Sequential(*_hidden(given, made), nn.LayerNorm(made))
+
+
+def _head(width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(*_hidden(width, width), nn.Linear(width, outputs))
+
+
+def _sum(rows: Tensor, group: Tensor, groups: int) -> Tensor:
+    return rows.new_zeros(groups, *rows.shape[1:]).index_add(0, group, rows)
+
+
+def _mean(rows: Tensor, group: Tensor, groups: int) -> Tensor:
+    return _sum(rows, group, groups) / torch.bincount(group)[:, None]
+
+
+def _shares(logits: Tensor, group: Tensor, groups: int) -> Tensor:
+    top = torch.full((groups,), -math.inf).scatter_reduce(0, group, logits.detach(), "amax")
+    powers = (logits - top[group]).exp()
+    return powers / _sum(powers, group, groups)[group]
+
+
+def _blamed_steps(cases: Sequence[Case]) -> Tensor:
+    return torch.tensor([float(index == case.step) for case in cases for index in range(len(case.run.steps))])
+
+
+def _faulty(cases: Sequence[Case]) -> Tensor:
+    return torch.from_numpy(np.concatenate([case.faulty for case in cases]))
+
+
+def _balance(targets: Tensor) -> Tensor:
+    """Negatives for each positive."""
+    return (len(targets) - targets.sum()).clamp(min=1) / targets.sum().clamp(min=1)

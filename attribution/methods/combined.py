@@ -1,0 +1,198 @@
+"""The methods that combine others: `fused` and `cascade`."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from attribution.core import Lead, Stage, Trajectory, Usage, Verdict, count, listing, ranking_of, softmax
+from attribution.methods.base import Context, Method
+from attribution.methods.model_free import best_free, familiar_ranker
+
+# Several verdicts as one: a weighted sum of their log probabilities.
+
+
+_FLOOR = 0.02
+"""Spread over all steps, so that no single verdict can rule a step out."""
+_UNWEIGHED = 0.5
+"""What a pick counts for when it comes with no probability."""
+
+
+def log_chances(verdict: Verdict, length: int) -> list[float]:
+    """What a ranking leaves over is shared among the steps that it does not name."""
+    assert verdict.step is not None
+    named = {ranked.step: ranked.probability for ranked in verdict.ranking}
+    if verdict.confidence is None or not named:
+        named = {verdict.step: verdict.confidence or _UNWEIGHED}
+    rest = max(0.0, 1 - sum(named.values())) / max(1, length - len(named))
+    rest = min(rest, 0.98 * named.get(verdict.step, 1))
+    return [math.log(named.get(step, rest) + _FLOOR / length) for step in range(length)]
+
+
+def pooled(logs: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
+    scores = [sum(w * log for w, log in zip(weights, step, strict=True)) for step in zip(*logs, strict=True)]
+    return softmax(scores)
+
+
+def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verdict:
+    """The reason is that of the first part to blame the same step. Probabilities are tempered to weights of sum 1."""
+    verdicts, total = [verdict for verdict, _ in parts], sum(weight for _, weight in parts)
+    logs = [log_chances(verdict, len(trajectory.steps)) for verdict in verdicts]
+    ranking = ranking_of(pooled(logs, [weight / total for _, weight in parts]))
+    step = ranking[0].step
+    backer = next((verdict for verdict in verdicts if verdict.step == step), None)
+    agreed = len({verdict.step for verdict in verdicts}) == 1
+    picks = listing([f"{verdict.ran} blames step {verdict.step}" for verdict in verdicts])
+    base = backer or Verdict(
+        reason="This step is no part's first choice, but it stands highest in all of them together."
+    )
+    leads = [
+        Lead(
+            step=verdict.step,
+            text=f"{verdict.variant}, with a weight of {weight:.2g}.",
+            dropped=None if verdict.step == step else "outweighed",
+        )
+        for verdict, weight in parts
+    ]
+    return Verdict(
+        agent=trajectory.steps[step].agent,
+        step=step,
+        reason=base.reason if agreed else f"{base.reason}\nThe parts disagree: {picks}.",
+        confidence=ranking[0].probability,
+        ranking=ranking,
+        quotes=base.quotes,
+        faults=base.faults,
+        fix=next((verdict.fix for verdict in verdicts if verdict.step == step and verdict.fix), None),
+        working=(Stage(title="Parts", leads=leads),),
+        notes=(
+            "the parts agree" if agreed else "the parts disagree",
+            *dict.fromkeys(note for verdict in verdicts for note in verdict.shortenings),
+        ),
+    )
+
+
+# `fused`: one `all-at-once` call together with the ranker, or any verdicts that are stored already.
+
+
+RANKER_WEIGHT = 0.5
+"""Beside 1 for the model."""
+WEIGHTS = (0.0, 0.125, 0.25, RANKER_WEIGHT, 0.75, 1.0, 1.5, 2.0, 4.0)
+"""Those that a refit may choose from."""
+
+
+def fused(trajectory: Trajectory, context: Context) -> Verdict:
+    judged = context.run("all-at-once")
+    if not familiar_ranker(trajectory, context):
+        return judged.with_working([], ["all-at-once alone: no ranker is familiar with this system"])
+    weight, labels = context.host.ranker_weight() or (RANKER_WEIGHT, 0)
+    verdict = pool(trajectory, [(judged, 1), (context.run("ranker"), weight)])
+    if not labels:
+        return verdict
+    refitted = f"the ranker's weight, {weight:g}, is fitted to {count(labels, 'label')} of other tasks"
+    return verdict.model_copy(update={"notes": (*verdict.notes, refitted)})
+
+
+def chances_of_truth(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
+    """The probability that fusing gives to the right step, under each of `WEIGHTS`."""
+    logs = [log_chances(judged, length), log_chances(ranked, length)]
+    return [pooled(logs, [1 / (1 + weight), weight / (1 + weight)])[truth] for weight in WEIGHTS]
+
+
+def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
+    """The models together weigh 1, and the free methods together as much as the ranker would."""
+    usable = [
+        verdict
+        for verdict in context.host.stored().values()
+        if verdict.status == "ok"
+        and verdict.method not in ("fused", "cascade", "replay")
+        and not verdict.unfamiliar
+        and (context.settings.with_reference or not verdict.with_reference)
+    ]
+    if len(usable) < 2:
+        reason = f"This run has {count(len(usable), 'verdict')} to combine, and it takes two. Run more methods first."
+        return Verdict(status="abstained", reason=reason)
+    asked = [verdict for verdict in usable if verdict.usage.calls]
+    free = [verdict for verdict in usable if not verdict.usage.calls]
+    parts = [(verdict, 1 / len(asked)) for verdict in asked]
+    parts += [(verdict, RANKER_WEIGHT / len(free)) for verdict in free]
+    return pool(trajectory, parts).model_copy(update={"with_reference": any(v.with_reference for v in usable)})
+
+
+FUSED = Method(
+    "fused",
+    fused,
+    "all-at-once and the ranker together, for the price of one call.",
+    needs="model",
+    options=("ascon_hints",),
+    worst_case=lambda trajectory, context: ["all-at-once"],
+    reusable=False,
+)
+OF_STORED = Method("fused", fuse_stored, "The stored verdicts together.", options=("fuse_stored",), reusable=False)
+
+
+# `cascade`: the free methods first, a model only if they are unsure, and a dearer check only if doubt remains.
+
+
+def cascade(trajectory: Trajectory, context: Context) -> Verdict:
+    verdict = context.run(best_free(trajectory, context))
+    if not _goes_to_a_model(context, verdict):
+        saved = context.host.estimate("all-at-once")
+        return _told(context, verdict, f"no model was asked, which saved up to {saved.summary}", saved)
+    verdict = context.run("fused")
+    check = _check(context)
+    if _is_sure(context, verdict) or check is None:
+        return _told(context, verdict, "sent to the model", None)
+    checked = context.run(check)
+    if checked.status == "ok" and check == "replay":
+        verdict = checked
+    elif checked.status == "ok":
+        verdict = pool(trajectory, [(verdict, 1), (checked, 1)]).model_copy(update={"ran": "fused"})
+    return _told(context, verdict, f"sent to the model, then checked by {check}", None)
+
+
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
+    if _goes_to_a_model(context, context.run(best_free(trajectory, context))):
+        check = _check(context)
+        if check != "replay":  # which starts from that same verdict
+            yield "fused"
+        if check:
+            yield check
+
+
+def _goes_to_a_model(context: Context, free: Verdict) -> bool:
+    if context.settings.cascade_filter == "rule-fired":
+        return bool(context.evidence.suspicions)
+    return not _is_sure(context, free)
+
+
+def _is_sure(context: Context, verdict: Verdict) -> bool:
+    return (verdict.confidence or 0) >= context.settings.cascade_threshold
+
+
+def _check(context: Context) -> str | None:
+    if context.settings.replay:
+        return "replay"
+    return "counterfactual" if context.judge.writes else None
+
+
+def _told(context: Context, verdict: Verdict, note: str, avoided: Usage | None) -> Verdict:
+    leads = [_lead(part, verdict) for part in context.parts.values()]
+    told = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
+    return told.model_copy(update={"ran": verdict.ran, "avoided": avoided})
+
+
+def _lead(part: Verdict, final: Verdict) -> Lead:
+    outcome = part.status if part.confidence is None else f"{part.confidence:.0%} sure"
+    why_not = "a later stage decided" if part.status == "ok" else "no step"
+    return Lead(
+        step=part.step, text=f"{part.variant}: {outcome}.", dropped=None if part.step == final.step else why_not
+    )
+
+
+CASCADE = Method(
+    "cascade",
+    cascade,
+    "The free methods first; a model, and then a check, only where doubt remains.",
+    needs="model",
+    options=("cascade_threshold", "cascade_filter"),
+    worst_case=worst_case,
+    reusable=False,
+)

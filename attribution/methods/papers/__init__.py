@@ -1,0 +1,1 @@
+"""Methods reproduced or adapted from papers."""

@@ -1,0 +1,196 @@
+"""`blade` (arXiv 2610.18780): infer how steps relate, audit the handoffs, and diagnose."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from attribution.core import FINDINGS, Edge, Finding, Graph, Lead, Options, Stage, Trajectory, Verdict, one_line
+from attribution.judges import Ask, Choice, PickStep
+from attribution.methods.asking import RELATIONS, blame, infer_edges, relations_ask, whole
+from attribution.methods.base import Context, Method
+
+# A task cut into its requirements, word for word, by BLADE's rules.
+
+
+_ITEM = re.compile(r"^[ \t]*(?:[-*•]|\(?\d{1,3}[.)])[ \t]+", re.MULTILINE)
+_MARKER = re.compile(
+    r"(?:\A|(?<=[.!?]\s)|(?<=\n))(?:first|second|third|next|then|additionally|furthermore|moreover|also|finally|lastly)\b",
+    re.IGNORECASE,
+)
+_SENTENCE = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[a-z]\.[a-z]\.)\s+(?=[^a-z])|\n\s*\n")
+
+
+def find_requirements(task: str) -> list[str]:
+    """The first of these that occurs twice decides: list items, words such as "then", semicolons. Else, sentences."""
+    if len(_ITEM.findall(task)) >= 2:
+        pieces = _ITEM.split(task)
+    elif len(starts := [found.start() for found in _MARKER.finditer(task)]) >= 2:
+        pieces = [task[start:end] for start, end in zip([0, *starts[1:]], [*starts[1:], len(task)], strict=True)]
+    elif task.count(";") >= 2:
+        pieces = task.split(";")
+    else:
+        pieces = _SENTENCE.split(task)
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+# `blade` (arXiv 2610.18780): infer how steps relate, audit the handoffs, and diagnose with that graph in view.
+
+
+Handoff = tuple[int, int]
+"""A step, and an earlier step that it may have used."""
+
+_ROLES = {
+    "decision": "an agent's plan, instruction, claim, code, calculation or answer",
+    "evidence": "a tool's output, a fetched page, or text from the user or the system",
+}
+_KEPT = {
+    "FAITHFUL_USE": "uses it correctly and within the requirements",
+    "UNRELATED": "does not use it",
+    "UNKNOWN": "uses it in a way that the log does not show",
+}
+_USES = _KEPT | {label: meaning for label, (_, meaning) in FINDINGS.items()}
+_MOST_REQUIREMENTS = 20
+
+
+def blade(trajectory: Trajectory, context: Context) -> Verdict:
+    options = context.settings
+    edges = [] if options.blade_graph == "none" else infer_edges(trajectory, context, RELATIONS, options.blade_sources)
+    handoffs = _handoffs(len(trajectory.steps), edges, options) if _audits(options) else []
+    graph = Graph(edges=edges, findings=_audit(trajectory, context, handoffs) if handoffs else ())
+    [answer] = context.judge.ask(*_diagnosis(trajectory, context, _shown(graph, options)))
+    own = [finding for finding in graph.findings if finding.step == int(answer.label)]
+    verdict = blame(context, answer.steps, answer, " ".join(finding.sentence for finding in own))
+    possible = len(trajectory.steps) * (len(trajectory.steps) - 1) // 2
+    audited = f"audited {len(handoffs):,} of {possible:,} possible handoffs ({len(handoffs) / possible:.0%})"
+    working = (
+        Stage(
+            title="Requirements",
+            leads=[Lead(text=f"R{n}: {text}") for n, text in enumerate(_requirements(trajectory), 1)],
+        ),
+        Stage(title="Findings", leads=[Lead(step=found.step, text=found.sentence) for found in graph.findings]),
+    )
+    changes = {"graph": graph, "working": working, "notes": (audited, *verdict.notes)} if edges or handoffs else {}
+    return verdict.model_copy(update=changes)
+
+
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+    """At worst, each step has all the sources that it may have, and each handoff is a finding."""
+    options, length = context.settings, len(trajectory.steps)
+    recent = _recent(length, options.blade_sources)
+    handoffs = _recent(length, length) if options.blade_audit == "all" else recent
+    if options.blade_graph != "none":
+        yield relations_ask(trajectory, context, RELATIONS, options.blade_sources)
+    if handoffs and _audits(options):
+        yield _audit_ask(trajectory, context, handoffs)
+    edges = [Edge(step=step, source=source, observed=False) for step, source in recent]
+    findings = [
+        Finding(step=step, source=source, kind="breach", label="UNVERIFIED_ADOPTION") for step, source in recent
+    ]
+    yield _diagnosis(trajectory, context, _shown(Graph(edges=edges, findings=findings), options))
+
+
+def _audits(options: Options) -> bool:
+    return options.blade_graph not in ("none", "edges")
+
+
+def _handoffs(length: int, edges: Sequence[Edge], options: Options) -> list[Handoff]:
+    if options.blade_audit != "dependency":
+        return _recent(length, length if options.blade_audit == "all" else options.blade_sources)
+    sources: dict[int, list[int]] = defaultdict(list)
+    for edge in edges:
+        if edge.relation == "depends_on":
+            sources[edge.step].append(edge.source)
+    return [(step, source) for step, found in sources.items() for source in found[: options.blade_sources]]
+
+
+def _recent(length: int, reach: int) -> list[Handoff]:
+    return [(step, source) for step in range(length) for source in range(max(0, step - reach), step)]
+
+
+def _audit(trajectory: Trajectory, context: Context, handoffs: Sequence[Handoff]) -> list[Finding]:
+    """Only a decision can be at fault: evidence merely reports."""
+    answers = context.judge.ask(*_audit_ask(trajectory, context, handoffs))
+    roles = dict(zip(_receivers(handoffs), answers[len(handoffs) :], strict=True))
+    return [
+        Finding(
+            step=step,
+            source=source,
+            kind=FINDINGS[use.label][0],
+            label=use.label,
+            probability=round(use.probabilities[use.label], 2),
+        )
+        for (step, source), use in zip(handoffs, answers, strict=False)
+        if use.label in FINDINGS and roles[step].label == "decision"
+    ]
+
+
+def _audit_ask(trajectory: Trajectory, context: Context, handoffs: Sequence[Handoff]) -> Ask:
+    uses = [Choice(context.prompt("blade-use", step=s, source=src), _USES, about=(s, src)) for s, src in handoffs]
+    roles = [Choice(context.prompt("blade-role", step=step), _ROLES, about=(step,)) for step in _receivers(handoffs)]
+    requirements = context.prompt("blade-requirements", requirements=_requirements(trajectory))
+    return replace(whole(trajectory), appendix=requirements), uses + roles
+
+
+def _receivers(handoffs: Sequence[Handoff]) -> list[int]:
+    return list(dict.fromkeys(step for step, _ in handoffs))
+
+
+def _requirements(trajectory: Trajectory) -> list[str]:
+    """The task stands whole above the log, so a long requirement need not be repeated in full."""
+    return [one_line(text, 300) for text in find_requirements(trajectory.task)[:_MOST_REQUIREMENTS]]
+
+
+def _shown(graph: Graph, options: Options) -> Graph | None:
+    """What the diagnosis gets to see of the graph."""
+    breaches = tuple(finding for finding in graph.findings if finding.kind == "breach")
+    match options.blade_graph:
+        case "none":
+            return None
+        case "edges":
+            return Graph(edges=graph.edges)
+        case "no-breaches":
+            return Graph(edges=graph.edges, findings=[found for found in graph.findings if found.kind != "breach"])
+        case "breaches":
+            return Graph(findings=breaches)
+        case "shuffled":
+            return _shuffled(graph)
+    return graph
+
+
+def _shuffled(graph: Graph) -> Graph:
+    """A control: the same edges and findings, dealt out to other pairs of steps."""
+    items: list[Edge | Finding] = [*graph.edges, *graph.findings]
+    pairs = list(dict.fromkeys((item.step, item.source) for item in items))
+    order = random.Random(0).sample(pairs, len(pairs))
+    moved = {old: {"step": new[0], "source": new[1]} for old, new in zip(order, order[1:] + order[:1], strict=True)}
+    return Graph(
+        edges=[edge.model_copy(update=moved[edge.step, edge.source]) for edge in graph.edges],
+        findings=[found.model_copy(update=moved[found.step, found.source]) for found in graph.findings],
+    )
+
+
+def _diagnosis(trajectory: Trajectory, context: Context, graph: Graph | None) -> Ask:
+    state = whole(trajectory)
+    if graph is not None:
+        said: dict[int, list[str]] = defaultdict(list)
+        for edge in graph.edges:
+            said[edge.step].append(f"{edge.relation.replace('_', ' ')} {edge.source} ({edge.probability:.2f})")
+        for found in graph.findings:
+            said[found.step].append(f"{found.label} of {found.source} ({found.probability:.2f})")
+        requirements = context.prompt("blade-requirements", requirements=_requirements(trajectory))
+        legend = context.prompt("blade-graph", labels=FINDINGS)
+        remarks = {step: f"Step {step}: {'; '.join(parts)}" for step, parts in said.items()}
+        state = replace(state, appendix=f"{requirements}\n\n{legend}".strip(), remarks=remarks)
+    return state, [PickStep(context.prompt("blade-diagnosis"), state.steps, top=4, explain=True)]
+
+
+BLADE = Method(
+    "blade",
+    blade,
+    "Builds a blame graph by auditing how each step used its sources, then diagnoses with it.",
+    needs="model",
+    options=("blade_threshold", "blade_sources", "blade_audit", "blade_graph"),
+    worst_case=worst_case,
+)

@@ -1,0 +1,81 @@
+"""`stepfinder` and `ascon`: two trained networks that score every step."""
+
+from functools import partial
+
+from attribution.core import Fault, Graph, Trajectory, Verdict
+from attribution.learning import choose
+from attribution.methods.base import Context, Method
+from attribution.methods.model_free import members_of, stamp_of, verdict_of
+
+# `stepfinder`: a recurrent network with agent-aware attention scores every step (arXiv 2606.03467).
+
+
+def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
+    from attribution.learning.networks.inference import blaming, step_chances
+    from attribution.learning.networks.inputs import inputs_of
+
+    chosen = choose("stepfinder", trajectory, context.system, context.home)
+    inputs = inputs_of(trajectory, None, chosen.model.embedder, context.home)
+    with blaming(chosen.stored):
+        chances = step_chances("stepfinder", members_of(chosen, trajectory), inputs)
+    reason = "StepFinder scores this step highest, from the meaning and the order of the steps. It cannot say why."
+    return verdict_of(chosen, context.evidence, chances, reason)
+
+
+STEPFINDER = Method(
+    "stepfinder",
+    stepfinder,
+    "A small recurrent network over step embeddings. Downloads an embedder once.",
+    stamp=partial(stamp_of, "stepfinder"),
+)
+
+
+# `ascon`: attention over the graphs of steps and of agents scores both, and suggests modes (arXiv 2608.10646).
+
+
+def ascon(trajectory: Trajectory, context: Context) -> Verdict:
+    from attribution.learning.networks.inference import blaming, step_chances
+    from attribution.learning.networks.inputs import inputs_of
+
+    chosen = choose("ascon", trajectory, context.system, context.home)
+    graph, whose = context.evidence.graph, "the observed graph"
+    if context.settings.ascon_graph == "blade":
+        graph, whose = context.run("blade").graph or Graph(), "BLADE's graph"
+    inputs = inputs_of(trajectory, graph, chosen.model.embedder, context.home)
+    with blaming(chosen.stored):
+        chances = step_chances("ascon", members_of(chosen, trajectory), inputs)
+    reason = (
+        f"ASCon scores this step and its agent highest, from the meaning of the steps and {whose}. It cannot say why."
+    )
+    verdict = verdict_of(chosen, context.evidence, chances, reason)
+    faults, note = _faults(trajectory, context, graph, verdict.agent)
+    return verdict.model_copy(update={"faults": faults, "notes": (*verdict.notes, note)})
+
+
+def _faults(
+    trajectory: Trajectory, context: Context, graph: Graph, blamed: str | None
+) -> tuple[tuple[Fault, ...], str]:
+    """Every agent that the mode model finds faulty; on a run unfamiliar to it, or if it finds none, the blamed one."""
+    from attribution.learning.networks.inference import blaming, likely_faults
+    from attribution.learning.networks.inputs import inputs_of
+
+    chosen = choose("ascon-modes", trajectory, context.system, context.home)
+    members = chosen.model.members_for(trajectory)
+    if not members:
+        return (), "no failure modes: their model was trained on this task"
+    inputs = inputs_of(trajectory, graph, chosen.model.embedder, context.home)
+    with blaming(chosen.stored):
+        chances = likely_faults(members, inputs)
+    faults = [fault for fault in chances if chances[fault] >= 0.5 and chosen.familiar]
+    faults = faults or [fault for fault in chances if fault.agent == blamed]
+    faults.sort(key=lambda fault: (fault.agent != blamed, -chances[fault]))
+    return tuple(faults), f"failure modes {'suggested' if chosen.familiar else 'guessed'} by {chosen.name}"
+
+
+ASCON = Method(
+    "ascon",
+    ascon,
+    "A small graph network that also suggests failure modes. Downloads an embedder once.",
+    options=("ascon_graph",),
+    stamp=partial(stamp_of, "ascon"),
+)

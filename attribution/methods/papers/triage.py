@@ -1,0 +1,62 @@
+"""`triage`, our adaptation of TRIAGE (Wang, AACL 2026): how suspect a step is, weighed by how much builds on it."""
+
+from collections.abc import Iterator, Sequence
+
+from attribution.core import Edge, Lead, Stage, Trajectory, Verdict
+from attribution.judges import YES_OR_NO, Ask, Choice
+from attribution.methods.asking import blame, explain, explaining, infer_edges, relations_ask, steps_to_judge, whole
+from attribution.methods.base import Context, Method
+
+_SHOWN = 8
+
+
+def triage(trajectory: Trajectory, context: Context) -> Verdict:
+    steps = steps_to_judge(trajectory, context)
+    answers = context.judge.ask(*_suspicion_ask(trajectory, context, steps))
+    suspicion = {step: answer.probabilities.get("yes", 0) for step, answer in zip(steps, answers, strict=True)}
+    if not any(suspicion.values()):
+        return Verdict(status="abstained", reason="The model is sure that no step is wrong, so there is none to rank.")
+    edges = infer_edges(trajectory, context)
+    impact = _impact(len(trajectory.steps), edges)
+    scores = {step: suspicion[step] * (0.5 + 0.5 * impact[step]) for step in steps}
+    order, total = sorted(steps, key=lambda step: -scores[step]), max(1, sum(scores.values()))
+
+    def weighing(step: int) -> str:
+        return f"{suspicion[step]:.0%} likely to be wrong, and {impact[step]:.0%} of the later steps build on it."
+
+    best = order[0]
+    explanation = explain(context, whole(trajectory), best, all(answer.weighed for answer in answers))
+    verdict = blame(context, {step: scores[step] / total for step in steps}, explanation, f"It is {weighing(best)}")
+    leads = [
+        Lead(step=step, text=weighing(step), dropped=None if step == best else "it scores lower") for step in order
+    ]
+    notes = ["no step was judged wrong, so this is the least sound"] if max(suspicion.values()) <= 0.5 else []
+    return verdict.with_working([Stage(title="Suspicion and impact", leads=leads[:_SHOWN])], notes, edges)
+
+
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
+    yield _suspicion_ask(trajectory, context, steps_to_judge(trajectory, context))
+    yield relations_ask(trajectory, context)
+    yield from explaining(trajectory, context)
+
+
+def _suspicion_ask(trajectory: Trajectory, context: Context, steps: Sequence[int]) -> Ask:
+    return whole(trajectory), [Choice(context.prompt("triage", step=step), YES_OR_NO, about=(step,)) for step in steps]
+
+
+def _impact(length: int, edges: Sequence[Edge]) -> list[float]:
+    """For each step, the share of later steps that depend on it, directly or not."""
+    reached = [0] * length  # sets of steps, as bits
+    for edge in sorted(edges, key=lambda edge: -edge.step):
+        reached[edge.source] |= reached[edge.step] | 1 << edge.step
+    return [bits.bit_count() / (length - 1 - step) if step < length - 1 else 1 for step, bits in enumerate(reached)]
+
+
+TRIAGE = Method(
+    "triage",
+    triage,
+    "Ranks steps by how suspect each is, and how much of the run builds on it.",
+    needs="model",
+    options=("all_steps", "blade_threshold"),
+    worst_case=worst_case,
+)

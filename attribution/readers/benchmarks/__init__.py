@@ -1,0 +1,1 @@
+"""The results of benchmarks, and public data sets of labelled runs."""

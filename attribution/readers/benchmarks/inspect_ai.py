@@ -1,0 +1,150 @@
+"""Inspect AI's evaluation logs: a run for each sample and epoch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from attribution.core import Outcome, Saw
+from attribution.readers.builder.blocks import content_text
+from attribution.readers.builder.document import Document
+from attribution.readers.builder.links import ASSISTANT, close_with_answer, follow_handoffs, join_results
+from attribution.readers.builder.messages import read_message, read_time, role
+from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.fields import NOTHING, Record, as_flag, as_int
+
+_ATTACHMENT = "attachment://"
+_GRADES = {"C": True, "I": False, "N": False, "P": False}
+
+
+def read(document: Document) -> list[RunBuilder]:
+    log = document.record
+    if log.has("epoch") and log.has("target") and isinstance(log.get("messages"), list):
+        return [_Sample(log, "sample").read()]
+    if not (log.at("eval").has("task") and log.has("samples", "plan")):
+        return []
+    return [_Sample(sample, log.at("eval").text("task")).read() for sample in log.records("samples")] or [RunBuilder()]
+
+
+def _outcome(scores: Record) -> Outcome:
+    """`status: success` only says that the evaluation finished."""
+    values = [score.text("value") or "" for score in map(Record, scores.raw.values())]
+    passed = [_GRADES.get(value, as_flag(value)) for value in values]
+    return "failed" if False in passed else "succeeded" if passed and all(passed) else "unknown"
+
+
+class _Sample:
+    def __init__(self, sample: Record, task: str | None) -> None:
+        self.sample = sample
+        self.draft = RunBuilder(
+            task=sample.text("input") if isinstance(sample.get("input"), str) else None,
+            task_id=f"{task}/{sample.text('id')}",
+            reference=content_text(sample.get("target")) or None,
+            outcome=_outcome(sample.at("scores")),
+        )
+        self.attachments = sample.at("attachments").raw
+        self.pool = sample.records("message_pool") or sample.at("events_data").records("messages")
+        self.steps: dict[str | None, int] = {}
+        """By the id of each message."""
+
+    def read(self) -> RunBuilder:
+        events = list(_solver_events(self.sample.records("events")))
+        agents = {agent for event, agent, _ in events if event.get("event") == "model"}
+        if len(agents) > 1:  # `messages` then holds only what the first agent was told of the others
+            self._read_events(events)
+        else:
+            for message in self.sample.records("messages"):
+                self._add(message, next(iter(agents), ASSISTANT))
+        for event, *_ in events:
+            self._note_call(event)
+        draft = self.draft
+        join_results(draft.rows)
+        follow_handoffs(draft.rows)
+        close_with_answer(draft)
+        if error := self.sample.at("error").text("message"):
+            draft.stop(error, error=True)
+            draft.outcome = "failed"
+        elif limit := self.sample.at("limit").text("type"):
+            draft.stop(f"The {limit} limit was reached.")
+        return draft
+
+    def _read_events(self, events: list[tuple[Record, str, str | None]]) -> None:
+        rows = self.draft.rows
+        last_reply: dict[str, int] = {}
+        waiting: dict[str, list[tuple[Record, int | None]]] = defaultdict(list)
+        for event, agent, caller in events:
+            parent = last_reply.get(caller or "")
+            if event.get("event") == "tool":
+                # A tool's event comes when it is called. Its result is read with its agent's next turn, or last.
+                fields = {"id": event.get("message_id"), "tool_call_id": event.get("id"), "error": event.get("error")}
+                result = Record(fields | {"role": "tool", "content": event.get("result")})
+                waiting[agent].append((result, parent))
+                continue
+            for result, its_parent in waiting.pop(agent, []):
+                self._add(result, agent, its_parent)
+            for message in self._inputs(event) if parent is None else ():
+                if role(message) == "user" and message.text("id") not in self.steps and message.get("content"):
+                    self._add(message, agent)
+            if parent is not None:
+                rows[parent].recipient = agent
+            last_reply[agent] = len(rows)
+            self._add(Record(_reply(event).raw | {"role": "assistant", "error": event.get("error")}), agent, parent)
+        for agent, results in waiting.items():
+            for result, parent in results:
+                self._add(result, agent, parent)
+
+    def _add(self, message: Record, agent: str, parent: int | None = None) -> None:
+        fields = {key: self._resolved(message.get(key)) for key in ("role", "content", "tool_calls", "tool_call_id")}
+        name = agent if role(message) == "assistant" else message.name("function")
+        self.steps[message.text("id")] = len(self.draft.rows)
+        for row in read_message(fields | {"name": name, "error": message.get("error")}, self.draft):
+            row.parent = parent
+            if row.kind == "tool":
+                row.text = row.text or row.error or ""
+            self.draft.rows.append(row)
+
+    def _note_call(self, event: Record) -> None:
+        """Messages have no times, and do not say what their model was given. Events do."""
+        message_id = event.text("message_id") or _reply(event).text("id")
+        if not message_id or message_id not in self.steps:
+            return
+        row: StepBuilder = self.draft.rows[self.steps[message_id]]
+        row.timestamp = read_time(event.get("completed", "timestamp"), self.draft)
+        if given := self._inputs(event):
+            prompts = [content_text(self._resolved(m.get("content"))) for m in given if role(m) == "system"]
+            steps = {self.steps[key] for m in given if (key := m.text("id")) and key in self.steps}
+            earlier = sorted(step for step in steps if step < self.steps[message_id])
+            row.saw = Saw(steps=tuple(earlier), system_prompt="\n\n".join(prompts) or None)
+
+    def _inputs(self, event: Record) -> list[Record]:
+        """Newer logs keep each message once, in a pool, and give ranges of it."""
+        ranges = [pair for pair in event.items("input_refs") if isinstance(pair, list) and len(pair) == 2]
+        pooled = [message for start, end in ranges for message in self.pool[as_int(start) : as_int(end)]]
+        return event.records("input") or pooled
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(_ATTACHMENT):
+            return self.attachments.get(value.removeprefix(_ATTACHMENT), value)
+        if isinstance(value, dict):
+            return {key: self._resolved(item) for key, item in value.items()}
+        return [self._resolved(item) for item in value] if isinstance(value, list) else value
+
+
+def _reply(event: Record) -> Record:
+    return next((choice.at("message") for choice in event.at("output").records("choices")), NOTHING)
+
+
+def _solver_events(events: list[Record]) -> Iterator[tuple[Record, str, str | None]]:
+    """Each model and tool call, with its agent and the agent that called that one.
+
+    A scorer's calls hold the target, and are left out.
+    """
+    spans: dict[str | None, tuple[str, str | None] | None] = {}
+    outside = (ASSISTANT, None)
+    for event in events:
+        if event.get("event") == "span_begin":
+            around = spans.get(event.text("parent_id"), outside)
+            if around and event.get("type") == "agent":
+                around = (event.name("name") or ASSISTANT, None if around is outside else around[0])
+            spans[event.text("id")] = None if event.get("type") in ("scorers", "scorer") else around
+        elif event.get("event") in ("model", "tool") and (within := spans.get(event.text("span_id"), outside)):
+            yield event, *within

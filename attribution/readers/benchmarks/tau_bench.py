@@ -1,0 +1,30 @@
+"""tau-bench's results: an agent's chat with a simulated user, and the reward that it earned."""
+
+from attribution.core import digest
+from attribution.readers.builder.blocks import gist
+from attribution.readers.builder.conversation import Conversation, read_conversation
+from attribution.readers.builder.document import Document
+from attribution.readers.builder.links import close_with_answer
+from attribution.readers.builder.messages import unwrap
+from attribution.readers.builder.run import RunBuilder
+from attribution.readers.fields import as_flag
+
+
+def read(document: Document) -> list[RunBuilder]:
+    """`info` holds the user's hidden instruction and the answer key, so none of it reaches the steps."""
+    record = document.record
+    if not (record.has("traj") and record.has("reward")):
+        return []
+    messages = document.conversation.messages if document.conversation else list(map(unwrap, record.items("traj")))
+    draft = read_conversation(Conversation(record, messages))
+    if record.get("reward") is not None:
+        draft.outcome = "succeeded" if as_flag(record.get("reward")) else "failed"
+    if draft.task_id and (instruction := record.at("info").at("task").text("instruction")):
+        draft.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
+    for row in draft.rows:
+        if row.kind == "tool" and row.text.startswith("Error: "):
+            row.error = gist(row.text)
+        elif row.kind == "user" and row.text.strip() == "###STOP###":
+            row.purpose = "stop"
+    close_with_answer(draft)
+    return [draft]

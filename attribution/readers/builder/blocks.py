@@ -1,0 +1,183 @@
+"""The blocks that a message's content is made of, in the spellings of the model providers and frameworks."""
+
+from typing import Any
+
+from attribution.core import ToolCall
+from attribution.readers.builder.run import StepBuilder, replace_blobs
+from attribution.readers.fields import Record, as_flag, as_text, snake_case
+
+Block = str | ToolCall | StepBuilder
+"""The author's words, a call, or something that is a step of its own, such as a tool's result."""
+
+UNNAMED_TOOL = "tool"
+THOUGHT_END = "[/thinking]"
+_TEXTS = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal", "message", "user_prompt"}
+_THOUGHTS = {"thinking", "reasoning", "redacted_thinking"}
+_MEDIA = {"image", "audio", "video", "file", "document", "binary", "blob", "uri", "computer_screenshot"}
+_PAYLOAD = ("source", "data", "url", "uri", "image", "image_url", "image_urls", "audio", "input_audio", "base64")
+_FILE_PAYLOAD = ("file", "file_id", "file_data", "file_url", "mime_type", "media_type")
+_CALL_ENDINGS = ("tool_use", "_call")
+_RESULT_ENDINGS = (
+    *("tool_result", "execution_result", "tool_return", "retry_prompt"),
+    *("_call_output", "_call_response", "_call_result", "function_result"),
+)
+_CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "id")
+_ARGUMENTS = ("arguments", "args", "input", "parameters", "params", "tool_input", "action", "queries", "code")
+
+
+def block_type(block: Record) -> str:
+    """`tool_use`, whether it is spelt `tool-use` or, as a class, `ToolUseBlock`."""
+    kind = block.get("part_kind", "type", "block_type")
+    return snake_case(kind).removesuffix("_block") if isinstance(kind, str) and len(kind) < 80 else ""
+
+
+def is_item(block: Record) -> bool:
+    """Whether a record is a call, a result or a thought that stands in a list of messages by itself."""
+    kind = block_type(block)
+    worded = isinstance(block.get("content", "message", "text"), str)
+    if block.has("role", "speaker") or (worded and not block.has("call_id", "tool_call_id", "tool_use_id")):
+        return False  # a message that is labelled with what it is about
+    return kind in _THOUGHTS or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
+
+
+def is_invocation(block: Record) -> bool:
+    """Vercel's AI SDK keeps a call and its result in one part."""
+    return block.has("tool_invocation") or (block.has("tool_call_id") and block.has("state"))
+
+
+def read_blocks(content: Any) -> list[Block]:
+    if isinstance(content, list):
+        return [block for item in content for block in read_blocks(item)]
+    if not isinstance(content, dict):
+        return [as_text(content)]
+    block = Record(content)
+    kind = block_type(block)
+    if kind in _THOUGHTS:
+        return [thought(content_text(block.get("thinking", "reasoning", "text", "content", "summary")))]
+    if kind == "system_prompt":
+        return [StepBuilder("system", "system", content_text(block.get("content")))]
+    if kind == "step_start":
+        return []
+    if is_invocation(block):
+        return _invocation(block)
+    if kind.endswith(_RESULT_ENDINGS):
+        return [read_result(block)]
+    if kind.endswith(_CALL_ENDINGS) or (kind == "function" and block.has("function")):
+        # A tool that the provider hosts has its result in the call.
+        return [read_call(content), *([read_result(block)] if block.get("output", "results", "error") else [])]
+    return (None if kind else _untyped(block)) or [content_text(content)]
+
+
+def _invocation(block: Record) -> list[Block]:
+    """Its type may be all that names the tool, as in `tool-search`."""
+    name = as_text(block.get("type")).removeprefix("tool-")
+    block = block.at("tool_invocation") if block.has("tool_invocation") else block
+    call = read_call({"name": block.name("tool_name") or name} | block.raw)
+    if not block.has("output", "result", "error_text"):
+        return [call]
+    text, error = content_text(block.get("output", "result", "error_text")), block.text("error_text")
+    return [call, StepBuilder(call.name, "tool", text, call_id=call.id, error=error and gist(error))]
+
+
+def _untyped(block: Record) -> list[Block] | None:
+    """Gemini, Bedrock and Haystack tell a block's kind by its key, and AutoGen by its fields alone."""
+    if call := block.at("function_call", "tool_use", "tool_call").raw:
+        return [read_call(call)]
+    if (result := block.at("function_response", "tool_result", "tool_call_result")).raw:
+        return [read_result(Record(result.at("origin").raw | result.raw))]
+    if block.has("reasoning_content") and len(block.raw) == 1:
+        return [thought(block.at("reasoning_content").at("reasoning_text").text("text") or content_text(block.raw))]
+    if block.get("content_type") in ("text", "function_call", "function_result") and not block.has("content"):
+        return read_blocks(block.raw | {"type": block.get("content_type")})  # Semantic Kernel
+    if code := block.at("executable_code").text("code"):
+        return [f"```python\n{code}\n```"]
+    if (ran := block.at("code_execution_result")).raw:
+        outcome = ran.text("outcome") or "OK"
+        return [
+            StepBuilder("code", "tool", ran.text("output") or "", error=None if outcome.endswith("OK") else outcome)
+        ]
+    if (medium := block.at("inline_data", "file_data")).raw:
+        return [f"[{medium.text('mime_type') or 'file'}]"]
+    if block.has("thinking") and block.has("signature"):
+        return [thought(block.text("thinking") or "")]
+    if block.has("text") and (block.has("thought", "thought_signature", "function_call")):
+        return [thought(block.text("text") or "") if as_flag(block.get("thought")) else as_text(block.get("text"))]
+    if block.has("id") and (
+        block.at("function").has("name") or (block.has("name") and block.has("arguments", "input"))
+    ):
+        return [read_call(block.raw)]
+    return [read_result(block)] if block.has("call_id", "tool_use_id") and block.has("content") else None
+
+
+def thought(text: str) -> str:
+    """A model's reasoning is its own words, but no other agent was shown them."""
+    return f"[thinking] {text.strip()} {THOUGHT_END}" if text.strip() else ""
+
+
+def content_text(content: Any) -> str:
+    """The text of a string, a list of blocks or an object. What is not a known block is shown as its JSON."""
+    if isinstance(content, list):
+        if not any(isinstance(item, str) or _words(item) is not None for item in content):
+            return as_text(content) if content else ""
+        return "\n".join(filter(None, map(content_text, content)))
+    words = _words(content)
+    return as_text(content) if words is None else words
+
+
+def _words(value: Any) -> str | None:
+    if not isinstance(value, dict):
+        return None
+    block = Record(value)
+    kind = block_type(block)
+    medium = kind.removeprefix("input_").removeprefix("output_").removesuffix("_url")
+    if medium in _MEDIA and (block.has(*_PAYLOAD, *_FILE_PAYLOAD) or block.has("modality") or len(value) == 1):
+        return f"[{medium}]"
+    if kind == "text" and block.at("text").has("annotations"):  # OpenAI's threads
+        return block.at("text").text("value") or ""
+    bare = not kind and {key for key, item in value.items() if item} <= {"text", "content", "role", "cache_prompt"}
+    if (bare or kind in _TEXTS) and block.has("text", "content", "refusal"):
+        return content_text(block.get("text", "content", "refusal"))
+    return None
+
+
+def read_call(value: Any) -> ToolCall:
+    call = Record(value)
+    call = call.at("tool_call") if call.at("tool_call").raw else call
+    function = call.at("function") if call.at("function").raw else call
+    hosted = block_type(call).removesuffix("_call") if block_type(call).endswith("_call") else None
+    name = function.name("name", "tool", "tool_name", "function_name", "function") or hosted
+    arguments = function.get(*_ARGUMENTS)
+    return ToolCall(
+        name=name or (isinstance(value, str) and value.strip()) or UNNAMED_TOOL,
+        arguments=replace_blobs(as_text(arguments)),
+        id=call.text(*_CALL_ID),
+    )
+
+
+def read_result(result: Record) -> StepBuilder:
+    content = result.get("content", "output", "response", "result", "results")
+    typed = Record(content)  # Vercel's AI SDK says what kind of value a tool gave
+    kind = typed.get("type") if typed.raw.keys() == {"type", "value"} else None
+    text = content_text(typed.get("value") if kind in ("text", "json", "error-text", "error-json") else content)
+    row = StepBuilder(result.name("name", "tool_name") or UNNAMED_TOOL, "tool", text, call_id=result.text(*_CALL_ID))
+    row.error = gist(row.text) if kind in ("error-text", "error-json") else read_error(result, row.text)
+    if block_type(result) == "retry_prompt":
+        row.agent = result.name("tool_name") or "validator"
+        row.error = gist(row.text)
+    return row
+
+
+def read_error(record: Record, text: str) -> str | None:
+    """What went wrong by the record's own account. Where it only has a flag, its text tells."""
+    error = record.get("error", "is_error")
+    if isinstance(error, str) and error.strip().casefold() in ("", "none", "null", "nan"):  # nothing, saved as text
+        error = None
+    if error is not None and as_flag(error) is None:
+        return replace_blobs(Record(error).text("message") or as_text(error))
+    failed = (record.text("status", "outcome") or "").casefold() in ("error", "failed", "retried", "denied")
+    return gist(text) if as_flag(error) or failed else None
+
+
+def gist(text: str) -> str:
+    """An error's text, cut to a length that fits beside its step."""
+    return text.strip()[:300] or "error"

@@ -1,0 +1,244 @@
+"""What the columns of a table mean, and its rows as runs in the plain format."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from attribution.core import UsageError, count
+from attribution.readers.builder.blocks import content_text
+from attribution.readers.builder.conversation import LISTS, TASK, is_header
+from attribution.readers.builder.messages import KINDS, role
+from attribution.readers.fields import Record, are_newest_first, as_int, as_name, as_text, is_one_of
+from attribution.readers.tables import PROBE_ROWS, Table
+from attribution.readers.text import nested, unix_lines
+
+RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
+_SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
+_SURE_TEXT = ("message", "content", "text", "response", "output", "utterance", "msg", "reply", "completion")
+FIELDS: dict[str, tuple[str, ...]] = {
+    "agent": (*_SURE_AGENT[:-1], "name", "author", "source", "who"),
+    "text": (*_SURE_TEXT, "body", "said", "value"),
+    "run": (*RUN_KEYS, "thread_id", "chat_id", "dialogue_id", "conversation", "session", "task_id", "case_id", "id"),
+    "step": ("step", "step_index", "step_number", "step_id", "turn", "index", "idx", "order", "seq", "sequence"),
+    "task": (*TASK[:-2], "intent"),
+    "role": ("role", "kind"),
+    "recipient": ("receiver", "recipient", "to"),
+    "time": ("timestamp", "time", "created_at", "ts", "datetime", "date", "start_time"),
+    "tool": ("tool_calls", "tool_call", "function_call", "tool", "tool_name"),
+    "arguments": ("tool_arguments", "tool_args", "tool_input", "arguments", "args"),
+    "result": ("tool_output", "tool_result", "observation", "result"),
+    "error": ("error", "is_error", "error_message", "exception"),
+    "input": ("model_input", "input_messages"),
+    "steps": (),
+}
+"""The fields that a column can hold, each with the headings that are taken for it, the likeliest first."""
+
+_WORDS = {
+    "agent": {"agent", "speaker", "sender"},
+    "text": {"message", "content", "text", "response", "utterance"},
+    "step": {"step", "turn"},
+    "run": {"run", "trace", "conversation", "session", "episode"},
+}
+_NOT_ITSELF = {"id", "type", "count", "length", "tokens", "time", "total", "mistake", "label", "target", "next", "to"}
+_OF_A_STEP = ("tool_call_id", "call_id", "parent", "saw", "status")
+_OF_A_RUN = ("task_id", "question_id", "agents", "final_answer", "outcome", "is_correct", "symptom", "system", "label")
+_OF_A_LABEL = ("mistake_agent", "mistake_step", "mistake_reason", "ground_truth", "expected_answer", "reference")
+_PROSE = {*FIELDS["text"], *TASK, "answer", "symptom", "reference", "reason"}
+
+
+def check_fields(columns: Mapping[str, str]) -> None:
+    if unknown := [name for name in columns if name not in FIELDS]:
+        raise UsageError(f"A column cannot be mapped to {unknown[0]!r}. Pick from: {', '.join(FIELDS)}.")
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    headings = {column: column for column in columns}
+    return headings.get(name) or Record(headings).get(name)
+
+
+def known_headings(cells: list[str], given: Mapping[str, str]) -> int:
+    """How many cells of a row look like the headings of a log."""
+    headings = Record(dict.fromkeys(cells))
+    names = {*(name for names in FIELDS.values() for name in names), *LISTS, "span_id", "context.span_id", "parent_id"}
+    return sum(map(headings.has, names)) + 2 * sum(map(headings.has, filter(None, given.values())))
+
+
+def guess_columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
+    """The column for each field that has one. What the user gave stands, and the rest is told by the headings."""
+    mapping = {name: found for name, column in given.items() if (found := find_column(column, table.columns))}
+    for exact in (True, False):
+        for name in FIELDS:
+            if name not in mapping and name not in given:
+                free = [column for column in table.columns if column not in mapping.values()]
+                options = [find_column(heading, free) for heading in FIELDS[name]] if exact else _akin(name, free)
+                if column := next((found for found in options if found and _fits(name, found, table)), None):
+                    mapping[name] = column
+    return mapping
+
+
+def holds_steps(table: Table, mapping: Mapping[str, str], named: bool) -> bool:
+    """Many tables have a name and a text. One that was only found in a folder must look more like a conversation."""
+    speaker, text = mapping.get("agent") or mapping.get("role"), mapping.get("text")
+    if not speaker or not text:
+        return False
+    sure = is_one_of(speaker, *_SURE_AGENT) or bool(_akin("agent", [speaker]))
+    if not sure and not is_one_of(text, *_SURE_TEXT) and "step" not in mapping and "role" not in mapping:
+        return False
+    speakers = [as_name(row.get(speaker)) or "" for row in table.rows[:200]]
+    roles = any((as_name(row.get(mapping.get("role", speaker))) or "").casefold() in KINDS for row in table.rows[:200])
+    ordered = "step" in mapping or is_one_of(mapping.get("run", ""), *RUN_KEYS, "task_id")
+    takes_turns = len(set(speakers)) * 2 <= len(speakers)
+    return named or roles or ordered or (sure and (takes_turns or speaker.casefold() not in ("from", "role")))
+
+
+def holds_runs(rows: list[Any]) -> bool:
+    """Whether each row has a list of steps in one of its cells."""
+    cells = (nested(Record(row).get(key)) for row in rows[:5] for key in (*LISTS, "traj"))
+    return any(isinstance(cell, list) and any(isinstance(item, dict) for item in cell) for cell in cells)
+
+
+def with_nested(row: Any) -> Any:
+    """A row without its empty cells, and with those that hold JSON read."""
+    if not isinstance(row, dict):
+        return row
+    return {key: _nested_cell(key, cell) for key, cell in row.items() if cell is not None}
+
+
+def _nested_cell(heading: str, cell: Any) -> Any:
+    """Prose stays as it is even if it looks like JSON, unless it is a whole message or a message's blocks."""
+    if (word := _words(heading)[-1]) not in _PROSE:
+        return nested(cell)
+    value = nested(cell) if word in ("content", "message", "output") else None
+    first = value[0] if isinstance(value, list) and value else None
+    return value if Record(value).has("role", "stdout") or Record(first).has("type") else cell
+
+
+def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
+    """The runs of a table with a row for each, with the columns that the user mapped under their usual keys."""
+    keys = {"steps": "steps", "task": "task", "run": "id"}
+    return [
+        with_nested(row | {key: row.get(mapping[name]) for name, key in keys.items() if name in mapping})
+        for row in table.rows
+    ]
+
+
+def split_runs(table: Table, mapping: Mapping[str, str]) -> list[tuple[str, list[dict[str, Any]]]]:
+    """The name and the rows of each run, of a table with a row for each step."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    telling = [mapping[field] for field in ("agent", "role", "text", "tool", "result") if field in mapping]
+    name, blank = "", 0
+    for row in table.rows:
+        if all(row.get(column) is None for column in telling):
+            blank += 1  # totals, units and notes
+            continue
+        name = as_text(row.get(mapping.get("run", ""))).strip() or name  # a spreadsheet's merged cell is filled once
+        if table.crlf:
+            row = {key: cell and unix_lines(cell) for key, cell in row.items()}
+        groups.setdefault(name, []).append(row)
+    if blank:
+        table.warnings.append(f"Left out: {count(blank, 'row')} with neither a speaker nor a message.")
+    return [(name, rows) for name, group in groups.items() for rows in _in_order(group, mapping)]
+
+
+def split_records(table: Table) -> list[tuple[str, list[dict[str, Any]]]]:
+    """The name and the records of each run, where JSON records name their run or each run opens with a header."""
+    headings = table.columns
+    key = next(filter(None, (find_column(key, headings) for key in RUN_KEYS)), None)
+    if not key:
+        starts = [i for i, record in enumerate(table.rows) if is_header(record)] if is_header(table.rows[0]) else []
+        return [("", table.rows[start:end]) for start, end in pairwise([*starts, len(table.rows)])]
+    runs: dict[str, list[dict[str, Any]]] = {}
+    for record in table.rows:  # one that names no run belongs to the newest
+        runs.setdefault(Record(record).text(key) or next(reversed(runs), ""), []).append(record)
+    return list(runs.items())
+
+
+def plain_run(name: str, rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> dict[str, Any]:
+    records = [Record({key: cell for key, cell in row.items() if key not in mapping.values()}) for row in rows]
+    run: dict[str, Any] = {"id": name}
+    for key in (*_OF_A_RUN, *_OF_A_LABEL):
+        cells = {as_text(cell): cell for record in records if (cell := record.get(key)) is not None}
+        if len(cells) == 1:  # otherwise the column tells of steps, not of the run
+            run[key] = cells.popitem()[1]
+    run |= with_nested(run)
+    run["task"] = next((task for row in rows if (task := row.get(mapping.get("task", "")))), None)
+    run["steps"] = steps = []
+    for row, rest in zip(rows, records, strict=True):
+        cells = {name: row.get(column) for name, column in mapping.items()}
+        step = _step(cells, "role" in mapping) | {key: nested(rest.get(key)) for key in _OF_A_STEP if rest.get(key)}
+        _take_from_input(nested(cells.get("input")), step, run)
+        steps.append(step)
+    return run
+
+
+@lru_cache(maxsize=1024)
+def _words(heading: str) -> list[str]:
+    return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", heading)] or [""]
+
+
+def _akin(name: str, columns: list[str]) -> list[str | None]:
+    """Headings with a telling word in them, such as `Agent Name` or `step_in_trace`."""
+    barred = _NOT_ITSELF - ({"id"} if name in ("run", "step") else set()) | (_WORDS["step"] if name == "run" else set())
+    return [c for c in columns if _WORDS.get(name, set()) & set(_words(c)) and not barred & set(_words(c))]
+
+
+def _fits(name: str, column: str, table: Table) -> bool:
+    cells = [cell for row in table.rows[:PROBE_ROWS] if (cell := row.get(column)) is not None and cell != ""]
+    if not cells:
+        return False
+    if name == "step":
+        return sum(as_int(cell) is not None for cell in cells) >= len(cells) * 0.8
+    if name == "run":  # an id that never repeats belongs to the step
+        return len(set(map(as_text, cells))) < len(cells if column.casefold() == "id" else table.rows[:PROBE_ROWS])
+    if name == "text":
+        return any(re.search(r"[^\W\d]", as_text(cell)) for cell in cells)
+    return True
+
+
+def _in_order(rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> list[list[dict[str, Any]]]:
+    """Sort by step number, and start another run where the numbers start again."""
+    numbers = [number for row in rows if (number := as_int(row.get(mapping.get("step", "")))) is not None]
+    if len(numbers) < len(rows):
+        return [rows[::-1] if are_newest_first(row.get(mapping.get("time", "")) for row in rows) else rows]
+    starts = [0, *(i for i in range(1, len(rows)) if numbers[i] == numbers[0] != numbers[i - 1]), len(rows)]
+    return [[rows[i] for i in sorted(range(start, end), key=numbers.__getitem__)] for start, end in pairwise(starts)]
+
+
+def _step(cells: dict[str, Any], has_roles: bool) -> dict[str, Any]:
+    text, calls = cells.get("text"), nested(cells.get("tool"))
+    if isinstance(calls, str):
+        calls = {"name": calls, "arguments": cells.get("arguments")}
+    if (reply := Record(nested(text))).has("content") and reply.has("role", "tool_calls"):  # a whole message in a cell
+        text, calls = reply.get("content"), calls or reply.get("tool_calls")
+    if has_roles:
+        step = {"role": cells.get("role"), "name": cells.get("agent"), "content": text}
+    else:
+        step = {"speaker": cells.get("agent"), "message": text}
+    if as_text(cells.get("role")).casefold() in ("tool", "function") and Record(calls).has("name"):
+        step["name"], calls = step["name"] or Record(calls).get("name"), None
+    more = {"tool_calls": calls, "tool_output": cells.get("result"), "timestamp": _dated(cells.get("time"))}
+    more |= {"recipient": cells.get("recipient"), "error": cells.get("error")}
+    return step | {key: cell for key, cell in more.items() if cell is not None}
+
+
+def _dated(cell: Any) -> Any:
+    """A spreadsheet that lost a cell's format shows the days since 1899."""
+    if re.fullmatch(r"[45]\d{4}(\.\d+)?", as_text(cell)):
+        return (datetime(1899, 12, 30) + timedelta(seconds=round(float(cell) * 86_400))).isoformat()
+    return cell
+
+
+def _take_from_input(messages: Any, step: dict[str, Any], run: dict[str, Any]) -> None:
+    """A table of model calls tells an agent's instructions, and its tools' results, only in the next call's input."""
+    history = [Record(message) for message in messages] if isinstance(messages, list) else []
+    speaker = as_name(step.get("speaker") or step.get("name"))
+    if history and speaker and role(history[0]) == "system" and isinstance(run.setdefault("agents", {}), dict):
+        run["agents"].setdefault(speaker, content_text(history[0].get("content")))
+    results = []
+    while history and role(history[-1]) == "tool":
+        results.append(content_text(history.pop().get("content")))
+    if results and run["steps"] and run["steps"][-1].get("tool_calls") and as_text(step.get("role")) != "tool":
+        run["steps"][-1].setdefault("tool_output", results[::-1])

@@ -1,0 +1,76 @@
+"""OpenInference, the convention of Arize Phoenix."""
+
+import re
+from typing import Any
+
+from attribution.readers.fields import Record
+from attribution.readers.text import decoded
+from attribution.readers.traces.otel_spans import DROPPED, OtelSpan
+from attribution.readers.traces.payloads import read_prompt, read_reply
+from attribution.readers.traces.tree import NodeKind
+
+_KINDS: dict[str, NodeKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
+_CHAINS = ("CHAIN", "GUARDRAIL", "EVALUATOR", "RERANKER", "EMBEDDING", "PROMPT")
+_HANDOFF = re.compile(r"handoff to (.+)")
+
+
+def claims(span: OtelSpan) -> bool:
+    if "openinference.span.kind" in span.attributes or span.text("span_kind") in (*_KINDS, *_CHAINS):
+        return True
+    return any(key.startswith(("llm.input_messages", "llm.output_messages")) for key in span.attributes)
+
+
+def fill(span: OtelSpan) -> None:
+    node = span.node
+    kind = (span.text("openinference.span.kind", "span_kind") or "LLM").upper()
+    node.kind = _KINDS.get(kind, "chain")
+    node.agent = span.text("agent.name", "gen_ai.agent.name") or (
+        span.text("graph.node.id") if kind == "AGENT" else None
+    )
+    node.input, node.output = span.get("input.value"), span.get("output.value")
+    node.metadata = span.get("metadata")
+    if node.kind == "model":
+        node.input = _request(span)
+        reply = _messages(span.listed("llm.output_messages"))
+        node.output = reply if any(row.text or row.tool_calls for row in read_reply(reply)) else node.output or reply
+    elif handoff := _HANDOFF.fullmatch(node.name):
+        node.hand_off(handoff[1])
+    elif node.kind == "tool":
+        node.name = span.text("tool.name") or node.name
+        node.call_id = span.text("tool.id", "tool_call.id")
+        if documents := _items(span.listed("retrieval.documents")):
+            node.output = "\n\n".join(document.at("document").text("content") or "" for document in documents)
+
+
+def _request(span: OtelSpan) -> Any:
+    """Past the limit on attributes the first messages are dropped, but the raw request may still be whole."""
+    numbered = any(key.startswith("llm.input_messages.") for key in span.attributes)
+    if numbered and not span.get("llm.input_messages.0.message.role") and DROPPED not in span.node.warnings:
+        span.node.warnings.append(DROPPED)  # not every exporter counts what it drops
+    if DROPPED in span.node.warnings and read_prompt(span.node.input):
+        return span.node.input
+    return _messages(span.listed("llm.input_messages")) or span.listed("llm.prompts") or span.node.input
+
+
+def _messages(listed: Any) -> list[dict[str, Any]]:
+    messages = []
+    for message in (item.at("message") for item in _items(listed)):
+        calls = [call.get("tool_call") for call in _items(message.get("tool_calls"))]
+        if name := message.text("function_call_name"):
+            calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
+        parts = [part.get("message_content") for part in _items(message.get("contents"))]
+        messages.append(
+            {
+                "role": message.get("role") or "assistant",
+                "name": message.get("name"),
+                "content": message.get("content") or parts,
+                "tool_calls": calls,
+                "tool_call_id": message.get("tool_call_id"),
+            }
+        )
+    return messages
+
+
+def _items(value: Any) -> list[Record]:
+    value = decoded(value)
+    return [Record(item) for item in value] if isinstance(value, list) else []

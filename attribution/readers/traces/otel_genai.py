@@ -1,0 +1,171 @@
+"""OpenTelemetry's conventions for generative AI, and files of spans that mix them with others."""
+
+from typing import Any
+
+from attribution.core import LogError, count
+from attribution.readers.builder.document import Document
+from attribution.readers.builder.run import RunBuilder
+from attribution.readers.fields import Record, as_text
+from attribution.readers.text import decoded
+from attribution.readers.traces import mlflow, openinference
+from attribution.readers.traces.otel_spans import OtelSpan, SpanEvent, count_strays, read_spans, skim_spans
+from attribution.readers.traces.steps import read_traces
+from attribution.readers.traces.tree import NodeKind
+
+# OpenTelemetry's conventions for generative AI, old and new, and the dialects that frameworks speak.
+
+
+_AUTOGEN = "recipient_agent_class"
+_PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.", _AUTOGEN)
+_OPERATION = ("gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type", "llm.request.type")
+_KINDS: dict[str, NodeKind] = {
+    **dict.fromkeys(
+        ("chat", "chat.completions", "text_completion", "generate_content", "call_llm", "completion", "generation"),
+        "model",
+    ),
+    **dict.fromkeys(("execute_tool", "tool", "retrieval", "retriever"), "tool"),
+    **dict.fromkeys(("invoke_agent", "agent"), "agent"),
+}
+_INPUT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "ai.prompt")
+_OUTPUT = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "final_result")
+_ARGUMENTS = ("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gcp.vertex.agent.tool_call_args", "tool_arguments")
+_RESULT = ("gen_ai.tool.call.result", "gen_ai.tool.result", "gcp.vertex.agent.tool_response", "tool_response")
+_ANY_INPUT = ("traceloop.entity.input", "langfuse.observation.input", "ai.toolcall.args", "ai.toolcall.input")
+_ANY_OUTPUT = ("gen_ai.output", "traceloop.entity.output", "langfuse.observation.output", "ai.toolcall.result")
+
+
+def claims(span: OtelSpan) -> bool:
+    return any(key.startswith(_PREFIXES) for key in (*span.attributes, *(event.name for event in span.events)))
+
+
+def fill(span: OtelSpan) -> None:
+    node = span.node
+    given, said = _from_events(span)
+    if span.get("gcp.vertex.agent.llm_response") == "{}":  # a tool's span, or content that is switched off
+        span.attributes = {key: value for key, value in span.attributes.items() if ".agent.llm_re" not in key}
+    node.input = span.get(*_INPUT) or _numbered(span, "gen_ai.prompt") or given or span.get(*_ANY_INPUT)
+    node.output = span.get(*_OUTPUT) or _numbered(span, "gen_ai.completion") or said or _dialect_reply(span)
+    node.kind = _kind(span)
+    node.agent = span.text("gen_ai.agent.name", "agent_name", "ai.telemetry.functionid")
+    if span.text(_AUTOGEN) == "MagenticOneOrchestrator":  # it calls its model outside any agent's span
+        node.agent = span.text(_AUTOGEN)
+    node.description = span.text("gen_ai.agent.description")
+    node.system_prompt = _instructions(span.get("gen_ai.system_instructions"))
+    node.metadata = {
+        key.rpartition(".")[2]: value
+        for key, value in span.attributes.items()
+        if key.endswith((".langgraph_node", ".langgraph_step", ".lc_agent_name"))
+    }
+    if node.kind == "chain":
+        node.name = span.text("traceloop.entity.name") or node.name
+    if recipient := span.text("gen_ai.handoff.to_agent"):
+        node.hand_off(recipient)
+    elif node.kind == "tool":
+        name = span.text("gen_ai.tool.name", "traceloop.entity.name", "ai.toolcall.name")
+        node.name = name or node.name.removeprefix("execute_tool ")
+        node.call_id = span.text("gen_ai.tool.call.id", "ai.toolcall.id")
+        node.input = span.get(*_ARGUMENTS, *_ANY_INPUT) or (Record(given[0]).get("content") if given else node.input)
+        result = span.get(*_RESULT, *_ANY_OUTPUT, "ai.toolcall.output")
+        node.output = Record(said[0]).get("content") if result is None and said else result
+
+
+def _kind(span: OtelSpan) -> NodeKind:
+    if span.node.name.endswith(("(merged)", "(merged tools)")):  # Google ADK sums up the calls that ran together
+        return "plumbing"
+    operations = [operation for key in _OPERATION if (operation := span.text(key))]
+    if kind := next((_KINDS[word.casefold()] for word in operations if word.casefold() in _KINDS), None):
+        return kind
+    if span.get("gen_ai.tool.name", "ai.toolcall.name"):
+        return "tool"
+    if operations or "embed" in span.node.name.casefold():
+        return "chain"
+    if span.get("gen_ai.agent.name") and not span.get("gen_ai.request.model"):
+        return "agent" if span.node.output else "chain"
+    return "model" if span.get("gen_ai.request.model") or span.node.input or span.node.output else "chain"
+
+
+def _numbered(span: OtelSpan, prefix: str) -> Any:
+    """`gen_ai.prompt.0.role` and so on."""
+    listed = span.listed(prefix)
+    if not isinstance(listed, list):
+        return None if Record(listed).has("name") else listed  # `gen_ai.prompt.name` names a template
+    role = "user" if prefix == "gen_ai.prompt" else "assistant"
+    return [{"role": role} | item if isinstance(item, dict) else item for item in listed]
+
+
+def _from_events(span: OtelSpan) -> tuple[list[Any], list[Any]]:
+    """Messages that are kept as a span's events, or as log records."""
+    given: list[Any] = []
+    said: list[Any] = []
+    stored = decoded(span.get("events"))  # Logfire keeps them in an attribute
+    kept = [SpanEvent(Record(e).text("event.name") or "", {}, e) for e in stored] if isinstance(stored, list) else []
+    for event in [*span.events, *kept]:
+        fields = Record(event.body).raw or Record(decoded(event.attributes.get("gen_ai.event.content"))).raw
+        fields = fields or event.attributes
+        if event.name == "gen_ai.choice":
+            message = decoded(fields.get("message"))
+            message = message if isinstance(message, dict) else {"content": fields.get("message")}
+            said += [{"role": "assistant"} | message] if Record(message).get(*message) else []
+        elif event.name.startswith("gen_ai.") and event.name.endswith(".message"):
+            role = event.name.removeprefix("gen_ai.").removesuffix(".message")
+            parts = {key: fields[key] for key in ("content", "tool_calls", "name") if key in fields}
+            given.append({"role": role, "tool_call_id": fields.get("id")} | parts)
+        elif event.name.startswith("gen_ai."):
+            details = OtelSpan(span.node, event.attributes)
+            given += filter(None, [decoded(details.get("gen_ai.input.messages", "gen_ai.prompt"))])
+            said += filter(None, [decoded(details.get("gen_ai.output.messages", "gen_ai.completion"))])
+    return given, said[:1]
+
+
+def _dialect_reply(span: OtelSpan) -> Any:
+    if span.get("ai.response.text", "ai.response.toolcalls", "ai.response.object"):  # Vercel
+        calls = decoded(span.get("ai.response.toolcalls"))
+        return {"role": "assistant", "content": span.get("ai.response.text", "ai.response.object"), "tool_calls": calls}
+    output = decoded(span.get(*_ANY_OUTPUT))
+    if output and isinstance(output, list) and all(Record(call).has("tool.name") for call in output):  # any-agent
+        calls = [{"name": Record(call).get("tool.name"), "arguments": Record(call).get("tool.args")} for call in output]
+        return {"role": "assistant", "tool_calls": calls}
+    return output
+
+
+def _instructions(value: Any) -> str | None:
+    parts = decoded(value)
+    if isinstance(parts, list):
+        return "\n".join(Record(part).text("content") or as_text(part) for part in parts) or None
+    return as_text(value) or None
+
+
+# Any file of OpenTelemetry spans. One trace may mix conventions, so each span is read by its own.
+
+
+def read_openinference(document: Document) -> list[RunBuilder]:
+    is_own = any(map(openinference.claims, skim_spans(document.value)))
+    return _read(read_spans(document.value), document) if is_own else []
+
+
+def read_otel_genai(document: Document) -> list[RunBuilder]:
+    spans = read_spans(document.value)
+    is_a_trace = any(span.node.id and span.node.trace and span.node.start for span in spans[:20])
+    return _read(spans, document) if is_a_trace or any(map(claims, spans)) else []
+
+
+def _read(spans: list[OtelSpan], document: Document) -> list[RunBuilder]:
+    spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
+    for span in spans:
+        if mlflow.claims(span):
+            mlflow.fill(span)
+        elif openinference.claims(span):
+            openinference.fill(span)
+        elif claims(span):
+            fill(span)
+    drafts = read_traces([span.node for span in spans])
+    if not drafts:
+        raise LogError(
+            document.source,
+            f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
+            "Instrument the model's client too, as docs/traces.md shows.",
+        )
+    if strays := count_strays(document.value):
+        for draft in drafts:
+            draft.warn(f"Left out: {count(strays, 'record')} in this file with no span.")
+    return drafts

@@ -1,0 +1,234 @@
+"""What spans record as their input and output: a model's messages and reply, a tool's arguments and result."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from attribution.readers.builder.blocks import block_type, content_text, gist, is_item
+from attribution.readers.builder.messages import read_message, role, unwrap
+from attribution.readers.builder.run import StepBuilder
+from attribution.readers.fields import Record, as_flag, as_text
+from attribution.readers.text import decoded
+
+# What the span of a model call records: the messages that were sent, and the reply.
+
+
+HISTORY_KEYS = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
+_SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")
+_REPLY = ("generations", "choices", "candidates", "output", "message", "messages", "response", "outputs", "completion")
+TASK_KEYS = ("task", "question", "query", "prompt", "user_prompt", "input", "user_input", "new_message", "message", "q")
+WRAPPERS = ("inputs", "outputs", "update", "kwargs", "args")
+_FLATTENED = re.compile(r"(?:\A|\n)(System|Human|AI|Tool): ")
+DEEPEST = 8
+
+
+def has_a_role(value: Any) -> bool:
+    record = unwrap(value)
+    return bool(role(record)) or is_item(record)
+
+
+def is_from_a_person(message: StepBuilder) -> bool:
+    """Frameworks also give the role `user` to other agents' words, but under those agents' names."""
+    return message.kind == "user" and message.agent.casefold() in ("user", "human")
+
+
+def read_requests(messages: list[StepBuilder]) -> list[str]:
+    requests = [row for row in messages if row.kind == "user" and row.text.strip()]
+    return [row.text.strip() for row in list(filter(is_from_a_person, requests)) or requests[:1]]
+
+
+def read_prompt(payload: Any, known: dict[str, list[StepBuilder]] | None = None) -> list[StepBuilder]:
+    """The messages of a request to a model, in order. `known` saves reading a history again for each request."""
+    return list(_sent(decoded(payload), {} if known is None else known, 0))
+
+
+def _sent(value: Any, known: dict[str, list[StepBuilder]], depth: int) -> Iterator[StepBuilder]:
+    if isinstance(value, str):
+        yield from _read_text_prompt(value)
+    elif depth > DEEPEST:
+        return
+    elif isinstance(value, list) and not has_a_role(value):
+        for item in value:
+            if (key := repr(item)) not in known and has_a_role(item):
+                known[key] = _read_sent(unwrap(item))
+            yield from known[key] if key in known else _sent(item, known, depth + 1)
+    elif has_a_role(value):
+        yield from _read_sent(unwrap(value))
+    else:
+        request = Record(value)
+        if system := content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM)):
+            yield StepBuilder("system", "system", system)
+        if history := request.get(*HISTORY_KEYS, *TASK_KEYS, *WRAPPERS):
+            yield from _sent(history, known, depth + 1)
+
+
+def _read_sent(message: Record) -> list[StepBuilder]:
+    if role(message) == "tool" and message.at("content").has("function", "input_schema"):
+        return []  # Langfuse lists a tool's definition among the messages
+    if role(message).startswith("messagerole."):  # an enum that was saved with str()
+        word = role(message).partition(".")[2]
+        message = Record(message.raw | {"role": {"tool_call": "assistant", "tool_response": "user"}.get(word, word)})
+    return read_message(_opened(message))
+
+
+def _opened(message: Record) -> Record:
+    """A message whose calls, or whose content of blocks, were stored as JSON in a string."""
+    content, calls = decoded(message.get("content")), decoded(message.get("tool_calls"))
+    opened = {"content": content} if content == "" or _is_blocks(content) else {}
+    return Record(message.raw | opened | ({"tool_calls": calls} if isinstance(calls, list) else {}))
+
+
+def _is_blocks(value: Any) -> bool:
+    def is_a_block(block: Record) -> bool:
+        untyped = len(block.raw) == 1 and block.has("text", "tool_use", "tool_result")
+        return untyped or is_item(block) or block_type(block) in ("text", "input_text", "output_text", "thinking")
+
+    return isinstance(value, list) and bool(value) and all(is_a_block(Record(item)) for item in value)
+
+
+def _read_text_prompt(text: str) -> list[StepBuilder]:
+    """LangChain also flattens a list of messages to one text, with each role before its content."""
+    before, *parts = _FLATTENED.split(text)
+    if before:
+        return [StepBuilder("user", "user", text)] if text.strip() else []
+    roles = (word.lower().replace("human", "user") for word in parts[::2])
+    pairs = zip(roles, parts[1::2], strict=True)
+    return [row for word, content in pairs for row in read_message({"role": word, "content": content})]
+
+
+def read_reply(payload: Any) -> list[StepBuilder]:
+    """A model's reply as one row, then the results of any tools that its provider ran. Empty if none is recorded."""
+    if payload is None:
+        return []
+    value = decoded(payload)
+    rows = list(_replies(value, 0))
+    if not rows and value not in (None, [], {}) and not Record(value).has("choices", "generations", "usage"):
+        rows = [StepBuilder("assistant", text=content_text(value))]  # text, or a structured answer
+    asked = [position for position, row in enumerate(rows[:-1]) if row.kind in ("user", "system")]
+    rows = rows[asked[-1] + 1 :] if asked else rows  # the reply may come with its history
+    reply = StepBuilder("assistant")
+    for row in rows:
+        if row.kind != "tool":
+            reply.write(row.text)
+            reply.tool_calls += row.tool_calls
+            reply.error = reply.error or row.error
+    return [reply, *(row for row in rows if row.kind == "tool")] if rows else []
+
+
+def _replies(value: Any, depth: int) -> Iterator[StepBuilder]:
+    record = Record(value)
+    if depth > DEEPEST:
+        return
+    if has_a_role(value):
+        yield from read_message(_opened(unwrap(value)))
+    elif _is_blocks(value):
+        yield from read_message({"role": "assistant", "content": value})
+    elif isinstance(value, list):
+        for item in value:
+            yield from _replies(item, depth + 1)
+    elif has_a_role(record.get("content")):
+        yield from read_message(record.get("content"))
+    elif alternatives := record.items("choices", "candidates", "generations"):
+        first = alternatives[0][0] if alternatives[0] and isinstance(alternatives[0], list) else alternatives[0]
+        yield from list(_replies(first, depth + 1)) or [StepBuilder("assistant", text=Record(first).text("text") or "")]
+    elif record.has("tool_calls") or _is_blocks(record.get("content")):
+        yield from read_message(_opened(Record(record.raw | {"role": "assistant"})))
+    elif isinstance(inner := record.get(*_REPLY), str) and len(record.raw) == 1:
+        yield StepBuilder("assistant", text=inner)
+    else:
+        yield from _replies(inner, depth + 1) if inner is not None else ()
+
+
+# What the spans of tools, agents and graphs record as their input and output.
+
+
+_ANSWER = ("final_answer", "answer", "final_output", "final_result", "output", "result", "response", "raw")
+
+
+def read_arguments(payload: Any) -> str:
+    """A tool's arguments as JSON, without the wrapper that the tracer put around them."""
+    value = decoded(payload)
+    record = Record(value)
+    if record.has("input_str"):
+        value = record.get("inputs") or decoded(record.get("input_str"))
+    elif record.has("args") and record.has("kwargs"):
+        positional, named = record.items("args"), record.at("kwargs").raw
+        if not (positional and named):
+            value = named or (positional[0] if len(positional) == 1 else positional)
+    elif record.has("input") and len(record.raw) == 1:
+        inner = decoded(next(iter(record.raw.values())))
+        value = inner if isinstance(inner, dict) else value
+    elif record.get("type") == "tool_call":
+        value = record.get("args")
+    return as_text(value) if value not in ({}, []) else ""
+
+
+def canonical(payload: Any) -> str:
+    """The same for the same JSON, however it is spaced, ordered or wrapped in strings."""
+    return json.dumps(decoded(payload) or {}, sort_keys=True, default=str)
+
+
+def texts_in(arguments: str) -> Iterator[str]:
+    """The ways in which a call's arguments are passed on to an agent: whole, or one text among them."""
+    value = decoded(arguments)
+    parts = [arguments, json.dumps(value), *value.values()] if isinstance(value, dict) else [value]
+    return (part.strip() for part in parts if isinstance(part, str) and part.strip())
+
+
+def read_tool_output(payload: Any) -> StepBuilder:
+    """What a tool returned, with the id of its call and its error where the payload has them."""
+    value = original = decoded(payload)
+    record = Record(value)
+    if record.has("output") and {*record.raw} <= {"output", "kwargs"}:
+        value = record.raw.get("output")
+        record = Record(value)
+    if record.has("name") and record.has("response") and len(record.raw) <= 3:  # Gemini's function response
+        value = record.get("response")
+    if record.has("goto", "update"):  # a LangGraph command, whose last message answers the call
+        value = [value, *record.at("update").items("messages")][-1]
+    if has_a_role(value) and (result := read_message(value)[0]).kind == "tool":
+        return result
+    if documents := record.items("documents"):
+        value = documents
+    if isinstance(value, list) and value and all(Record(item).has("page_content") for item in value):
+        return StepBuilder("tool", "tool", "\n\n".join(Record(item).text("page_content") or "" for item in value))
+    if any(Record(block).has("type") for block in record.items("content")):  # an MCP result
+        text = content_text(record.get("content"))
+        return StepBuilder("tool", "tool", text, error=gist(text) if as_flag(record.get("is_error")) else None)
+    as_written = value is original and isinstance(payload, str) and isinstance(value, dict)
+    return StepBuilder("tool", "tool", payload if as_written else content_text(value) or as_text(value))
+
+
+def read_task(payload: Any, depth: int = 0) -> str:
+    """What an agent or a whole run was asked: text, the last message from the user, or a likely field."""
+    value = decoded(payload)
+    if isinstance(value, str) or depth > DEEPEST:
+        return value.strip() if isinstance(value, str) else ""
+    if isinstance(value, list) or has_a_role(value):
+        return next(reversed(read_requests(read_prompt(value))), "")
+    state = Record(value)
+    places = (state.get(key) for key in (*TASK_KEYS, *HISTORY_KEYS, *WRAPPERS))
+    return next(filter(None, (read_task(place, depth + 1) for place in places if place)), "")
+
+
+def read_state_messages(payload: Any) -> list[StepBuilder]:
+    """The messages in a graph's state, or in the update that a node made to it."""
+    state = Record(decoded(payload))
+    for wrapper in ("outputs", "output", "update"):
+        state = state.at(wrapper) if state.at(wrapper).raw else state
+    return read_prompt([message for message in state.items("messages") if has_a_role(message)])
+
+
+def read_answer(payload: Any, depth: int = 0) -> str:
+    """What an agent or a whole run gave back: text, a likely field, or the last message."""
+    value = decoded(payload)
+    if isinstance(value, str | int | float) or depth > DEEPEST:
+        return as_text(value).strip()
+    if has_a_role(value):
+        return read_message(value)[-1].text.strip()
+    if isinstance(value, list):
+        return read_answer(value[-1], depth + 1) if value and has_a_role(value[-1]) else ""
+    state = Record(value)
+    places = (state.get(key) for key in (*_ANSWER, "messages", "outputs", "update"))
+    return next(filter(None, (read_answer(place, depth + 1) for place in places if place is not None)), "")

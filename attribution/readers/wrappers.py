@@ -1,0 +1,181 @@
+"""Logs that are saved inside something else, or laid out in another way, turned into the usual shape."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import Any
+
+from attribution.readers.builder.conversation import ANSWER_KEYS, LISTS, TASK
+from attribution.readers.builder.messages import AGENT, KINDS, MESSAGE
+from attribution.readers.builder.run import RunBuilder
+from attribution.readers.fields import Record, as_text, is_one_of
+
+# Telling from a JSON value's shape whether it is worth searching, and whether it only looks like a log.
+
+
+def are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def may_hold_runs(value: Any) -> bool:
+    """Settings files are full of lists of names and values, which no wrapper makes a conversation."""
+    if isinstance(value, dict):
+        return any(isinstance(item, dict | list) or "\n" in as_text(item) for item in islice(value.values(), 200))
+    if not isinstance(value, list) or not value:
+        return False
+    first = Record(value[0])
+    is_nested = any(isinstance(first.get(key), list) for key in (*LISTS, "traj", "events", "spans"))
+    is_a_list_of_lists = isinstance(value[0], list) and may_hold_runs(value[0])
+    return is_nested or is_a_list_of_lists or first.has("role", "speaker", "agent", "content", "type", "span_id")
+
+
+def only_looks_plain(value: Any, draft: RunBuilder, named: bool) -> bool:
+    """The plain format takes any record with a name and a value, and much data that is no log has those."""
+    if isinstance(value, dict):  # a line of JSON Lines by itself, or a file of settings
+        return not named and not Record(value).has(*LISTS, "speaker", "agent", "content", "message")
+    first, speakers = Record(value[0]), [row.agent for row in draft.rows]
+    if not first.has("name", "author", "source") or first.has("speaker", "agent", "agent_name", "role", "sender"):
+        return False
+    if first.has("content", "message") or not first.has("value", "body", "text"):
+        return False
+    takes_turns = len(set(speakers)) < len(speakers)
+    return first.has("value") or not (named or takes_turns)
+
+
+# Console output that was saved inside something else: a notebook, a field of a JSON object, or a list of lines.
+
+
+_OUTPUT_KEYS = ("stdout", "stderr", "console", "log", "logs", "output", "transcript", "conversation", "history", "text")
+
+
+def is_notebook(value: Any) -> bool:
+    """A notebook that was cut off has lost its `nbformat`, which comes last."""
+    cells = value.get("cells") if isinstance(value, dict) else None
+    return isinstance(cells, list) and ("nbformat" in value or Record(cells[0] if cells else None).has("cell_type"))
+
+
+def cell_outputs(notebook: Any) -> list[str]:
+    """What each cell printed, for the cells that did."""
+    cells = (Record(cell).items("outputs") for cell in Record(notebook).items("cells"))
+    return [text for outputs in cells if (text := "".join(_output(Record(output)) for output in outputs)).strip()]
+
+
+def returned_values(notebook: Any) -> list[str]:
+    """The reprs of the values that cells returned."""
+    outputs = (Record(output) for cell in Record(notebook).items("cells") for output in Record(cell).items("outputs"))
+    return [_joined(output.at("data").items("text/plain")) for output in outputs if output.at("data").raw]
+
+
+def long_texts(value: Any, depth: int = 3) -> Iterator[tuple[str, bool]]:
+    """Each string of several lines in an object, and whether its key says that it is a program's output."""
+    for key, item in Record(value).raw.items():
+        if isinstance(item, str) and "\n" in item.strip():
+            yield item, is_one_of(key, *_OUTPUT_KEYS)
+        elif isinstance(item, list):
+            if is_one_of(key, *_OUTPUT_KEYS, "messages", "steps", "events") and (text := _of_lines(item)):
+                yield text, True
+        elif depth:
+            yield from long_texts(item, depth - 1)
+
+
+def _of_lines(items: list[Any]) -> str | None:
+    """The text that was saved line by line: as strings, or as the records of a container's or a cloud's logger."""
+    lines = []
+    for item in items:
+        line = item if isinstance(item, str) else Record(item).get("log", "message", "text_payload")
+        if not isinstance(line, str):
+            return None
+        lines.append(line.removesuffix("\n"))
+    return "\n".join(lines) if len(lines) > 1 else None
+
+
+def _output(output: Record) -> str:
+    if output.text("output_type") == "error":
+        return f"\n{output.text('ename')}: {output.text('evalue') or ''}\n"
+    return _joined(output.items("text"))
+
+
+def _joined(lines: list[Any]) -> str:
+    return "".join(line for line in lines if isinstance(line, str))
+
+
+# Other ways to lay a list of steps out in JSON, each turned into the usual list of objects.
+
+
+_ROUND = ("round", "round_number", "round_id", "turn", "phase", "stage")
+_OF_A_RUN = (*ANSWER_KEYS, "id", "run_id", "task_id", "session_id", "conversation_id")
+_NAME = re.compile(r"[^\W\d][\w.-]{0,39}(?: [A-Z\d][\w.-]{0,20}){0,2}")
+
+
+def as_usual(value: Any, named: bool) -> Any:
+    """The value itself, unless it has one of these layouts. A file that the user named is trusted further."""
+    if isinstance(value, list):
+        return _from_rounds(value) or _last_snapshot(value) or (named and _from_pairs(value)) or value
+    if not isinstance(value, dict):
+        return value
+    if rows := _from_columns(value):
+        return rows
+    record = Record(value)
+    given = record.get(*LISTS, "rounds", "phases", "stages")
+    if isinstance(given, dict):
+        steps = _from_columns(given) or _from_numbers(given)
+    else:
+        steps = _from_rounds(given) or _from_pairs(given) if isinstance(given, list) else None
+    return {key: item for key, item in value.items() if item is not given} | {"steps": steps} if steps else value
+
+
+def _from_columns(value: dict[str, Any]) -> list[Any] | None:
+    """A data frame as `to_json` or `to_dict` gives it: by column, or split into headings and rows."""
+    headings, rows = value.get("columns"), value.get("data")
+    if isinstance(headings, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return [dict(zip(map(str, headings), row, strict=False)) for row in rows]
+    record = Record(value)
+    if not (record.has(*AGENT, "role", "sender") and record.has(*MESSAGE)) and not record.at(*LISTS).has("0"):
+        return None
+    columns = [_from_numbers(column) if isinstance(column, dict) else column for column in value.values()]
+    whole = [column for column in columns if isinstance(column, list) and column]
+    if len(whole) < max(2, len(columns)) or len(set(map(len, whole))) > 1:
+        return None
+    return [dict(zip(value, cells, strict=True)) for cells in zip(*whole, strict=True)]
+
+
+def _from_numbers(value: dict[str, Any]) -> list[Any] | None:
+    """An object with a number for each key."""
+    return list(value.values()) if all(key.isdecimal() for key in value) else None
+
+
+def _from_rounds(items: list[Any]) -> list[Any] | None:
+    """The messages of a debate, which come in a list for each round."""
+    steps = []
+    for item in map(Record, items):
+        messages = item.get(*LISTS, "responses")
+        if not item.has(*_ROUND) or item.has(*TASK, *_OF_A_RUN, *AGENT) or not are_records(messages):
+            return None
+        steps += messages
+    return steps
+
+
+def _last_snapshot(items: list[Any]) -> Any:
+    """A state that was saved after each step holds all the messages so far."""
+    for earlier, later in pairwise(map(Record, items)):
+        before, after = earlier.get("messages"), later.get("messages")
+        if not (isinstance(before, list) and isinstance(after, list)) or later.has(*_OF_A_RUN, "response", "choices"):
+            return None
+        if len(after) <= len(before) or after[: len(before)] != before:
+            return None
+    return items[-1] if len(items) > 1 else None
+
+
+def _from_pairs(items: list[Any]) -> list[Any] | None:
+    """`["Planner", "Book it."]` or `{"Planner": "Book it."}` for each step."""
+    steps = []
+    for item in items:
+        match next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else item:
+            case [str() as name, str() as text] if _NAME.fullmatch(name) and not is_one_of(name, *MESSAGE):
+                steps.append({"speaker": name, "message": text})
+            case _:
+                return None
+    names = {step["speaker"] for step in steps}
+    are_messages = isinstance(items[0], list) and names <= KINDS.keys() if items else False  # as LangChain takes them
+    in_sentences = sum(" " in step["message"] for step in steps) * 2 >= len(steps)
+    return steps if len(names) > 1 and in_sentences and not are_messages else None

@@ -1,0 +1,122 @@
+"""The form in which a person records the right answer."""
+
+import re
+from functools import partial
+
+import streamlit as st
+
+from attribution.core import (
+    MODES,
+    Call,
+    MisstepError,
+    UsageError,
+    Verdict,
+    make_correction,
+    one_line,
+    printable,
+    same_agent,
+)
+from attribution.workspace import ListPosition, Workspace
+from dashboard import components, inspect_state, session
+from dashboard.inspect_state import InspectState
+from dashboard.session import snapshot
+
+_CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
+_MODES = {"": "None"} | MODES
+
+
+def correction_form(scene: InspectState, place: ListPosition) -> None:
+    run, step = scene.run, scene.cursor.step
+    leading = _leading(scene)
+    with st.container(key="your-call", gap="xsmall"):
+        call = st.segmented_control(
+            "Your call",
+            [call for call in _CALLS if leading or call != "agree"],
+            format_func=_CALLS.__getitem__,
+            default="blame",
+            required=True,
+            key=f"call-{run.id}-{bool(leading)}",
+            width="stretch",
+        )
+        step = leading.step if call == "agree" and leading and leading.step is not None else step
+        blames = call in ("agree", "blame")
+        suggested = suggested_mode(scene.verdicts, step) if blames else None
+        with st.container(horizontal=True, gap="xsmall", wrap=False):
+            st.text_input("Reason", key=f"reason-{run.id}", placeholder="Reason", label_visibility="collapsed")
+            with st.popover("More", disabled=not blames):
+                st.selectbox(
+                    "Agent",
+                    run.trajectory.speakers,
+                    index=None,
+                    format_func=lambda name: printable(one_line(name, 60)),
+                    placeholder="The step's author",
+                    key=f"agent-{run.id}",
+                )
+                st.text_input("Other acceptable steps", key=f"others-{run.id}", placeholder="Such as 4, 7")
+                mode = st.selectbox(
+                    "Failure mode",
+                    _MODES,
+                    index=list(_MODES).index(suggested or ""),
+                    format_func=_MODES.__getitem__,
+                    key=f"mode-{run.id}-{suggested}",
+                )
+        notes = [f"Failure mode: {MODES[mode]}{' (suggested)' * (mode == suggested)}."] if mode and blames else []
+        given = None if scene.blind else run.label
+        if blames and given and given.step is not None and step not in (given.step, *given.other_steps):
+            notes.append(f"This disputes the label, step {given.step}.")
+        slot = st.empty()  # always there, or the buttons below would be made anew and lose the focus
+        if notes:
+            slot.caption(" ".join(notes))
+        kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
+        save = partial(_save, session.workspace(), scene, kind, step, mode)
+        with st.container(horizontal=True, gap="xsmall", wrap=False):
+            label = f"Save: blame step {step}" if blames else "Save"
+            st.button(label, key="save", type="primary", width="stretch", on_click=save, args=(None,))
+            st.button(
+                "Save, next",
+                key="save-next",
+                shortcut="Mod+Enter",
+                on_click=save,
+                args=(place.next_unreviewed,),
+                help="Save, and open the next run that has no correction (Ctrl+Enter).",
+            )
+        components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
+
+
+def suggested_mode(verdicts: dict[str, Verdict], step: int) -> str | None:
+    """The failure mode that the most trusted verdict on this step gives its agent."""
+    said = ((verdict, fault) for verdict in verdicts.values() if verdict.step == step for fault in verdict.faults)
+    return next((f.mode for verdict, f in said if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
+
+
+def _leading(scene: InspectState) -> Verdict | None:
+    return next((verdict for verdict in scene.verdicts.values() if verdict.step is not None), None)
+
+
+def _save(workspace: Workspace, scene: InspectState, call: Call, step: int, mode: str, then: str | None) -> None:
+    run, form = scene.run, snapshot()
+    try:
+        correction = make_correction(
+            run.trajectory,
+            call,
+            step=step,
+            agent=form.get(f"agent-{run.id}"),
+            other_steps=_steps(form.get(f"others-{run.id}", "")) if call == "blame" else (),
+            mode=mode or None,
+            reason=form.get(f"reason-{run.id}", ""),
+            blind=scene.blind,
+        )
+        workspace.add_correction(run.id, correction)
+    except MisstepError as error:
+        st.session_state["unsaved"] = [f"Not saved. {error}"]
+        return
+    session.state().revealed.add(run.id)
+    st.toast("Your call is saved.", icon=":material/check:", duration="short")
+    inspect_state.open_run(then)
+
+
+def _steps(text: str) -> list[int]:
+    words = re.findall(r"[^\s,;]+", text)
+    if not all(word.isdecimal() and len(word) < 10 for word in words):
+        raise UsageError("Give the other steps as numbers with commas between them, such as 4, 7.")
+    return [int(word) for word in words]
