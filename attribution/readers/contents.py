@@ -255,4 +255,4 @@ def fingerprint_of(chunks: Iterable[bytes]) -> str:
 
 
 def _is_nothing(item: Found | LogError) -> bool:
-    return not item.draft.rows if isinstance(item, Found) else isinstance(item, NotALogError) or item.cause == NO_STEPS
+    return not item.draft.steps if isinstance(item, Found) else isinstance(item, NotALogError) or item.cause == NO_STEPS

@@ -261,7 +261,7 @@ class Detector:
         else:
             together = self._search(replace(document, value=list(records)))
         runs = [item for item in together if isinstance(item, Found) and item.format not in _TRACE_FORMATS]
-        if len(runs) != len(records) or all(len(run.draft.rows) < 2 for run in runs):
+        if len(runs) != len(records) or all(len(run.draft.steps) < 2 for run in runs):
             return False
         return runs == list(self.in_each(iter(records), document))
 
@@ -390,7 +390,7 @@ class Detector:
         """
         sample = [self._search(replace(document, value=item), depth, formats) for item in items[:_SAMPLE]]
         # A few items that pass for runs of one step are only the messages among other events.
-        has_a_real_one = any(isinstance(one, LogError) or len(one.draft.rows) > 1 for each in sample for one in each)
+        has_a_real_one = any(isinstance(one, LogError) or len(one.draft.steps) > 1 for each in sample for one in each)
         mostly_runs = sum(map(bool, sample)) * 2 > len(sample) and columns.holds_runs(items)
         if not has_a_real_one and not mostly_runs:
             return []

@@ -33,7 +33,7 @@ def only_looks_plain(value: Any, draft: RunBuilder, named: bool) -> bool:
     """The plain format takes any record with a name and a value, and much data that is no log has those."""
     if isinstance(value, dict):  # a line of JSON Lines by itself, or a file of settings
         return not named and not Record(value).has(*LISTS, "speaker", "agent", "content", "message")
-    first, speakers = Record(value[0]), [row.agent for row in draft.rows]
+    first, speakers = Record(value[0]), [row.agent for row in draft.steps]
     if not first.has("name", "author", "source") or first.has("speaker", "agent", "agent_name", "role", "sender"):
         return False
     if first.has("content", "message") or not first.has("value", "body", "text"):

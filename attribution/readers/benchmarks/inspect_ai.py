@@ -57,8 +57,8 @@ class _Sample:
         for event, *_ in events:
             self._note_call(event)
         draft = self.draft
-        join_results(draft.rows)
-        follow_handoffs(draft.rows)
+        join_results(draft.steps)
+        follow_handoffs(draft.steps)
         close_with_answer(draft)
         if error := self.sample.at("error").text("message"):
             draft.stop(error, error=True)
@@ -68,7 +68,7 @@ class _Sample:
         return draft
 
     def _read_events(self, events: list[tuple[Record, str, str | None]]) -> None:
-        rows = self.draft.rows
+        rows = self.draft.steps
         last_reply: dict[str, int] = {}
         waiting: dict[str, list[tuple[Record, int | None]]] = defaultdict(list)
         for event, agent, caller in events:
@@ -95,19 +95,19 @@ class _Sample:
     def _add(self, message: Record, agent: str, parent: int | None = None) -> None:
         fields = {key: self._resolved(message.get(key)) for key in ("role", "content", "tool_calls", "tool_call_id")}
         name = agent if role(message) == "assistant" else message.name("function")
-        self.steps[message.text("id")] = len(self.draft.rows)
+        self.steps[message.text("id")] = len(self.draft.steps)
         for row in read_message(fields | {"name": name, "error": message.get("error")}, self.draft):
             row.parent = parent
             if row.kind == "tool":
                 row.text = row.text or row.error or ""
-            self.draft.rows.append(row)
+            self.draft.steps.append(row)
 
     def _note_call(self, event: Record) -> None:
         """Messages have no times, and do not say what their model was given. Events do."""
         message_id = event.text("message_id") or _reply(event).text("id")
         if not message_id or message_id not in self.steps:
             return
-        row: StepBuilder = self.draft.rows[self.steps[message_id]]
+        row: StepBuilder = self.draft.steps[self.steps[message_id]]
         row.timestamp = read_time(event.get("completed", "timestamp"), self.draft)
         if given := self._inputs(event):
             prompts = [content_text(self._resolved(m.get("content"))) for m in given if role(m) == "system"]

@@ -26,7 +26,7 @@ def read_aegis(document: Document) -> list[RunBuilder]:
     if not document.record.has("faulty_agents") or not document.conversation:
         return []
     draft = read_conversation(document.conversation, _adjust)
-    speakers = {row.agent for row in draft.rows}
+    speakers = {row.agent for row in draft.steps}
     faults = dict.fromkeys(
         Fault(agent=_speaker(agent, speakers), mode=fault.text("error_type") or "other")
         for fault in map(Record, document.conversation.envelope.items("faulty_agents"))
@@ -69,7 +69,7 @@ def read_agentprocessbench(document: Document) -> list[RunBuilder]:
         draft.task_id = f"{record.text('data_source') or 'agentprocessbench'}/{query}"
     bad = [as_int(step) for step, rating in record.at("step_labels").raw.items() if as_int(rating) == -1]
     if (first := min((step for step in bad if step is not None), default=None)) is not None:
-        agent = draft.rows[first].agent if 0 <= first < len(draft.rows) else None
+        agent = draft.steps[first].agent if 0 <= first < len(draft.steps) else None
         draft.label = Label(agent=agent, step=first, origin="AgentProcessBench")
     return [draft]
 
@@ -112,8 +112,8 @@ def read_tracertraj(document: Document) -> list[RunBuilder]:
     if has_task and set(numbers) == {None}:
         return []
     [draft] = read_magentic_json(document) or read_ag2_history(document) or read_plain(document)
-    if not has_task and all(row.kind != "user" for row in draft.rows):
-        draft.task = draft.rows[0].text.strip()
+    if not has_task and all(row.kind != "user" for row in draft.steps):
+        draft.task = draft.steps[0].text.strip()
     if draft.label and draft.label.step is not None:
         step = _meant(draft.label.step, without_bracket(draft.label.agent or ""), numbers, draft)
         draft.label = draft.label.model_copy(update={"step": step})
@@ -126,7 +126,7 @@ def _meant(step: int, agent: str, numbers: list[int | None], draft: RunBuilder) 
         return step
     numbered = numbers.index(step)
     by_agent = [
-        index for index in (numbered, step) if 0 <= index < len(numbers) and same_agent(draft.rows[index].agent, agent)
+        index for index in (numbered, step) if 0 <= index < len(numbers) and same_agent(draft.steps[index].agent, agent)
     ]
     return by_agent[0] if by_agent else numbered
 
@@ -166,9 +166,9 @@ def read_whowhen_pro(document: Document) -> list[RunBuilder]:
         draft.warn(f"The framework {framework!r} is not known, so only entries with an agent and its output were read.")
     turns = [entry for entry in entries if entry.text("kind") != "final_answer"]
     steps = list(_STEPS.get(framework, _by_position)(turns))
-    draft.rows = [step.row for step in steps]
+    draft.steps = [step.row for step in steps]
     if framework in ("smolagents", "alfagent"):  # one agent, whose name only the label tells
-        for row in draft.rows:
+        for row in draft.steps:
             row.agent = truth.name("agent", "agents") or row.agent
     draft.label = _label(truth, framework, steps, draft)
     return [draft]

@@ -21,7 +21,7 @@ def read(document: Document) -> list[RunBuilder]:
         draft.outcome = "succeeded" if as_flag(record.get("reward")) else "failed"
     if draft.task_id and (instruction := record.at("info").at("task").text("instruction")):
         draft.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
-    for row in draft.rows:
+    for row in draft.steps:
         if row.kind == "tool" and row.text.startswith("Error: "):
             row.error = gist(row.text)
         elif row.kind == "user" and row.text.strip() == "###STOP###":

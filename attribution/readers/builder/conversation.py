@@ -226,12 +226,12 @@ def read_conversation(
         draft.warn("The log lists its steps out of order. They were put in the order of their numbers.")
 
     def add(message: Record, parent: int | None) -> None:
-        rows, own = read_message(message, draft), len(draft.rows)
+        rows, own = read_message(message, draft), len(draft.steps)
         for row in rows if split and not counted else [as_one(rows)]:
             row.parent = row.parent if parent is None else parent
             if adjust:
                 adjust(row, message)
-            draft.rows.append(row)
+            draft.steps.append(row)
         for child in filter(_is_spoken, map(unwrap, message.items(*_NESTED))):
             if counted:
                 draft.warn("A step nested in another was left out, so that the label still names the same step.")
@@ -240,7 +240,7 @@ def read_conversation(
 
     for message in messages:
         add(message, None)
-    join_results(draft.rows)
+    join_results(draft.steps)
     return draft
 
 

@@ -15,13 +15,13 @@ NO_STEPS = "holds no steps. Check that the run started, and that its log was sav
 
 def finish(draft: RunBuilder, source: str, format: str, settings: Settings) -> Run:
     """The run has no label yet: `with_label` adds one."""
-    if not draft.rows:
+    if not draft.steps:
         raise LogError(source, NO_STEPS)
-    check_length(len(draft.rows), source, settings)
+    check_length(len(draft.steps), source, settings)
     trajectory = Trajectory(
-        task=clean(_first_request(draft.rows) if draft.task is None else draft.task),
+        task=clean(_first_request(draft.steps) if draft.task is None else draft.task),
         task_id=_cleaned(draft.task_id),
-        steps=tuple(_step(index, row) for index, row in enumerate(draft.rows)),
+        steps=tuple(_step(index, row) for index, row in enumerate(draft.steps)),
         descriptions=_cleaned(draft.descriptions),
         final_answer=_cleaned(draft.final_answer),
     )
@@ -96,9 +96,9 @@ def _cleaned(value: Any) -> Any:
 
 def _team_shape(draft: RunBuilder) -> str:
     """A team that follows a plan, agents that address one another, one agent alone, or a group that shares a thread."""
-    if any(row.purpose == "plan" for row in draft.rows):
+    if any(row.purpose == "plan" for row in draft.steps):
         return "planned"
-    agents = {row.agent for row in draft.rows if row.kind == "agent"} | set(draft.descriptions)
-    if any(row.recipient for row in draft.rows if row.kind == "agent"):
+    agents = {row.agent for row in draft.steps if row.kind == "agent"} | set(draft.descriptions)
+    if any(row.recipient for row in draft.steps if row.kind == "agent"):
         return "addressed"
     return "solo" if len(agents) < 2 else "group"

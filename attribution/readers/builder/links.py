@@ -79,10 +79,10 @@ def _receiver(call: ToolCall, result: StepBuilder | None, speakers: dict[str, st
 
 def close_with_answer(draft: RunBuilder) -> None:
     """A run that ends by handing in its work was not cut short. Such a call with no result becomes what was said."""
-    answered = {row.call_id for row in draft.rows if row.kind == "tool"}
-    if draft.rows and draft.rows[-1].kind == "tool" and draft.rows[-1].agent in _CLOSING_TOOLS:
-        draft.rows[-1].purpose = "stop"
-    for row in draft.rows:
+    answered = {row.call_id for row in draft.steps if row.kind == "tool"}
+    if draft.steps and draft.steps[-1].kind == "tool" and draft.steps[-1].agent in _CLOSING_TOOLS:
+        draft.steps[-1].purpose = "stop"
+    for row in draft.steps:
         call = row.tool_calls[-1] if row.tool_calls else None
         if call and call.name in _CLOSING_CALLS and not (call.id and call.id in answered):
             answer = as_record(call.arguments).text("answer", "message", "final_thought") or call.arguments
@@ -170,26 +170,26 @@ def join_team(members: Sequence[RunBuilder], roster: Record) -> RunBuilder:
     lead, callers = members[0], _find_callers(members)
     branches: dict[int, list[Branch]] = defaultdict(list)
     for number, member in reversed(list(enumerate(members))):
-        member.rows = splice(member.rows, branches[number][::-1])
+        member.steps = splice(member.steps, branches[number][::-1])
         if number in callers:
             caller, index, call = callers[number]
-            credit_briefing(members[caller].rows[index], member.rows)
-            branches[caller].append(Branch(index, call, member.rows))
+            credit_briefing(members[caller].steps[index], member.steps)
+            branches[caller].append(Branch(index, call, member.steps))
     for number, member in enumerate(members[1:], 1):
         lead.warnings.update(member.warnings)
         lead.descriptions |= member.descriptions
         if number not in callers:
-            places = range(len(lead.rows), len(lead.rows) + len(member.rows))
-            for row in member.rows:
+            places = range(len(lead.steps), len(lead.steps) + len(member.steps))
+            for row in member.steps:
                 _renumber(row, places)
-            lead.rows += member.rows
+            lead.steps += member.steps
     lead.task = roster.text("task") or lead.task
     return lead
 
 
 def _find_callers(members: Sequence[RunBuilder]) -> dict[int, tuple[int, int, ToolCall]]:
     """For each member, the member, row and call that hold its task, or failing that its name."""
-    names = [next((row.agent for row in member.rows if row.kind == "agent"), None) for member in members]
+    names = [next((row.agent for row in member.steps if row.kind == "agent"), None) for member in members]
     to_come = Counter(names)
     calls: dict[str | None, deque[tuple[int, int, ToolCall]]] = defaultdict(deque)
     callers = {}
@@ -199,7 +199,7 @@ def _find_callers(members: Sequence[RunBuilder]) -> dict[int, tuple[int, int, To
         to_come[name] -= 1
         if found := calls[member.task] or calls[name]:
             callers[number] = found.popleft()
-        for index, row in enumerate(member.rows):
+        for index, row in enumerate(member.steps):
             for call in row.tool_calls:
                 values = (as_text(value).strip() for value in as_record(call.arguments).raw.values())
                 named = (other for other in to_come if other and (other in call.name or f"{other}(" in call.arguments))

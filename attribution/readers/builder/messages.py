@@ -265,7 +265,7 @@ def read_author(message: Record, draft: RunBuilder) -> StepBuilder:
     )
     if message.get("saw") is not None:
         seen = message.at("saw").items("steps") if message.at("saw").raw else message.items("saw")
-        steps = tuple(i for i in map(as_int, seen) if i is not None and 0 <= i < len(draft.rows))
+        steps = tuple(i for i in map(as_int, seen) if i is not None and 0 <= i < len(draft.steps))
         row.saw = Saw(steps=steps, system_prompt=message.at("saw").text("system_prompt"))
     return row
 

@@ -105,7 +105,7 @@ class StepBuilder:
 
 @dataclass(slots=True)
 class RunBuilder:
-    rows: list[StepBuilder] = field(default_factory=list)
+    steps: list[StepBuilder] = field(default_factory=list)
     task: str | None = None
     """If it is left unset, the first user message that is more than a greeting."""
     task_id: str | None = None
@@ -131,4 +131,4 @@ class RunBuilder:
     def stop(self, reason: str, error: bool = False) -> None:
         """Add the framework's own word on why the run ended."""
         last_line = reason.strip().rpartition("\n")[2][:300]
-        self.rows.append(StepBuilder("system", "system", reason, purpose="stop", error=last_line if error else None))
+        self.steps.append(StepBuilder("system", "system", reason, purpose="stop", error=last_line if error else None))

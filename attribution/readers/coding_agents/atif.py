@@ -30,10 +30,10 @@ def read(document: Document) -> list[RunBuilder]:
         return []
     draft = RunBuilder()
     reader = _Reader(document, draft)
-    draft.rows = reader.rows(record, 0)
+    draft.steps = reader.rows(record, 0)
     if reader.missing:
         draft.warn(f"Steps are missing. Keep {listing(reader.missing, 3)} beside this file.")
-    if first := next((row for row in draft.rows if row.kind == "user"), None):
+    if first := next((row for row in draft.steps if row.kind == "user"), None):
         before, cue, task = first.text.rpartition(_TASK_STARTS)
         draft.task = task.partition(_TASK_ENDS)[0].strip()
         if before:

@@ -39,13 +39,13 @@ def read(document: Document) -> list[RunBuilder]:
     if main:
         sides = [line for line in lines if as_flag(line.get("isSidechain"))]
         chains = _chains([*sides, *_side_lines(document, main, draft)])
-        draft.rows = _read_agent(main, _LEAD, chains, draft, 0)
+        draft.steps = _read_agent(main, _LEAD, chains, draft, 0)
         for chain in (chain for waiting in chains.values() for chain in waiting):
             draft.warn(NO_CALLER)
-            draft.rows += read_lines(chain, "subagent", draft)
+            draft.steps += read_lines(chain, "subagent", draft)
     else:
-        draft.rows = _read_agent(lines, "subagent", {}, draft, 0)
-    draft.task = task_after_greeting(draft.rows)
+        draft.steps = _read_agent(lines, "subagent", {}, draft, 0)
+    draft.task = task_after_greeting(draft.steps)
     if draft.task and re.fullmatch(r"/\S+", draft.task):  # a bare command says less than the prompt that it stands for
         prompts = (content_text(line.at("message").get("content")) for line in main if as_flag(line.get("isMeta")))
         draft.task = next((text for text in prompts if not text.startswith(_LOCAL)), draft.task)

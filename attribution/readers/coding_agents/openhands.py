@@ -36,9 +36,9 @@ def read(document: Document) -> list[RunBuilder]:
         row.timestamp, row.parent = read_time(event.get("timestamp"), draft), parent
         if event.get("action") == "delegate":
             row.recipient = event.at("args").name("agent") or "delegate"
-            delegates.append((row.recipient, len(draft.rows)))
-        draft.rows.append(row)
-    join_results(draft.rows)
+            delegates.append((row.recipient, len(draft.steps)))
+        draft.steps.append(row)
+    join_results(draft.steps)
     close_with_answer(draft)
     if error := envelope.text("error") if envelope.has("history") else None:
         draft.stop(error, error=True)

@@ -33,13 +33,13 @@ def read(document: Document) -> list[RunBuilder]:
     if steps:
         _read_history(_prompts(record.records("history")), draft)
         for step in steps:
-            draft.rows += _read_step(step)
+            draft.steps += _read_step(step)
     else:
         _read_history(messages, draft)
-    join_results(draft.rows)
-    last_call = " ".join(str(call) for row in draft.rows[-2:] for call in row.tool_calls)
-    if _SUBMISSION.search(last_call) and draft.rows[-1].kind == "tool":
-        draft.rows[-1].purpose = "stop"
+    join_results(draft.steps)
+    last_call = " ".join(str(call) for row in draft.steps[-2:] for call in row.tool_calls)
+    if _SUBMISSION.search(last_call) and draft.steps[-1].kind == "tool":
+        draft.steps[-1].purpose = "stop"
     draft.task_id = draft.task_id or record.text("instance_id")
     status = record.at("info").text("exit_status") or (messages and messages[-1].at("extra").text("exit_status"))
     if status and status.casefold() != "submitted":
@@ -80,10 +80,10 @@ def _read_history(messages: list[Record], draft: RunBuilder) -> None:
                 draft.task = _issue(row)
             elif row.kind == "agent" and not row.tool_calls:
                 _take_command(row, message.text("action"))
-            elif row.kind == "tool" or (row.kind == "user" and draft.rows and draft.rows[-1].kind == "agent"):
+            elif row.kind == "tool" or (row.kind == "user" and draft.steps and draft.steps[-1].kind == "agent"):
                 row.agent = _SHELL if row.kind == "user" else row.agent
                 _mark_result(row)
-            draft.rows.append(row)
+            draft.steps.append(row)
 
 
 def _issue(row: StepBuilder) -> str:

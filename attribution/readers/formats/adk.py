@@ -18,16 +18,16 @@ def read(document: Document) -> list[RunBuilder]:
     draft = read_metadata(document.record)
     whole = [event for event in events if not as_flag(event.get("partial"))]
     for _, group in groupby(whole, key=lambda event: bool(event.get("branch"))):
-        start, stretch = len(draft.rows), list(group)
+        start, stretch = len(draft.steps), list(group)
         for event in stretch:
             _add(event, draft)
         # Agents that run side by side have branches of which none leads on to another.
         branches = {event.text("branch") or "" for event in stretch}
         if len(branches) > 1 and not any(branch.rpartition(".")[0] in branches for branch in branches):
-            fan_out(draft.rows, start - 1, draft.rows[start:])
-    join_results(draft.rows)
-    follow_handoffs(draft.rows)
-    _past_workflow_agents(draft.rows)
+            fan_out(draft.steps, start - 1, draft.steps[start:])
+    join_results(draft.steps)
+    follow_handoffs(draft.steps)
+    _past_workflow_agents(draft.steps)
     return [draft]
 
 
@@ -58,8 +58,8 @@ def _add(event: Record, draft: RunBuilder) -> None:
                 row.error = row.error or gist(error)
             if list(response.raw) == ["result"] and isinstance(text := response.get("result"), str):
                 row.text = text  # how a tool's plain answer is wrapped
-    draft.rows += rows
+    draft.steps += rows
     if receiver := event.at("actions").name("transfer_to_agent"):
-        sender = next((row for row in reversed(draft.rows[-20:]) if row.agent == author), None)
+        sender = next((row for row in reversed(draft.steps[-20:]) if row.agent == author), None)
         if sender and receiver != author:
             sender.recipient = receiver

@@ -36,7 +36,7 @@ def read_ag2_history(document: Document) -> list[RunBuilder]:
     if not conversation.envelope.has(*TASK, "mistake_step"):
         _name_the_two(draft, conversation)
         mark_start(draft)
-    follow_handoffs(draft.rows)
+    follow_handoffs(draft.steps)
     return [draft]
 
 
@@ -59,7 +59,7 @@ def _is_ag2(conversation: Conversation) -> bool:
 def _name_the_two(draft: RunBuilder, conversation: Conversation) -> None:
     """A chat of two may name neither, and calls the one that began it the assistant."""
     if role(conversation.messages[0]) == "assistant" and not any(m.has("name") for m in conversation.messages):
-        for row in draft.rows:
+        for row in draft.steps:
             if row.kind != "tool":
                 began = row.agent == ASSISTANT and not row.tool_calls
                 row.agent, row.kind = ("user", "user") if began else (ASSISTANT, "agent")
@@ -67,7 +67,7 @@ def _name_the_two(draft: RunBuilder, conversation: Conversation) -> None:
 
 def mark_start(draft: RunBuilder) -> None:
     """The first message is the task, whoever sent it. A stand-in for a person is no agent."""
-    spoken = [row for row in draft.rows if row.kind in ("user", "agent")]
+    spoken = [row for row in draft.steps if row.kind in ("user", "agent")]
     if not spoken or spoken[0].tool_calls:
         return
     draft.task = spoken[0].text.strip()
@@ -136,7 +136,7 @@ def read_ag2_console(document: Document) -> list[RunBuilder]:
         # A message may hold rules of its own, and all that is printed between messages follows the last.
         rules = list(_RULE.finditer(turn.body))
         body, after = (turn.body[: rules[-1].start()], turn.body[rules[-1].end() :]) if rules else (turn.body, "")
-        drafts[-1].rows += _rows(turn.header[1].strip(), turn.header[2].strip(), body)
+        drafts[-1].steps += _rows(turn.header[1].strip(), turn.header[2].strip(), body)
         end = _END.search(after)
         ended = bool(end) and "Starting a new chat" not in after
         if end and end[1].startswith("Maximum") and (turn is turns[-1] or ended):
@@ -146,9 +146,9 @@ def read_ag2_console(document: Document) -> list[RunBuilder]:
         elif turn is turns[-1] and not rules:
             drafts[-1].warn("The log is cut off in its last message. What comes before the cut was read.")
     for draft in drafts:
-        join_results(draft.rows)
+        join_results(draft.steps)
         mark_start(draft)
-        follow_handoffs(draft.rows)
+        follow_handoffs(draft.steps)
     return drafts
 
 

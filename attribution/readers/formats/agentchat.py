@@ -159,16 +159,16 @@ def read_thread(messages: Iterable[Record], draft: RunBuilder) -> RunBuilder:
             if not message.has("stop_reason"):
                 draft.leave_out(kind)
         elif draft.label:
-            draft.rows.append(as_one(_rows(message, draft)))
-        elif not _repeats(message, draft.rows):
+            draft.steps.append(as_one(_rows(message, draft)))
+        elif not _repeats(message, draft.steps):
             rows = _rows(message, draft)
             if thinking and thinking.agent == rows[0].agent:
-                rows[0].text = f"{draft.rows.pop().text}\n\n{rows[0].text}".strip()
+                rows[0].text = f"{draft.steps.pop().text}\n\n{rows[0].text}".strip()
             thinking = rows[0] if kind == "ThoughtEvent" else None
-            draft.rows += rows
-    join_results(draft.rows)
-    follow_handoffs(draft.rows)
-    _mark_work(draft.rows)
+            draft.steps += rows
+    join_results(draft.steps)
+    follow_handoffs(draft.steps)
+    _mark_work(draft.steps)
     return draft
 
 
@@ -230,7 +230,7 @@ def _mark_work(rows: list[StepBuilder]) -> None:
 def _note_what_was_seen(context: list[Record], draft: RunBuilder) -> None:
     """An agent's context holds what its model was given before each of its own messages."""
     places: dict[Hashable, deque[int]] = defaultdict(deque)
-    for index, row in enumerate(draft.rows):
+    for index, row in enumerate(draft.steps):
         places[_key(row)].append(index)
     seen: list[int] = []
     for message in context[:_LONGEST_CONTEXT]:
@@ -238,7 +238,7 @@ def _note_what_was_seen(context: list[Record], draft: RunBuilder) -> None:
             if not (waiting := places[_key(row)]):
                 continue
             if message.text("type") == "AssistantMessage":
-                draft.rows[waiting[0]].saw = Saw(steps=tuple(sorted(seen)))
+                draft.steps[waiting[0]].saw = Saw(steps=tuple(sorted(seen)))
             seen.append(waiting.popleft())
 
 

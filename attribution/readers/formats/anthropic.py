@@ -30,7 +30,7 @@ def read(document: Document) -> list[RunBuilder]:
     if not (has_blocks or (prompt and conversation.envelope.has("model", "max_tokens")) or document.forced):
         return []
     draft = read_request(conversation)
-    follow_handoffs(draft.rows)
+    follow_handoffs(draft.steps)
     if prompt:
         draft.descriptions.setdefault(ASSISTANT, prompt)
     return [draft]
@@ -66,10 +66,10 @@ def _read_session(lines: list[Record], draft: RunBuilder) -> RunBuilder:
             result = line
         elif _kind(line) not in _BOOKKEEPING:
             draft.leave_out(line.text("type"))
-    draft.rows = _read_thread(threads, None, ASSISTANT, draft, 0)
+    draft.steps = _read_thread(threads, None, ASSISTANT, draft, 0)
     for call_id in list(threads):
         draft.warn(NO_CALLER)
-        draft.rows += _read_thread(threads, call_id, "subagent", draft, DEEPEST_SUBAGENT)
+        draft.steps += _read_thread(threads, call_id, "subagent", draft, DEEPEST_SUBAGENT)
     if as_flag(result.get("is_error")) or (result.text("subtype") or "").startswith("error"):
         draft.outcome = "failed"
         draft.stop(content_text(result.get("errors", "result", "subtype")), error=True)

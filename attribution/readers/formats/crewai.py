@@ -27,11 +27,11 @@ def _read_events(document: Document) -> list[RunBuilder]:
         events = sorted(events, key=lambda event: as_text(event.get("timestamp")))
     runs: list[_Kickoff] = []
     for event in events:
-        if not runs or (event.get("type") == "crew_kickoff_started" and runs[-1].draft.rows):
+        if not runs or (event.get("type") == "crew_kickoff_started" and runs[-1].draft.steps):
             runs.append(_Kickoff())
         runs[-1].add(event)
     for run in runs:
-        join_results(run.draft.rows)
+        join_results(run.draft.steps)
     return [with_task(run.draft) for run in runs]
 
 
@@ -41,7 +41,7 @@ def _is_event(event: Record) -> bool:
 
 def with_task(draft: RunBuilder) -> RunBuilder:
     """A crew has no task but its tasks."""
-    draft.task = "\n\n".join(dict.fromkeys(row.text for row in draft.rows if row.kind == "user"))
+    draft.task = "\n\n".join(dict.fromkeys(row.text for row in draft.steps if row.kind == "user"))
     return draft
 
 
@@ -55,7 +55,7 @@ class _Kickoff:
         self._delegations: dict[str, int] = {}
 
     def add(self, event: Record) -> None:
-        kind, rows = event.text("type") or "", self.draft.rows
+        kind, rows = event.text("type") or "", self.draft.steps
         agent, task = event.name("agent_role") or "agent", event.text("task_id")
         steps = self._steps[task, agent]
         if kind == "task_started":
@@ -85,7 +85,7 @@ class _Kickoff:
             self.draft.leave_out(kind)
 
     def _reply(self, event: Record, agent: str, task: str | None) -> StepBuilder:
-        rows, steps = self.draft.rows, self._steps[task, agent]
+        rows, steps = self.draft.steps, self._steps[task, agent]
         row = read_message({"role": "assistant", "name": agent, "content": event.get("response")})[0]
         if (assignment := self._assignments.pop(task, None)) is not None:
             rows[assignment].recipient = agent
@@ -194,14 +194,14 @@ def _read_run(entries: list[Record]) -> RunBuilder:
     for entry in entries:
         agent, task, time = entry.name("agent") or "unknown", entry.text("task") or "", _time(entry, draft)
         if _status(entry) == "started":
-            draft.rows.append(StepBuilder(CREW, "user", task, recipient=agent, timestamp=time))
+            draft.steps.append(StepBuilder(CREW, "user", task, recipient=agent, timestamp=time))
             unfinished[agent, task] = None
         elif _status(entry) == "completed":
-            draft.rows.append(StepBuilder(agent, text=entry.text("output") or "", timestamp=time))
+            draft.steps.append(StepBuilder(agent, text=entry.text("output") or "", timestamp=time))
             unfinished.pop((agent, task), None)
         else:
             draft.warn("An entry has no known status, and was left out.")
     for agent, _ in unfinished:
-        draft.rows.append(StepBuilder(agent, error="The task was started and never completed."))
+        draft.steps.append(StepBuilder(agent, error="The task was started and never completed."))
         draft.outcome = "failed"
     return with_task(draft)

@@ -35,7 +35,7 @@ def read(document: Document) -> list[RunBuilder]:
     draft.task = as_text(record.get(*TASK))
     draft.system = record.text("system")
     for step in map(Record, steps):
-        draft.rows.append(_row(step, draft))
+        draft.steps.append(_row(step, draft))
     return [draft]
 
 

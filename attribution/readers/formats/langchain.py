@@ -40,8 +40,8 @@ def read_messages(conversation: Conversation) -> RunBuilder:
     draft = read_conversation(conversation)
     if (prompt := conversation.envelope.get("system_prompt")) and isinstance(prompt, str):
         draft.descriptions.setdefault(ASSISTANT, prompt)
-    _credit_agents(draft.rows)
-    follow_handoffs(draft.rows)
+    _credit_agents(draft.steps)
+    follow_handoffs(draft.steps)
     return draft
 
 
@@ -121,11 +121,11 @@ def read_langgraph(document: Document) -> list[RunBuilder]:
             graph.add_superstep(before, after)
     elif (updates := _updates(value)) and any(map(_updates_messages, updates[:9])):
         for node, update in (change for item in updates for change in item.items()):
-            graph.draft.rows += graph.rows_of(node, update, {})
+            graph.draft.steps += graph.rows_of(node, update, {})
     else:
         return []
-    join_results(graph.draft.rows)
-    follow_handoffs(graph.draft.rows)
+    join_results(graph.draft.steps)
+    follow_handoffs(graph.draft.steps)
     return [graph.draft]
 
 
@@ -202,7 +202,7 @@ class _Graph:
     """The steps that hold each message, by its id, and that last wrote each other value, by its key."""
 
     def add_superstep(self, before: Record, after: Record) -> None:
-        rows, state = self.draft.rows, before.at("values").raw
+        rows, state = self.draft.steps, before.at("values").raw
         if not rows and state:  # a history that starts after its input
             rows += self.rows_of(_START, state, {})
         start, seen = len(rows), self._seen(state)
@@ -232,7 +232,7 @@ class _Graph:
             if isinstance(old, list) and isinstance(value, list) and old and value[: len(old)] == old:
                 value = value[len(old) :]  # the node returned the whole list, not only what it added
             for message in (messages := _messages(value)):
-                rows += self._new_rows(message, node, len(self.draft.rows) + len(rows))
+                rows += self._new_rows(message, node, len(self.draft.steps) + len(rows))
             if not messages and value != old and (value != [] or old is None):
                 changed[key] = value
         if node == _START:
@@ -244,7 +244,7 @@ class _Graph:
                 self.draft.task = rows[0].text.strip() or Record(changed).text(*TASK, "input", "topic")
             said = rows[-1].text.strip()
             rows[-1].write("\n".join(f"{key} = {as_text(value)}" for key, value in changed.items() if value != said))
-            self.steps_of |= {key: [len(self.draft.rows) + len(rows) - 1] for key in changed}
+            self.steps_of |= {key: [len(self.draft.steps) + len(rows) - 1] for key in changed}
         return rows
 
     def _new_rows(self, message: Record, node: str, index: int) -> list[StepBuilder]:

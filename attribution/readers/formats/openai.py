@@ -30,7 +30,7 @@ def read_chat(document: Document) -> list[RunBuilder]:
     else:
         return []
     for draft in drafts:
-        follow_handoffs(draft.rows)
+        follow_handoffs(draft.steps)
     return drafts
 
 
@@ -65,18 +65,18 @@ def _read_requests(records: list[object]) -> list[RunBuilder]:
     ends: dict[Hashable, RunBuilder] = {}
     for conversation in filter(None, conversations):
         sent = read_request(conversation)
-        prompt = "\n\n".join(row.text for row in sent.rows if row.kind == "system")
-        rows = [row for row in sent.rows if row.kind != "system"]
+        prompt = "\n\n".join(row.text for row in sent.steps if row.kind == "system")
+        rows = [row for row in sent.steps if row.kind != "system"]
         histories = _histories(rows)
         known = next((size for size in range(len(rows) - 1, 0, -1) if histories[size] in ends), 0)
         if known:
             run = ends.pop(histories[known])
-            run.rows += rows[known:]
+            run.steps += rows[known:]
         else:
             runs.append(run := sent)
         ends[histories[-1]] = run
         if _replies(conversation.envelope):
-            run.rows[-1].saw = Saw(steps=tuple(range(len(run.rows) - 1)), system_prompt=prompt or None)
+            run.steps[-1].saw = Saw(steps=tuple(range(len(run.steps) - 1)), system_prompt=prompt or None)
         elif error := conversation.envelope.text("error"):
             run.stop(error, error=True)
     return runs
@@ -117,9 +117,9 @@ def read_responses(document: Document) -> list[RunBuilder]:
             _read_response(record, draft)
         else:
             _read_item(_item(record), draft)
-    draft.rows = [row for row in draft.rows if row.kind != "agent" or row.text or row.tool_calls or row.error]
-    join_results(draft.rows)
-    follow_handoffs(draft.rows)
+    draft.steps = [row for row in draft.steps if row.kind != "agent" or row.text or row.tool_calls or row.error]
+    join_results(draft.steps)
+    follow_handoffs(draft.steps)
     return [draft]
 
 
@@ -163,7 +163,7 @@ def _read_item(item: Record, draft: RunBuilder) -> None:
             draft.leave_out(item.text("type"))
         return
     for row in read_message(item, draft):
-        last = draft.rows[-1] if draft.rows else StepBuilder("", "system")
+        last = draft.steps[-1] if draft.steps else StepBuilder("", "system")
         one_reply = row.kind == last.kind == "agent" and row.agent == last.agent
         if one_reply and (row.tool_calls or last.text.endswith(THOUGHT_END)) and not (row.text and last.tool_calls):
             last.write(row.text)
@@ -175,4 +175,4 @@ def _read_item(item: Record, draft: RunBuilder) -> None:
             row.error = gist(row.text)
         elif row.kind == "tool" and (code := as_record(row.text).at("metadata").get("exit_code")):
             row.error = f"exit code {code}"
-        draft.rows.append(row)
+        draft.steps.append(row)

@@ -78,9 +78,9 @@ def read_transcript(document: Document) -> list[RunBuilder]:
     note_preamble(draft, text[: headers[0].start()])
     for turn in cut(text, headers, document):
         if turn.header is headers[0] and turn.header["name"].casefold() in _TASKS:
-            draft.rows.append(StepBuilder("user", "user", turn.body.strip()))
+            draft.steps.append(StepBuilder("user", "user", turn.body.strip()))
         else:
-            draft.rows.append(_row(turn, draft))
+            draft.steps.append(_row(turn, draft))
     return [draft]
 
 

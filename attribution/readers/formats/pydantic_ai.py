@@ -35,7 +35,7 @@ def _read(records: list[Record], envelope: Record) -> RunBuilder:
         if instructions := message.text("instructions"):
             draft.descriptions.setdefault(agent, instructions)
         if message.get("kind") == "response":
-            draft.rows += read_message(message.raw | {"agent": agent}, draft)
+            draft.steps += read_message(message.raw | {"agent": agent}, draft)
         elif message.get("kind") == "request":
             for part in message.records("parts"):  # each is by someone else, at a time of its own
                 content = part.get("content") if block_type(part) == "user_prompt" else part.raw
@@ -43,9 +43,9 @@ def _read(records: list[Record], envelope: Record) -> RunBuilder:
                     row.timestamp = read_time(part.get("timestamp") or message.get("timestamp"), draft)
                     if row.agent == "final_result" and not row.error:
                         row.purpose = "routing"
-                    draft.rows.append(row)
+                    draft.steps.append(row)
         else:
             draft.leave_out(message.text("kind"))
-    join_results(draft.rows)
-    draft.task = draft.task or task_after_greeting(draft.rows)
+    join_results(draft.steps)
+    draft.task = draft.task or task_after_greeting(draft.steps)
     return draft

@@ -56,8 +56,8 @@ def _read(steps: list[Record], envelope: Record) -> RunBuilder:
             row.timestamp = read_time(timing.get("end_time" if row.kind == "tool" else "start_time"), draft)
         if (given := step.records("model_input_messages")) and role(given[0]) == "system":
             prompt = content_text(given[0].get("content"))
-            rows[0].saw = Saw(steps=tuple(range(len(draft.rows))[-2 * len(given) :]), system_prompt=prompt)
-        draft.rows += rows
+            rows[0].saw = Saw(steps=tuple(range(len(draft.steps))[-2 * len(given) :]), system_prompt=prompt)
+        draft.steps += rows
     close_with_answer(draft)
     return draft
 

@@ -82,7 +82,7 @@ class Index:
 class Transcript:
     def __init__(self) -> None:
         self.draft = RunBuilder()
-        self.rows = self.draft.rows
+        self.rows = self.draft.steps
         self.calls: list[Call] = []
         self.calls_of: dict[int, list[Call]] = defaultdict(list)
         self.quoted_in: dict[int, tuple[int, ...]] = {}

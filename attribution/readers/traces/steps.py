@@ -319,8 +319,8 @@ def read_traces(nodes: list[Node]) -> list[RunBuilder]:
         draft = Walk(root).draft()
         if _continues(draft, said):
             draft.warn("This trace goes on from an earlier one. To read them as one run, put a span around both.")
-        said |= {row.text for row in draft.rows if row.saw and len(row.text) > 15}
-        if draft.rows:
+        said |= {row.text for row in draft.steps if row.saw and len(row.text) > 15}
+        if draft.steps:
             drafts.append(draft)
         else:
             idle += 1
@@ -336,5 +336,5 @@ def _has_work(root: Node) -> bool:
 
 def _continues(draft: RunBuilder, said: set[str]) -> bool:
     """Whether the first model call was given words that a model spoke in another trace."""
-    first = next((row.saw for row in draft.rows if row.saw), Saw())
-    return any(draft.rows[step].text in said for step in first.steps)
+    first = next((row.saw for row in draft.steps if row.saw), Saw())
+    return any(draft.steps[step].text in said for step in first.steps)
