@@ -5,7 +5,7 @@ methods share: `asking`, `blame`, `quotes` and `relations` for those that ask a 
 """
 
 from attribution.methods.base import Context, Method
-from attribution.methods.combined import RANKER_WEIGHT, WEIGHTS, chances_of_truth
+from attribution.methods.combined import RANKER_WEIGHT, WEIGHTS, chances_of_truth, next_check
 from attribution.methods.plugins import load_plugins, register_method
 from attribution.methods.registry import BUILT_IN, METHODS, get_method, resolve
 from attribution.methods.replay import check_function

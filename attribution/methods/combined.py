@@ -1,9 +1,9 @@
 """The methods that combine others: `fused` and `cascade`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from attribution.core import Lead, Stage, Trajectory, Usage, Verdict, count, listing, ranking_of, softmax
+from attribution.core import Lead, Settings, Stage, Trajectory, Usage, Verdict, count, listing, ranking_of, softmax
 from attribution.methods.base import Context, Method
 from attribution.methods.model_free import best_free, familiar_ranker
 
@@ -148,6 +148,17 @@ def cascade(trajectory: Trajectory, context: Context) -> Verdict:
     return _told(context, verdict, f"sent to the model, then checked by {check}", None)
 
 
+def next_check(settings: Settings, tried: Collection[str], *, can_repair: bool) -> str | None:
+    """The cheapest method not yet `tried` that can check a doubtful verdict: `fused`, then one that repairs a step.
+
+    `can_repair` is false for a decision model, which cannot write a repair.
+    """
+    checks = [] if "all-at-once" in tried else ["fused"]
+    if can_repair:
+        checks.append("replay" if settings.replay else "counterfactual")
+    return next((name for name in checks if name not in tried), None)
+
+
 def worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
     if _goes_to_a_model(context, context.run(best_free(trajectory, context))):
         check = _check(context)
@@ -168,9 +179,8 @@ def _is_sure(context: Context, verdict: Verdict) -> bool:
 
 
 def _check(context: Context) -> str | None:
-    if context.settings.replay:
-        return "replay"
-    return "counterfactual" if context.judge.writes else None
+    """What follows `fused`. A replay function is used with any model, since the user may have given the repairs."""
+    return next_check(context.settings, {"fused"}, can_repair=bool(context.settings.replay) or context.judge.writes)
 
 
 def _told(context: Context, verdict: Verdict, note: str, avoided: Usage | None) -> Verdict:
