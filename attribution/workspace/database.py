@@ -41,12 +41,12 @@ _WRITE_LOCK = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "SELECT pg_advisory_xa
 
 
 class Database:
-    def __init__(self, home: Path, url: str | None = None) -> None:
-        """An SQLite file in `home`, or else the PostgreSQL database at `url`."""
+    def __init__(self, home: Path, url: str | None, url_source: str) -> None:
+        """The PostgreSQL database at `url`, or else an SQLite file in `home`. Messages call the URL `url_source`."""
         if url:
-            self.engine = _postgresql(url)
+            self.engine = _postgresql(url, url_source)
             self._name = str(URL.create("postgresql", host=self.engine.url.host, database=self.engine.url.database))
-            self._advice = "Check the server, and MISSTEP_DATABASE_URL."
+            self._advice = f"Check the server, and {url_source}."
         else:
             self._name = str(home / "workspace.db")
             self._advice = "Check the file and its disk, or use another folder (for commands, MISSTEP_HOME)."
@@ -109,14 +109,15 @@ def _sqlite(path: Path) -> Engine:
     return engine
 
 
-def _postgresql(address: str) -> Engine:
+def _postgresql(address: str, source: str) -> Engine:
     """A connection that was lost while idle is made anew. The address may hold a password, so it is never shown."""
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):
         url = None
-    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise UsageError("MISSTEP_DATABASE_URL has to look like postgresql://user@host/database.")
+    # With an unescaped @ in the password, the rest of the password would be taken for the host, and shown.
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres") or "@" in (url.host or ""):
+        raise UsageError(f"{source[0].upper()}{source[1:]} has to look like postgresql://user@host/database.")
     waits = {"connect_timeout": "10", "client_encoding": "utf8"}
     try:
         return create_engine(url.set(drivername="postgresql+psycopg", query={**waits, **url.query}), pool_pre_ping=True)

@@ -1,6 +1,7 @@
 """The workspace: runs, verdicts, cached answers and corrections that outlive the process."""
 
 import os
+import re
 import secrets
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,16 +14,18 @@ from sqlalchemy import Connection, delete, func, insert, or_, select, update
 
 from attribution.core import Correction, Run, UsageError, Verdict, clean, count, digest, load_settings
 from attribution.evidence import Evidence
+from attribution.readers import FileRecord
 from attribution.workspace import code_version, queries, writes
 from attribution.workspace.corrections import (
     HistoryEntry,
     append_correction,
     corrections_of,
     count_entries,
+    link_grown,
     list_entries,
     standing_number,
 )
-from attribution.workspace.database import Database, slices
+from attribution.workspace.database import Database, put, slices, update_runs
 from attribution.workspace.queries import ListPosition, RunQuery, RunSummary
 from attribution.workspace.statistics import RunStatistics
 from attribution.workspace.summaries import Summaries, standing
@@ -32,15 +35,16 @@ from attribution.workspace.tables import (
     changes,
     corrections,
     documents,
+    files,
     runs,
     scorecards,
     turns,
     verdicts,
     words,
 )
-from attribution.workspace.writes import RunToSave, StoredResults
+from attribution.workspace.writes import RunLocation, RunToSave, StoredResults
 
-# The workspace as the cache of a model's answers.
+_URL = re.compile(r"\s*[\w+.:-]{2,}://")  # a scheme of one letter is a Windows drive
 
 
 class Answers:
@@ -107,12 +111,19 @@ def _remove(connection: Connection, run_ids: Sequence[str], with_corrections: bo
 class Workspace:
     """Safe to share between threads, and to open from several processes at once."""
 
-    def __init__(self, home: str | Path | None = None) -> None:
-        """The one in this folder, or else the one that the settings name."""
+    def __init__(self, location: str | Path | None = None) -> None:
+        """`location` is a folder, which holds an SQLite file, or a PostgreSQL URL. By default the settings name it."""
         settings = load_settings()
-        self.home = Path(home or settings.home).expanduser()
-        url = None if home or not settings.database_url else settings.database_url.get_secret_value()
-        self.database = Database(self.home, url)
+        if isinstance(location, str) and _URL.match(location):
+            home, url = settings.home, location
+        elif location or not settings.database_url:
+            home, url = Path(location or settings.home), None
+        else:
+            home, url = settings.home, settings.database_url.get_secret_value()
+        self.home = home.expanduser()
+        """The folder of the trained models."""
+        self.database = Database(self.home, url, "the workspace's URL" if location else "MISSTEP_DATABASE_URL")
+        self.answers = Answers(self.database)
 
     def stamp(self) -> str:
         """It changes whenever a run, verdict or correction is written, by any process."""
@@ -127,6 +138,46 @@ class Workspace:
     def recall(self, run_ids: Collection[str], variants: Collection[str]) -> dict[str, StoredResults]:
         with self.database.read() as connection:
             return writes.recall(connection, run_ids, variants)
+
+    def file_records(self, paths: Sequence[str], only_listed: bool) -> dict[str, FileRecord]:
+        """What came of each file when this code last read it. `only_listed` skips a file with a run that is not."""
+        by_key = {digest(path): path for path in paths}
+        current = select(files.c.key, files.c.receipt).where(files.c.edition == code_version.of_everything())
+        with self.database.read() as connection:
+            rows = [
+                row for keys in slices(list(by_key)) for row in connection.execute(current.where(files.c.key.in_(keys)))
+            ]
+            records = {by_key[key]: FileRecord.model_validate_json(text) for key, text in rows}
+            if not only_listed or not records:
+                return records
+            listed = set(connection.scalars(select(runs.c.id).where(*RunQuery().conditions())))
+        return {path: record for path, record in records.items() if listed.issuperset(record.runs)}
+
+    def save_file_records(
+        self, records: Mapping[str, FileRecord], earlier: Mapping[str, FileRecord], order: Sequence[tuple[str, str]]
+    ) -> None:
+        """Store the records of the files that were read, by path. Call it once their runs are stored.
+
+        A run in a file's `earlier` record is replaced by the longer run that it has grown into. The runs in `order`,
+        each an id and a collection, move to the top of the list in that order.
+        """
+        version, now = code_version.of_everything(), time.time()
+        rows = [
+            {"key": digest(path), "edition": version, "receipt": r.model_dump_json()} for path, r in records.items()
+        ]
+        places = {run_id: RunLocation(name, now, position).place for position, (run_id, name) in enumerate(order)}
+        with self.change() as connection:
+            put(connection, files, rows)
+            for path in records.keys() & earlier.keys():
+                link_grown(connection, earlier[path].runs, records[path].runs)
+            update_runs(connection, places)
+
+    def labelled_with_verdict(self, variant: str, limit: int) -> list[str]:
+        """The ids, in order, of the runs that have a verdict of this variant, and a label or a correction."""
+        judged = select(verdicts.c.run_id).where(verdicts.c.variant == variant)
+        labelled = select(runs.c.id).where(runs.c.id.in_(judged), runs.c.labelled | runs.c.review.is_not(None))
+        with self.database.read() as connection:
+            return list(connection.scalars(labelled.order_by(runs.c.id).limit(limit)))
 
     def remove(self, run_ids: Sequence[str], with_corrections: bool = False) -> Removal:
         """All of them or none. Corrections that are kept stand again when their run's log is opened."""
