@@ -7,8 +7,8 @@ from typing import Any
 
 from attribution.core import Run, UsageError, Verdict, load_settings
 from attribution.methods import get_method, load_plugins
-from attribution.pipeline import Runner
-from attribution.readers import collection_of
+from attribution.pipeline import Job, Runner, run_methods
+from attribution.readers import Logs
 from attribution.workspace import Workspace
 
 
@@ -27,7 +27,7 @@ class _Attributor:
         **settings: Any,
     ) -> None:
         if not isinstance(symptom, str | None) or not isinstance(workspace, str | PathLike | None):
-            raise UsageError("symptom takes a text, and workspace the path of a folder.")
+            raise UsageError("symptom takes a text, and workspace the path of a folder or a PostgreSQL URL.")
         chosen = load_settings(**settings)
         for warning in load_plugins(chosen.plugins):
             warnings.warn(warning, stacklevel=3)
@@ -38,17 +38,18 @@ class _Attributor:
             raise UsageError(f"attribute takes a run, not a {type(log).__name__}. Read one with load_agent_log.")
         if not isinstance(method, str):
             raise UsageError(f"attribute takes the name of one method, not a {type(method).__name__}.")
-        self._runner.check([method])
-        if self._runner.uses_model(method):
+        job = Job(self._runner, [method])
+        if job.uses_model:
             self._runner.service.revive()
-        return self._runner.add(log, collection_of(log.source), [method])[0]
+        [(_, [verdict])] = run_methods(job, Logs([log]))
+        return verdict
 
 
 class LLMAttributor:
     """A model that attributes runs. All its calls share one cache and one budget.
 
     It takes any setting, such as `api_base`, `max_cost` or `with_reference`, and also `api_key`, `symptom` and
-    `workspace`. Nothing is written unless `workspace` names a folder.
+    `workspace`. Nothing is written unless `workspace` names a folder or a PostgreSQL database.
     """
 
     def __init__(self, model: str | None = None, method: str = "all-at-once", **settings: Any) -> None:

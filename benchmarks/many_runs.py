@@ -22,9 +22,10 @@ FEW, MANY = 1000, 10_000
 THINGS = ["invoice", "room", "flight", "order", "ticket", "parcel", "contract", "sample", "route", "account"]
 IMPORT = """
 import sys
-from attribution.readers import Intake, ReadOptions
-from attribution.workspace import Runner, Workspace, open_logs
-print(sum(1 for _ in open_logs(Runner(Workspace()), sys.argv[1:], ReadOptions(), Intake())))
+from attribution.pipeline import Runner, import_logs
+from attribution.readers import Logs
+from attribution.workspace import Workspace
+print(sum(1 for _ in import_logs(Runner(Workspace()), Logs(sys.argv[1:], include_succeeded=False), unchanged="list")))
 """
 COMMANDS = {
     "import": [sys.executable, "-c", IMPORT],

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from attribution import attribute
 from attribution.core import load_settings
-from attribution.pipeline import Job, Runner
+from attribution.pipeline import Job, Runner, run_methods
+from attribution.readers import Logs
 from attribution.workspace import Workspace
 from benchmarks.timing import Report
 from tests.judges.runs import planted
@@ -36,9 +37,7 @@ def repeated_batch(server, report):
         for _ in range(2):
             server.requests.clear()
             runner = Runner(Workspace(home), load_settings(**server.chat))
-            for run in runs:
-                runner.add(run, "benchmark")
-            list(Job(runner, [run.id for run in runs], METHODS).results())
+            list(run_methods(Job(runner, METHODS), Logs(runs)))
             calls.append(len(server.requests))
     report.check(f"a batch makes {calls[0]} calls, and its repeat {calls[1]}", calls[0] > 0 == calls[1])
 

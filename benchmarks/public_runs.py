@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attribution.core import Run, digest, load_settings
 from attribution.learning.learners import Example
-from attribution.readers import ImportResult, in_memory, load_runs
+from attribution.readers import Logs, in_memory, load_runs
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 LABELLED = {
@@ -66,9 +66,7 @@ def aegis(training: int = 2000, testing: int = 500) -> tuple[list[Example], list
     settings = load_settings()
     for _, task, name in sorted(queue):
         sample, size = (test, testing) if int(task, 16) % 5 == 0 else (train, training)
-        for run, _ in (
-            ImportResult().read(in_memory({name: by_task[task][name]}), settings) if len(sample) < size else ()
-        ):
+        for run, _, _ in Logs(in_memory({name: by_task[task][name]})).read(settings) if len(sample) < size else ():
             if run.label and (example := Example(run.trajectory, run.label, "Aegis")).faults:
                 sample.append(example)
     return train, test

@@ -43,10 +43,10 @@ def with_policy(app: ASGIApp) -> ASGIApp:
 
 def main() -> None:
     launch = json.loads(sys.stdin.readline())
-    session.LAUNCH = ImportResult(**launch["intake"])
+    session.LAUNCH = ImportResult(**launch["result"])
     load_plugins(load_settings().plugins)  # the command has warned of those that are broken
     watch = session.WATCH = FolderWatcher(Workspace())
-    watch.add(launch["stamps"], ReadOptions(**launch["options"]), session.LAUNCH.include_succeeded)
+    watch.add(launch["stamps"], ReadOptions(**launch["options"]), launch["include_succeeded"])
     watch.start()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Streamlit would look for this file beside the launcher. It is in the package once installed, else in the checkout.

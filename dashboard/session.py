@@ -1,8 +1,7 @@
 """What one browser tab remembers, and what all tabs share."""
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import Any, TypeVar
 import plotly.graph_objects as go
 import streamlit as st
 
-from attribution import evaluation
-from attribution.core import load_settings
+from attribution.core import in_background, load_settings
 from attribution.evaluation import Against, ReasonGroup
+from attribution.evaluation.scoring import Evaluation
 from attribution.figures.score_charts import score_charts
-from attribution.pipeline import FolderWatcher
+from attribution.pipeline import FolderWatcher, evaluate
 from attribution.readers import ImportResult
 from attribution.workspace import Patterns, RunQuery, Whose, Workspace
 
@@ -32,15 +31,7 @@ def snapshot() -> dict[str, Any]:
 
 def interruptibly(work: Callable[[], _Result]) -> _Result:
     """Wait for `work`, which may not call Streamlit. A click ends the wait, and the result is then dropped."""
-    outcome: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    outcome = in_background(work)
     while not wait([outcome], timeout=0.05).done:
         st.session_state.get("state")
     return outcome.result()
@@ -139,8 +130,8 @@ class Overview:
         self.place = lru_cache(16)(partial(workspace.place, query))
         self.ids = cache(lambda: workspace.ids(query))
 
-    def _evaluation(self, against: Against) -> "evaluation.Evaluation":
-        return evaluation.Evaluation(self.survey.scorecards(against), against, self.survey.variants)
+    def _evaluation(self, against: Against) -> Evaluation:
+        return evaluate(self.survey, against, self.survey.variants)
 
     def _charts(self, against: Against) -> go.Figure:
         return score_charts(self.evaluation(against).brief)

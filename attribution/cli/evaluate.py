@@ -1,25 +1,22 @@
 """`misstep evaluate`."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
-from attribution import evaluation
+from attribution import pipeline
 from attribution.cli import terminal
-from attribution.cli.attribute import Methods
-from attribution.cli.comparison import Comparison
-from attribution.cli.options import ModelOptions, WorkOptions
-from attribution.cli.reading import AsJson, InputOptions, Paths, finish, read_runs
+from attribution.cli.options import AsJson, InputOptions, Methods, ModelOptions, Paths, WorkOptions
+from attribution.cli.progress import CommandLogs, run_with_progress
 from attribution.core import Run
 from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS
-from attribution.readers import ImportResult
+from attribution.pipeline import Comparison
 from attribution.workspace import Workspace
 
 _ONLY_BY_NAME = ("auto", "cascade", "replay")
-_ROOMY = 130
+_WIDE_TERMINAL = 130
 
 
 def evaluate(
@@ -36,25 +33,24 @@ def evaluate(
 
     Unless methods are named, this runs the free ones (with --model, the others too) and adds all stored verdicts.
     """
-    intake, workspace = ImportResult(), Workspace()
-    comparison = Comparison(method, [] if method else _at_hand(bool(models.settings().model)), models, work, workspace)
-    cases: dict[object, Case] = {}
+    workspace, defaults = Workspace(), [] if method else _default_methods(bool(models.settings().model))
+    comparison = Comparison(models.runner(workspace, work), method, defaults)
+    logs = CommandLogs(paths, inputs)
+    cases: dict[object, Case] = {}  # by id and label, so that copies of a run count once
 
-    def with_truth() -> Iterator[tuple[Run, str]]:
-        for run, collection in read_runs(paths, inputs, intake, spread=comparison.spread):
-            case = Case.of(run, workspace.correction(run.id))
-            if case.truth(against):
-                yield run, collection
-            else:
-                cases[case.id, case.label] = case
+    def can_be_scored(run: Run) -> bool:
+        case = Case.of(run, workspace.correction(run.id))
+        if not case.truth(against):
+            cases[case.id, case.label] = case
+        return case.truth(against) is not None
 
-    for run, verdicts in comparison.verdicts(with_truth(), lambda run: True):
-        case = Case.of(run, workspace.correction(run.id), verdicts)
-        cases[case.id, case.label] = case  # copies of one run count once
-    board = evaluation.Evaluation(cases.values(), against).board
+    for run, made in run_with_progress(comparison.job, logs, models, can_be_scored):
+        case = Case.of(run, workspace.correction(run.id), comparison.columns(run, made))
+        cases[case.id, case.label] = case
+    board = pipeline.evaluate(cases.values(), against).board
     if not board.baselines:
         terminal.note(f"{board.basis.summary} Give --labels, or record a call with `misstep correct`.", "yellow")
-        return finish(intake)
+        logs.exit()
     comparison.check()
     if as_json:
         terminal.note(board.basis.summary)
@@ -64,10 +60,10 @@ def evaluate(
             terminal.emit(first | score.model_dump() | board.basis.model_dump() | {"baselines": baselines})
     else:
         _print(board, details)
-    return finish(intake, comparison.failed)
+    logs.exit(comparison.job)
 
 
-def _at_hand(has_model: bool) -> list[str]:
+def _default_methods(has_model: bool) -> list[str]:
     """Nothing is downloaded for a method that nobody named."""
     from attribution.learning.embeddings import default_is_downloaded
 
@@ -99,6 +95,6 @@ def _draw(table: tables.Table) -> None:
 
 
 def _cell(cell: tables.Cell, baseline: bool) -> Text:
-    roomy = not terminal.out.is_terminal or terminal.out.width >= _ROOMY
-    aside = f" ({cell.aside})" if roomy else f"\n{cell.aside}"
+    wide = not terminal.out.is_terminal or terminal.out.width >= _WIDE_TERMINAL
+    aside = f" ({cell.aside})" if wide else f"\n{cell.aside}"
     return terminal.text(cell.text, "italic" if baseline else "") + terminal.text(cell.aside and aside, "dim")

@@ -1,103 +1,72 @@
-"""The flags that several commands share."""
+"""The arguments and flags that several commands share. A group of flags is declared once, as a dataclass."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import wraps
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from attribution.cli import terminal
 from attribution.core import Settings, UsageError, load_settings
-from attribution.pipeline import Workers
+from attribution.judges import Deferred, is_batch_input
+from attribution.pipeline import Runner, Workers
+from attribution.readers import FIELDS, FORMAT_NAMES, ReadOptions
+from attribution.workspace import Workspace
 
-# Options that several commands share, declared once as the fields of a dataclass.
+_reading = partial(typer.Option, rich_help_panel="Reading")
+_model = partial(typer.Option, rich_help_panel="Model", show_default=False)
+_workers = partial(typer.Option, rich_help_panel="Workers")
 
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer a dataclass parameter as its fields, and hand the command the dataclass."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    parameters = [p for name, p in own.items() if name not in groups] + [p for f in fields.values() for p in f.values()]
-
-    @wraps(command)
-    def expanded(**values: Any) -> None:
-        made = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
-        command(**values, **made)
-
-    expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
-    expanded.__annotations__ = {p.name: p.annotation for p in parameters}
-    return expanded
-
-
-# The flags that choose a model and limit its use.
-
-
-def _flag(*names: str, metavar: str | None = None, help: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Model", show_default=False)
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="Log files, archives, folders, hf://OWNER/NAME, or - for standard input."),
+]
+Methods = Annotated[
+    list[str] | None, typer.Option("--method", "-m", metavar="METHOD", help="A method to run; repeat it for several.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+IncludeSucceeded = Annotated[
+    bool, _reading("--include-succeeded", help="Also attribute the runs that are known to have succeeded.")
+]
 
 
 @dataclass(frozen=True)
-class ModelSettings:
-    """Each of these is also a setting, which the flag outranks."""
+class InputOptions:
+    """How logs are read."""
 
-    model: Annotated[str | None, _flag("--model", metavar="NAME", help="Such as gpt-4o or ollama_chat/qwen3.")] = None
-    api_base: Annotated[str | None, _flag(metavar="URL", help="The address of the model's server.")] = None
-    context_tokens: Annotated[int | None, _flag(metavar="TOKENS", help="Its context size, if not the listed one.")] = (
-        None
-    )
-    max_cost: Annotated[float | None, _flag(metavar="USD", help="Never spend more.")] = None
-    max_calls: Annotated[int | None, _flag(metavar="N", help="Never make more calls.")] = None
-    concurrency: Annotated[int | None, _flag(metavar="N", help="Calls at a time; 8 by default.")] = None
-    with_reference: Annotated[bool, _flag("--with-reference", help="Show the model the expected answer.")] = False
-    prompts: Annotated[Path | None, _flag(metavar="DIR", help="Templates that replace the built-in ones.")] = None
-    replay: Annotated[str | None, _flag(metavar="MODULE:FUNCTION", help="Re-runs your system, for replay.")] = None
-    option: Annotated[
-        list[str] | None, _flag("--option", "-o", metavar="NAME=VALUE", help="Any setting, such as blade_sources=3.")
+    input_format: Annotated[
+        str | None, _reading(metavar="NAME", help=f"Skip detection. One of: {', '.join(FORMAT_NAMES)}.")
+    ] = None
+    column: Annotated[
+        list[str] | None,
+        _reading(
+            metavar="FIELD=NAME", help=f"Map a table's column; repeat it for several. Fields: {', '.join(FIELDS)}."
+        ),
+    ] = None
+    labels: Annotated[
+        str | None, _reading(metavar="FILE", help="Labels for the runs: CSV or JSON with run, agent and step.")
+    ] = None
+    system: Annotated[
+        str | None, _reading(metavar="NAME", help="The agent system that made the runs. Rankers are kept per system.")
     ] = None
 
-    def given(self) -> dict[str, object]:
-        """The settings that these flags set."""
-        flags = {field.name: getattr(self, field.name) for field in fields(ModelSettings) if field.name != "option"}
-        options = {}
-        for option in self.option or ():
-            name, equals, value = option.partition("=")
-            if not equals:
-                raise UsageError(f"--option takes NAME=VALUE, not {option!r}. A file to write is named with --out.")
-            options[name.strip().replace("-", "_")] = value.strip()
-        return options | {name: value for name, value in flags.items() if value is not None and value is not False}
-
-    def settings(self) -> Settings:
-        return load_settings(**self.given())
-
-
-@dataclass(frozen=True)
-class ModelOptions(ModelSettings):
-    symptom: Annotated[str | None, _flag(metavar="TEXT", help="What went wrong, in your words.")] = None
-    batch_out: Annotated[
-        Path | None, _flag(metavar="FILE", help="Call nothing: write the open requests for OpenAI's Batch API.")
-    ] = None
-    batch_in: Annotated[
-        list[Path] | None, _flag(metavar="FILE", help="Call nothing: take that API's output, and go on from there.")
-    ] = None
-
-
-# The flags that spread work over processes and machines.
+    def read_options(self) -> ReadOptions:
+        pairs = _pairs(self.column, "--column takes FIELD=NAME, such as agent=Speaker, and not {!r}.")
+        columns = {name.casefold(): column for name, column in pairs}
+        return ReadOptions(self.input_format, self.labels, self.system, columns)
 
 
 @dataclass(frozen=True)
 class WorkOptions:
-    workers: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, max=256, rich_help_panel="Workers", help="Read and attribute in N processes."),
-    ] = None
-    dask: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", rich_help_panel="Workers", help="Use this Dask scheduler's workers."),
-    ] = None
+    """Spreading work over processes and machines."""
+
+    workers: Annotated[int | None, _workers(metavar="N", min=1, max=256, help="Read and attribute in N processes.")] = (
+        None
+    )
+    dask: Annotated[str | None, _workers(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None
 
     def start(self) -> Workers | None:
         """None if the work is to be done in this process."""
@@ -106,3 +75,97 @@ class WorkOptions:
         if self.dask:
             return Workers.on_dask(self.dask)
         return Workers.local(self.workers) if self.workers and self.workers > 1 else None
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Choosing a model and limiting its use. Each flag is also a setting, which it overrides."""
+
+    model: Annotated[str | None, _model("--model", metavar="NAME", help="Such as gpt-4o or ollama_chat/qwen3.")] = None
+    api_base: Annotated[str | None, _model(metavar="URL", help="The address of the model's server.")] = None
+    context_tokens: Annotated[int | None, _model(metavar="TOKENS", help="Its context size, if not the listed one.")] = (
+        None
+    )
+    max_cost: Annotated[float | None, _model(metavar="USD", help="Never spend more.")] = None
+    max_calls: Annotated[int | None, _model(metavar="N", help="Never make more calls.")] = None
+    concurrency: Annotated[int | None, _model(metavar="N", help="Calls at a time; 8 by default.")] = None
+    with_reference: Annotated[bool, _model("--with-reference", help="Show the model the expected answer.")] = False
+    prompts: Annotated[Path | None, _model(metavar="DIR", help="Templates that replace the built-in ones.")] = None
+    replay: Annotated[str | None, _model(metavar="MODULE:FUNCTION", help="Re-runs your system, for replay.")] = None
+    option: Annotated[
+        list[str] | None, _model("--option", "-o", metavar="NAME=VALUE", help="Any setting, such as blade_sources=3.")
+    ] = None
+
+    def given(self) -> dict[str, object]:
+        """The settings that these flags set."""
+        flags = {field.name: getattr(self, field.name) for field in fields(ModelSettings) if field.name != "option"}
+        pairs = _pairs(self.option, "--option takes NAME=VALUE, not {!r}. A file to write is named with --out.")
+        options = {name.replace("-", "_"): value for name, value in pairs}
+        return options | {name: value for name, value in flags.items() if value is not None and value is not False}
+
+    def settings(self) -> Settings:
+        return load_settings(**self.given())
+
+
+@dataclass(frozen=True)
+class ModelOptions(ModelSettings):
+    """With the flags that only the commands have, and not the dashboard."""
+
+    symptom: Annotated[str | None, _model(metavar="TEXT", help="What went wrong, in your words.")] = None
+    batch_out: Annotated[
+        Path | None, _model(metavar="FILE", help="Call nothing: write the open requests for OpenAI's Batch API.")
+    ] = None
+    batch_in: Annotated[
+        list[Path] | None, _model(metavar="FILE", help="Call nothing: take that API's output, and go on from there.")
+    ] = None
+
+    def runner(self, workspace: Workspace, work: WorkOptions) -> Runner:
+        deferred = self._deferred() if self.batch_out or self.batch_in else None
+        return Runner(workspace, self.settings(), symptom=self.symptom, deferred=deferred, workers=work.start())
+
+    def _deferred(self) -> Deferred:
+        if not self.settings().model:
+            raise UsageError("A batch file names its model. Give one with --model; it will not be called.")
+        out = self.batch_out
+        if out and not _may_write_batch(out):
+            advice = "Give a new file in a folder that exists, or an old batch."
+            raise UsageError(f"{out}: cannot take the requests. {advice}")
+        advice = f"Send {out} to the Batch API, then run again with --batch-in and its output."
+        deferred = Deferred(advice if out else "Run again with --batch-out to get the open requests.")
+        for path in self.batch_in or ():
+            for warning in deferred.read_batch(path):
+                terminal.note(warning, "yellow")
+        return deferred
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer a dataclass parameter as its fields, and pass the command the dataclass."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    parameters = [p for name, p in own.items() if name not in groups] + [p for f in flags.values() for p in f.values()]
+
+    @wraps(command)
+    def expanded(**values: Any) -> None:
+        made = {name: group(**{flag: values.pop(flag) for flag in flags[name]}) for name, group in groups.items()}
+        command(**values, **made)
+
+    expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+    return expanded
+
+
+def _pairs(values: list[str] | None, usage: str) -> list[tuple[str, str]]:
+    """Split each NAME=VALUE. `usage` is the error for one without `=`, with a place for it."""
+    for value in values or ():
+        if "=" not in value:
+            raise UsageError(usage.format(value))
+    return [(name.strip(), value.strip()) for name, value in (pair.split("=", 1) for pair in values or ())]
+
+
+def _may_write_batch(path: Path) -> bool:
+    """Never over a log, or over replies that were paid for."""
+    try:
+        return is_batch_input(path) if path.exists() else path.parent.is_dir()
+    except OSError:
+        return False

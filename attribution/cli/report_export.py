@@ -13,13 +13,17 @@ from typing import IO, Annotated, Any, TypeVar
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.attribute import Methods
-from attribution.cli.comparison import Comparison
-from attribution.cli.options import ModelOptions, WorkOptions
-from attribution.cli.reading import IncludeSucceeded, InputOptions, Paths, finish, read_runs
+from attribution.cli.options import (
+    IncludeSucceeded,
+    InputOptions,
+    Methods,
+    ModelOptions,
+    Paths,
+    WorkOptions,
+)
+from attribution.cli.progress import CommandLogs, run_with_progress
 from attribution.core import count
-from attribution.pipeline import Runner
-from attribution.readers import ImportResult
+from attribution.pipeline import Comparison, Runner, import_logs
 from attribution.reports import (
     EXPORT_FORMATS,
     REPORT_SUFFIXES,
@@ -36,36 +40,11 @@ from attribution.reports import (
 )
 from attribution.workspace import RunQuery, Workspace
 
-# Where `report` and `export` write, and in which format.
-
-
 Format = TypeVar("Format")
 
 Out = Annotated[
     Path | None, typer.Option("--out", metavar="FILE", help="Where to write. The default is standard output.")
 ]
-
-
-def target_of(out: Path | None) -> Path | None:
-    return None if out is None or str(out) == "-" else out.expanduser()
-
-
-def format_of(target: Path | None, suffixes: Mapping[Format, str], default: Format) -> Format:
-    return next((name for name, suffix in suffixes.items() if target and target.suffix.lower() == suffix), default)
-
-
-@contextmanager
-def writing(target: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output, too, gets all or nothing."""
-    with whole_file(target) if target else tempfile.TemporaryFile() as file:
-        yield file
-        if not target:
-            file.seek(0)
-            shutil.copyfileobj(file, sys.stdout.buffer)
-            sys.stdout.flush()
-
-
-# `misstep report`.
 
 
 def report(
@@ -82,22 +61,20 @@ def report(
 
     Unless methods are named, this runs auto and adds all stored verdicts. A correction outranks them.
     """
-    intake, workspace, target = ImportResult(include_succeeded=include_succeeded), Workspace(), target_of(out)
-    comparison = Comparison(method, ["auto"], models, work, workspace)
+    workspace, target = Workspace(), _target_of(out)
+    comparison = Comparison(models.runner(workspace, work), method, ["auto"])
     if target:
         check_target(target, [*paths, *filter(None, [inputs.labels])], workspace)
-    compared = comparison.verdicts(read_runs(paths, inputs, intake, spread=comparison.spread), intake.admit)
-    variants = {verdict.variant for _, verdicts in compared for verdict in verdicts.values()}
+    logs = CommandLogs(paths, inputs, include_succeeded)
+    results = run_with_progress(comparison.job, logs, models)
+    variants = {verdict.variant for run, made in results for verdict in comparison.columns(run, made).values()}
     comparison.check()
-    made = Report(workspace, RunQuery(ids=intake.ids), sorted(variants) if method else None)
-    with writing(target) as file:
-        write_report(made, format or format_of(target, REPORT_SUFFIXES, "markdown"), file)
+    made = Report(workspace, RunQuery(ids=logs.result.ids), sorted(variants) if method else None)
+    with _writing(target) as file:
+        write_report(made, format or _format_of(target, REPORT_SUFFIXES, "markdown"), file)
     if target:
         terminal.note(f"Wrote {target}: {made.summary}")
-    finish(intake, comparison.failed)
-
-
-# `misstep export`.
+    logs.exit(comparison.job)
 
 
 def export(
@@ -115,13 +92,13 @@ def export(
 
     For who-and-when, an --out that does not end in .json or .jsonl becomes a folder with a file for each run.
     """
-    intake, workspace, target = ImportResult(), Workspace(), target_of(out)
-    format = format or format_of(target, EXPORT_FORMATS, "jsonl")
+    workspace, target, logs = Workspace(), _target_of(out), CommandLogs(paths or (), inputs)
+    format = format or _format_of(target, EXPORT_FORMATS, "jsonl")
     if target:
         check_target(target, [*(paths or ()), *filter(None, [inputs.labels])], workspace)
     if paths:
-        deque(Runner(workspace).add_all(read_runs(paths, inputs, intake), lambda run: []), 0)
-    scope = RunQuery(ids=intake.ids if paths else None, with_removed=True)
+        deque(import_logs(Runner(workspace), logs, methods=()), 0)
+    scope = RunQuery(ids=logs.result.ids if paths else None, with_removed=True)
     corrected = workspace.ids(replace(scope, only="corrected"))
     labelled = workspace.ids(replace(scope, only="judged", reviewed=False)) if include_labelled else []
     if chosen := (*corrected, *labelled):
@@ -130,9 +107,9 @@ def export(
     else:
         advice = "Record one with `misstep correct`" + ("" if include_labelled else ", or add --include-labelled")
         terminal.note(f"Nothing was written, as no run has a correction that blames a step. {advice}.", "yellow")
-    if aside := workspace.count_runs(replace(scope, reviewed=True)) - len(corrected):
-        terminal.note(f"Left out: {count(aside, 'run')} marked unsure or not an agent's fault.")
-    finish(intake)
+    if left_out := workspace.count_runs(replace(scope, reviewed=True)) - len(corrected):
+        terminal.note(f"Left out: {count(left_out, 'run')} marked unsure or not an agent's fault.")
+    logs.exit()
 
 
 def _write(records: Iterator[dict[str, Any]], format: ExportFormat, target: Path | None) -> None:
@@ -141,5 +118,24 @@ def _write(records: Iterator[dict[str, Any]], format: ExportFormat, target: Path
         with whole_folder(target) as folder:
             write_folder(records, folder)
     else:
-        with writing(target) as file:
+        with _writing(target) as file:
             write_export(records, format, file, lines=suffix == ".jsonl")
+
+
+def _target_of(out: Path | None) -> Path | None:
+    return None if out is None or str(out) == "-" else out.expanduser()
+
+
+def _format_of(target: Path | None, suffixes: Mapping[Format, str], default: Format) -> Format:
+    return next((name for name, suffix in suffixes.items() if target and target.suffix.lower() == suffix), default)
+
+
+@contextmanager
+def _writing(target: Path | None) -> Iterator[IO[bytes]]:
+    """Like a file, standard output gets the whole result or nothing."""
+    with whole_file(target) if target else tempfile.TemporaryFile() as file:
+        yield file
+        if not target:
+            file.seek(0)
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.flush()

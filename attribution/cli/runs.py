@@ -1,32 +1,82 @@
 """`misstep show`, `misstep correct` and `misstep remove`."""
 
+from collections import deque
 from pathlib import PurePath
 from typing import Annotated
 
 import typer
 
-from attribution.cli.reading import AsJson, InputOptions, Paths, account, finish, read_runs
+from attribution.cli.options import (
+    AsJson,
+    InputOptions,
+    Paths,
+)
+from attribution.cli.progress import CommandLogs
 from attribution.cli.terminal import emit, out, say
-from attribution.core import Correction, Run, UsageError, count, listing, make_correction, one_line
+from attribution.core import Correction, Run, UsageError, count, listing, load_settings, make_correction, one_line
 from attribution.evidence import Evidence, preview
-from attribution.pipeline import Runner
-from attribution.readers import ImportResult
+from attribution.pipeline import Runner, import_logs
+from attribution.readers import Logs
 from attribution.workspace import Workspace
-
-# `misstep show`.
 
 
 def show(paths: Paths, inputs: InputOptions, as_json: AsJson = False) -> None:
     """Print runs as they were read."""
-    intake, workspace = ImportResult(), Workspace()
-    for run, _ in read_runs(paths, inputs, intake, prints=True):
+    workspace, logs = Workspace(), CommandLogs(paths, inputs, prints=True)
+    for run in logs.runs():
         correction = workspace.correction(run.id)
         if as_json:
             emit(_record(run, correction))
         else:
             _print(run, correction)
-    account(paths, intake)
-    finish(intake)
+    logs.exit()
+
+
+def correct(
+    path: Annotated[str, typer.Argument(metavar="PATH", help="The run's log.")],
+    step: Annotated[int, typer.Option(metavar="N", help="The step to blame, counted from 0.")],
+    inputs: InputOptions,
+    run_id: Annotated[str | None, typer.Option("--run", metavar="ID", help="Which run, if PATH has several.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent, if not the step's author.")] = None,
+    mode: Annotated[
+        str | None, typer.Option("--mode", metavar="MODE", help="The failure mode, such as FM-3.2.")
+    ] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
+) -> None:
+    """Record which step really made a run fail. The log itself is never changed."""
+    logs = CommandLogs([path], inputs)
+    runs = {found.run.id: found for found in logs.read(load_settings())}
+    chosen = [found for found in runs if found.startswith(run_id or "")]
+    if len(chosen) != 1:
+        problem = f"holds {len(chosen)} runs" if chosen else f"holds no run with the id {run_id!r}"
+        named = [f"{found} ({PurePath(runs[found].run.source).name})" for found in chosen or runs]
+        raise UsageError(f"{path}: {problem}. Pick one with --run: {listing(named)}.")
+    run, collection, _ = runs[chosen[0]]
+    correction = make_correction(run.trajectory, step=step, agent=agent, mode=mode, reason=reason)
+    workspace = Workspace()
+    deque(import_logs(Runner(workspace), Logs([run], collection=collection)), 0)
+    workspace.add_correction(run.id, correction)
+    say("Recorded ", (correction.summary, "bold"), f" for {run.source}.")
+    logs.exit()
+
+
+def remove(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="A run's id, or the file or folder that runs were read from.")
+    ],
+    with_corrections: Annotated[
+        bool, typer.Option("--with-corrections", help="Delete their corrections too. This cannot be undone.")
+    ] = False,
+) -> None:
+    """Take runs and their verdicts out of the workspace. Corrections are kept, and logs are never touched."""
+    workspace, ids = Workspace(), []
+    for given in runs:
+        current = workspace.current(given)
+        found = [current[0]] if current else workspace.ids_from(given) if given else []
+        if not found:
+            raise UsageError(f"{given}: the workspace has no run with this id or from this path. Nothing was removed.")
+        ids += found
+    say(workspace.remove(ids, with_corrections).summary)
 
 
 def _record(run: Run, correction: Correction | None) -> dict[str, object]:
@@ -71,56 +121,3 @@ def _print(run: Run, correction: Correction | None) -> None:
             indent=2,
         )
     say()
-
-
-# `misstep correct`.
-
-
-def correct(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="The run's log.")],
-    step: Annotated[int, typer.Option(metavar="N", help="The step to blame, counted from 0.")],
-    inputs: InputOptions,
-    run_id: Annotated[str | None, typer.Option("--run", metavar="ID", help="Which run, if PATH has several.")] = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent, if not the step's author.")] = None,
-    mode: Annotated[
-        str | None, typer.Option("--mode", metavar="MODE", help="The failure mode, such as FM-3.2.")
-    ] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
-) -> None:
-    """Record which step really made a run fail. The log itself is never changed."""
-    intake = ImportResult()
-    runs = {run.id: (run, collection) for run, collection in read_runs([path], inputs, intake)}
-    chosen = [found for found in runs if found.startswith(run_id or "")]
-    if len(chosen) != 1:
-        problem = f"holds {len(chosen)} runs" if chosen else f"holds no run with the id {run_id!r}"
-        named = [f"{found} ({PurePath(runs[found][0].source).name})" for found in chosen or runs]
-        raise UsageError(f"{path}: {problem}. Pick one with --run: {listing(named)}.")
-    run, collection = runs[chosen[0]]
-    correction = make_correction(run.trajectory, step=step, agent=agent, mode=mode, reason=reason)
-    workspace = Workspace()
-    Runner(workspace).add(run, collection, ["heuristic"])
-    workspace.add_correction(run.id, correction)
-    say("Recorded ", (correction.summary, "bold"), f" for {run.source}.")
-    finish(intake)
-
-
-# `misstep remove`.
-
-
-def remove(
-    runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="A run's id, or the file or folder that runs were read from.")
-    ],
-    with_corrections: Annotated[
-        bool, typer.Option("--with-corrections", help="Delete their corrections too. This cannot be undone.")
-    ] = False,
-) -> None:
-    """Take runs and their verdicts out of the workspace. Corrections are kept, and logs are never touched."""
-    workspace, ids = Workspace(), []
-    for given in runs:
-        current = workspace.current(given)
-        found = [current[0]] if current else workspace.ids_from(given) if given else []
-        if not found:
-            raise UsageError(f"{given}: the workspace has no run with this id or from this path. Nothing was removed.")
-        ids += found
-    say(workspace.remove(ids, with_corrections).summary)

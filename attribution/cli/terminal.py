@@ -1,4 +1,4 @@
-"""Writing to the terminal. Everything passes through here as plain text, so no log can style or steer it."""
+"""Writing to the terminal. All output is plain text, so a log cannot inject styles or escape codes."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ from rich.text import Text
 from attribution.core import printable
 
 for _stream in (sys.stdout, sys.stderr):
-    if isinstance(_stream, TextIOWrapper):  # a legacy Windows code page cannot spell most logs
+    if isinstance(_stream, TextIOWrapper):  # a legacy Windows code page cannot encode most logs
         _stream.reconfigure(errors="backslashreplace")
 
 out = Console(markup=False, emoji=False, highlight=False)
@@ -55,13 +55,13 @@ def note(message: str, style: str = "dim") -> None:
     err.print(text(" ".join(message.splitlines()), style), soft_wrap=True)
 
 
-def complain(message: str) -> None:
+def error(message: str) -> None:
     note(message, "red")
 
 
 @contextmanager
 def progress(title: str, prints: bool) -> Iterator[Callable[[int, int], None]]:
-    """A bar on standard error. Work that `prints` its results to the same terminal shows its own progress."""
+    """A bar on standard error. There is none for work that `prints` its results to the same terminal."""
     if not err.is_terminal or (prints and out.is_terminal):
         yield lambda done, total: None
         return

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.reading import AsJson, InputOptions, Paths, finish, read_runs
+from attribution.cli.options import (
+    AsJson,
+    InputOptions,
+    Paths,
+)
+from attribution.cli.progress import CommandLogs
 from attribution.core import Run, UsageError, atomic_write, count, load_settings
 from attribution.evidence import Evidence
 from attribution.learning import KINDS
 from attribution.learning.injection import FAULTS, as_log, plant
-from attribution.readers import ImportResult
 from attribution.workspace import RunQuery, Workspace
-
-# `misstep train`.
-
 
 if TYPE_CHECKING:
     from attribution.learning.training import Progress, TrainingReport
@@ -46,10 +47,10 @@ def train(
     """Train a model for each agent system on labels and corrections. One that is worse than before is not kept."""
     from attribution.learning import training
 
-    intake, workspace = ImportResult(), Workspace()
+    workspace, logs = Workspace(), CommandLogs(paths or (), inputs)
     runs = workspace.runs(RunQuery(only="judged", with_removed=True))
     if paths:
-        runs = ((run, workspace.correction(run.id)) for run, _ in read_runs(paths, inputs, intake))
+        runs = ((run, workspace.correction(run.id)) for run in logs.runs())
     examples = training.examples_of(runs, inputs.system)
     with _stages() as progress:
         reports = list(
@@ -62,7 +63,61 @@ def train(
             terminal.emit(report.model_dump())
         else:
             _print(report)
-    finish(intake)
+    logs.exit()
+
+
+def inject(
+    paths: Paths,
+    inputs: InputOptions,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the new runs.")],
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed plants the same faults.")] = 0,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help=f"Plant only this kind; repeat it for several. One of: {', '.join(FAULTS)}."),
+    ] = None,
+) -> None:
+    """Plant known faults in runs, and write a labelled copy for each kind of fault that fits."""
+    for name in fault or ():
+        if name not in FAULTS:
+            raise UsageError(f"No fault is called {name!r}. Pick from: {', '.join(FAULTS)}.")
+    logs, faults = CommandLogs(paths, inputs), list(dict.fromkeys(fault or FAULTS))
+    written = dict.fromkeys(faults, 0)
+    runs: Counter[str] = Counter()
+    for run in logs.runs():
+        if run.label and run.label.origin == "injected":
+            runs["injected"] += 1
+            continue
+        evidence = Evidence(run.trajectory)
+        planted = {name: made for name in faults if (made := plant(run, evidence, name, seed))}
+        for name, made in planted.items():
+            _write(made, out.expanduser())
+            written[name] += 1
+        runs["unfit" if not planted else "failed" if run.outcome == "failed" or run.label else "sound"] += 1
+    if runs["injected"]:
+        terminal.note(f"Left alone, for holding a planted fault already: {count(runs['injected'], 'run')}.")
+    if not any(written.values()):
+        raise UsageError("No fault fits these runs. Give runs in which agents take a few turns, and none was planted.")
+    terminal.say(f"Wrote {count(sum(written.values()), 'labelled run')} to {out}.")
+    for name, number in written.items():
+        terminal.say((f"{name:<20}", "dim"), f"{number:>6,}", indent=2)
+    if runs["unfit"]:
+        terminal.note(f"No fault fits {count(runs['unfit'], 'run')}.")
+    if runs["failed"]:
+        warning = (
+            "had failed already, so the planted fault is not the only one. Runs that succeeded give cleaner labels."
+        )
+        terminal.note(f"{count(runs['failed'], 'run')} {warning}", "yellow")
+    logs.exit()
+
+
+def _write(run: Run, folder: Path) -> None:
+    """The file is named after the run's id, which tells nothing of the fault."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(folder / f"{run.id}.json") as file:
+            file.write(json.dumps(as_log(run), indent=2, ensure_ascii=False).encode() + b"\n")
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be written ({error.strerror}). Name another folder with --out.") from None
 
 
 @contextmanager
@@ -91,60 +146,3 @@ def _print(report: "TrainingReport") -> None:
     for line in filter(None, [*report.caveats, report.path]):
         terminal.say((line, "dim"))
     terminal.say()
-
-
-# `misstep inject`.
-
-
-def inject(
-    paths: Paths,
-    inputs: InputOptions,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the new runs.")],
-    seed: Annotated[int, typer.Option(metavar="N", help="The same seed plants the same faults.")] = 0,
-    fault: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KIND", help=f"Plant only this kind; repeat it for several. One of: {', '.join(FAULTS)}."),
-    ] = None,
-) -> None:
-    """Plant known faults in runs, and write a labelled copy for each kind of fault that fits."""
-    for name in fault or ():
-        if name not in FAULTS:
-            raise UsageError(f"No fault is called {name!r}. Pick from: {', '.join(FAULTS)}.")
-    intake, faults = ImportResult(), list(dict.fromkeys(fault or FAULTS))
-    written = dict.fromkeys(faults, 0)
-    runs: Counter[str] = Counter()
-    for run, _ in read_runs(paths, inputs, intake):
-        if run.label and run.label.origin == "injected":
-            runs["injected"] += 1
-            continue
-        evidence = Evidence(run.trajectory)
-        planted = {name: made for name in faults if (made := plant(run, evidence, name, seed))}
-        for name, made in planted.items():
-            _write(made, out.expanduser())
-            written[name] += 1
-        runs["unfit" if not planted else "failed" if run.outcome == "failed" or run.label else "sound"] += 1
-    if runs["injected"]:
-        terminal.note(f"Left alone, for holding a planted fault already: {count(runs['injected'], 'run')}.")
-    if not any(written.values()):
-        raise UsageError("No fault fits these runs. Give runs in which agents take a few turns, and none was planted.")
-    terminal.say(f"Wrote {count(sum(written.values()), 'labelled run')} to {out}.")
-    for name, number in written.items():
-        terminal.say((f"{name:<20}", "dim"), f"{number:>6,}", indent=2)
-    if runs["unfit"]:
-        terminal.note(f"No fault fits {count(runs['unfit'], 'run')}.")
-    if runs["failed"]:
-        warning = (
-            "had failed already, so the planted fault is not the only one. Runs that succeeded give cleaner labels."
-        )
-        terminal.note(f"{count(runs['failed'], 'run')} {warning}", "yellow")
-    finish(intake)
-
-
-def _write(run: Run, folder: Path) -> None:
-    """The file is named after the run's id, which tells nothing of the fault."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with atomic_write(folder / f"{run.id}.json") as file:
-            file.write(json.dumps(as_log(run), indent=2, ensure_ascii=False).encode() + b"\n")
-    except OSError as error:
-        raise UsageError(f"{folder} cannot be written ({error.strerror}). Name another folder with --out.") from None

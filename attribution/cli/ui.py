@@ -8,17 +8,23 @@ import subprocess
 import sys
 import time
 import webbrowser
+from collections import deque
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.options import ModelSettings, WorkOptions
-from attribution.cli.reading import IncludeSucceeded, InputOptions, Warnings, account
+from attribution.cli.options import (
+    IncludeSucceeded,
+    InputOptions,
+    ModelSettings,
+    WorkOptions,
+)
+from attribution.cli.progress import CommandLogs
 from attribution.core import UsageError
-from attribution.pipeline import FolderWatcher, Runner, open_logs
-from attribution.readers import ImportResult, samples_folder
+from attribution.pipeline import FolderWatcher, Runner, import_logs
+from attribution.readers import samples_folder
 from attribution.workspace import Workspace
 
 _HOST = "127.0.0.1"
@@ -39,11 +45,13 @@ def ui(
 ) -> None:
     """Open the dashboard. It can be reached from this machine only."""
     port = _free_port(port)
-    opened, intake = paths or [str(samples_folder())], ImportResult(include_succeeded=include_succeeded)
-    workspace = Workspace()
+    opened, workspace = paths or [str(samples_folder())], Workspace()
     stamps = FolderWatcher(workspace).stamps(opened)
-    _open(opened, inputs, intake, Runner(workspace, models.settings(), workers=work.start()))
-    launch = {"port": port, "intake": asdict(intake), "stamps": stamps, "options": asdict(inputs.reading)}
+    runner = Runner(workspace, models.settings(), workers=work.start())
+    logs = CommandLogs(opened, inputs, include_succeeded)
+    deque(import_logs(runner, logs, unchanged="list"), 0)
+    watch = {"stamps": stamps, "options": asdict(logs.options), "include_succeeded": include_succeeded}
+    launch = {"port": port, "result": asdict(logs.result), **watch}
     variables = os.environ | {f"MISSTEP_{name.upper()}": str(value) for name, value in models.given().items()}
     # -P keeps a folder of the user's that is also called `dashboard` off the import path.
     with subprocess.Popen(
@@ -53,7 +61,7 @@ def ui(
         print(json.dumps(launch), file=server.stdin, flush=True)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            while server.poll() is None and not _answers(port):
+            while server.poll() is None and not _is_listening(port):
                 time.sleep(0.05)
             if server.poll() is None:
                 address = f"http://{_HOST}:{port}"
@@ -63,15 +71,6 @@ def ui(
             raise typer.Exit(2 if server.wait() else 0)
         except KeyboardInterrupt:
             server.terminate()
-
-
-def _open(paths: list[str], inputs: InputOptions, intake: ImportResult, runner: Runner) -> None:
-    warnings = Warnings()
-    with terminal.progress("Reading", prints=False) as progress:
-        for run in open_logs(runner, paths, inputs.reading, intake, progress):
-            warnings.tell(run)
-    warnings.close()
-    account(paths, intake)
 
 
 def _free_port(wanted: int | None) -> int:
@@ -84,7 +83,7 @@ def _free_port(wanted: int | None) -> int:
     raise UsageError(f"Port {wanted or 8501} is in use or not allowed. Choose another with --port.")
 
 
-def _answers(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((_HOST, port)) == 0
 

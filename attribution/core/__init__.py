@@ -19,7 +19,7 @@ from attribution.core.run import (
     digest,
     same_agent,
 )
-from attribution.core.runtime import TaskMapper, chunks, gc_paused
+from attribution.core.runtime import TaskMapper, chunks, gc_paused, in_background
 from attribution.core.settings import Options, Settings, load_settings
 from attribution.core.text import clean, count, dollars, listing, one_line, printable
 from attribution.core.verdict import (

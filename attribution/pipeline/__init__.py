@@ -1,6 +1,7 @@
 """Importing logs, running methods and scoring: what the commands, the Python API and the dashboard all call."""
 
-from attribution.pipeline.import_logs import FolderWatcher, open_logs
-from attribution.pipeline.run_methods import Job
+from attribution.pipeline.evaluate import Comparison, evaluate
+from attribution.pipeline.import_logs import FolderWatcher, import_logs
+from attribution.pipeline.run_methods import Job, run_methods
 from attribution.pipeline.runner import Runner
 from attribution.pipeline.workers import Workers, WorkersError

@@ -1,67 +1,70 @@
-"""Many verdicts at once: several methods over stored runs, side by side, with progress and cancelling."""
+"""Running several methods over many runs, within a budget, with an estimate, progress and cancelling."""
 
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 
-from attribution.core import MisstepError, Run, Usage, Verdict, count
+from attribution.core import MisstepError, Run, Usage, Verdict, count, in_background
 from attribution.evidence import Evidence
 from attribution.judges import Cancelled, Meter
-from attribution.pipeline.runner import Runner
+from attribution.pipeline.import_logs import import_logs
+from attribution.pipeline.runner import RunAttributor, Runner
+from attribution.readers import Logs
 
-_ESTIMATED_RUNS = 40
+_MOST_ESTIMATED = 40
+"""The estimate for more runs than this is scaled up from a sample."""
 
 _Task = Future[Verdict | None]
 
 
 class Job:
-    def __init__(self, runner: Runner, run_ids: Sequence[str], methods: Sequence[str]) -> None:
+    """Which methods to run on which stored runs, and how far that has got. Wrong usage is refused at once."""
+
+    def __init__(self, runner: Runner, methods: Sequence[str], run_ids: Sequence[str] = ()) -> None:
         runner.check(methods)
-        self.runner, self.run_ids, self.methods = runner, run_ids, methods
+        self.runner, self.methods, self.run_ids = runner, list(dict.fromkeys(methods)), run_ids
+        self.uses_model = any(map(runner.uses_model, methods))
         self.cancelled = {name: threading.Event() for name in methods}
         """Set a method's event to stop it. The others go on."""
         self.done: dict[str, Counter[str]] = {name: Counter() for name in methods}
         """For each method, how many verdicts have each status."""
         self.problems: dict[str, None] = {}
-        """The first few reasons why verdicts failed."""
+        """The reasons of the first few verdicts that failed or are pending."""
         self.stopped: str | None = None
-        """Why work in the background could not go on."""
-        self.avoided, self.spared = Meter(), 0
+        """The error that ended the work in the background."""
+        self.avoided, self.avoided_runs = Meter(), 0
         """What `cascade` did not spend, and on how many runs."""
         self.running = False
-        self._counting = threading.Lock()
-        self._calls = any(map(runner.uses_model, methods))
-        self._limited = self._calls and (runner.settings.max_calls, runner.settings.max_cost) != (None, None)
+        self._lock = threading.Lock()
 
     @property
     def spent(self) -> Usage:
         """What was really paid for, without cached answers."""
-        return self.runner.service.budget.spent.usage if self._calls else Usage()
+        return self.runner.service.budget.spent.usage if self.uses_model else Usage()
 
     @property
-    def account(self) -> str:
-        """What was spent and saved, in words."""
-        said = [f"Spent: {self.spent.summary}."] if self._calls else []
-        if self.spared:
-            sent = f"{self.done['cascade'].total() - self.spared:,} of {count(len(self.run_ids), 'run')}"
-            said.append(f"cascade sent {sent} to the model, and saved up to {self.avoided.usage.summary}.")
-        return " ".join(said)
+    def spending_summary(self) -> str:
+        sentences = [f"Spent: {self.spent.summary}."] if self.uses_model else []
+        if self.avoided_runs:
+            sent = f"{self.done['cascade'].total() - self.avoided_runs:,} of {count(len(self.run_ids), 'run')}"
+            sentences.append(f"cascade sent {sent} to the model, and saved up to {self.avoided.usage.summary}.")
+        return " ".join(sentences)
 
     @property
     def sampled(self) -> bool:
         """Whether the estimate is scaled up from some of the runs."""
-        return len(self.run_ids) > _ESTIMATED_RUNS
+        return len(self.run_ids) > _MOST_ESTIMATED
 
     def estimate(self) -> dict[str, Usage]:
-        """The most that each method takes, retries aside."""
+        """The most that each method can cost, without retries."""
         meters, total = {name: Meter() for name in self.methods}, len(self.run_ids)
-        sample = min(total, _ESTIMATED_RUNS) if self._calls else 0
+        sample = min(total, _MOST_ESTIMATED) if self.uses_model else 0
         for number in range(sample):
-            run = self._run(self.run_ids[number * total // sample])
-            evidence = Evidence(run.trajectory)
+            attributor = RunAttributor(self.runner, self.load(number * total // sample))
             for name, meter in meters.items():
-                meter.count(self.runner.estimate(run, name, evidence))
+                meter.count(attributor.estimate(name))
         scale = total / (sample or 1)
         return {
             name: Meter(round(meter.calls * scale), meter.tokens * scale, meter.cost and meter.cost * scale).usage
@@ -69,96 +72,107 @@ class Job:
         }
 
     def start(self) -> None:
-        """Work in the background. The verdicts go to the workspace."""
-        self.running = True
-        threading.Thread(target=self._drain, name="misstep-job", daemon=True).start()
-
-    def results(self) -> Iterator[tuple[int, Run, list[Verdict]]]:
-        """Yield each run's place in the list, the run and its verdicts, in the order in which they were started."""
-        started: deque[tuple[int, Run, list[_Task]]] = deque()
-        active: dict[_Task, Usage] = {}
-        try:
-            for place in self._order():
-                if all(event.is_set() for event in self.cancelled.values()):
-                    break
-                run, tasks = self._run(self.run_ids[place]), []
-                evidence = Evidence(run.trajectory)
-                for name in self.methods:
-                    need = self.runner.estimate(run, name, evidence) if self._limited else Usage()
-                    while not self._has_room(active, need):
-                        for task in wait(active, return_when=FIRST_COMPLETED).done:
-                            del active[task]
-                        while started and all(task.done() for task in started[0][2]):
-                            yield _ended(*started.popleft())
-                    tasks.append(self._begin(run, name, evidence))
-                    active[tasks[-1]] = need
-                started.append((place, run, tasks))
-            while started:
-                yield _ended(*started.popleft())
-        except BaseException:
-            for event in self.cancelled.values():
-                event.set()
-            raise
-
-    def _order(self) -> Sequence[int]:
-        """Under a budget, the runs whose free verdict is least sure go first."""
-        places = range(len(self.run_ids))
-        if not self._limited:
-            return places
-        return sorted(
-            places, key=lambda at: self.runner.attribute(self._run(self.run_ids[at]), "heuristic").confidence or 0
-        )
-
-    def _has_room(self, active: dict[_Task, Usage], need: Usage) -> bool:
-        """A tight budget should finish some verdicts, not begin many."""
-        if not active:
-            return True
-        if len(active) >= max(self.runner.settings.concurrency if self._calls else 1, len(self.methods)):
-            return False
-        needs = [need, *active.values()]
-        calls, cost = sum(usage.calls for usage in needs), sum(usage.cost or 0 for usage in needs)
-        return not self._limited or self.runner.service.budget.covers(calls, cost)
-
-    def _begin(self, run: Run, name: str, evidence: Evidence) -> _Task:
-        """A daemon thread, because a pool's would hold up the end of the process."""
-        task: _Task = Future()
+        """Run the methods in the background. The verdicts go to the workspace."""
 
         def work() -> None:
             try:
-                task.set_result(None if self.cancelled[name].is_set() else self._attribute(run, name, evidence))
-            except Cancelled:
-                task.set_result(None)
-            except BaseException as error:
-                task.set_exception(error)
+                deque(run_methods(self), maxlen=0)
+            except MisstepError as error:
+                self.stopped = str(error)
+            finally:
+                self.running = False
 
-        threading.Thread(target=work, daemon=True).start()
-        return task
+        self.running = True
+        threading.Thread(target=work, name="misstep-job", daemon=True).start()
 
-    def _attribute(self, run: Run, name: str, evidence: Evidence) -> Verdict:
-        verdict = self.runner.attribute(run, name, evidence, self.cancelled[name])
-        with self._counting:
+    def load(self, index: int) -> Run:
+        run = self.runner.workspace.run(self.run_ids[index]) if self.runner.workspace else None
+        if run is None:
+            raise MisstepError(f"The run {self.run_ids[index]} is no longer in the workspace. Open its log again.")
+        return run
+
+    def record(self, name: str, verdict: Verdict) -> Verdict:
+        """Count a verdict. The counters are replaced and not changed, as pages read them from other threads."""
+        with self._lock:
             self.done[name] = self.done[name] + Counter([verdict.status])
             if verdict.avoided:
                 self.avoided.count(verdict.avoided)
-                self.spared += 1
+                self.avoided_runs += 1
             if verdict.status in ("error", "pending") and len(self.problems) < 3:
                 self.problems = self.problems | {verdict.reason: None}
         return verdict
 
-    def _drain(self) -> None:
-        try:
-            deque(self.results(), maxlen=0)
-        except MisstepError as error:
-            self.stopped = str(error)
-        finally:
-            self.running = False
 
-    def _run(self, run_id: str) -> Run:
-        run = self.runner.workspace.run(run_id) if self.runner.workspace else None
-        if run is None:
-            raise MisstepError(f"The run {run_id} is no longer in the workspace. Open its log again.")
-        return run
+def run_methods(
+    job: Job,
+    logs: Logs | None = None,
+    *,
+    only: Callable[[Run], bool] = lambda run: True,
+    before_calls: Callable[[], object] = lambda: None,
+) -> Iterator[tuple[Run, list[Verdict]]]:
+    """Yield each run with a verdict from each method, for the job's stored runs or for `logs`, which are imported.
+
+    With no model, new runs are attributed as they are read. With one, all are stored first, so that `before_calls`
+    can show the estimate before anything is spent. `only` is that of `import_logs`.
+    """
+    sources: list[str] = []
+    if logs:
+        imported = (one for one in import_logs(job.runner, logs, job.methods, only=only) if one.needs_verdict)
+        if not job.uses_model or not job.runner.workspace:
+            for run, _, made in imported:
+                yield run, [job.record(name, made.get(name) or job.runner.attribute(run, name)) for name in job.methods]
+            return
+        ids_and_sources = [(one.run.id, one.run.source) for one in imported]
+        job.run_ids = [run_id for run_id, _ in ids_and_sources]
+        sources = [source for _, source in ids_and_sources]  # two files may hold the same run, which is stored once
+        before_calls()
+    try:
+        for index, run, tasks in _in_threads(job):
+            verdicts = [verdict for task in tasks if (verdict := task.result())]
+            yield run.model_copy(update={"source": sources[index]}) if sources else run, verdicts
+    except BaseException:
+        for event in job.cancelled.values():
+            event.set()
+        raise
 
 
-def _ended(place: int, run: Run, tasks: list[_Task]) -> tuple[int, Run, list[Verdict]]:
-    return place, run, [verdict for task in tasks if (verdict := task.result())]
+def _in_threads(job: Job) -> Iterator[tuple[int, Run, list[_Task]]]:
+    """Start a thread for each verdict as the budget allows. Yield each run's index, the run and its threads."""
+    runner, order = job.runner, list(range(len(job.run_ids)))
+    limited = job.uses_model and (runner.settings.max_calls, runner.settings.max_cost) != (None, None)
+    if limited and len(order) > 1:  # the runs whose free verdict is least sure go first
+        order.sort(key=lambda index: runner.attribute(job.load(index), "heuristic").confidence or 0)
+    started: deque[tuple[int, Run, list[_Task]]] = deque()
+    active: dict[_Task, Usage] = {}
+    for index in order:
+        if all(event.is_set() for event in job.cancelled.values()):
+            break
+        run, tasks = job.load(index), []
+        evidence = Evidence(run.trajectory)
+        for name in job.methods:
+            attributor = RunAttributor(runner, run, evidence, job.cancelled[name])
+            need = attributor.estimate(name) if limited else Usage()
+            while active and not _has_room(job, [need, *active.values()], limited):
+                for task in wait(active, return_when=FIRST_COMPLETED).done:
+                    del active[task]
+                while started and all(task.done() for task in started[0][2]):
+                    yield started.popleft()
+            tasks.append(in_background(partial(_attribute, job, attributor, name)))
+            active[tasks[-1]] = need
+        started.append((index, run, tasks))
+    yield from started
+
+
+def _has_room(job: Job, needs: Sequence[Usage], limited: bool) -> bool:
+    """Whether verdicts with these estimates may run at once. A tight budget should finish some, and not start many."""
+    if len(needs) > max(job.runner.settings.concurrency if job.uses_model else 1, len(job.methods)):
+        return False
+    calls, cost = sum(usage.calls for usage in needs), sum(usage.cost or 0 for usage in needs)
+    return not limited or job.runner.service.budget.covers(calls, cost)
+
+
+def _attribute(job: Job, attributor: RunAttributor, name: str) -> Verdict | None:
+    try:
+        return None if job.cancelled[name].is_set() else job.record(name, attributor.attribute(name))
+    except Cancelled:
+        return None

@@ -27,96 +27,13 @@ from attribution.readers.files import (
 from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
 from attribution.readers.text import Parsed, cut_off, decode, parse, strict_json, unix_lines
 
-# The lines or rows of a large JSON Lines or Parquet file, one at a time.
-
-
-_SMALLEST = 256 << 10
-_FIRST = 20
-
-
-@dataclass
-class Records:
-    values: Iterator[Any]
-    warnings: list[str]
-
-
-def first_records(file: File, settings: Settings) -> Table | list[Any] | None:
-    """None for a file that is small, is of another kind, or has a fault that reading it whole will name."""
-    size = (file_status(file.path) or (0,))[0] if file.path else 0
-    if not _SMALLEST <= size <= most_bytes(settings):
-        return None
-    with suppress(LogError, ValueError, RecursionError):
-        if _is_parquet(file):
-            rows = list(islice(parquet_rows(file.opened, file.source, settings), _FIRST))
-            return Table(rows, "parquet") if len(rows) == _FIRST else None
-        if file.head().removeprefix(b"\xef\xbb\xbf").startswith(b"{"):
-            lines = list(islice(_lines(file), _FIRST))
-            return [_value(line, file, settings) for _, line in lines] if len(lines) == _FIRST else None
-    return None
-
-
-def all_records(file: File, settings: Settings) -> Records | None:
-    """Lines are checked beforehand, as every run bears the file's warnings. None if any but the last is broken."""
-    if _is_parquet(file):
-        return Records(parquet_rows(file.opened, file.source, settings), [])
-    whole, cut = 0, None
-    for number, line in _lines(file):
-        if cut:
-            return None
-        try:
-            _value(line, file, settings)
-            whole += 1
-        except (LogError, ValueError, RecursionError):
-            if not line.startswith(b"{") or line.rstrip().endswith((b"}", b"]")):
-                return None
-            cut = number
-    return Records(_values(file, whole, settings), [cut_off(cut)] if cut else [])
-
-
-def chunks(file: File) -> Iterator[bytes]:
-    with file.opened() as stream:
-        yield from iter(partial(stream.read, 1 << 20), b"")
-
-
-def _is_parquet(file: File) -> bool:
-    return file.head().startswith(b"PAR1")
-
-
-def _lines(file: File) -> Iterator[tuple[int, bytes]]:
-    with file.opened() as stream:
-        yield from ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
-
-
-def _values(file: File, most: int, settings: Settings) -> Iterator[Any]:
-    """A log that is still being written is read as far as it was checked."""
-    try:
-        yield from (_value(line, file, settings) for _, line in islice(_lines(file), most))
-    except LogError:
-        raise
-    except (ValueError, RecursionError):
-        raise LogError(file.source, "changed while it was being read. Open it again.") from None
-
-
-def _value(line: bytes, file: File, settings: Settings) -> Any:
-    value = strict_json(line.decode("utf-8-sig"))
-    check_nesting([value], file.source, settings)
-    return value
-
-
-# One log's contents to its runs.
-
-
-@dataclass(frozen=True)
-class Skipped:
-    """A file in a folder that is plainly not a log. One that could be taken for a log has a cause."""
-
-    source: str
-    cause: str | None = None
+_SMALLEST_STREAMED = 256 << 10
+_FIRST_RECORDS = 20
 
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """A run before the labels files have had their say."""
+    """A run as its log gives it, before a label is chosen for it."""
 
     run: Run
     names: tuple[str, ...]
@@ -124,18 +41,20 @@ class Unlabelled:
     label: Label | None
 
 
-Raw = Unlabelled | LogError | Skipped
+RunsOrErrors = Iterator[Unlabelled | LogError]
 
 
 class Contents:
+    """Turns the bytes of one file, or one Python value, into runs."""
+
     def __init__(self, settings: Settings, options: ReadOptions) -> None:
         self.settings, self.options = settings, options
         self.detectors = {named: Detector(options, named) for named in (True, False)}
         """By whether the user named the file."""
-        self.glances: list[SideFileStamp] = []
-        """Each look at the files beside one on disk."""
+        self.side_files: list[SideFileStamp] = []
+        """The other files on disk that the formats have asked for."""
 
-    def of_file(self, file: File, contents: bytes | Archive, fingerprint: str, warnings: list[str]) -> Iterator[Raw]:
+    def of_file(self, file: File, contents: bytes | Archive, fingerprint: str, warnings: list[str]) -> RunsOrErrors:
         """Raises what is wrong with the file as a whole."""
         with gc_paused():
             found = self._find(file, contents, warnings)
@@ -143,34 +62,37 @@ class Contents:
             raise found[0]
         return self._runs(found, file.source, fingerprint, warnings)
 
-    def of_value(self, value: Any, source: str) -> Iterator[Raw]:
+    def of_value(self, value: Any, source: str) -> RunsOrErrors:
         converted = as_json(value, source, self.settings)
         if is_frame(value):
             return self.of_table(Table(converted), source)
         return self._runs(self.detectors[True].in_value(Document(converted, source, self.settings)), source, "")
 
-    def of_table(self, table: Table, source: str) -> Iterator[Raw]:
+    def of_table(self, table: Table, source: str) -> RunsOrErrors:
         return self._runs(self.detectors[True].in_table(table, Document(None, source, self.settings)), source, "")
 
-    def streams(self, file: File) -> bool:
+    def can_stream(self, file: File) -> bool:
         """Whether a file is large and starts with a whole run in each line or row."""
-        start = first_records(file, self.settings)
+        start = _first_records(file, self.settings)
         document = Document(None, file.source, self.settings)
         return bool(start and Detector(self.options, file.named).finds_a_run_in_each(start, document))
 
-    def streamed(self, file: File) -> Iterator[Raw] | None:
+    def streamed(self, file: File) -> RunsOrErrors | None:
         """The runs of such a file, read one at a time. None for any other, which must be read whole."""
-        records = all_records(file, self.settings) if self.streams(file) else None
-        if not records:
+        warnings: list[str] = []
+        records = _all_records(file, self.settings, warnings) if self.can_stream(file) else None
+        if records is None:
             return None
-        found = self.detectors[file.named].in_each(records.values, self._blank(file))
-        return self._runs(found, file.source, fingerprint_of(chunks(file)), records.warnings)
+        with file.opened() as stream:
+            fingerprint = fingerprint_of(iter(partial(stream.read, 1 << 20), b""))
+        found = self.detectors[file.named].in_each(records, self._blank(file))
+        return self._runs(found, file.source, fingerprint, warnings)
 
     def _blank(self, file: File) -> Document:
         return Document(None, file.source, self.settings, beside=partial(self._beside, file))
 
     def _find(self, file: File, contents: bytes | Archive, warnings: list[str]) -> Findings:
-        """The runs in a file that is no plain archive. `warnings` takes those about the file as a whole."""
+        """The runs in a file (an `Archive` is an Inspect log). Warnings on the whole file are added to `warnings`."""
         detector = self.detectors[file.named]
         document = self._blank(file)
         if isinstance(contents, Archive):
@@ -208,7 +130,7 @@ class Contents:
     def _beside(self, file: File, pattern: str) -> list[Document]:
         documents, others = [], file.beside(pattern)
         if file.path:
-            self.glances.append(SideFileStamp(path=file.path, pattern=pattern, stamp=stamp_of(others)))
+            self.side_files.append(SideFileStamp(path=file.path, pattern=pattern, stamp=stamp_of(others)))
         for other in others:
             with suppress(LogError):
                 documents.append(self._document(other))
@@ -223,7 +145,7 @@ class Contents:
 
     def _runs(
         self, found: Iterable[Found | LogError], source: str, fingerprint: str, warnings: Sequence[str] = ()
-    ) -> Iterator[Raw]:
+    ) -> RunsOrErrors:
         is_alone = isinstance(found, list) and len(found) == 1
         for number, item in enumerate(found, 1):
             suffix = "" if is_alone else f"#{number}"
@@ -242,8 +164,8 @@ class Contents:
                 yield reader_error(source + suffix, item.format, error)
             else:
                 format = item.table if item.table and item.format == "plain" else item.format
-                told = {"format": format, "system": clean(self.options.system or run.system)}
-                run = run.model_copy(update=told | {"fingerprint": fingerprint and f"{fingerprint}#{number}"})
+                origin = {"format": format, "system": clean(self.options.system or run.system)}
+                run = run.model_copy(update=origin | {"fingerprint": fingerprint and f"{fingerprint}#{number}"})
                 yield Unlabelled(run, item.names, item.draft.label)
 
 
@@ -256,3 +178,62 @@ def fingerprint_of(chunks: Iterable[bytes]) -> str:
 
 def _is_nothing(item: Found | LogError) -> bool:
     return not item.draft.steps if isinstance(item, Found) else isinstance(item, NotALogError) or item.cause == NO_STEPS
+
+
+def _first_records(file: File, settings: Settings) -> Table | list[Any] | None:
+    """None for a file that is small, is of another kind, or has a fault, which reading it whole will report."""
+    size = (file_status(file.path) or (0,))[0] if file.path else 0
+    if not _SMALLEST_STREAMED <= size <= most_bytes(settings):
+        return None
+    with suppress(LogError, ValueError, RecursionError):
+        if _is_parquet(file):
+            rows = list(islice(parquet_rows(file.opened, file.source, settings), _FIRST_RECORDS))
+            return Table(rows, "parquet") if len(rows) == _FIRST_RECORDS else None
+        if file.head().removeprefix(b"\xef\xbb\xbf").startswith(b"{"):
+            lines = list(islice(_lines(file), _FIRST_RECORDS))
+            return [_value(line, file, settings) for _, line in lines] if len(lines) == _FIRST_RECORDS else None
+    return None
+
+
+def _all_records(file: File, settings: Settings, warnings: list[str]) -> Iterator[Any] | None:
+    """None if a line other than the last is broken. Lines are checked first, as every run gets the `warnings`."""
+    if _is_parquet(file):
+        return parquet_rows(file.opened, file.source, settings)
+    whole, cut = 0, None
+    for number, line in _lines(file):
+        if cut:
+            return None
+        try:
+            _value(line, file, settings)
+            whole += 1
+        except (LogError, ValueError, RecursionError):
+            if not line.startswith(b"{") or line.rstrip().endswith((b"}", b"]")):
+                return None
+            cut = number
+    warnings += [cut_off(cut)] if cut else []
+    return _values(file, whole, settings)
+
+
+def _is_parquet(file: File) -> bool:
+    return file.head().startswith(b"PAR1")
+
+
+def _lines(file: File) -> Iterator[tuple[int, bytes]]:
+    with file.opened() as stream:
+        yield from ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
+
+
+def _values(file: File, most: int, settings: Settings) -> Iterator[Any]:
+    """A log that is still being written is read as far as it was checked."""
+    try:
+        yield from (_value(line, file, settings) for _, line in islice(_lines(file), most))
+    except LogError:
+        raise
+    except (ValueError, RecursionError):
+        raise LogError(file.source, "changed while it was being read. Open it again.") from None
+
+
+def _value(line: bytes, file: File, settings: Settings) -> Any:
+    value = strict_json(line.decode("utf-8-sig"))
+    check_nesting([value], file.source, settings)
+    return value

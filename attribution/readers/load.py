@@ -1,4 +1,4 @@
-"""Reading many logs with an account of what could not be read, for commands, the dashboard and Python."""
+"""Reading many logs and counting what could not be read, for the commands, the dashboard and Python alike."""
 
 import os
 import warnings
@@ -7,65 +7,31 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 from attribution.core import LogError, Run, Settings, TaskMapper, UsageError, chunks, clean, count, load_settings
 from attribution.readers import huggingface
 from attribution.readers.files import File, FileRecord, ReadOptions, file_status, in_memory, samples_folder, stamp_of
-from attribution.readers.reader import NO_LOGS, Input, Item, Reader, WorkerReadResult, find_inputs
+from attribution.readers.reader import NO_LOGS, Input, Item, Log, PythonValue, Reader, WorkerReadResult, find_inputs
 from attribution.readers.tables import Table
 
-# Having workers read files ahead.
-
-
-_MOST_SENT = 64 << 20
-"""The runs of a larger file would all have to come back from a worker at once, so it is read here."""
-
-
-def read_each(reader: Reader, inputs: Sequence[Input], spread: TaskMapper | None) -> Iterator[Iterator[Item]]:
-    """The items of each input in turn. Workers read ahead the ordinary files, if they see them too."""
-    sent = dict(_sendable(reader, inputs)) if spread else {}
-    options = replace(reader.options, labels=None)
-    shares = chunks(sent.values(), lambda pair: pair[1][0])
-    tasks = (partial(_read_apart, share, reader.settings.for_workers(), options) for share in shares)
-    results = chain.from_iterable(spread(tasks) if spread else ())
-    for number, found in enumerate(inputs):
-        apart = next(results) if number in sent else None
-        yield reader.take_over(apart) if apart else reader.read(found)
-
-
-def _sendable(reader: Reader, inputs: Sequence[Input]) -> Iterator[tuple[int, tuple[File, tuple[int, ...]]]]:
-    for number, file in enumerate(inputs):
-        if isinstance(file, File) and file.path and reader.stands_alone(file) and not file.named_like_an_archive:
-            size_and_date = (file_status(file.path) or ())[:2]
-            if size_and_date and size_and_date[0] <= _MOST_SENT:
-                yield number, (file, size_and_date)
-
-
-def _read_apart(
-    files: Iterable[tuple[File, tuple[int, ...]]], settings: Settings, options: ReadOptions
-) -> list[WorkerReadResult | None]:
-    """In a worker. None stands for a file that it does not see with the size and date given, or that has many runs."""
-    read: list[WorkerReadResult | None] = []
-    for file, size_and_date in files:
-        reader = Reader(settings, options)
-        is_the_same = (file_status(file.path or "") or ())[:2] == size_and_date
-        read.append(reader.read_apart(file) if is_the_same and not reader.contents.streams(file) else None)
-    return read
-
-
-# Reading many files, with an account of what could not be read.
-
-
 SAMPLES = "Samples"
+_LARGEST_FOR_A_WORKER = 64 << 20
+"""A worker returns all of a file's runs at once, so a larger file is read in this process."""
 
-Memory = Callable[[Sequence[str]], Mapping[str, FileRecord]]
-"""Finds the receipts of files by their paths."""
+FindRecords = Callable[[Sequence[str]], Mapping[str, FileRecord]]
+"""Looks up, by path, what came of files when they were last read."""
+
+
+class FoundRun(NamedTuple):
+    run: Run
+    collection: str
+    needs_verdict: bool
 
 
 @dataclass
 class ImportResult:
-    """What came of opening some files."""
+    """What came of reading some logs. Its fields can be saved as JSON."""
 
     runs: int = 0
     first: str | None = None
@@ -73,23 +39,19 @@ class ImportResult:
     problems: list[str] = field(default_factory=list)
     """A line for each file that could not be read."""
     strays: list[str] = field(default_factory=list)
-    """A line for each file in a folder that could be taken for a log, but holds something else."""
+    """A line for each file in a folder that is named like a log, but holds something else."""
     skipped: int = 0
-    """Files in folders that are not logs, strays included."""
+    """How many files in folders are not logs."""
     notes: list[str] = field(default_factory=list)
     """A line for each kind of row in the labels file that did not match one run."""
-    include_succeeded: bool = False
     left_out: int = 0
-    """Runs that `admit` turned away."""
+    """How many runs need no verdict, because they succeeded."""
 
     def __post_init__(self) -> None:
-        self._named: set[str] = set()
         self.table: Table | None = None
         """The start of the last named table whose columns the user may want to map."""
         self.found: list[tuple[str, str]] = []
         """Each run's id and collection, in order."""
-        self.receipts: dict[str, FileRecord] = {}
-        """By path, for the files that need not be read again. Only a reading with a memory makes them."""
 
     @property
     def summary(self) -> str:
@@ -103,99 +65,87 @@ class ImportResult:
     def ids(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(run_id for run_id, _ in self.found))
 
-    def read(
-        self,
-        paths: Sequence[str | Path | File],
-        settings: Settings,
-        progress: Callable[[int, int], object] | None = None,
-        options: ReadOptions | None = None,
-        spread: TaskMapper | None = None,
-        memory: Memory | None = None,
-    ) -> Iterator[tuple[Run, str]]:
-        """Yield each run with the name of the collection that it belongs to. `progress` gets files done, of all.
+    def add(self, record: FileRecord, collection: str) -> None:
+        self.runs += len(record.runs)
+        self.first = self.first or next(iter(record.runs), None)
+        self.found += [(run_id, collection) for run_id in record.runs]
+        self.left_out += record.left_out
+        self.skipped += record.skipped
+        self.strays += record.strays
+        self.problems += record.problems
 
-        The runs of a file whose receipt still holds are counted, but not read or yielded.
-        """
-        reader = Reader(settings, options or ReadOptions(), progress)
-        self._named = reader.named
-        inputs = [(found, name) for path in paths for name in [collection_of(path)] for found in find_inputs(path)]
+
+@dataclass
+class Logs:
+    """Some logs, and how to read them. Reading them fills in `result`."""
+
+    given: Sequence[Log]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    include_succeeded: bool = True
+    """If false, a run that succeeded needs a verdict only if it has a label, or is alone in a file that was named."""
+    progress: Callable[[int, int], object] | None = None
+    """Gets the number of files done, and of all."""
+    on_error: Callable[[LogError], object] | None = None
+    collection: str | None = None
+    """Where the runs are listed. The default is the folder that was opened."""
+    result: ImportResult = field(default_factory=ImportResult)
+    records: dict[str, FileRecord] = field(default_factory=dict)
+    """By path, for the files that need not be read again until they change. Kept only with `find_records`."""
+
+    def read(
+        self, settings: Settings, mapper: TaskMapper | None = None, find_records: FindRecords | None = None
+    ) -> Iterator[FoundRun]:
+        """With `find_records`, the runs of a file that has not changed are counted, but not read or yielded."""
+        reader = Reader(settings, self.options, self.progress)
+        named = [(log, self.collection or _collection_of(log)) for log in self.given]
+        inputs = [(found, collection) for log, collection in named for found in find_inputs(log)]
         every = [found for found, _ in inputs]
-        stamps = self._stamps(every, reader) if memory else {}
-        earlier = memory(list(stamps)) if memory else {}
-        unchanged = {path: receipt for path, receipt in earlier.items() if receipt.holds(stamps[path])}
+        stamps = self._stamps(every, settings) if find_records else {}
+        earlier = find_records(list(stamps)) if find_records else {}
+        unchanged = {path: record for path, record in earlier.items() if record.holds(stamps[path])}
         reader.expect(every, unchanged)
         labels = reader.labels_stamp
-        unchanged = {path: receipt for path, receipt in unchanged.items() if receipt.labels == labels}
-        alone = [found.path if isinstance(found, File) and reader.stands_alone(found) else None for found in every]
-        changed = [found for found, path in zip(every, alone, strict=True) if path not in unchanged]
-        readings = read_each(reader, changed, spread)
-        for (_, collection), path in zip(inputs, alone, strict=True):
+        unchanged = {path: record for path, record in unchanged.items() if record.labels == labels}
+        paths = [reader.own_path(found) for found in every]
+        changed = [found for found, path in zip(every, paths, strict=True) if path not in unchanged]
+        items_of_each = _read_each(reader, changed, mapper)
+        for (_, collection), path in zip(inputs, paths, strict=True):
             if path and path in unchanged:
-                receipt = self.receipts[path] = unchanged[path]
-                self.left_out += receipt.left_out
+                record = self.records[path] = unchanged[path]
                 reader.count_done()
             else:
-                receipt = FileRecord(stamp=stamps.get(path or "", ""), labels=labels)
-                for run in self._noted(next(readings), receipt):
-                    yield run, collection
-                receipt.glances, reader.contents.glances = reader.contents.glances, []
-                unread, to_be_mapped = receipt.problems and not receipt.runs, reader.table and len(inputs) == 1
-                if path and receipt.stamp and not unread and not to_be_mapped:
-                    self.receipts[path] = receipt
-            self._count(receipt, collection)
-        self.notes += [] if unchanged else reader.report()
-        self.table = reader.table
+                record = FileRecord(stamp=stamps.get(path or "", ""), labels=labels)
+                yield from self._runs(next(items_of_each), reader, record, collection)
+                record.glances, reader.contents.side_files = reader.contents.side_files, []
+                unreadable, mappable = record.problems and not record.runs, reader.table and len(inputs) == 1
+                if path and record.stamp and not unreadable and not mappable:
+                    self.records[path] = record
+            self.result.add(record, collection)
+        self.result.notes += [] if unchanged else reader.label_notes()
+        self.result.table = reader.table
 
-    def admit(self, run: Run) -> bool:
-        """Whether to attribute a run. Those turned away are counted."""
-        admitted = self._needs_verdict(run)
-        self.left_out += not admitted
-        return admitted
-
-    def _needs_verdict(self, run: Run) -> bool:
-        """One that succeeded needs a label, or to be alone in a file that was named."""
-        return bool(run.outcome != "succeeded" or run.label or self.include_succeeded or run.source in self._named)
-
-    def _stamps(self, inputs: Sequence[Input], reader: Reader) -> dict[str, str]:
-        settings, options = reader.settings, reader.options
-        how = [options.input_format, options.system, dict(options.columns), self.include_succeeded]
+    def _stamps(self, inputs: Sequence[Input], settings: Settings) -> dict[str, str]:
+        how = [self.options.input_format, self.options.system, dict(self.options.columns), self.include_succeeded]
         limits = [settings.max_file_mb, settings.max_steps, settings.max_nesting]
         files = (file for file in inputs if isinstance(file, File))
         return {file.path: stamp_of([file], file.named, how, limits) for file in files if file.path}
 
-    def _noted(self, items: Iterator[Item], receipt: FileRecord) -> Iterator[Run]:
+    def _runs(self, items: Iterator[Item], reader: Reader, record: FileRecord, collection: str) -> Iterator[FoundRun]:
+        """Yield the runs among one input's items, and enter every item in its record."""
         for item in items:
             if isinstance(item, Run):
-                receipt.runs.append(item.id)
-                receipt.left_out += not self._needs_verdict(item)
-                yield item
+                asked_for = self.include_succeeded or item.label is not None or item.source in reader.named
+                needs_verdict = asked_for or item.outcome != "succeeded"
+                record.runs.append(item.id)
+                record.left_out += not needs_verdict
+                yield FoundRun(item, collection, needs_verdict)
             elif isinstance(item, LogError):
-                receipt.problems.append(str(item))
+                record.problems.append(str(item))
+                if self.on_error:
+                    self.on_error(item)
             else:
-                receipt.skipped += 1
-                receipt.strays += [clean(f"{item.source}: {item.cause}")] if item.cause else []
-
-    def _count(self, receipt: FileRecord, collection: str) -> None:
-        self.runs += len(receipt.runs)
-        self.first = self.first or next(iter(receipt.runs), None)
-        self.found += [(run_id, collection) for run_id in receipt.runs]
-        self.skipped += receipt.skipped
-        self.strays += receipt.strays
-        self.problems += receipt.problems
-
-
-def collection_of(path: str | Path | File) -> str:
-    """The folder that was opened, or that holds the file that was."""
-    if isinstance(path, File):
-        return "Uploads"
-    if huggingface.is_address(path) or "\x00" in str(path):
-        return str(path)
-    full = os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
-    folder = full if os.path.isdir(full) else os.path.dirname(full)  # noqa: PTH112, PTH120
-    return SAMPLES if folder == str(samples_folder()) else folder
-
-
-# Reading runs from Python.
+                record.skipped += 1
+                record.strays += [clean(f"{item.source}: {item.cause}")] if item.cause else []
 
 
 class _Options(TypedDict, total=False):
@@ -218,21 +168,17 @@ def load_runs(log: Any, **options: Unpack[_Options]) -> Iterator[Run]:
     """
     if unknown := [name for name in options if name not in _Options.__annotations__]:
         raise UsageError(f"There is no option {unknown[0]!r}. Pick from: {', '.join(_Options.__annotations__)}.")
-    reader = Reader(load_settings(), ReadOptions(**options))
-    errors, found = [], False
-    for item in _read(log, reader):
-        if isinstance(item, Run):
-            found = True
-            yield item
-        elif isinstance(item, LogError):
-            errors.append(item)
-    for line in reader.report():
-        warnings.warn(line, stacklevel=2)
+    errors: list[LogError] = []
+    logs = Logs([_as_log(log)], ReadOptions(**options), on_error=errors.append, collection="Python")
+    for found in logs.read(load_settings()):
+        yield found.run
+    for note in logs.result.notes:
+        warnings.warn(note, stacklevel=2)
     if errors:
         for other in errors[1:]:
             errors[0].add_note(str(other))
         raise errors[0]
-    if not found:
+    if not logs.result.runs:
         raise LogError(_name(log), NO_LOGS)
 
 
@@ -244,23 +190,17 @@ def load_agent_log(log: Any, **options: Unpack[_Options]) -> Run:
     return first
 
 
-def _read(log: Any, reader: Reader) -> Iterator[Item]:
-    source = _name(log)
+def _as_log(log: Any) -> Log:
     if isinstance(log, Run):
-        yield log
-        return
+        return log
+    source = _name(log)
     if _is_path(log):
-        inputs = find_inputs(os.fsdecode(log))
-    else:
-        log = log.read() if callable(getattr(log, "read", None)) else log
-        log = log.encode("utf-8", "replace") if isinstance(log, str) else log
-        if not isinstance(log, bytes):
-            yield from reader.read_value(list(log) if isinstance(log, Iterator) else log, source)
-            return
-        inputs = find_inputs(in_memory({source: log})[0])
-    reader.expect(inputs)
-    for found in inputs:
-        yield from reader.read(found)
+        return source
+    log = log.read() if callable(getattr(log, "read", None)) else log
+    log = log.encode("utf-8", "replace") if isinstance(log, str) else log
+    if isinstance(log, bytes):
+        return in_memory({source: log})[0]
+    return PythonValue(list(log) if isinstance(log, Iterator) else log, source)
 
 
 def _is_path(log: Any) -> bool:
@@ -275,3 +215,51 @@ def _name(log: Any) -> str:
         return os.fsdecode(log)
     name = getattr(log, "name", None) if hasattr(log, "read") else None
     return name if isinstance(name, str) and name else f"<{type(log).__name__}>"
+
+
+def _collection_of(log: Log) -> str:
+    """The folder that was opened, or that holds the file that was."""
+    if isinstance(log, File | PythonValue):
+        return "Uploads"
+    path = log.source if isinstance(log, Run) else log
+    if huggingface.is_address(path) or "\x00" in str(path):
+        return str(path)
+    full = os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+    folder = full if os.path.isdir(full) else os.path.dirname(full)  # noqa: PTH112, PTH120
+    return SAMPLES if folder == str(samples_folder()) else folder
+
+
+def _read_each(reader: Reader, inputs: Sequence[Input], mapper: TaskMapper | None) -> Iterator[Iterator[Item]]:
+    """The items of each input in turn. With a mapper, workers read the ordinary files ahead."""
+    sent = dict(_for_workers(reader, inputs)) if mapper else {}
+    options = replace(reader.options, labels=None)
+    groups = chunks(sent.values(), lambda pair: pair[1][0])
+    tasks = (partial(_read_in_worker, group, reader.settings.for_workers(), options) for group in groups)
+    results = chain.from_iterable(mapper(tasks) if mapper else ())
+    for number, found in enumerate(inputs):
+        result = next(results) if number in sent else None
+        yield reader.merge(result) if result else reader.read(found)
+
+
+def _for_workers(reader: Reader, inputs: Sequence[Input]) -> Iterator[tuple[int, tuple[File, tuple[int, ...]]]]:
+    for number, file in enumerate(inputs):
+        if isinstance(file, File) and reader.own_path(file) and not file.named_like_an_archive:
+            size_and_date = _size_and_date(file)
+            if size_and_date and size_and_date[0] <= _LARGEST_FOR_A_WORKER:
+                yield number, (file, size_and_date)
+
+
+def _read_in_worker(
+    files: Iterable[tuple[File, tuple[int, ...]]], settings: Settings, options: ReadOptions
+) -> list[WorkerReadResult | None]:
+    """None leaves a file to the launching process: the worker sees another file there, or it has to be streamed."""
+    results: list[WorkerReadResult | None] = []
+    for file, size_and_date in files:
+        reader = Reader(settings, options)
+        readable = _size_and_date(file) == size_and_date and not reader.contents.can_stream(file)
+        results.append(reader.read_in_worker(file) if readable else None)
+    return results
+
+
+def _size_and_date(file: File) -> tuple[int, ...]:
+    return (file_status(file.path or "") or ())[:2]

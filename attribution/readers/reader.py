@@ -12,7 +12,7 @@ from attribution.readers.archives import Archive, Unpacking, decompress, open_ar
 from attribution.readers.benchmarks.labelled_sets import starts_like_labels
 from attribution.readers.builder.finish import with_label
 from attribution.readers.coding_agents import side_files
-from attribution.readers.contents import Contents, Raw, Skipped, Unlabelled, fingerprint_of
+from attribution.readers.contents import Contents, Unlabelled, fingerprint_of
 from attribution.readers.files import (
     File,
     ReadOptions,
@@ -26,42 +26,54 @@ from attribution.readers.files import (
 from attribution.readers.labels import Labels
 from attribution.readers.tables import Table
 
-# What goes into a reading, and what comes out.
+NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 
 
-Input = File | huggingface.DataSet | LogError
+@dataclass(frozen=True)
+class PythonValue:
+    """A log that a program holds: a list, a dict, a data frame or a framework's own objects."""
+
+    value: Any
+    source: str
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file in a folder that is not a log. It has a cause if it could be mistaken for one."""
+
+    source: str
+    cause: str | None = None
+
+
+Log = str | Path | File | PythonValue | Run
+"""What a user opens. A path can stand for many inputs."""
+Input = File | PythonValue | Run | huggingface.DataSet | LogError
 Item = Run | LogError | Skipped
+"""What reading an input yields."""
+_RawItem = Item | Unlabelled
 
 
 @dataclass(frozen=True)
 class WorkerReadResult:
-    """What a worker made of one file, and what its own reader noted on the way."""
+    """One file's items from a worker, with the state that its reader gathered."""
 
-    items: list[Raw]
+    items: list[_RawItem]
     named: set[str]
-    glances: list[SideFileStamp]
+    side_files: list[SideFileStamp]
     table: Table | None
     labels: dict[str, tuple[Labels, PurePath | None]]
 
 
-# One reading of files, archives and data sets: which of them hold logs, and which labels go with their runs.
-
-
-NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
-
-
-def find_inputs(path: str | Path | File) -> list[Input]:
-    if isinstance(path, File):
-        return [path]
-    if huggingface.is_address(path):
-        return [huggingface.DataSet(str(path))]
-    return [
-        huggingface.DataSet(str(found), saved=True) if isinstance(found, Path) else found for found in find_files(path)
-    ]
+def find_inputs(log: Log) -> list[Input]:
+    if not isinstance(log, str | Path):
+        return [log]
+    if huggingface.is_address(log):
+        return [huggingface.DataSet(str(log))]
+    return [huggingface.DataSet(str(one), saved=True) if isinstance(one, Path) else one for one in find_files(log)]
 
 
 class Reader:
-    """One reading of some inputs. What cannot be read is yielded as an error, and the rest go on."""
+    """Reads inputs one by one. What cannot be read is yielded as an error, so that the others are still read."""
 
     def __init__(
         self, settings: Settings, options: ReadOptions, progress: Callable[[int, int], object] | None = None
@@ -77,7 +89,7 @@ class Reader:
         self._done = self._total = 0
 
     def expect(self, inputs: Sequence[Input], known: Collection[str] = ()) -> None:
-        """Look over inputs that are about to be read, for files that belong to others: subagents' logs, and labels.
+        """Before inputs are read, find those that belong to other logs: subagents' logs, and labels files.
 
         The files at the `known` paths are not labels, and are not opened.
         """
@@ -98,37 +110,51 @@ class Reader:
         every = [self._labels, *(labels for labels, _ in self._found_labels.values())]
         return " ".join(labels.stamp for labels in every if labels)
 
-    def stands_alone(self, file: File) -> bool:
-        return file.source not in self._side_files and file.source not in self._found_labels
+    @property
+    def table(self) -> Table | None:
+        """The start of the last named table whose columns the user may want to map."""
+        return self.contents.detectors[True].mappable
+
+    def own_path(self, found: Input) -> str | None:
+        """The path of a file on disk, unless it is only read as a part of other logs."""
+        if isinstance(found, File) and found.source not in self._side_files and found.source not in self._found_labels:
+            return found.path
+        return None
 
     def read(self, found: Input) -> Iterator[Item]:
         return map(self._labelled, self._read(found))
 
-    def read_apart(self, file: File) -> WorkerReadResult:
-        """For another process's reader to take over."""
+    def read_in_worker(self, file: File) -> WorkerReadResult:
+        """Labels are not applied: the launching process does that, in `merge`."""
         items = list(self._read(file))
-        return WorkerReadResult(items, self.named, self.contents.glances, self.table, self._found_labels)
+        return WorkerReadResult(items, self.named, self.contents.side_files, self.table, self._found_labels)
 
-    def take_over(self, apart: WorkerReadResult) -> Iterator[Item]:
-        self.named |= apart.named
-        self.contents.glances += apart.glances
-        self._found_labels |= apart.labels
-        self.contents.detectors[True].mappable = apart.table or self.table
+    def merge(self, result: WorkerReadResult) -> Iterator[Item]:
+        self.named |= result.named
+        self.contents.side_files += result.side_files
+        self._found_labels |= result.labels
+        self.contents.detectors[True].mappable = result.table or self.table
         self.count_done()
-        return map(self._labelled, apart.items)
+        return map(self._labelled, result.items)
+
+    def label_notes(self) -> list[str]:
+        """Lines on the rows of the labels file that matched no run, or several."""
+        return self._labels.report() if self._labels else []
 
     def count_done(self) -> None:
         self._done += 1
         if self.progress:
             self.progress(self._done, max(self._done, self._total))
 
-    def _read(self, found: Input, unpacking: Unpacking | None = None, depth: int = 0) -> Iterator[Raw]:
-        if isinstance(found, LogError):
+    def _read(self, found: Input, unpacking: Unpacking | None = None, depth: int = 0) -> Iterator[_RawItem]:
+        if isinstance(found, LogError | Run):
             yield found
+        elif isinstance(found, PythonValue):
+            yield from self.contents.of_value(found.value, found.source)
         elif isinstance(found, huggingface.DataSet):
             yield from self._data_set(found)
         elif found.source in self._side_files:
-            pass  # its parent's reader takes it in
+            pass  # it is read with the log that it belongs to
         elif found.source in self._found_labels and self._total > 1:
             yield from () if found.named else [Skipped(found.source)]
         elif found.named or (not found.once and found.may_be_a_log()):
@@ -140,20 +166,7 @@ class Reader:
             yield Skipped(found.source)
         self.count_done()
 
-    def read_value(self, value: Any, source: str) -> Iterator[Item]:
-        """Read what a Python program holds."""
-        return map(self._labelled, self.contents.of_value(value, source))
-
-    def report(self) -> list[str]:
-        """Tell of rows in the labels file that matched no run, or several."""
-        return self._labels.report() if self._labels else []
-
-    @property
-    def table(self) -> Table | None:
-        """The start of the last named table whose columns the user may want to map."""
-        return self.contents.detectors[True].mappable
-
-    def _file(self, file: File, unpacking: Unpacking, depth: int) -> Iterator[Raw]:
+    def _file(self, file: File, unpacking: Unpacking, depth: int) -> Iterator[_RawItem]:
         """Raises what is wrong with the file as a whole."""
         if (streamed := self.contents.streamed(file)) is not None:
             yield from streamed
@@ -170,7 +183,7 @@ class Reader:
             self.named.add(file.source)
         yield from self.contents.of_file(file, archive or data, fingerprint, warnings)
 
-    def _archive(self, file: File, archive: Archive, unpacking: Unpacking, depth: int) -> Iterator[Raw]:
+    def _archive(self, file: File, archive: Archive, unpacking: Unpacking, depth: int) -> Iterator[_RawItem]:
         members = folder_of(archive.members, f"{file.source}/", named=False)
         if len(members) == 1:
             members = [replace(members[0], named=file.named)]
@@ -185,7 +198,7 @@ class Reader:
         if file.named and not holds_logs:
             raise NotALogError(file.source, NO_LOGS)
 
-    def _data_set(self, data_set: huggingface.DataSet) -> Iterator[Raw]:
+    def _data_set(self, data_set: huggingface.DataSet) -> Iterator[_RawItem]:
         try:
             for source, part in data_set.load(self.settings):
                 if isinstance(part, Path):
@@ -195,7 +208,7 @@ class Reader:
         except LogError as error:
             yield error
 
-    def _labelled(self, item: Raw) -> Item:
+    def _labelled(self, item: _RawItem) -> Item:
         if not isinstance(item, Unlabelled):
             return item
         label = self._label(item)

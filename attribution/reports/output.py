@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 from attribution.core import UsageError, atomic_path, atomic_write, load_settings
-from attribution.readers import ImportResult
+from attribution.readers import Logs
 from attribution.reports.markdown_junit import junit, markdown
 from attribution.reports.report import Report
 from attribution.workspace import Workspace
@@ -67,7 +67,7 @@ def _precious(target: Path, inputs: Sequence[str], workspace: Workspace) -> str 
         return "one of the inputs"
     if _OUR_EXPORT.match(head) or (head.startswith(b"PAR1") and _is_our_parquet(place)):
         return None
-    return "an agent log" if any(ImportResult().read([place], load_settings())) else None
+    return "an agent log" if any(Logs([place]).read(load_settings())) else None
 
 
 def _is_our_parquet(path: Path) -> bool:

@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from attribution import evaluation
 from attribution.core import MODES, Correction, Label, Run, Settings, Step, Verdict, count, load_settings
 from attribution.evaluation import ReasonGroup, Scoreboard, tables
 from attribution.judges.masking import MASK, mask
+from attribution.pipeline import evaluate
 from attribution.workspace import RunQuery, Workspace
 
 # Keeping a run's credentials out of reports. Text is masked before it is cut or marked, which would disguise them.
@@ -179,7 +179,7 @@ class Report:
     @cached_property
     def board(self) -> Scoreboard | None:
         """None unless several runs have a label or a correction to score against."""
-        board = evaluation.Evaluation(self._workspace.survey(self._query).scorecards(), variants=self._variants).board
+        board = evaluate(self._workspace.survey(self._query), variants=self._variants).board
         return board if board.scores and board.scores[0].runs > 1 else None
 
     @property

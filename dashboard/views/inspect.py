@@ -41,7 +41,7 @@ def offer(scene: InspectState) -> None:
     runner = current_runner()
     try:
         if name := interruptibly(lambda: _next_check(runner, tried)):
-            job = Job(runner, [run_id], [name])
+            job = Job(runner, [name], [run_id])
             price = _price(job, digest(scene.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
             if _offered(f"In doubt. {price}", f"Run {name}"):
                 start_job(job)

@@ -9,7 +9,7 @@ import streamlit as st
 from attribution.core import MisstepError, Usage, clean, count, digest, dollars, one_line
 from attribution.judges import Deferred, Meter, destination
 from attribution.methods import METHODS, get_method
-from attribution.pipeline import Job, Runner
+from attribution.pipeline import Job, Runner, run_methods
 from dashboard import components, session
 from dashboard.session import interruptibly, snapshot
 from dashboard.views.sidebar import current_runner, current_settings
@@ -90,7 +90,7 @@ def _outcome(job: Job) -> str:
     parts = [f"{n:,}{words[status]}" for status, n in counts.items() if n and status != "ok"]
     if _arrived([job]) < len(job.run_ids) * len(job.methods):
         parts.append("the rest cancelled")
-    spent = f" {job.account}" if job.spent.calls or job.spared else ""
+    spent = f" {job.spending_summary}" if job.spent.calls or job.avoided_runs else ""
     return f"{', '.join([count(counts['ok'], 'verdict') + ' in', *parts])}.{spent}"
 
 
@@ -171,12 +171,11 @@ def _go_on(errand: _Errand, model: str) -> str | None:
         "concurrency": 1,
     }
     workspace, deferred = session.workspace(), errand.deferred
-    runner = Runner(workspace, current_settings().model_copy(update=changes), deferred=deferred, keeps_failures=False)
+    runner = Runner(workspace, current_settings().model_copy(update=changes), deferred=deferred, stores_failures=False)
     runner.check(errand.methods)
-    run = workspace.run(errand.run_id)
-    while run and errand.methods:
+    while errand.methods and workspace.current(errand.run_id):
         deferred.waiting.clear()
-        verdict = runner.attribute(run, errand.methods[0])
+        [(_, [verdict])] = run_methods(Job(runner, errand.methods[:1], [errand.run_id]))
         answered = bool(deferred.replies) and verdict.status != "error"
         deferred.replies.clear()
         errand.replies += answered
@@ -213,7 +212,7 @@ def _estimate(job: Job) -> dict[str, Usage]:
     known = st.session_state.setdefault("estimates", {})
     stamp = digest(list(job.run_ids), job.runner.settings.model_dump_json())
     if new := [name for name in job.methods if (stamp, name) not in known]:
-        found = interruptibly(Job(job.runner, job.run_ids, new).estimate)
+        found = interruptibly(Job(job.runner, new, job.run_ids).estimate)
         known |= {(stamp, name): usage for name, usage in found.items()}
     return {name: known[stamp, name] for name in job.methods}
 
@@ -250,7 +249,7 @@ def _form(run_ids: Sequence[str]) -> None:
     if started and job:
         start_job(job)
     elif combine:
-        start_job(Job(current_runner(fuse_stored=True), run_ids, ["fused"]))
+        start_job(Job(current_runner(fuse_stored=True), ["fused"], run_ids))
     elif by_hand:
         begin_paste(run_ids[0], [name for name in chosen if name != "auto"])
     if started or combine or by_hand:
@@ -290,7 +289,7 @@ def _priced(runner: Runner, run_ids: Sequence[str], chosen: list[str]) -> Job | 
     """Show the estimate, and return the job; or show why there can be none."""
     try:
         with st.spinner("Estimating…"):
-            job = interruptibly(lambda: Job(runner, run_ids, chosen))
+            job = interruptibly(lambda: Job(runner, chosen, run_ids))
             estimates = {name: usage for name, usage in _estimate(job).items() if job.runner.uses_model(name)}
     except MisstepError as error:
         components.notice([str(error)], key="cannot-launch")

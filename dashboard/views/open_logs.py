@@ -7,12 +7,13 @@ from pathlib import Path
 import streamlit as st
 
 from attribution.core import MisstepError, Run, clean, count, one_line
-from attribution.pipeline import FolderWatcher, Runner, open_logs
+from attribution.pipeline import FolderWatcher, Runner, import_logs
 from attribution.readers import (
     FIELDS,
     FORMAT_NAMES,
     File,
     ImportResult,
+    Logs,
     ReadOptions,
     Table,
     guess_columns,
@@ -159,25 +160,22 @@ def _open(paths: Sequence[str | Path | File], columns: Mapping[str, str] | None 
     values, state = st.session_state, session.state()
     labels = in_memory({values["labels"].name: values["labels"].getvalue()})[0] if values["labels"] else None
     options = ReadOptions(values["input-format"], labels, values["system"].strip() or None, columns or {})
-    intake, runner, bar = (
-        ImportResult(include_succeeded=values["succeeded"]),
-        Runner(session.workspace()),
-        st.progress(0),
-    )
-    shown = 0
+    bar, shown = st.progress(0), 0
 
     def progress(done: int, total: int) -> None:
         nonlocal shown
         if (percent := 100 * done // total) != shown:
             bar.progress(shown := percent, "Reading…")
 
+    logs = Logs(paths, options, values["succeeded"], progress)
+    intake = logs.result
     watch = session.WATCH or FolderWatcher(session.workspace())
     stamps = watch.stamps(paths)
     try:
-        deque(open_logs(runner, paths, options, intake, progress), 0)
+        deque(import_logs(Runner(session.workspace()), logs, unchanged="list"), 0)
         if columns:  # another mapping may give fewer runs
             session.workspace().remove(list(set(state.intake.ids) - set(intake.ids)) if intake.runs else [])
-        watch.add(stamps, options, intake.include_succeeded)
+        watch.add(stamps, options, logs.include_succeeded)
     except MisstepError as error:
         intake.problems.append(str(error))
     state.intake = intake

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from attribution.core import make_correction
-from attribution.pipeline import Runner
+from attribution.pipeline import Runner, import_logs
+from attribution.readers import Logs
 from attribution.workspace import Workspace
 from tests.learning.teams import as_run, relay, write
 from tests.support import SAMPLES, misstep, records
@@ -26,7 +27,7 @@ def test_with_no_path_it_learns_from_the_workspaces_corrections():
     workspace = Workspace()
     for example in map(relay, range(20)):
         run = as_run(replace(example, label=None, system="[red]team\x1b[2J"))
-        Runner(workspace).add(run, "made")
+        list(import_logs(Runner(workspace), Logs([run], collection="made"), methods=()))
         workspace.add_correction(run.id, make_correction(run.trajectory, step=example.label.step))
     result = misstep("train")
     assert result.returncode == 0

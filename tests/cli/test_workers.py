@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from attribution.core import UsageError, load_settings
-from attribution.pipeline.runner import WorkerConfig
-from attribution.readers import ImportResult
+from attribution.pipeline.import_logs import WorkerConfig
+from attribution.readers import Logs
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.driver import free_port
 from tests.support import COMMAND, ROOT, SAMPLES, misstep_process, records, write_json
@@ -108,12 +108,12 @@ def test_model_calls_stay_in_the_launching_process_and_under_its_budget(model_se
 
 
 def test_a_worker_with_other_code_or_other_models_is_refused(home):
-    terms = WorkerConfig.of(load_settings(), home)
-    terms.meet()
+    config = WorkerConfig.of(load_settings(), home)
+    config.check()
     with pytest.raises(UsageError, match="another version"):
-        replace(terms, code="older").meet()
+        replace(config, code="older").check()
     with pytest.raises(UsageError, match="other trained models"):
-        replace(terms, models=("only on the launching machine",)).meet()
+        replace(config, models=("only on the launching machine",)).check()
 
 
 def test_a_file_that_the_workers_cannot_see_is_read_here(tmp_path):
@@ -126,8 +126,8 @@ def test_a_file_that_the_workers_cannot_see_is_read_here(tmp_path):
         (tmp_path / "hidden").rename(logs)
         return iter(results)
 
-    read = ImportResult().read([logs], load_settings(), spread=elsewhere)
-    assert [run.task for run, _ in read] == ["Task 0", "Task 1", "Task 2"]
+    read = Logs([logs]).read(load_settings(), mapper=elsewhere)
+    assert [found.run.task for found in read] == ["Task 0", "Task 1", "Task 2"]
 
 
 def with_dying_workers(folder, when):

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from attribution.cli.attribute import Batch
-from attribution.cli.options import ModelOptions, WorkOptions
+from attribution.cli.options import InputOptions, ModelOptions, WorkOptions
+from attribution.cli.progress import CommandLogs, run_with_progress
 from attribution.core import UsageError
+from attribution.pipeline import Job
 from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file
 from tests.support import misstep, records
@@ -31,8 +32,9 @@ def answer_batch(server, requests, replies):
 
 
 def one_round(methods, **options):
-    batch = Batch(methods, ModelOptions(model="gpt-4o", **options), WorkOptions(), Workspace())
-    [(_, verdicts)] = batch.attribute([(planted(), "tests")], lambda run: True)
+    models = ModelOptions(model="gpt-4o", **options)
+    job = Job(models.runner(Workspace(), WorkOptions()), methods)
+    [(_, verdicts)] = run_with_progress(job, CommandLogs([planted()], InputOptions()), models)
     return verdicts
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from attribution import LLMAttributor, MisstepError, attribute
 from attribution.core import load_settings
-from attribution.pipeline import Job, Runner
+from attribution.pipeline import Job, Runner, import_logs, run_methods
+from attribution.readers import Logs
 from attribution.workspace import Workspace
 from tests.judges.runs import lines, planted, planted_file, run_of
 from tests.judges.server import Reply, failure, prompt_of
@@ -16,13 +17,12 @@ from tests.support import COMMAND, misstep, records
 
 def job_of(runs, methods, **settings):
     runner = Runner(Workspace(), load_settings(**settings))
-    for run in runs:
-        runner.add(run, "tests")
-    return Job(runner, [run.id for run in runs], methods)
+    stored = import_logs(runner, Logs(runs, collection="tests"), methods=())
+    return Job(runner, methods, [one.run.id for one in stored])
 
 
 def verdicts_of(job):
-    return [verdict for _, _, verdicts in job.results() for verdict in verdicts]
+    return [verdict for _, verdicts in run_methods(job) for verdict in verdicts]
 
 
 def many(number, length=7):
@@ -68,8 +68,8 @@ def test_under_a_budget_the_least_sure_run_goes_first(model_server):
     sure = run_of(("Clerk", "The invoice is for $186.40."), ("Checker", "So the invoice is for $168.40."))
     unsure = run_of(*lines(9, None))
     assert attribute(sure, "heuristic").confidence > attribute(unsure, "heuristic").confidence
-    results = job_of([sure, unsure], ["all-at-once"], max_calls=1, **model_server.chat).results()
-    assert [(place, verdict.status) for place, _, [verdict] in results] == [(1, "ok"), (0, "pending")]
+    results = run_methods(job_of([sure, unsure], ["all-at-once"], max_calls=1, **model_server.chat))
+    assert [(run.id, verdict.status) for run, [verdict] in results] == [(unsure.id, "ok"), (sure.id, "pending")]
 
 
 def test_no_more_calls_run_at_a_time_than_allowed(model_server):

@@ -7,7 +7,8 @@ import pytest
 from attribution import LLMAttributor, attribute, load_agent_log, load_runs
 from attribution.core import Ranked, Verdict, load_settings, make_correction
 from attribution.methods.combined import pool
-from attribution.pipeline import Runner
+from attribution.pipeline import Job, Runner, run_methods
+from attribution.readers import Logs
 from attribution.workspace import Workspace
 from tests.judges.runs import planted, planted_file, run_of
 from tests.support import SAMPLES, misstep
@@ -61,7 +62,8 @@ def test_on_a_familiar_system_auto_takes_the_ranker_and_fused_says_whether_its_p
 def test_the_weight_is_refitted_on_other_tasks_once_there_are_enough_labels(model_server, familiar):
     workspace, model_server.fault_at = Workspace(), 3
     runner = Runner(workspace, load_settings(**model_server.chat))
-    assert not any("weight" in note for run in familiar for note in runner.add(run, "tests", ["fused"])[0].notes)
+    fused = [verdict for run in familiar for _, [verdict] in run_methods(Job(runner, ["fused"]), Logs([run]))]
+    assert not any("weight" in note for verdict in fused for note in verdict.notes)
 
     def note_after_correcting(runs, step_of):
         for run in runs:

@@ -7,7 +7,7 @@ import zipfile
 from dataclasses import replace
 
 from attribution.core import LogError, Run, load_settings
-from attribution.readers import ImportResult, ReadOptions, in_memory
+from attribution.readers import Logs, ReadOptions, in_memory
 from attribution.readers.reader import Reader
 
 STEPS = [
@@ -48,9 +48,9 @@ def refusal(data, name="log", **options):
 
 
 def opened(*paths, **options):
-    """The runs under some paths, and the account of the rest."""
-    intake = ImportResult()
-    return [run for run, _ in intake.read(paths, load_settings(), options=ReadOptions(**options))], intake
+    """The runs under some paths, and the counts of the rest."""
+    logs = Logs(paths, ReadOptions(**options))
+    return [found.run for found in logs.read(load_settings())], logs.result
 
 
 def write_files(folder, files):

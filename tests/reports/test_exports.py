@@ -5,7 +5,8 @@ import pytest
 
 from attribution import load_runs
 from attribution.core import Label, ToolCall
-from attribution.pipeline import Runner
+from attribution.pipeline import Runner, import_logs
+from attribution.readers import Logs
 from attribution.reports import labelled_runs, whole_file, write_export
 from attribution.workspace import RunQuery, Workspace
 from tests.readers.logs import opened
@@ -32,7 +33,7 @@ def corrected():
     workspace = Workspace()
     runs = [*load_runs(SAMPLES), *load_runs(ROOT / "tests/fixtures/logs/langgraph/run.json")]
     for run in runs:
-        Runner(workspace).add(run, "logs")
+        list(import_logs(Runner(workspace), Logs([run], collection="logs"), methods=()))
     for text in AWKWARD:
         steps = [
             (" ".join(text.split()) or "A (thought)", text),
@@ -107,7 +108,7 @@ def test_the_command_adds_labelled_runs_on_request_and_can_replace_its_own_file(
 def test_who_and_when_survives_every_format(shared, tmp_path):
     workspace, runs = Workspace(), list(load_runs(shared / "data/who-and-when"))[::6]
     for run in runs:
-        Runner(workspace).add(run, "logs")
+        list(import_logs(Runner(workspace), Logs([run], collection="logs"), methods=()))
     for name in FILES:
         assert told(load_runs(exported(workspace, tmp_path / name, RunQuery()))) == told(runs)
 

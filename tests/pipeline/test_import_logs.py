@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from attribution.core import Label
-from attribution.pipeline import FolderWatcher, Runner, open_logs
-from attribution.readers import ImportResult, ReadOptions
+from attribution.pipeline import FolderWatcher, Runner, import_logs
+from attribution.readers import Logs, ReadOptions
 from attribution.workspace import RunQuery, Workspace
 from tests.support import write_json
 from tests.workspace.made import correct
@@ -21,9 +21,9 @@ def log(path, task, steps=STEPS, **more):
 
 
 def opened(*paths, **options):
-    """The tasks of the runs that had to be read, and the account."""
-    intake = ImportResult()
-    return [run.task for run in open_logs(Runner(Workspace()), paths, ReadOptions(**options), intake)], intake
+    """The tasks of the runs that had to be read, and the result of the import."""
+    logs = Logs(paths, ReadOptions(**options), include_succeeded=False)
+    return [one.run.task for one in import_logs(Runner(Workspace()), logs, unchanged="list")], logs.result
 
 
 def listed():
@@ -72,8 +72,8 @@ def test_other_options_or_labels_make_it_read_again(logs, tmp_path):
     assert len(opened(logs, system="team")[0]) == 3
     for step, reread in ((0, 3), (0, 0), (1, 3)):
         labels.write_text(f"run,step\na.json,{step}\n")
-        tasks, intake = opened(logs, labels=labels)
-        assert (len(tasks), intake.notes, Workspace().list_runs(RunQuery())[0].label_step) == (reread, [], step)
+        tasks, result = opened(logs, labels=labels)
+        assert (len(tasks), result.notes, Workspace().list_runs(RunQuery())[0].label_step) == (reread, [], step)
 
 
 def test_a_log_is_read_again_when_a_file_that_belongs_to_it_changes(tmp_path):
@@ -90,20 +90,20 @@ def test_a_log_is_read_again_when_a_file_that_belongs_to_it_changes(tmp_path):
     assert Workspace().count_runs(RunQuery(words="seventeen")) == 1
 
 
-def test_a_watched_folder_brings_in_new_files_and_tells_of_bad_ones(logs):
+def test_a_watched_folder_brings_in_new_files_and_reports_bad_ones(logs):
     watch, workspace = watching(logs), Workspace()
     stamp = workspace.stamp()
-    watch.look()
+    watch.poll()
     assert workspace.stamp() == stamp
     log(logs / "deep/new.json", "new")
     (logs / "cut.json").write_text('{"steps": [')
-    watch.look()
+    watch.poll()
     assert (listed(), len(watch.problems)) == (["new", "a", "c", "e"], 1)
     log(logs / "cut.json", "whole")
-    watch.look()
+    watch.poll()
     assert (listed()[0], watch.problems) == ("whole", [])
     shutil.rmtree(logs)
-    watch.look()
+    watch.poll()
     assert (len(listed()), watch.problems) == (5, [])
 
 
@@ -115,7 +115,7 @@ def test_a_log_that_grows_stays_one_run_with_its_correction(tmp_path):
     [(early, _)] = workspace.runs(RunQuery())
     correct(workspace, early, 1)
     file.write_text(file.read_text() + json.dumps({"agent": "Tester", "text": "It looks right."}) + "\n")
-    watch.look()
+    watch.poll()
     [(late, correction)] = workspace.runs(RunQuery())
     assert (len(late.steps), correction.step, workspace.current(early.id)[0]) == (3, 1, late.id)
 
@@ -124,16 +124,16 @@ def test_a_removed_run_comes_back_when_opened_but_not_by_the_watch(logs):
     watch, workspace = watching(logs), Workspace()
     workspace.remove(workspace.ids_from(logs / "c.json"))
     log(logs / "new.json", "new")
-    watch.look()
+    watch.poll()
     assert listed() == ["new", "a", "e"]
     assert opened(logs)[0] == ["c"]
 
 
-def test_a_workspace_inside_the_watched_folder_is_no_news(logs, tmp_path):
+def test_a_workspace_inside_the_watched_folder_causes_no_import(logs, tmp_path):
     watch, workspace = watching(tmp_path), Workspace()
     correct(workspace, next(workspace.runs(RunQuery()))[0], 1)
     stamp = workspace.stamp()
-    watch.look()
+    watch.poll()
     assert workspace.stamp() == stamp
 
 
@@ -143,5 +143,5 @@ def test_an_export_opened_where_it_came_from_changes_nothing(tmp_path):
     [(run, _)] = workspace.runs(RunQuery())
     correct(workspace, run, 1)
     exported = {"format": "misstep", "source": "export.jsonl", "label": Label(step=1, origin="correction")}
-    Runner(workspace).add(run.model_copy(update=exported), "exports")
+    list(import_logs(Runner(workspace), Logs([run.model_copy(update=exported)], collection="exports"), methods=()))
     assert (workspace.run(run.id), workspace.collections()) == (run, [str(tmp_path / "logs")])

@@ -1,0 +1,116 @@
+"""Reading logs and running methods for a command, with progress, warnings and costs on standard error."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import NoReturn
+
+import typer
+
+from attribution.cli import terminal
+from attribution.cli.options import InputOptions, ModelOptions
+from attribution.core import Run, Settings, TaskMapper, UsageError, Verdict, count, load_settings
+from attribution.judges import destination
+from attribution.pipeline import Job, run_methods
+from attribution.readers import FindRecords, FoundRun, Logs
+
+_MOST_LISTED = 50
+
+
+class CommandLogs(Logs):
+    """The logs that a command names. Reading them prints their warnings and the files that could not be read."""
+
+    def __init__(
+        self, paths: Sequence[str], options: InputOptions, include_succeeded: bool = True, prints: bool = False
+    ) -> None:
+        """A command that `prints` each run as it is read gets the summary after its last one, from `exit`."""
+        super().__init__(paths, options.read_options(), include_succeeded)
+        self.prints = prints
+
+    def read(
+        self, settings: Settings, mapper: TaskMapper | None = None, find_records: FindRecords | None = None
+    ) -> Iterator[FoundRun]:
+        with_warnings = 0
+        with terminal.progress("Reading", self.prints) as self.progress:
+            for found in super().read(settings, mapper, find_records):
+                with_warnings += bool(found.run.warnings)
+                for warning in found.run.warnings if with_warnings <= _MOST_LISTED else ():
+                    terminal.note(f"{found.run.source}: {warning}", "yellow")
+                yield found
+        if with_warnings > _MOST_LISTED:
+            more = count(with_warnings - _MOST_LISTED, "more run")
+            terminal.note(f"Warnings for {more} are not shown. `misstep show --json` has them all.", "yellow")
+        if not self.prints or not self.result.runs:
+            self._summarise()
+
+    def runs(self) -> Iterator[Run]:
+        """For the commands that store no runs."""
+        return (found.run for found in self.read(load_settings()))
+
+    def exit(self, job: Job | None = None) -> NoReturn:
+        """End the command, with status 1 if a file could not be read, or a verdict failed or is pending."""
+        if self.prints:
+            self._summarise()
+        raise typer.Exit(1 if self.result.problems or (job and job.problems) else 0)
+
+    def _summarise(self) -> None:
+        """Say what was skipped or unreadable, and stop the command if nothing was read."""
+        result = self.result
+        for line in result.strays[:_MOST_LISTED]:
+            terminal.note(f"Skipped {line}")
+        for note in result.notes:
+            terminal.note(note, "yellow")
+        for problem in result.problems:
+            terminal.error(problem)
+        if result.skipped or result.left_out or result.runs > 1:
+            terminal.note(result.summary + (" Add --include-succeeded to attribute all." if result.left_out else ""))
+        if not result.runs and result.problems:
+            raise typer.Exit(2)
+        if not result.runs:
+            paths = ", ".join(map(str, self.given))
+            raise UsageError(f"{paths}: holds no agent logs. See docs/formats.md for what can be read.")
+
+
+def run_with_progress(
+    job: Job, logs: CommandLogs, options: ModelOptions, only: Callable[[Run], bool] = lambda run: True
+) -> Iterator[tuple[Run, list[Verdict]]]:
+    """`run_methods`. With a model, it prints the estimate first, then a progress bar, and at the end what was spent."""
+    with ExitStack() as stack:
+        bar: Callable[[int, int], None] | None = None
+
+        def before_calls() -> None:
+            nonlocal bar
+            _print_estimate(job)
+            bar = stack.enter_context(terminal.progress("Attributing", logs.prints))
+
+        for done, result in enumerate(run_methods(job, logs, only=only, before_calls=before_calls), 1):
+            yield result
+            if bar:
+                bar(done, len(job.run_ids))
+    if job.uses_model:
+        _print_outcome(job, options)
+
+
+def _print_estimate(job: Job) -> None:
+    estimates = {name: usage for name, usage in job.estimate().items() if usage.calls}
+    for name, usage in estimates.items():
+        terminal.note(f"{name}: at most {'about ' * job.sampled}{usage.summary}.")
+    where, is_remote = destination(job.runner.service.model)
+    if estimates and is_remote and not job.runner.deferred:
+        terminal.note(f"The text of {count(len(job.run_ids), 'run')} goes to {where}.")
+
+
+def _print_outcome(job: Job, options: ModelOptions) -> None:
+    """With --batch-out, this also writes the open requests."""
+    deferred = job.runner.deferred
+    if not deferred:
+        terminal.note(job.spending_summary)
+        return
+    if deferred.replies and not deferred.used and deferred.waiting:
+        terminal.note(
+            "No reply in --batch-in answers an open request. Give the latest output file, "
+            "with the same logs, model and options as for --batch-out.",
+            "yellow",
+        )
+    if options.batch_out:
+        deferred.write_batch(options.batch_out)
+        terminal.note(f"{count(len(deferred.waiting), 'request')} written to {options.batch_out}.")

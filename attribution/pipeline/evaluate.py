@@ -1,0 +1,66 @@
+"""Scoring methods, and choosing the verdicts that a scoreboard or a report compares."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from attribution.core import Run, UsageError, Verdict, listing
+from attribution.evaluation import Against, Case, Scorecards
+from attribution.methods import get_method
+from attribution.pipeline.run_methods import Job
+from attribution.pipeline.runner import Runner
+from attribution.workspace import RunStatistics
+
+if TYPE_CHECKING:
+    from attribution.evaluation.scoring import Evaluation
+
+
+def evaluate(
+    runs: RunStatistics | Iterable[Case], against: Against = "both", variants: Sequence[str] | None = None
+) -> "Evaluation":
+    """Score some variants, by default all, on stored runs or on cases.
+
+    Cases can say what the workspace cannot: that two copies of a run have different labels, and what `auto` chose.
+    """
+    from attribution.evaluation.scoring import Evaluation  # it loads numpy, which most commands do not need
+
+    scorecards = runs.scorecards(against) if isinstance(runs, RunStatistics) else Scorecards.of(runs, against)
+    return Evaluation(scorecards, against, variants)
+
+
+class Comparison:
+    """The methods that `evaluate` and `report` run, and the stored verdicts that they add.
+
+    With no method named, those `defaults` that can run do, and every stored verdict is added. A named method that
+    needs a model is run only if there is one. If not, its stored verdicts are used, on any model.
+    """
+
+    def __init__(self, runner: Runner, named: Sequence[str] | None, defaults: Sequence[str]) -> None:
+        self._runner, self._named = runner, list(named or ())
+        self._stored = [name for name in self._named if get_method(name).needs_model and not runner.settings.model]
+        self._missing = list(self._stored)
+        to_run = [name for name in named if name not in self._stored] if named else filter(self._can_run, defaults)
+        self.job = Job(runner, list(to_run))
+
+    def columns(self, run: Run, made: Sequence[Verdict]) -> dict[str, Verdict]:
+        """A run's verdicts by column: the variant, or `auto` where that was named, as its choice varies by run."""
+        workspace = self._runner.workspace
+        stored = workspace.verdicts(run.id) if workspace and (self._stored or not self._named) else {}
+        if not self._named:
+            return stored
+        stored = {name: verdict for name, verdict in stored.items() if verdict.method in self._stored}
+        self._missing = [name for name in self._missing if all(name != one.method for one in stored.values())]
+        return stored | {"auto" if verdict.method == "auto" else verdict.variant: verdict for verdict in made}
+
+    def check(self) -> None:
+        """After all runs, refuse a method that could not run and has no stored verdict either."""
+        if self._missing:
+            raise UsageError(
+                f"{listing(self._missing)} needs a model, as these runs have no verdict of it. Name one with --model."
+            )
+
+    def _can_run(self, name: str) -> bool:
+        try:
+            self._runner.check([name])
+        except UsageError:
+            return False
+        return True
