@@ -1,4 +1,4 @@
-"""The types, errors, settings and small helpers that every other package shares. Only `drafts.py` does I/O."""
+"""The types, errors, settings and small helpers that every other package shares. Only `atomic_files` does I/O."""
 
 from attribution.core.atomic_files import atomic_path, atomic_write
 from attribution.core.correction import Call, Correction, make_correction

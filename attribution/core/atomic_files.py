@@ -1,4 +1,4 @@
-"""Writing whole or not at all: to a draft beside the target, which takes the target's place once it is complete."""
+"""Writing a file or folder whole or not at all: under a temporary name, which is renamed once it is complete."""
 
 import os
 import secrets
@@ -14,14 +14,14 @@ from typing import IO
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield the path at which to make the file or folder. If the block raises, nothing is left of it."""
     place = target.resolve()
-    draft = place.with_name(f".misstep-{secrets.token_hex(6)}.part")
+    temporary = place.with_name(f".misstep-{secrets.token_hex(6)}.part")
     try:
-        yield draft
-        draft.replace(place)
+        yield temporary
+        temporary.replace(place)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 @contextmanager
@@ -31,9 +31,9 @@ def atomic_write(target: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
         with target.open("wb") as file:
             yield file
         return
-    with atomic_path(target) as draft, open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+    with atomic_path(target) as temporary, open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
         if target.exists():
-            shutil.copymode(target, draft)
+            shutil.copymode(target, temporary)
         yield file
         file.flush()
         os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""A person's call on a run."""
+"""A correction: a person's answer to which step made a run fail."""
 
 import getpass
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _WORDS = {"not_agent": "Not an agent's fault", "unsure": "Unsure", "undo": "Undo
 
 
 class Correction(BaseModel, frozen=True):
-    """Never changed once saved: a later correction of the same run outranks it, and an undo takes it back."""
+    """Never changed once saved: a later correction of the same run overrides it, and an undo takes it back."""
 
     call: Call = "blame"
     agent: str | None = None
@@ -76,10 +76,12 @@ def make_correction(
     reason: str = "",
     blind: bool = False,
 ) -> Correction:
-    """Check a call against its run, and sign it. The agent defaults to the step's author."""
-    signed = Correction(call=call, reason=clean(reason).strip(), blind=blind, author=_author(), time=datetime.now(UTC))
+    """Check a correction against its run, and add the author and time. The agent defaults to the step's author."""
+    correction = Correction(
+        call=call, reason=clean(reason).strip(), blind=blind, author=_author(), time=datetime.now(UTC)
+    )
     if call != "blame":
-        return signed
+        return correction
     if step is None:
         raise UsageError("Name the step to blame.")
     for index in (step, *other_steps):
@@ -92,7 +94,7 @@ def make_correction(
     if mode is not None and mode not in MODES:
         raise UsageError(f"No failure mode is called {mode!r}. Pick from: {', '.join(MODES)}.")
     others = tuple(sorted(set(other_steps) - {step}))
-    return signed.model_copy(update={"agent": name, "step": step, "other_steps": others, "mode": mode})
+    return correction.model_copy(update={"agent": name, "step": step, "other_steps": others, "mode": mode})
 
 
 def _author() -> str:

@@ -4,7 +4,7 @@ from attribution.core.text import clean
 
 
 class MisstepError(Exception):
-    """Something the user can put right. The message says what, where and what to do next."""
+    """A problem that the user can fix. The message says what, where and what to do next."""
 
 
 class UsageError(MisstepError, ValueError):

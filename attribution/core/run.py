@@ -9,16 +9,38 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
-# What happened in a run: the task and the steps. This is all that a method sees.
-
-
 Kind = Literal["user", "system", "agent", "tool"]
 Purpose = Literal["routing", "plan", "replan", "stop"]
+Outcome = Literal["failed", "succeeded", "unknown"]
+
+MODES = {
+    "FM-1.1": "Disobey task specification",
+    "FM-1.2": "Disobey role specification",
+    "FM-1.3": "Step repetition",
+    "FM-1.4": "Loss of conversation history",
+    "FM-1.5": "Unaware of termination conditions",
+    "FM-2.1": "Conversation reset",
+    "FM-2.2": "Fail to ask for clarification",
+    "FM-2.3": "Task derailment",
+    "FM-2.4": "Information withholding",
+    "FM-2.5": "Ignored other agent's input",
+    "FM-2.6": "Reasoning-action mismatch",
+    "FM-3.1": "Premature termination",
+    "FM-3.2": "No or incomplete verification",
+    "FM-3.3": "Incorrect verification",
+    "other": "Other, such as an invented fact or a faulty tool",
+}
+"""Failure modes: the fourteen of MAST (arXiv 2503.13657), and one for what they leave out."""
 
 
 def digest(*parts: object) -> str:
     """A short hash of JSON-like values that is the same in every process and release."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def same_agent(one: str | None, other: str | None) -> bool:
+    """Whole names are compared, without regard to case."""
+    return one is not None and other is not None and one.strip().casefold() == other.strip().casefold()
 
 
 class ToolCall(BaseModel, frozen=True):
@@ -32,7 +54,7 @@ class ToolCall(BaseModel, frozen=True):
 
 
 class Span(BaseModel, frozen=True):
-    """A stretch of a step's text that is not its author's own words."""
+    """A part of a step's text that is not its author's own words."""
 
     start: NonNegativeInt
     end: NonNegativeInt
@@ -69,7 +91,7 @@ class Step(BaseModel, frozen=True):
 
     @property
     def content(self) -> str:
-        """The text, then each tool call on a line: what quotes and searches run over."""
+        """The text, then each tool call on a line. Quotes and searches use this."""
         if not self.tool_calls:
             return self.text
         return "\n".join(filter(None, [self.text, *map(str, self.tool_calls)]))
@@ -92,7 +114,7 @@ class Step(BaseModel, frozen=True):
 
 
 class Trajectory(BaseModel, frozen=True):
-    """It holds no label, reference answer or score, so no method can see one."""
+    """What happened in a run. It is all that a method sees, and holds no label, expected answer or score."""
 
     task: str = ""
     steps: tuple[Step, ...] = Field(min_length=1)
@@ -130,39 +152,6 @@ class Trajectory(BaseModel, frozen=True):
         return tuple(dict.fromkeys(step.agent for step in self.steps if step.kind == "agent"))
 
 
-# Failure modes: the fourteen of MAST (arXiv 2503.13657), and one for what they leave out.
-
-
-MODES = {
-    "FM-1.1": "Disobey task specification",
-    "FM-1.2": "Disobey role specification",
-    "FM-1.3": "Step repetition",
-    "FM-1.4": "Loss of conversation history",
-    "FM-1.5": "Unaware of termination conditions",
-    "FM-2.1": "Conversation reset",
-    "FM-2.2": "Fail to ask for clarification",
-    "FM-2.3": "Task derailment",
-    "FM-2.4": "Information withholding",
-    "FM-2.5": "Ignored other agent's input",
-    "FM-2.6": "Reasoning-action mismatch",
-    "FM-3.1": "Premature termination",
-    "FM-3.2": "No or incomplete verification",
-    "FM-3.3": "Incorrect verification",
-    "other": "Other, such as an invented fact or a faulty tool",
-}
-
-
-# A trajectory together with where it came from and what is known about it.
-
-
-Outcome = Literal["failed", "succeeded", "unknown"]
-
-
-def same_agent(one: str | None, other: str | None) -> bool:
-    """Whole names are compared, without regard to case."""
-    return one is not None and other is not None and one.strip().casefold() == other.strip().casefold()
-
-
 class Fault(BaseModel, frozen=True):
     agent: str
     mode: str
@@ -186,6 +175,8 @@ class Label(BaseModel, frozen=True):
 
 
 class Run(BaseModel, frozen=True):
+    """A trajectory with where it came from and what is known about it."""
+
     trajectory: Trajectory
     source: str
     """The file, followed by `#N` when it holds several runs."""

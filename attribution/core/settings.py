@@ -110,7 +110,7 @@ class Settings(BaseSettings, Options):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """No file holds settings, and the sources that would read one take as long as the others."""
+        """Only arguments and variables. The sources that read files are not used, and would double the time."""
         return init_settings, env_settings
 
     def for_workers(self) -> Self:
@@ -119,7 +119,7 @@ class Settings(BaseSettings, Options):
 
 
 def load_settings(**given: object) -> Settings:
-    """Read the settings. Those `given`, unless None, outrank the variables."""
+    """Read the settings. Those `given`, unless None, override the variables."""
     for name in given.keys() - Settings.model_fields.keys():
         close = get_close_matches(name, Settings.model_fields, 3, 0.5) or Settings.model_fields
         raise UsageError(f"No setting is called {name!r}. Did you mean {' or '.join(close)}?")

@@ -14,7 +14,7 @@ def clean(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a terminal escape is shown and never obeyed."""
+    """Spell out control characters, so that a terminal escape is shown and not executed."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], clean(text).replace("\r\n", "\n"))
 
 

@@ -9,12 +9,13 @@ from pydantic import BaseModel, NonNegativeInt
 from attribution.core.run import Fault
 from attribution.core.text import count, dollars
 
-# How steps bear on earlier steps.
-
-
 Relation = Literal["depends_on", "repeats", "contradicts", "repairs"]
 FindingKind = Literal["breach", "inherited", "repair"]
 
+UNFAMILIAR = "unfamiliar"
+"""The note of a learned method on a run unlike those that it was trained on."""
+SHORTENED = "shortened"
+"""The start of a note that says which parts of the log a model was not shown."""
 FINDINGS: dict[str, tuple[FindingKind, str]] = {
     "UNVERIFIED_ADOPTION": ("breach", "takes its source's guess, example or unchecked claim for fact"),
     "INAPPLICABLE_USE": ("breach", "uses its source outside the requirements, or takes a part for the whole"),
@@ -23,7 +24,7 @@ FINDINGS: dict[str, tuple[FindingKind, str]] = {
     "PROPAGATION": ("inherited", "passes on its source's fault and adds none"),
     "CORRECTION": ("repair", "fixes its source's fault cleanly"),
 }
-"""BLADE's labels for a handoff that is not simply in order, each with its kind and what it says of the step."""
+"""BLADE's labels for a faulty or repairing handoff, each with its kind and what it says of the step."""
 
 
 class Edge(BaseModel, frozen=True):
@@ -58,15 +59,6 @@ class Graph(BaseModel, frozen=True):
     findings: tuple[Finding, ...] = ()
 
 
-# A method's answer for one trajectory.
-
-
-UNFAMILIAR = "unfamiliar"
-"""The note of a learned method on a run unlike those that it was trained on."""
-SHORTENED = "shortened"
-"""How a note begins that tells what a model was not shown of the log."""
-
-
 class Ranked(BaseModel, frozen=True):
     step: NonNegativeInt
     probability: float
@@ -79,7 +71,7 @@ def ranking_of(probabilities: Sequence[float]) -> tuple[Ranked, ...]:
 
 
 class Quote(BaseModel, frozen=True):
-    """Words that stand, exactly so, in a step of the log."""
+    """Text that appears word for word in a step."""
 
     step: NonNegativeInt
     text: str
@@ -122,7 +114,7 @@ class Verdict(BaseModel, frozen=True):
     ran: str = ""
     """The method that answered, which differs for `auto`."""
     variant: str = ""
-    """What ran, with the model and options that set it apart: the name of its column in a comparison."""
+    """What ran, with its model and options. It names the verdict's column in a comparison."""
     with_reference: bool = False
     """Whether the method was shown the expected answer."""
     status: Literal["ok", "abstained", "pending", "error"] = "ok"
@@ -157,7 +149,7 @@ class Verdict(BaseModel, frozen=True):
         return [note for note in self.notes if note.startswith(SHORTENED)]
 
     def with_working(self, stages: Sequence[Stage], notes: Sequence[str] = (), edges: Sequence[Edge] = ()) -> Self:
-        """This verdict as the outcome of another method's stages."""
+        """A copy for a method that built on this verdict, with that method's stages, notes and edges."""
         graph = Graph(edges=edges) if edges else self.graph
         return self.model_copy(
             update={"ran": "", "working": tuple(stages), "notes": (*notes, *self.notes), "graph": graph}
@@ -175,9 +167,6 @@ class Verdict(BaseModel, frozen=True):
         return getattr(self, key)
 
 
-# Lists of scores and probabilities that have one entry for each step.
-
-
 def softmax(scores: Sequence[float]) -> list[float]:
     top = max(scores)
     weights = [math.exp(score - top) for score in scores]
@@ -186,5 +175,5 @@ def softmax(scores: Sequence[float]) -> list[float]:
 
 
 def best_step(scores: Sequence[float]) -> int:
-    """The earliest, on a tie."""
+    """The step with the highest score, or the earliest of those on a tie."""
     return max(range(len(scores)), key=scores.__getitem__)

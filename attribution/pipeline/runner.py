@@ -26,7 +26,7 @@ from attribution.core import (
 )
 from attribution.evaluation import Case
 from attribution.evidence import Evidence
-from attribution.judges import AnswerCache, Deferred, Judge, MemoryCache, Meter, ModelService, Pending, Templates
+from attribution.judges import Deferred, Judge, MemoryCache, Meter, ModelService, Pending, Templates
 from attribution.learning import own_models
 from attribution.methods import (
     BUILT_IN,
@@ -41,8 +41,7 @@ from attribution.methods import (
 )
 from attribution.pipeline.workers import Workers
 from attribution.readers import SAMPLES
-from attribution.workspace import RunLocation, RunToSave, code_version
-from attribution.workspace.store import Workspace
+from attribution.workspace import RunLocation, RunToSave, Workspace, code_version
 
 _REPLAYS = "Replays"
 _FEWEST_LABELS, _MOST_LABELS = 30, 1000
@@ -79,7 +78,7 @@ class Runner:
         """The model, set up on first use, which takes some seconds."""
         with self._lock:
             if self._service is None:
-                answers: AnswerCache = self.workspace.answers if self.workspace else MemoryCache()
+                answers = self.workspace.answers if self.workspace else MemoryCache()
                 self._service = ModelService(self.settings, self.templates, answers, self._key, self.deferred)
             return self._service
 
@@ -149,7 +148,7 @@ class Runner:
 
 
 class VerdictStore(Protocol):
-    """Where verdicts are kept: the workspace, or a dict in a worker."""
+    """Where verdicts are kept: the workspace, or a work item during an import."""
 
     home: Path
 

@@ -1,4 +1,4 @@
-"""Where the work that needs no model is done: in this process, in others on this machine, or on a Dask cluster."""
+"""Worker processes for the work that needs no model: on this machine, or on a Dask cluster."""
 
 import logging
 import multiprocessing
@@ -17,7 +17,7 @@ from attribution.core import MisstepError, UsageError, one_line
 Result = TypeVar("Result")
 
 _TRIES = 3
-_PATIENCE = 20
+_TIMEOUT = 20
 
 
 class WorkersError(MisstepError):
@@ -31,14 +31,14 @@ class Workers:
         self,
         start: Callable[[], AbstractContextManager[Executor]],
         size: int,
-        losses: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError),
+        crashes: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError),
         check: Callable[[], None] = lambda: None,
     ) -> None:
-        """`size` is how many tasks it does at once. `losses` are the errors that mean a worker died, not a task.
+        """`size` is how many tasks it does at once. `crashes` are the errors that mean a worker died.
 
-        `check` is called during a long wait, and raises if nobody is left to do the work.
+        `check` is called during a long wait, and raises if no worker is left.
         """
-        self._start, self._size, self._losses, self._check = start, size, losses, check
+        self._start, self._size, self._crashes, self._check = start, size, crashes, check
         self._running = ExitStack()
         self._executor: Executor | None = None
 
@@ -57,14 +57,14 @@ class Workers:
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             get_address_host(address)  # the client would take long to refuse a malformed one
-            client = Client(address, timeout=_PATIENCE, set_as_default=False)
+            client = Client(address, timeout=_TIMEOUT, set_as_default=False)
         except (OSError, ValueError) as error:
             cause = one_line(str(error), 120)
             raise UsageError(f"No Dask scheduler answers at {address} ({cause}). Check the address.") from None
 
         def check() -> None:
             try:
-                client.wait_for_workers(1, timeout=_PATIENCE)
+                client.wait_for_workers(1, timeout=_TIMEOUT)
             except (OSError, RuntimeError):
                 raise WorkersError(
                     f"The Dask cluster at {address} has no workers, or is gone. What was finished is kept. "
@@ -79,7 +79,7 @@ class Workers:
         return cls(start, max(threads, 2), (KilledWorker, CommClosedError, CancelledError), check)
 
     def run(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
-        """Yield the results in the order of the tasks, of which only a few are taken ahead."""
+        """Yield the results in the order of the tasks, and submit only a few tasks ahead."""
         started: deque[_Started[Result]] = deque()
         for task in tasks:
             started.append(self._submit(task))
@@ -96,7 +96,7 @@ class Workers:
         executor = self._executor = self._executor or self._running.enter_context(self._start())
         try:
             future = executor.submit(task)
-        except self._losses as error:
+        except self._crashes as error:
             future = Future()
             future.set_exception(error)
         return task, future, executor
@@ -104,11 +104,11 @@ class Workers:
     def _next_result(self, started: "deque[_Started[Result]]") -> Result:
         for _ in range(_TRIES):
             _, future, executor = started[0]
-            while not wait([future], _PATIENCE / 4).done and not future.cancelled():
+            while not wait([future], _TIMEOUT / 4).done and not future.cancelled():
                 self._check()
             try:
                 result = future.result()
-            except self._losses:
+            except self._crashes:
                 if executor is self._executor:
                     self.close()
                 for _ in range(len(started)):
@@ -129,14 +129,14 @@ _Started = tuple[Callable[[], Result], Future[Result], Executor]
 def _pool(processes: int) -> Iterator[Executor]:
     from concurrent.futures import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _follow_parent)
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _exit_with_parent)
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     """A worker ends quietly at Ctrl+C, and with the launching process even if that is killed."""
 
     def wait() -> None:
