@@ -8,8 +8,8 @@ from attribution.core import Outcome, Saw
 from attribution.readers.builder.blocks import content_text
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.links import ASSISTANT, close_with_answer, follow_handoffs, join_results
-from attribution.readers.builder.messages import read_message, read_time, role
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder.messages import read_message, role
+from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import NOTHING, Record, as_flag, as_int
 
 _ATTACHMENT = "attachment://"
@@ -35,7 +35,7 @@ def _outcome(scores: Record) -> Outcome:
 class _Sample:
     def __init__(self, sample: Record, task: str | None) -> None:
         self.sample = sample
-        self.draft = RunBuilder(
+        self.run = RunBuilder(
             task=sample.text("input") if isinstance(sample.get("input"), str) else None,
             task_id=f"{task}/{sample.text('id')}",
             reference=content_text(sample.get("target")) or None,
@@ -43,32 +43,32 @@ class _Sample:
         )
         self.attachments = sample.at("attachments").raw
         self.pool = sample.records("message_pool") or sample.at("events_data").records("messages")
-        self.steps: dict[str | None, int] = {}
-        """By the id of each message."""
+        self.index_of: dict[str | None, int] = {}
+        """The index of each message's step, by the message's id."""
 
     def read(self) -> RunBuilder:
         events = list(_solver_events(self.sample.records("events")))
         agents = {agent for event, agent, _ in events if event.get("event") == "model"}
-        if len(agents) > 1:  # `messages` then holds only what the first agent was told of the others
+        if len(agents) > 1:  # `messages` then has only the first agent's conversation
             self._read_events(events)
         else:
             for message in self.sample.records("messages"):
                 self._add(message, next(iter(agents), ASSISTANT))
         for event, *_ in events:
-            self._note_call(event)
-        draft = self.draft
-        join_results(draft.steps)
-        follow_handoffs(draft.steps)
-        close_with_answer(draft)
+            self._add_time_and_saw(event)
+        run = self.run
+        join_results(run.steps)
+        follow_handoffs(run.steps)
+        close_with_answer(run)
         if error := self.sample.at("error").text("message"):
-            draft.stop(error, error=True)
-            draft.outcome = "failed"
+            run.add_stop(error, error=True)
+            run.outcome = "failed"
         elif limit := self.sample.at("limit").text("type"):
-            draft.stop(f"The {limit} limit was reached.")
-        return draft
+            run.add_stop(f"The {limit} limit was reached.")
+        return run
 
     def _read_events(self, events: list[tuple[Record, str, str | None]]) -> None:
-        rows = self.draft.steps
+        steps = self.run.steps
         last_reply: dict[str, int] = {}
         waiting: dict[str, list[tuple[Record, int | None]]] = defaultdict(list)
         for event, agent, caller in events:
@@ -82,11 +82,11 @@ class _Sample:
             for result, its_parent in waiting.pop(agent, []):
                 self._add(result, agent, its_parent)
             for message in self._inputs(event) if parent is None else ():
-                if role(message) == "user" and message.text("id") not in self.steps and message.get("content"):
+                if role(message) == "user" and message.text("id") not in self.index_of and message.get("content"):
                     self._add(message, agent)
             if parent is not None:
-                rows[parent].recipient = agent
-            last_reply[agent] = len(rows)
+                steps[parent].recipient = agent
+            last_reply[agent] = len(steps)
             self._add(Record(_reply(event).raw | {"role": "assistant", "error": event.get("error")}), agent, parent)
         for agent, results in waiting.items():
             for result, parent in results:
@@ -95,25 +95,25 @@ class _Sample:
     def _add(self, message: Record, agent: str, parent: int | None = None) -> None:
         fields = {key: self._resolved(message.get(key)) for key in ("role", "content", "tool_calls", "tool_call_id")}
         name = agent if role(message) == "assistant" else message.name("function")
-        self.steps[message.text("id")] = len(self.draft.steps)
-        for row in read_message(fields | {"name": name, "error": message.get("error")}, self.draft):
-            row.parent = parent
-            if row.kind == "tool":
-                row.text = row.text or row.error or ""
-            self.draft.steps.append(row)
+        self.index_of[message.text("id")] = len(self.run.steps)
+        for step in read_message(fields | {"name": name, "error": message.get("error")}, self.run):
+            step.parent = parent
+            if step.kind == "tool":
+                step.text = step.text or step.error or ""
+            self.run.steps.append(step)
 
-    def _note_call(self, event: Record) -> None:
+    def _add_time_and_saw(self, event: Record) -> None:
         """Messages have no times, and do not say what their model was given. Events do."""
         message_id = event.text("message_id") or _reply(event).text("id")
-        if not message_id or message_id not in self.steps:
+        if not message_id or message_id not in self.index_of:
             return
-        row: StepBuilder = self.draft.steps[self.steps[message_id]]
-        row.timestamp = read_time(event.get("completed", "timestamp"), self.draft)
+        step = self.run.steps[self.index_of[message_id]]
+        step.timestamp = self.run.read_time(event.get("completed", "timestamp"))
         if given := self._inputs(event):
             prompts = [content_text(self._resolved(m.get("content"))) for m in given if role(m) == "system"]
-            steps = {self.steps[key] for m in given if (key := m.text("id")) and key in self.steps}
-            earlier = sorted(step for step in steps if step < self.steps[message_id])
-            row.saw = Saw(steps=tuple(earlier), system_prompt="\n\n".join(prompts) or None)
+            indexes = {self.index_of[key] for m in given if (key := m.text("id")) and key in self.index_of}
+            earlier = sorted(index for index in indexes if index < self.index_of[message_id])
+            step.saw = Saw(steps=tuple(earlier), system_prompt="\n\n".join(prompts) or None)
 
     def _inputs(self, event: Record) -> list[Record]:
         """Newer logs keep each message once, in a pool, and give ranges of it."""
@@ -142,9 +142,9 @@ def _solver_events(events: list[Record]) -> Iterator[tuple[Record, str, str | No
     outside = (ASSISTANT, None)
     for event in events:
         if event.get("event") == "span_begin":
-            around = spans.get(event.text("parent_id"), outside)
-            if around and event.get("type") == "agent":
-                around = (event.name("name") or ASSISTANT, None if around is outside else around[0])
-            spans[event.text("id")] = None if event.get("type") in ("scorers", "scorer") else around
-        elif event.get("event") in ("model", "tool") and (within := spans.get(event.text("span_id"), outside)):
-            yield event, *within
+            outer = spans.get(event.text("parent_id"), outside)
+            if outer and event.get("type") == "agent":
+                outer = (event.name("name") or ASSISTANT, None if outer is outside else outer[0])
+            spans[event.text("id")] = None if event.get("type") in ("scorers", "scorer") else outer
+        elif event.get("event") in ("model", "tool") and (span := spans.get(event.text("span_id"), outside)):
+            yield event, *span

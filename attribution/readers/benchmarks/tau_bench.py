@@ -16,15 +16,15 @@ def read(document: Document) -> list[RunBuilder]:
     if not (record.has("traj") and record.has("reward")):
         return []
     messages = document.conversation.messages if document.conversation else list(map(unwrap, record.items("traj")))
-    draft = read_conversation(Conversation(record, messages))
+    run = read_conversation(Conversation(record, messages))
     if record.get("reward") is not None:
-        draft.outcome = "succeeded" if as_flag(record.get("reward")) else "failed"
-    if draft.task_id and (instruction := record.at("info").at("task").text("instruction")):
-        draft.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
-    for row in draft.steps:
-        if row.kind == "tool" and row.text.startswith("Error: "):
-            row.error = gist(row.text)
-        elif row.kind == "user" and row.text.strip() == "###STOP###":
-            row.purpose = "stop"
-    close_with_answer(draft)
-    return [draft]
+        run.outcome = "succeeded" if as_flag(record.get("reward")) else "failed"
+    if run.task_id and (instruction := record.at("info").at("task").text("instruction")):
+        run.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
+    for step in run.steps:
+        if step.kind == "tool" and step.text.startswith("Error: "):
+            step.error = gist(step.text)
+        elif step.kind == "user" and step.text.strip() == "###STOP###":
+            step.purpose = "stop"
+    close_with_answer(run)
+    return [run]

@@ -1,1 +1,1 @@
-"""What formats are written with: the document that they are shown, the draft that they fill in, and shared steps."""
+"""What every format uses to turn a document into runs."""

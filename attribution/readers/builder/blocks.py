@@ -1,4 +1,4 @@
-"""The blocks that a message's content is made of, in the spellings of the model providers and frameworks."""
+"""The blocks of a message's content (text, thoughts, tool calls and results), as each provider spells them."""
 
 from typing import Any
 
@@ -26,21 +26,21 @@ _ARGUMENTS = ("arguments", "args", "input", "parameters", "params", "tool_input"
 
 
 def block_type(block: Record) -> str:
-    """`tool_use`, whether it is spelt `tool-use` or, as a class, `ToolUseBlock`."""
+    """A block's type in snake case: `tool-use` and `ToolUseBlock` both give `tool_use`."""
     kind = block.get("part_kind", "type", "block_type")
     return snake_case(kind).removesuffix("_block") if isinstance(kind, str) and len(kind) < 80 else ""
 
 
 def is_item(block: Record) -> bool:
-    """Whether a record is a call, a result or a thought that stands in a list of messages by itself."""
+    """Whether a record is a bare call, result or thought in a list of messages, as in OpenAI's Responses API."""
     kind = block_type(block)
-    worded = isinstance(block.get("content", "message", "text"), str)
-    if block.has("role", "speaker") or (worded and not block.has("call_id", "tool_call_id", "tool_use_id")):
-        return False  # a message that is labelled with what it is about
+    has_text = isinstance(block.get("content", "message", "text"), str)
+    if block.has("role", "speaker") or (has_text and not block.has("call_id", "tool_call_id", "tool_use_id")):
+        return False  # a message whose type only describes it
     return kind in _THOUGHTS or kind.endswith(_CALL_ENDINGS + _RESULT_ENDINGS)
 
 
-def is_invocation(block: Record) -> bool:
+def is_vercel_tool_part(block: Record) -> bool:
     """Vercel's AI SDK keeps a call and its result in one part."""
     return block.has("tool_invocation") or (block.has("tool_call_id") and block.has("state"))
 
@@ -58,86 +58,29 @@ def read_blocks(content: Any) -> list[Block]:
         return [StepBuilder("system", "system", content_text(block.get("content")))]
     if kind == "step_start":
         return []
-    if is_invocation(block):
-        return _invocation(block)
+    if is_vercel_tool_part(block):
+        return _read_vercel_tool_part(block)
     if kind.endswith(_RESULT_ENDINGS):
         return [read_result(block)]
     if kind.endswith(_CALL_ENDINGS) or (kind == "function" and block.has("function")):
         # A tool that the provider hosts has its result in the call.
         return [read_call(content), *([read_result(block)] if block.get("output", "results", "error") else [])]
-    return (None if kind else _untyped(block)) or [content_text(content)]
-
-
-def _invocation(block: Record) -> list[Block]:
-    """Its type may be all that names the tool, as in `tool-search`."""
-    name = as_text(block.get("type")).removeprefix("tool-")
-    block = block.at("tool_invocation") if block.has("tool_invocation") else block
-    call = read_call({"name": block.name("tool_name") or name} | block.raw)
-    if not block.has("output", "result", "error_text"):
-        return [call]
-    text, error = content_text(block.get("output", "result", "error_text")), block.text("error_text")
-    return [call, StepBuilder(call.name, "tool", text, call_id=call.id, error=error and gist(error))]
-
-
-def _untyped(block: Record) -> list[Block] | None:
-    """Gemini, Bedrock and Haystack tell a block's kind by its key, and AutoGen by its fields alone."""
-    if call := block.at("function_call", "tool_use", "tool_call").raw:
-        return [read_call(call)]
-    if (result := block.at("function_response", "tool_result", "tool_call_result")).raw:
-        return [read_result(Record(result.at("origin").raw | result.raw))]
-    if block.has("reasoning_content") and len(block.raw) == 1:
-        return [thought(block.at("reasoning_content").at("reasoning_text").text("text") or content_text(block.raw))]
-    if block.get("content_type") in ("text", "function_call", "function_result") and not block.has("content"):
-        return read_blocks(block.raw | {"type": block.get("content_type")})  # Semantic Kernel
-    if code := block.at("executable_code").text("code"):
-        return [f"```python\n{code}\n```"]
-    if (ran := block.at("code_execution_result")).raw:
-        outcome = ran.text("outcome") or "OK"
-        return [
-            StepBuilder("code", "tool", ran.text("output") or "", error=None if outcome.endswith("OK") else outcome)
-        ]
-    if (medium := block.at("inline_data", "file_data")).raw:
-        return [f"[{medium.text('mime_type') or 'file'}]"]
-    if block.has("thinking") and block.has("signature"):
-        return [thought(block.text("thinking") or "")]
-    if block.has("text") and (block.has("thought", "thought_signature", "function_call")):
-        return [thought(block.text("text") or "") if as_flag(block.get("thought")) else as_text(block.get("text"))]
-    if block.has("id") and (
-        block.at("function").has("name") or (block.has("name") and block.has("arguments", "input"))
-    ):
-        return [read_call(block.raw)]
-    return [read_result(block)] if block.has("call_id", "tool_use_id") and block.has("content") else None
+    return (None if kind else _read_untyped(block)) or [content_text(content)]
 
 
 def thought(text: str) -> str:
-    """A model's reasoning is its own words, but no other agent was shown them."""
+    """Mark a model's reasoning, which is its own text but was shown to no other agent."""
     return f"[thinking] {text.strip()} {THOUGHT_END}" if text.strip() else ""
 
 
 def content_text(content: Any) -> str:
     """The text of a string, a list of blocks or an object. What is not a known block is shown as its JSON."""
     if isinstance(content, list):
-        if not any(isinstance(item, str) or _words(item) is not None for item in content):
+        if not any(isinstance(item, str) or _block_text(item) is not None for item in content):
             return as_text(content) if content else ""
         return "\n".join(filter(None, map(content_text, content)))
-    words = _words(content)
-    return as_text(content) if words is None else words
-
-
-def _words(value: Any) -> str | None:
-    if not isinstance(value, dict):
-        return None
-    block = Record(value)
-    kind = block_type(block)
-    medium = kind.removeprefix("input_").removeprefix("output_").removesuffix("_url")
-    if medium in _MEDIA and (block.has(*_PAYLOAD, *_FILE_PAYLOAD) or block.has("modality") or len(value) == 1):
-        return f"[{medium}]"
-    if kind == "text" and block.at("text").has("annotations"):  # OpenAI's threads
-        return block.at("text").text("value") or ""
-    bare = not kind and {key for key, item in value.items() if item} <= {"text", "content", "role", "cache_prompt"}
-    if (bare or kind in _TEXTS) and block.has("text", "content", "refusal"):
-        return content_text(block.get("text", "content", "refusal"))
-    return None
+    text = _block_text(content)
+    return as_text(content) if text is None else text
 
 
 def read_call(value: Any) -> ToolCall:
@@ -159,18 +102,18 @@ def read_result(result: Record) -> StepBuilder:
     typed = Record(content)  # Vercel's AI SDK says what kind of value a tool gave
     kind = typed.get("type") if typed.raw.keys() == {"type", "value"} else None
     text = content_text(typed.get("value") if kind in ("text", "json", "error-text", "error-json") else content)
-    row = StepBuilder(result.name("name", "tool_name") or UNNAMED_TOOL, "tool", text, call_id=result.text(*_CALL_ID))
-    row.error = gist(row.text) if kind in ("error-text", "error-json") else read_error(result, row.text)
+    step = StepBuilder(result.name("name", "tool_name") or UNNAMED_TOOL, "tool", text, call_id=result.text(*_CALL_ID))
+    step.error = gist(step.text) if kind in ("error-text", "error-json") else read_error(result, step.text)
     if block_type(result) == "retry_prompt":
-        row.agent = result.name("tool_name") or "validator"
-        row.error = gist(row.text)
-    return row
+        step.agent = result.name("tool_name") or "validator"
+        step.error = gist(step.text)
+    return step
 
 
 def read_error(record: Record, text: str) -> str | None:
-    """What went wrong by the record's own account. Where it only has a flag, its text tells."""
+    """The error that a record reports. If it has only a flag or a status, the error is the start of `text`."""
     error = record.get("error", "is_error")
-    if isinstance(error, str) and error.strip().casefold() in ("", "none", "null", "nan"):  # nothing, saved as text
+    if isinstance(error, str) and error.strip().casefold() in ("", "none", "null", "nan"):  # a null, saved as text
         error = None
     if error is not None and as_flag(error) is None:
         return replace_blobs(Record(error).text("message") or as_text(error))
@@ -181,3 +124,58 @@ def read_error(record: Record, text: str) -> str | None:
 def gist(text: str) -> str:
     """An error's text, cut to a length that fits beside its step."""
     return text.strip()[:300] or "error"
+
+
+def _read_vercel_tool_part(block: Record) -> list[Block]:
+    """The tool's name may be only in the part's type, as in `tool-search`."""
+    name = as_text(block.get("type")).removeprefix("tool-")
+    block = block.at("tool_invocation") if block.has("tool_invocation") else block
+    call = read_call({"name": block.name("tool_name") or name} | block.raw)
+    if not block.has("output", "result", "error_text"):
+        return [call]
+    text, error = content_text(block.get("output", "result", "error_text")), block.text("error_text")
+    return [call, StepBuilder(call.name, "tool", text, call_id=call.id, error=error and gist(error))]
+
+
+def _read_untyped(block: Record) -> list[Block] | None:
+    """Gemini, Bedrock and Haystack show a block's kind by its key, and AutoGen by its fields alone."""
+    if call := block.at("function_call", "tool_use", "tool_call").raw:
+        return [read_call(call)]
+    if (result := block.at("function_response", "tool_result", "tool_call_result")).raw:
+        return [read_result(Record(result.at("origin").raw | result.raw))]
+    if block.has("reasoning_content") and len(block.raw) == 1:
+        return [thought(block.at("reasoning_content").at("reasoning_text").text("text") or content_text(block.raw))]
+    if block.get("content_type") in ("text", "function_call", "function_result") and not block.has("content"):
+        return read_blocks(block.raw | {"type": block.get("content_type")})  # Semantic Kernel
+    if code := block.at("executable_code").text("code"):
+        return [f"```python\n{code}\n```"]
+    if (execution := block.at("code_execution_result")).raw:
+        output, outcome = execution.text("output") or "", execution.text("outcome") or "OK"
+        return [StepBuilder("code", "tool", output, error=None if outcome.endswith("OK") else outcome)]
+    if (medium := block.at("inline_data", "file_data")).raw:
+        return [f"[{medium.text('mime_type') or 'file'}]"]
+    if block.has("thinking") and block.has("signature"):
+        return [thought(block.text("thinking") or "")]
+    if block.has("text") and (block.has("thought", "thought_signature", "function_call")):
+        return [thought(block.text("text") or "") if as_flag(block.get("thought")) else as_text(block.get("text"))]
+    names_a_function = block.at("function").has("name") or (block.has("name") and block.has("arguments", "input"))
+    if block.has("id") and names_a_function:
+        return [read_call(block.raw)]
+    return [read_result(block)] if block.has("call_id", "tool_use_id") and block.has("content") else None
+
+
+def _block_text(value: Any) -> str | None:
+    """The text of a text block, a placeholder for a media block, and None for anything else."""
+    if not isinstance(value, dict):
+        return None
+    block = Record(value)
+    kind = block_type(block)
+    medium = kind.removeprefix("input_").removeprefix("output_").removesuffix("_url")
+    if medium in _MEDIA and (block.has(*_PAYLOAD, *_FILE_PAYLOAD) or block.has("modality") or len(value) == 1):
+        return f"[{medium}]"
+    if kind == "text" and block.at("text").has("annotations"):  # OpenAI's threads
+        return block.at("text").text("value") or ""
+    bare = not kind and {key for key, item in value.items() if item} <= {"text", "content", "role", "cache_prompt"}
+    if (bare or kind in _TEXTS) and block.has("text", "content", "refusal"):
+        return content_text(block.get("text", "content", "refusal"))
+    return None

@@ -1,23 +1,24 @@
-"""Logs that are lists of messages: the steps, and the task, team, outcome and label around them."""
+"""Logs that are lists of messages: finding the list, and reading it with the task, team and label around it."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from attribution.core import Fault, Label, Outcome
 from attribution.readers.builder.blocks import content_text, is_item
 from attribution.readers.builder.links import join_results
 from attribution.readers.builder.messages import (
+    ACTIONS,
     AGENT,
     CALLS,
-    DEEDS,
     MESSAGE,
     OUTPUT,
     SPEAKER,
     TIME,
-    as_one,
+    merge_steps,
     read_message,
     role,
     unwrap,
@@ -25,80 +26,12 @@ from attribution.readers.builder.messages import (
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
 from attribution.readers.fields import NOTHING, Record, are_newest_first, as_flag, as_int, as_text
 
-# What a log says around its steps: the task, the team, the expected answer and the label.
-
-
 TASK = ("task", "question", "query", "problem", "goal", "objective", "instruction", "prompt")
 _REFERENCE = ("expected_answer", "ground_truth", "reference", "reference_answer", "expected", "correct_answer")
 ANSWER_KEYS = (*_REFERENCE, "label", "mistake_agent", "mistake_step", "outcome", "is_correct", "final_answer")
-"""Those that tell how a run came out, or should have."""
+"""Keys that give a run's result or its expected result."""
 _FAILED = ("failed", "failure", "fail", "error", "incorrect")
 _SUCCEEDED = ("succeeded", "success", "passed", "pass", "correct")
-
-
-def read_metadata(envelope: Record) -> RunBuilder:
-    """Only the keys named here are read, so a label or score under another key cannot leak into the steps."""
-    task = envelope.get(*TASK)
-    if isinstance(task, dict):
-        task = Record(task).get(*TASK, "description", "text", "content")
-    draft = RunBuilder(
-        task=replace_blobs(content_text(task) if isinstance(task, list) else as_text(task)).strip() or None,
-        task_id=envelope.text("task_id", "question_id"),
-        descriptions=_descriptions(envelope.get("agents", "descriptions", "system_prompt")),
-        final_answer=envelope.text("final_answer"),
-        outcome=_outcome(envelope),
-        reference=envelope.text(*_REFERENCE),
-        symptom=envelope.text("symptom"),
-    )
-    draft.label = _label(envelope, draft)
-    return draft
-
-
-def without_bracket(name: str) -> str:
-    """`Orchestrator (thought)` is the agent `Orchestrator`."""
-    return re.sub(r"(?<=\S) ?\([^()]*\)$", "", name)
-
-
-def _descriptions(value: Any) -> dict[str, str]:
-    if isinstance(value, list):
-        value = {Record(agent).name("name"): agent for agent in value if Record(agent).name("name")}
-    descriptions = {}
-    for name, about in Record(value).raw.items():
-        if isinstance(about, dict):
-            about = Record(about).get("description", "system_prompt", "instructions", "role")
-        if text := as_text(about).strip():
-            descriptions[str(name)] = text
-    return descriptions
-
-
-def _outcome(envelope: Record) -> Outcome:
-    correct = as_flag(envelope.get("is_correct", "is_corrected", "success"))
-    word = (envelope.text("outcome") or "").casefold()
-    stopped = not correct and not word and (envelope.text("status") or "").casefold() in _FAILED
-    if correct is False or word in _FAILED or stopped:
-        return "failed"
-    return "succeeded" if correct or word in _SUCCEEDED else "unknown"
-
-
-def _label(envelope: Record, draft: RunBuilder) -> Label | None:
-    own = envelope.at("label")
-    step = own.get("step") if own.has("step") else envelope.get("mistake_step")
-    if step is not None and as_int(step) is None:
-        draft.warn(f"The label's step, {as_text(step)[:40]!r}, is not a whole number and was left out.")
-    faults = [(Record(fault).name("agent"), Record(fault).text("mode")) for fault in own.items("faults")]
-    label = Label(
-        agent=own.name("agent") or envelope.name("mistake_agent"),
-        step=as_int(step),
-        other_steps=tuple(index for index in map(as_int, own.items("other_steps")) if index is not None),
-        faults=tuple(Fault(agent=agent, mode=mode) for agent, mode in faults if agent and mode),
-        reason=own.text("reason") or envelope.text("mistake_reason"),
-        origin=own.text("origin"),
-    )
-    return label if label.agent or label.step is not None or label.faults else None
-
-
-# The engine for logs that are lists of messages: finding the list, and making a step of each message.
-
 
 LISTS = ("steps", "messages", "history", "chat_history", "conversation", "turns", "trajectory", "transcript", "log")
 _RARER_LISTS = ("conversations", "dialogue", "traj", "items", "events", "state", "chat")
@@ -113,7 +46,8 @@ _SAMPLE = 50
 
 @dataclass
 class Conversation:
-    envelope: Record
+    metadata: Record
+    """The object around the list."""
     messages: list[Record]
 
     @cached_property
@@ -121,8 +55,119 @@ class Conversation:
         return {role(message) for message in self.messages}
 
 
+def find_conversation(value: Any) -> Conversation | None:
+    """Find the messages: a list under a usual key, or a bare list in which some lines may be the run's metadata."""
+    if isinstance(value, list) and value:
+        headed = is_header(value[0])
+        found = _as_conversation(Record(value[0]), value[1:]) if headed else _as_conversation(NOTHING, value)
+        return found and _separate_metadata(found)
+    if not isinstance(value, dict):
+        return None
+    line = unwrap(value)  # JSON Lines of one line
+    if _is_message(line) and line.has("role", "speaker", "agent") and line.has(*MESSAGE, *CALLS, *OUTPUT):
+        return Conversation(NOTHING, [line])
+    return next(filter(None, starmap(_as_conversation, _candidate_lists(Record(value), depth=2))), None)
+
+
+def read_conversation(
+    conversation: Conversation, adjust: Callable[[StepBuilder, Record], None] | None = None, split: bool = False
+) -> RunBuilder:
+    """Read every message as one step. `adjust` is called with each step and its message.
+
+    With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
+    """
+    run, messages = read_metadata(conversation.metadata), conversation.messages
+    label_has_step = bool(run.label and run.label.step is not None)
+    if not label_has_step and _is_newest_first(messages):
+        messages = messages[::-1]
+        run.warn("The log lists its newest message first. The steps were put in the order of their times.")
+    elif not label_has_step and (numbered := _sorted_by_number(messages)):
+        messages = numbered
+        run.warn("The log lists its steps out of order. They were put in the order of their numbers.")
+
+    def add(message: Record, parent: int | None) -> None:
+        steps, index = read_message(message, run), len(run.steps)
+        for step in steps if split and not label_has_step else [merge_steps(steps)]:
+            step.parent = step.parent if parent is None else parent
+            if adjust:
+                adjust(step, message)
+            run.steps.append(step)
+        for child in filter(_has_speaker_and_content, map(unwrap, message.items(*_NESTED))):
+            if label_has_step:
+                run.warn("A step nested in another was left out, so that the label still names the same step.")
+            else:
+                add(child, index)
+
+    for message in messages:
+        add(message, None)
+    join_results(run.steps)
+    return run
+
+
+def read_metadata(metadata: Record) -> RunBuilder:
+    """Start a run from the fields around its steps. Only known keys are read, so no label can leak from others."""
+    task = metadata.get(*TASK)
+    if isinstance(task, dict):
+        task = Record(task).get(*TASK, "description", "text", "content")
+    run = RunBuilder(
+        task=replace_blobs(content_text(task) if isinstance(task, list) else as_text(task)).strip() or None,
+        task_id=metadata.text("task_id", "question_id"),
+        descriptions=_descriptions(metadata.get("agents", "descriptions", "system_prompt")),
+        final_answer=metadata.text("final_answer"),
+        outcome=_outcome(metadata),
+        reference=metadata.text(*_REFERENCE),
+        symptom=metadata.text("symptom"),
+    )
+    run.label = _label(metadata, run)
+    return run
+
+
 def is_message(value: Any) -> bool:
     return _is_message(unwrap(value))
+
+
+def is_header(value: Any) -> bool:
+    """Whether a line of JSON Lines opens a run, with its task or label."""
+    line = Record(value)
+    return line.has(*TASK, "label") and not line.has(*LISTS, *MESSAGE, *ACTIONS)
+
+
+def _descriptions(value: Any) -> dict[str, str]:
+    if isinstance(value, list):
+        value = {Record(agent).name("name"): agent for agent in value if Record(agent).name("name")}
+    descriptions = {}
+    for name, description in Record(value).raw.items():
+        if isinstance(description, dict):
+            description = Record(description).get("description", "system_prompt", "instructions", "role")
+        if text := as_text(description).strip():
+            descriptions[str(name)] = text
+    return descriptions
+
+
+def _outcome(metadata: Record) -> Outcome:
+    correct = as_flag(metadata.get("is_correct", "is_corrected", "success"))
+    word = (metadata.text("outcome") or "").casefold()
+    stopped = not correct and not word and (metadata.text("status") or "").casefold() in _FAILED
+    if correct is False or word in _FAILED or stopped:
+        return "failed"
+    return "succeeded" if correct or word in _SUCCEEDED else "unknown"
+
+
+def _label(metadata: Record, run: RunBuilder) -> Label | None:
+    given = metadata.at("label")
+    step = given.get("step") if given.has("step") else metadata.get("mistake_step")
+    if step is not None and as_int(step) is None:
+        run.warn(f"The label's step, {as_text(step)[:40]!r}, is not a whole number and was left out.")
+    faults = [(fault.name("agent"), fault.text("mode")) for fault in given.records("faults")]
+    label = Label(
+        agent=given.name("agent") or metadata.name("mistake_agent"),
+        step=as_int(step),
+        other_steps=tuple(index for index in map(as_int, given.items("other_steps")) if index is not None),
+        faults=tuple(Fault(agent=agent, mode=mode) for agent, mode in faults if agent and mode),
+        reason=given.text("reason") or metadata.text("mistake_reason"),
+        origin=given.text("origin"),
+    )
+    return label if label.agent or label.step is not None or label.faults else None
 
 
 def _is_message(record: Record) -> bool:
@@ -130,122 +175,66 @@ def _is_message(record: Record) -> bool:
         return False  # a run
     if record.has("name") and record.has("value") and not record.has("role", "speaker", "agent", "from"):
         return False  # a setting
-    return _is_spoken(record)
+    return _has_speaker_and_content(record)
 
 
-def _is_spoken(record: Record) -> bool:
-    speaks = record.has(*SPEAKER, "role") and record.has(*MESSAGE, *CALLS, *OUTPUT)
-    return speaks or (record.has(*AGENT) and record.has(*DEEDS))
+def _has_speaker_and_content(record: Record) -> bool:
+    has_message = record.has(*SPEAKER, "role") and record.has(*MESSAGE, *CALLS, *OUTPUT)
+    return has_message or (record.has(*AGENT) and record.has(*ACTIONS))
 
 
 def _is_step_of_a_run(record: Record) -> bool:
-    """Within a run, a speaker's words with steps beneath them are a step too."""
+    """Inside a run, a message that has steps nested in it is a step too."""
     return _is_message(record) or (record.has(*AGENT) and record.has("message", "content", "text"))
 
 
-def is_header(value: Any) -> bool:
-    """Whether a line of JSON Lines opens a run, with its task or label."""
-    line = Record(value)
-    return line.has(*TASK, "label") and not line.has(*LISTS, *MESSAGE, *DEEDS)
-
-
-def find_conversation(value: Any) -> Conversation | None:
-    """Find the messages: a list under a usual key, or a bare list in which some lines may tell of the run."""
-    if isinstance(value, list) and value:
-        headed = is_header(value[0])
-        found = _as_conversation(Record(value[0]), value[1:]) if headed else _as_conversation(NOTHING, value)
-        return found and _with_run_lines_apart(found)
-    if not isinstance(value, dict):
+def _as_conversation(metadata: Record, items: list[Any]) -> Conversation | None:
+    sample = [unwrap(item) for item in items[:_SAMPLE]]
+    is_step = _is_message if metadata is NOTHING else _is_step_of_a_run
+    if not items or sum(map(is_step, sample)) * 2 < len(sample):
         return None
-    line = unwrap(value)  # JSON Lines of one line
-    if _is_message(line) and line.has("role", "speaker", "agent") and line.has(*MESSAGE, *CALLS, *OUTPUT):
-        return Conversation(NOTHING, [line])
-    return next(filter(None, (_as_conversation(envelope, rows) for envelope, rows in _lists(Record(value), 2))), None)
+    return Conversation(metadata, [*sample, *map(unwrap, items[_SAMPLE:])])
 
 
-def _as_conversation(envelope: Record, rows: list[Any]) -> Conversation | None:
-    sample = [unwrap(row) for row in rows[:_SAMPLE]]
-    is_step = _is_message if envelope is NOTHING else _is_step_of_a_run
-    if not rows or sum(map(is_step, sample)) * 2 < len(sample):
-        return None
-    return Conversation(envelope, [*sample, *map(unwrap, rows[_SAMPLE:])])
-
-
-def _with_run_lines_apart(conversation: Conversation) -> Conversation:
-    """A program writes its result last. As a step, that line would show the label to every method."""
-    envelope, messages = dict(conversation.envelope.raw), []
+def _separate_metadata(conversation: Conversation) -> Conversation:
+    """Move the lines that describe the run out of the messages. As a step, a result would leak the label."""
+    metadata, messages = dict(conversation.metadata.raw), []
     for position, line in enumerate(conversation.messages):
-        if _tells_of_the_run(line, is_first=position == 0):
-            envelope |= line.raw
+        if _is_metadata_line(line, is_first=position == 0):
+            metadata |= line.raw
         else:
             messages.append(line)
-    return Conversation(Record(_on_every_line(messages) | envelope), messages)
+    return Conversation(Record(_repeated_metadata(messages) | metadata), messages)
 
 
-def _on_every_line(lines: list[Record]) -> dict[str, Any]:
+def _repeated_metadata(lines: list[Record]) -> dict[str, Any]:
     given = {key: value for key in _REPEATED if len(lines) > 1 and (value := lines[0].get(key)) is not None}
     return {key: value for key, value in given.items() if all(line.get(key) == value for line in lines)}
 
 
-def _tells_of_the_run(line: Record, is_first: bool) -> bool:
-    if line.has(*SPEAKER, "role", *MESSAGE, *CALLS, *OUTPUT, *DEEDS) or is_item(line):
+def _is_metadata_line(line: Record, is_first: bool) -> bool:
+    if line.has(*SPEAKER, "role", *MESSAGE, *CALLS, *OUTPUT, *ACTIONS) or is_item(line):
         return False
     if line.has(*ANSWER_KEYS):
         return True
-    is_an_edge = bool(_START_OR_END.fullmatch(line.text("event", "type") or ""))
-    return not line.get("error") and (is_an_edge or (is_first and line.has(*_OPENING_KEYS)))
+    starts_or_ends = bool(_START_OR_END.fullmatch(line.text("event", "type") or ""))
+    return not line.get("error") and (starts_or_ends or (is_first and line.has(*_OPENING_KEYS)))
 
 
-def _lists(envelope: Record, depth: int) -> Iterator[tuple[Record, list[Any]]]:
-    """Each list that may hold the messages, with all that surrounds it."""
+def _candidate_lists(metadata: Record, depth: int) -> Iterator[tuple[Record, list[Any]]]:
+    """Each list that may be the messages, with the fields around it."""
     for key in LISTS + _RARER_LISTS:
-        rows = envelope.get(key)
-        if isinstance(rows, list) and (key in LISTS or unwrap(rows[0]).has("role", *AGENT, "from", "sender")):
-            yield envelope, rows
-    if not depth:
-        return
-    for key in _WRAPPERS:
-        if (inner := envelope.at(key)).raw:
-            yield from ((Record(envelope.raw | found.raw), rows) for found, rows in _lists(inner, depth - 1))
+        items = metadata.get(key)
+        if isinstance(items, list) and (key in LISTS or unwrap(items[0]).has("role", *AGENT, "from", "sender")):
+            yield metadata, items
+    for key in _WRAPPERS if depth else ():
+        if (inner := metadata.at(key)).raw:
+            for found, items in _candidate_lists(inner, depth - 1):
+                yield Record(metadata.raw | found.raw), items
 
 
-def read_conversation(
-    conversation: Conversation, adjust: Callable[[StepBuilder, Record], None] | None = None, split: bool = False
-) -> RunBuilder:
-    """Read every message as one step. `adjust` adds what one format knows about a row.
-
-    With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
-    """
-    draft, messages = read_metadata(conversation.envelope), conversation.messages
-    counted = bool(draft.label and draft.label.step is not None)
-    if not counted and _runs_backwards(messages):
-        messages = messages[::-1]
-        draft.warn("The log lists its newest message first. The steps were put in the order of their times.")
-    elif not counted and (numbered := _by_number(messages)):
-        messages = numbered
-        draft.warn("The log lists its steps out of order. They were put in the order of their numbers.")
-
-    def add(message: Record, parent: int | None) -> None:
-        rows, own = read_message(message, draft), len(draft.steps)
-        for row in rows if split and not counted else [as_one(rows)]:
-            row.parent = row.parent if parent is None else parent
-            if adjust:
-                adjust(row, message)
-            draft.steps.append(row)
-        for child in filter(_is_spoken, map(unwrap, message.items(*_NESTED))):
-            if counted:
-                draft.warn("A step nested in another was left out, so that the label still names the same step.")
-            else:
-                add(child, own)
-
-    for message in messages:
-        add(message, None)
-    join_results(draft.steps)
-    return draft
-
-
-def _by_number(messages: list[Record]) -> list[Record] | None:
-    """In the order of their own numbers, if each has another one and they are not in it yet."""
+def _sorted_by_number(messages: list[Record]) -> list[Record] | None:
+    """The messages sorted by step number, or None if numbers are missing, repeated or already in order."""
     numbers: dict[int, Record] = {}
     for message in messages:
         number = as_int(message.get("step", "step_number", "step_index"))
@@ -255,7 +244,7 @@ def _by_number(messages: list[Record]) -> list[Record] | None:
     return None if list(numbers) == sorted(numbers) else [numbers[number] for number in sorted(numbers)]
 
 
-def _runs_backwards(messages: list[Record]) -> bool:
-    """As an API lists a thread. Two times alone may only show that two clocks differ."""
-    is_telling = len(messages) > 2 or (len(messages) == 2 and role(messages[1]) == "user")
-    return is_telling and are_newest_first(message.get(*TIME) for message in messages)
+def _is_newest_first(messages: list[Record]) -> bool:
+    """Some APIs list a thread newest first. Two times alone may only show that two clocks differ."""
+    is_enough = len(messages) > 2 or (len(messages) == 2 and role(messages[1]) == "user")
+    return is_enough and are_newest_first(message.get(*TIME) for message in messages)

@@ -1,4 +1,4 @@
-"""A file's contents as the formats see them: a JSON value, a list of typed events, or console text."""
+"""A file's contents as the formats are given them: a JSON value, a list of typed events, or console text."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,27 @@ from attribution.readers.fields import Record
 from attribution.readers.files import check_length
 from attribution.readers.text import nested
 
-# A file's contents, as the formats are shown them.
+_SAMPLE = 20
+_MAX_RECORDS_PER_STEP = 4
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_PASTED_COLOUR = re.compile(r"[\ufffd␛]?\[(?:0|[39]\d)m")  # an editor or clipboard has lost the escape character
+_TIMESTAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7,9}Z ?"  # finer than a Python program's own times
+_LINE_PREFIX = re.compile(
+    rf"^(?:[\w.-]{{1,60}}[-_]\d+ +\| ?(?:{_TIMESTAMP})?"  # Docker Compose
+    rf"|(?:[^\t\n]{{1,100}}\t[^\t\n]{{1,100}}\t)?\ufeff?{_TIMESTAMP})",  # GitHub Actions, docker logs, kubectl logs
+    re.MULTILINE,
+)
+_FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
+_STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
+
+
+@dataclass(frozen=True)
+class Turn:
+    header: re.Match[str]
+    body: str
+    """The text up to the next header."""
 
 
 @dataclass(frozen=True)
@@ -44,84 +64,46 @@ class Document:
             check_length(len(conversation.messages), self.source, self.settings)
         return conversation
 
+    @cached_property
+    def console_text(self) -> str:
+        """The text without colour codes, and without a prefix that every line has."""
+        text = (self.text or "").replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
+        text = _COLOUR.sub("", text) if "\x1b" in text else text
+        return _without_line_prefix(_PASTED_COLOUR.sub("", text) if "[0m" in text else text)
 
-# Finding the records of a log whose format types them: a list of events, bare or under a key.
+    def find_headers(self, header: re.Pattern[str]) -> list[re.Match[str]]:
+        """The matches in the console text, or none if it only quotes a log in a code block or a docstring."""
+        found = list(islice(header.finditer(self.console_text), 20 * self.settings.max_steps))
+        before = self.console_text[: found[0].start()] if found else ""
+        fences = [fence.start() for fence in _FENCE.finditer(before)]
+        quoted = len(fences) % 2 and (before[: fences[-1]].strip() or before.lstrip().startswith('"'))
+        return [] if quoted and not self.forced else found
+
+    def split_turns(self, headers: list[re.Match[str]]) -> list[Turn]:
+        if len(headers) > _MAX_RECORDS_PER_STEP * self.settings.max_steps:
+            check_length(len(headers), self.source, self.settings)
+        text = self.console_text
+        ends = [header.start() for header in headers[1:]] + [len(text)]
+        return [Turn(header, text[header.end() : end]) for header, end in zip(headers, ends, strict=False)]
 
 
-_SAMPLE = 20
-_MOST_RECORDS_A_STEP = 4
-
-
-def find_events(document: Document, is_own: Callable[[Record], object], *keys: str) -> list[Record]:
-    """All the records, if a sample of them has one of a kind that only this format has."""
+def find_events(document: Document, is_this_format: Callable[[Record], object], *keys: str) -> list[Record]:
+    """The document's list of events, bare or under one of `keys`, if any event in a sample passes the test."""
     value = document.value
     events = value if isinstance(value, list) else Record(value).get(*keys) or [value]
     if not isinstance(events, list):
         return []
     sample = events[:_SAMPLE] + events[_SAMPLE :: len(events) // _SAMPLE + 1]
-    if not any(is_own(Record(event)) for event in sample):
+    if not any(is_this_format(Record(event)) for event in sample):
         return []
-    if len(events) > _MOST_RECORDS_A_STEP * document.settings.max_steps:
+    if len(events) > _MAX_RECORDS_PER_STEP * document.settings.max_steps:
         check_length(len(events), document.source, document.settings)
     return [Record(event) for event in events]
 
 
-# What the formats of console text share: cutting it into turns at their headers.
-
-
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-_PASTED_COLOUR = re.compile(r"[\ufffd␛]?\[(?:0|[39]\d)m")  # an editor or clipboard has lost the escape character
-_STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{7,9}Z ?"  # finer than a Python program's own times
-_MARGIN = re.compile(
-    rf"^(?:[\w.-]{{1,60}}[-_]\d+ +\| ?(?:{_STAMP})?"  # Docker Compose
-    rf"|(?:[^\t\n]{{1,100}}\t[^\t\n]{{1,100}}\t)?\ufeff?{_STAMP})",  # GitHub Actions, docker logs, kubectl logs
-    re.MULTILINE,
-)
-_FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
-_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
-_STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
-
-
-@dataclass(frozen=True)
-class Turn:
-    header: re.Match[str]
-    body: str
-    """All up to the next header."""
-
-
-def console_text(document: Document) -> str:
-    text = (document.text or "").replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
-    text = _COLOUR.sub("", text) if "\x1b" in text else text
-    return _without_margin(_PASTED_COLOUR.sub("", text) if "[0m" in text else text)
-
-
-def _without_margin(text: str) -> str:
-    """Take off what a CI service, a container or a paste has put before every line."""
-    lines = [line for line in text[:20_000].split("\n") if line.strip()]
-    if len(lines) > 1 and sum(bool(_MARGIN.match(line)) for line in lines) >= 0.8 * len(lines):
-        return _MARGIN.sub("", text)
-    return dedent(text) if lines and all(line.startswith(("  ", "\t")) for line in lines) else text
-
-
-def find_headers(text: str, header: re.Pattern[str], document: Document) -> list[re.Match[str]]:
-    """There are none in a page or program that only quotes a log, inside a code block or a docstring."""
-    found = list(islice(header.finditer(text), 20 * document.settings.max_steps))
-    before = text[: found[0].start()] if found else ""
-    fences = [fence.start() for fence in _FENCE.finditer(before)]
-    quoted = len(fences) % 2 and (before[: fences[-1]].strip() or before.lstrip().startswith('"'))
-    return [] if quoted and not document.forced else found
-
-
-def cut(text: str, headers: list[re.Match[str]], document: Document) -> list[Turn]:
-    if len(headers) > 4 * document.settings.max_steps:
-        check_length(len(headers), document.source, document.settings)
-    ends = [header.start() for header in headers[1:]] + [len(text)]
-    return [Turn(header, text[header.end() : end]) for header, end in zip(headers, ends, strict=True)]
-
-
-def note_preamble(draft: RunBuilder, preamble: str) -> None:
+def warn_of_preamble(run: RunBuilder, preamble: str) -> None:
     if lines := sum(any(map(str.isalnum, line)) for line in preamble.splitlines()):
-        draft.warn(f"Left out {count(lines, 'line')} of output before the first message.")
+        run.warn(f"Left out {count(lines, 'line')} of output before the first message.")
 
 
 def split_crash(text: str) -> tuple[str, str]:
@@ -135,3 +117,11 @@ def from_repr(text: str) -> Any:
     if re.match(r"\w{1,40}=", text):  # `print` writes a pydantic model as `content='Hi' id='1'`
         text = f"Model({_STRING_OR_GAP.sub(lambda found: found[1] or ', ', text)})"
     return Record(nested(f'{{"value": {text}}}')).raw.get("value")
+
+
+def _without_line_prefix(text: str) -> str:
+    """Remove what a CI service, a container or a paste has put before every line."""
+    lines = [line for line in text[:20_000].split("\n") if line.strip()]
+    if len(lines) > 1 and sum(bool(_LINE_PREFIX.match(line)) for line in lines) >= 0.8 * len(lines):
+        return _LINE_PREFIX.sub("", text)
+    return dedent(text) if lines and all(line.startswith(("  ", "\t")) for line in lines) else text

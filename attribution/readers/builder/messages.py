@@ -1,7 +1,6 @@
-"""One message, in any common shape, to the rows that it makes."""
+"""Reading one message, in any common shape, as steps."""
 
 import re
-from datetime import datetime
 from typing import Any
 
 from attribution.core import Kind, Saw, ToolCall, one_line
@@ -9,8 +8,8 @@ from attribution.readers.builder.blocks import (
     UNNAMED_TOOL,
     Block,
     content_text,
-    is_invocation,
     is_item,
+    is_vercel_tool_part,
     read_blocks,
     read_call,
     read_error,
@@ -19,7 +18,7 @@ from attribution.readers.builder.blocks import (
 )
 from attribution.readers.builder.links import ASSISTANT
 from attribution.readers.builder.run import RunBuilder, StepBuilder
-from attribution.readers.fields import Record, as_int, as_text, as_time, is_one_of, time_warning
+from attribution.readers.fields import Record, as_int, as_text, is_one_of
 from attribution.readers.text import nested
 
 AGENT = ("speaker", "agent", "agent_name")
@@ -28,7 +27,7 @@ SPEAKER = (
     *("from_agent", "sender_name", "author_name", "role_name"),
 )
 MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output", "parts")
-DEEDS = ("thought", "action", "tool", "tool_name")
+ACTIONS = ("thought", "action", "tool", "tool_name")
 """What a step may have in place of a message."""
 _DETAILS = ("details", "detail", "description", "reply", "completion")
 _BLOCK_LISTS = ("blocks", "contents", "items")
@@ -60,113 +59,45 @@ def role(message: Record) -> str:
 
 
 def is_person(name: str) -> bool:
-    """Whether a speaker's name is one that frameworks give to the person who set the task, or to a stand-in."""
+    """Whether a speaker's name is one that frameworks give to the user, or to a proxy for the user."""
     return bool(_PERSON.fullmatch(name))
 
 
-def read_message(value: Any, draft: RunBuilder | None = None) -> list[StepBuilder]:
-    """One message in any common shape, as at least one row: its author's, and one for each tool result in it.
+def read_message(value: Any, run: RunBuilder | None = None) -> list[StepBuilder]:
+    """Read a message as at least one step: its author's, and one for each tool result in it.
 
-    A row that the message does not name is called after its role: `user`, `assistant`, `system` or `tool`.
-    `draft` takes the warnings, and is not added to.
+    A step with no speaker is named after its role: `user`, `assistant`, `system` or `tool`.
+    `run` gets the warnings, but not the steps.
     """
-    draft = draft or RunBuilder()
+    run = run or RunBuilder()
     message = unwrap(value)
     if responses := message.records("tool_responses"):  # AG2 joins the results into `content`, and keeps them here
         return [read_result(response) for response in responses]
-    if len(replies := _replies_in_parts(message)) > 1:
-        return [row for parts in replies for row in read_message(message.raw | {"parts": parts}, draft)]
-    row = read_author(message, draft)
-    blocks = _blocks(message, row.kind)
-    row.write("\n".join(block for block in blocks if block and isinstance(block, str)))
-    calls = _calls(message, row.kind)
-    row.tool_calls = [read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
-    known = {call.id or call.name for call in row.tool_calls}  # LangChain keeps each call in the content as well
-    row.tool_calls += [b for b in blocks if isinstance(b, ToolCall) and (b.id or b.name) not in known]
+    if len(replies := _split_replies(message)) > 1:
+        return [step for parts in replies for step in read_message(message.raw | {"parts": parts}, run)]
+    step = start_step(message, run)
+    blocks = _blocks(message, step.kind)
+    step.write("\n".join(block for block in blocks if block and isinstance(block, str)))
+    calls = _calls(message, step.kind)
+    step.tool_calls = [read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
+    known = {call.id or call.name for call in step.tool_calls}  # LangChain keeps each call in the content as well
+    step.tool_calls += [b for b in blocks if isinstance(b, ToolCall) and (b.id or b.name) not in known]
     if message.raw and not message.has(*MESSAGE, *CALLS, *OUTPUT, "error", "role") and not is_item(message):
-        _note_unread(message, row, draft)
+        _warn_of_unread_text(message, step, run)
     outputs = [*message.items(*OUTPUT), *(Record(call).get("output", "result", *OUTPUT) for call in calls)]
     if output := "\n".join(filter(None, map(content_text, outputs))):
-        row.add_output(output)
+        step.add_output(output)
     others = [block for block in blocks if isinstance(block, StepBuilder)]
     if not others:
-        row.error = read_error(message, output or row.text)
-        return [row]
+        step.error = read_error(message, output or step.text)
+        return [step]
     for other in others:
-        other.timestamp, other.parent = row.timestamp, row.parent
-        if other.agent == UNNAMED_TOOL and row.kind == "tool":
-            other.agent = row.agent
-    if not row.text.strip() and not row.tool_calls:
+        other.timestamp, other.parent = step.timestamp, step.parent
+        if other.agent == UNNAMED_TOOL and step.kind == "tool":
+            other.agent = step.agent
+    if not step.text.strip() and not step.tool_calls:
         return others
-    return [row, *others] if row.kind == "agent" else [*others, row]
-
-
-def _replies_in_parts(message: Record) -> list[list[Any]]:
-    """Vercel's AI SDK keeps a whole turn in one message: what follows a tool's result is the model's next reply."""
-    replies: list[list[Any]] = [[]]
-    for part in message.items("parts"):
-        if replies[-1] and is_invocation(Record(replies[-1][-1])) and not is_invocation(Record(part)):
-            replies.append([])
-        replies[-1].append(part)
-    return replies
-
-
-def _deeds(message: Record) -> list[Any]:
-    """What a step with no message says that it did. The name and result of a call are read with the call."""
-    action = None if message.has(*_ARGUMENTS) else message.get("action")
-    result = None if _calls(message, "agent") else message.get("result")
-    return [said for said in (action, message.get(*_DETAILS), result) if said is not None]
-
-
-def _blocks(message: Record, kind: Kind) -> list[Block]:
-    """A message's content, after its reasoning."""
-    if is_item(message):
-        blocks = read_blocks(message.raw)
-    else:
-        content = message.get(*MESSAGE, "refusal")
-        if parts := message.items("parts") or Record(content).items("parts"):
-            content = [_bare(part) for part in parts]
-        elif not message.has(*MESSAGE, "refusal"):
-            content = _deeds(message)
-        blocks = read_blocks(content)
-        if kind == "tool" and not any(isinstance(block, StepBuilder) and block.call_id for block in blocks):
-            blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
-    reasoning = message.get("reasoning_content", "thinking") if kind == "agent" else None
-    if not reasoning and kind == "agent" and message.has(*AGENT) and not is_item(message):
-        reasoning = message.text("thought", "reasoning")
-    return [thought(content_text(reasoning)), *blocks] if reasoning else blocks
-
-
-def _note_unread(message: Record, row: StepBuilder, draft: RunBuilder) -> None:
-    """A step with no message may have its words under a key that is not known."""
-    if not row.text and not row.tool_calls:
-        row.write(as_text(message.raw))
-        draft.warn("A step has no message under a known key, and is shown as its JSON.")
-        return
-    for key, value in message.raw.items():
-        is_prose = isinstance(value, str) and value.count(" ") > 2
-        if is_prose and not is_one_of(key, *SPEAKER, *DEEDS, *_DETAILS, *_ARGUMENTS, "input", "result", "reasoning"):
-            draft.warn(
-                f"The text under {one_line(key, 40)!r} was left out. To read it, map it with --column text=NAME."
-            )
-
-
-def _calls(message: Record, kind: Kind) -> list[Any]:
-    """Those in a list, which may be JSON in a string, or else the one call whose fields are the step's own."""
-    calls = nested(message.get(*CALLS) or message.at("additional_kwargs").get(*CALLS))
-    if calls:
-        return calls if isinstance(calls, list) else [calls]
-    name = message.get("tool", "tool_name") or (message.get("action") if message.has(*_ARGUMENTS) else None)
-    if kind != "agent" or not isinstance(name, str) or is_item(message):
-        return []
-    return [{"name": name, "arguments": message.get(*_ARGUMENTS, "input"), "result": message.get("result")}]
-
-
-def _bare(part: Any) -> Any:
-    """Gemini's parts have no type, and gain fields with each release."""
-    fields = Record(part)
-    is_text = fields.get("text") and not fields.has("type", "part_kind") and not fields.get("thought")
-    return fields.get("text") if is_text else part
+    return [step, *others] if step.kind == "agent" else [*others, step]
 
 
 def unwrap(value: Any) -> Record:
@@ -183,11 +114,11 @@ def unwrap(value: Any) -> Record:
     elif (inner := message.at("message")).has("role") and inner.has("content", "parts", *CALLS):
         message = Record({key: item for key, item in message.raw.items() if item is not inner.raw} | inner.raw)
     elif not message.has(*SPEAKER, "role"):
-        message = _out_of_an_event(message)
+        message = _unwrap_event(message)
     if message.has("role"):
-        message = _with_usual_fields(message)
+        message = _with_standard_fields(message)
     elif message.has(*AGENT):
-        message = _from_an_agents_event(message)
+        message = _from_agent_event(message)
     if message.get("role") or not isinstance(kind, str):
         return message
     word = kind.casefold().removesuffix("chunk").removesuffix("message")
@@ -196,8 +127,107 @@ def unwrap(value: Any) -> Record:
     return message
 
 
-def _out_of_an_event(event: Record) -> Record:
-    """An event or a logger's record may keep the speaker one level down, with the message or apart from it."""
+def start_step(message: Record, run: RunBuilder) -> StepBuilder:
+    """A step with every field of the message except its content."""
+    speaker = (message.name("agent") or ASSISTANT) if is_item(message) else _speaker(message)
+    if not speaker:
+        run.warn("A step names no speaker, and is shown as 'unknown'.")
+    step = StepBuilder(
+        agent=speaker or "unknown",
+        kind=_kind(message, speaker or ""),
+        recipient=message.name(*_RECEIVER),
+        call_id=None if is_item(message) else message.text("tool_call_id", "call_id"),
+        parent=as_int(message.get("parent")),
+        timestamp=run.read_time(message.get(*TIME)),
+    )
+    if message.get("saw") is not None:
+        seen = message.at("saw").items("steps") if message.at("saw").raw else message.items("saw")
+        steps = tuple(i for i in map(as_int, seen) if i is not None and 0 <= i < len(run.steps))
+        step.saw = Saw(steps=steps, system_prompt=message.at("saw").text("system_prompt"))
+    return step
+
+
+def merge_steps(steps: list[StepBuilder]) -> StepBuilder:
+    """Merge the steps of one message, for logs whose labels count messages."""
+    if len(steps) == 1:
+        return steps[0]
+    merged = next((step for step in steps if step.kind != "tool"), steps[0])
+    for step in steps:
+        if step is not merged:
+            merged.add_output(step.text, step.agent)
+            merged.error = merged.error or step.error
+    merged.call_id = None
+    return merged
+
+
+def _split_replies(message: Record) -> list[list[Any]]:
+    """Vercel's AI SDK keeps a whole turn in one message: what follows a tool's result is the model's next reply."""
+    replies: list[list[Any]] = [[]]
+    for part in message.items("parts"):
+        if replies[-1] and is_vercel_tool_part(Record(replies[-1][-1])) and not is_vercel_tool_part(Record(part)):
+            replies.append([])
+        replies[-1].append(part)
+    return replies
+
+
+def _action_content(message: Record) -> list[Any]:
+    """The content of a step that has an action but no message. A call's name and result are read by `_calls`."""
+    action = None if message.has(*_ARGUMENTS) else message.get("action")
+    result = None if _calls(message, "agent") else message.get("result")
+    return [value for value in (action, message.get(*_DETAILS), result) if value is not None]
+
+
+def _blocks(message: Record, kind: Kind) -> list[Block]:
+    """A message's reasoning, then its content."""
+    if is_item(message):
+        blocks = read_blocks(message.raw)
+    else:
+        content = message.get(*MESSAGE, "refusal")
+        if parts := message.items("parts") or Record(content).items("parts"):
+            content = [_gemini_text(part) for part in parts]
+        elif not message.has(*MESSAGE, "refusal"):
+            content = _action_content(message)
+        blocks = read_blocks(content)
+        if kind == "tool" and not any(isinstance(block, StepBuilder) and block.call_id for block in blocks):
+            blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
+    reasoning = message.get("reasoning_content", "thinking") if kind == "agent" else None
+    if not reasoning and kind == "agent" and message.has(*AGENT) and not is_item(message):
+        reasoning = message.text("thought", "reasoning")
+    return [thought(content_text(reasoning)), *blocks] if reasoning else blocks
+
+
+def _warn_of_unread_text(message: Record, step: StepBuilder, run: RunBuilder) -> None:
+    """A step with no message may have its text under a key that is not known."""
+    if not step.text and not step.tool_calls:
+        step.write(as_text(message.raw))
+        run.warn("A step has no message under a known key, and is shown as its JSON.")
+        return
+    for key, value in message.raw.items():
+        is_prose = isinstance(value, str) and value.count(" ") > 2
+        if is_prose and not is_one_of(key, *SPEAKER, *ACTIONS, *_DETAILS, *_ARGUMENTS, "input", "result", "reasoning"):
+            run.warn(f"The text under {one_line(key, 40)!r} was left out. To read it, map it with --column text=NAME.")
+
+
+def _calls(message: Record, kind: Kind) -> list[Any]:
+    """A message's tool calls: a list, which may be JSON in a string, or one call in the message's own fields."""
+    calls = nested(message.get(*CALLS) or message.at("additional_kwargs").get(*CALLS))
+    if calls:
+        return calls if isinstance(calls, list) else [calls]
+    name = message.get("tool", "tool_name") or (message.get("action") if message.has(*_ARGUMENTS) else None)
+    if kind != "agent" or not isinstance(name, str) or is_item(message):
+        return []
+    return [{"name": name, "arguments": message.get(*_ARGUMENTS, "input"), "result": message.get("result")}]
+
+
+def _gemini_text(part: Any) -> Any:
+    """The text of a Gemini part, which has no type and gains fields with each release. Others are unchanged."""
+    fields = Record(part)
+    is_text = fields.get("text") and not fields.has("type", "part_kind") and not fields.get("thought")
+    return fields.get("text") if is_text else part
+
+
+def _unwrap_event(event: Record) -> Record:
+    """An event or a logger's record may nest the speaker one level down, with or without the message."""
     for key in ("data", "payload", "record", "extra", "metadata"):
         inner = event.at(key)
         if inner.has(*AGENT, "role") or inner.at("extra").has(*AGENT):
@@ -206,7 +236,7 @@ def _out_of_an_event(event: Record) -> Record:
     return event
 
 
-def _with_usual_fields(message: Record) -> Record:
+def _with_standard_fields(message: Record) -> Record:
     """Some frameworks have their own key for a message's blocks, and some save its role as an enum's name."""
     if not message.has(*MESSAGE) and isinstance(blocks := message.get(*_BLOCK_LISTS), list):
         message = Record(message.raw | {"content": blocks})
@@ -215,8 +245,8 @@ def _with_usual_fields(message: Record) -> Record:
     return message
 
 
-def _from_an_agents_event(event: Record) -> Record:
-    """A tool's result that is logged under the agent that called it, or a model's whole response in place of text."""
+def _from_agent_event(event: Record) -> Record:
+    """Convert a tool's result that is logged under its caller, or a model's whole response, to a message."""
     if event.get("type", "event", "event_type") in _RESULT_EVENTS:
         tool = event.name("tool", "tool_name", "name")
         fields = {key: event.get(key) for key in ("tool_call_id", "call_id", "error", "is_error", "status")}
@@ -227,47 +257,6 @@ def _from_an_agents_event(event: Record) -> Record:
         rest = {key: item for key, item in event.raw.items() if item is not response.raw}
         return Record(rest | choices[0].at("message").raw) if choices[0].at("message").raw else event
     return event
-
-
-def as_one(rows: list[StepBuilder]) -> StepBuilder:
-    """Join the rows of one message, for logs whose labels count messages."""
-    if len(rows) == 1:
-        return rows[0]
-    own = next((row for row in rows if row.kind != "tool"), rows[0])
-    for row in rows:
-        if row is not own:
-            own.add_output(row.text, row.agent)
-            own.error = own.error or row.error
-    own.call_id = None
-    return own
-
-
-def read_time(value: Any, draft: RunBuilder) -> datetime | None:
-    try:
-        return as_time(value)
-    except ValueError as error:
-        draft.warn(time_warning(error))
-        return None
-
-
-def read_author(message: Record, draft: RunBuilder) -> StepBuilder:
-    """A row with all that the message tells but its content."""
-    speaker = (message.name("agent") or ASSISTANT) if is_item(message) else _speaker(message)
-    if not speaker:
-        draft.warn("A step names no speaker, and is shown as 'unknown'.")
-    row = StepBuilder(
-        agent=speaker or "unknown",
-        kind=_kind(message, speaker or ""),
-        recipient=message.name(*_RECEIVER),
-        call_id=None if is_item(message) else message.text("tool_call_id", "call_id"),
-        parent=as_int(message.get("parent")),
-        timestamp=read_time(message.get(*TIME), draft),
-    )
-    if message.get("saw") is not None:
-        seen = message.at("saw").items("steps") if message.at("saw").raw else message.items("saw")
-        steps = tuple(i for i in map(as_int, seen) if i is not None and 0 <= i < len(draft.steps))
-        row.saw = Saw(steps=steps, system_prompt=message.at("saw").text("system_prompt"))
-    return row
 
 
 def _speaker(message: Record) -> str | None:

@@ -1,72 +1,46 @@
-"""The run and the steps that a format fills in, and the noise in their text that is folded away."""
+"""The run and steps that a format fills in, and how they become a frozen `Run`."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
+from typing import Any
 
-from attribution.core import Kind, Label, Outcome, Purpose, Saw, Span, ToolCall, one_line
+from pydantic import BaseModel
 
-# Noise that any log can hold: encoded files, stack frames and interpreter warnings.
+from attribution.core import (
+    Kind,
+    Label,
+    LogError,
+    Outcome,
+    Purpose,
+    Run,
+    Saw,
+    Settings,
+    Span,
+    Step,
+    ToolCall,
+    Trajectory,
+    clean,
+    count,
+    one_line,
+    same_agent,
+)
+from attribution.readers.fields import as_time, time_warning
+from attribution.readers.files import check_length
 
-
+NO_STEPS = "holds no steps. Check that the run started, and that its log was saved whole."
+_GREETING = re.compile(r"(?:hi|hello|hey|good (?:morning|afternoon|evening))(?: there)?\W*", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:([\w.+-]{1,40}/[\w.+-]{1,80})[\w;=.-]{0,60};base64,([A-Za-z0-9+/=]{200,})")
 _BASE64 = re.compile(r"(?<![A-Za-z0-9+/])(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|JVBERi0)[A-Za-z0-9+/=]{1000,}")
 _FRAMES = re.compile(r"Traceback \(most recent call last\):\r?\n(?:[ \t]+.*\n?)+")
 _WARNING = re.compile(r"^\S+\.py:\d+: \w*Warning: .*(?:\n  \S.*)?\n?", re.MULTILINE)
 
 
-def replace_blobs(text: str) -> str:
-    """Put a placeholder where an image or other file was encoded as text."""
-    if len(text) < 200:
-        return text
-    if ";base64," in text:
-        text = _DATA_URL.sub(lambda found: placeholder(found[1], len(found[2])), text)
-    if any(magic in text for magic in ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR", "JVBERi0")):
-        text = _BASE64.sub(lambda found: placeholder("encoded file", len(found[0])), text)
-    return text
-
-
-def placeholder(kind: str, encoded_length: int) -> str:
-    return f"[{kind}, {max(1, round(encoded_length * 0.75 / 1000)):,} kB]"
-
-
-def find_noise(text: str) -> Iterator[Span]:
-    """The line that ends a traceback names the error, so it is not noise."""
-    for cue, pattern, label in (("Traceback (", _FRAMES, "traceback"), ("Warning: ", _WARNING, "Python warning")):
-        if cue in text:
-            for found in pattern.finditer(text):
-                yield Span(start=found.start(), end=found.end(), kind="noise", label=label)
-
-
-def flatten(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """Order spans and remove overlaps: noise wins over output, and the outer span over the inner."""
-    waiting = sorted(spans, key=lambda span: -span.start)
-    edges = sorted({edge for span in waiting for edge in (span.start, span.end)})
-    active: list[Span] = []
-    flat: list[Span] = []
-    for start, end in pairwise(edges):
-        while waiting and waiting[-1].start <= start:
-            active.append(waiting.pop())
-        active = [span for span in active if span.end > start]
-        if not active:
-            continue
-        winner = min(active, key=lambda span: (span.kind != "noise", span.start, -span.end))
-        if flat and (flat[-1].end, flat[-1].kind, flat[-1].label) == (start, winner.kind, winner.label):
-            start = flat.pop().start
-        flat.append(Span(start=start, end=end, kind=winner.kind, label=winner.label))
-    return tuple(flat)
-
-
-# The working copy of a run that a format fills in.
-
-
 @dataclass(slots=True)
 class StepBuilder:
-    """A step in the making."""
-
     agent: str
     kind: Kind = "agent"
     text: str = ""
@@ -92,11 +66,11 @@ class StepBuilder:
         self.spans.append(Span(start=start, end=end, kind="noise", label=label))
 
     def mark_output(self, start: int, label: str, end: int | None = None) -> None:
-        """Say that the text from `start` on came from a tool."""
+        """Mark the text from `start` on as a tool's output."""
         self.spans.append(Span(start=start, end=end or len(self.text), kind="output", label=label))
 
     def add_output(self, output: str, label: str = "tool output") -> None:
-        """Keep a tool's result in the step that called it, so that one source row stays one step."""
+        """Append a tool's result to the step that called it, so that one message in the log stays one step."""
         self.text += "\n\n" if self.text else ""
         start = len(self.text)
         self.text += replace_blobs(output)
@@ -107,7 +81,7 @@ class StepBuilder:
 class RunBuilder:
     steps: list[StepBuilder] = field(default_factory=list)
     task: str | None = None
-    """If it is left unset, the first user message that is more than a greeting."""
+    """If it is left unset, `finish` takes it from the user's messages."""
     task_id: str | None = None
     system: str | None = None
     """The agent system that produced the run, where the log names it."""
@@ -124,11 +98,167 @@ class RunBuilder:
         self.warnings[warning] += 1
 
     def leave_out(self, kind: str | None) -> None:
-        """Count a record that the format does not know."""
+        """Warn that a record of a type that the format does not know was skipped."""
         named = f"of the unknown type {one_line(kind, 40)!r}" if kind else "with no type"
         self.warn(f"A record {named} was left out.")
 
-    def stop(self, reason: str, error: bool = False) -> None:
-        """Add the framework's own word on why the run ended."""
+    def read_time(self, value: Any) -> datetime | None:
+        """Parse a timestamp. One that is unreadable or ambiguous gives None and a warning."""
+        try:
+            return as_time(value)
+        except ValueError as error:
+            self.warn(time_warning(error))
+            return None
+
+    def first_request(self) -> str | None:
+        """The first user message that is more than a greeting."""
+        texts = (step.text.strip() for step in self.steps if step.kind == "user")
+        return next((text for text in texts if text and not _GREETING.fullmatch(text)), None)
+
+    def add_stop(self, reason: str, error: bool = False) -> None:
+        """Add a system step with the framework's reason for ending the run."""
         last_line = reason.strip().rpartition("\n")[2][:300]
         self.steps.append(StepBuilder("system", "system", reason, purpose="stop", error=last_line if error else None))
+
+
+def finish(run: RunBuilder, source: str, format: str, settings: Settings) -> Run:
+    """Check the run's length, clean its text and freeze it. The label is added later, by `with_label`."""
+    if not run.steps:
+        raise LogError(source, NO_STEPS)
+    check_length(len(run.steps), source, settings)
+    trajectory = Trajectory(
+        task=clean(_default_task(run) if run.task is None else run.task),
+        task_id=_cleaned(run.task_id),
+        steps=tuple(_frozen_step(index, step) for index, step in enumerate(run.steps)),
+        descriptions=_cleaned(run.descriptions),
+        final_answer=_cleaned(run.final_answer),
+    )
+    fields = {
+        "source": source,
+        "format": format,
+        "system": run.system or f"{format}/{_team_shape(run)}",
+        "outcome": run.outcome,
+        "reference": run.reference,
+        "symptom": run.symptom,
+        "warnings": [text if times == 1 else f"{text} ({times:,} times)" for text, times in run.warnings.items()],
+    }
+    return Run(trajectory=trajectory, **_cleaned(fields))
+
+
+def with_label(run: Run, label: Label) -> Run:
+    """Add a label, with agents spelt as in the log. One that contradicts the log is kept, with a warning."""
+    speakers, step = run.trajectory.speakers, label.step
+
+    def spelt(agent: str) -> str:
+        return find_speaker(speakers, agent, without_parenthesis(agent))
+
+    author = run.steps[step].agent if step is not None and 0 <= step < len(run.steps) else None
+    agent = spelt(label.agent) if label.agent else author
+    faults = [{"agent": spelt(fault.agent), "mode": fault.mode} for fault in label.faults]
+    blamed = dict.fromkeys(filter(None, [agent, *(fault["agent"] for fault in faults)]))
+    warnings = [f"The label blames {name}, who has no step in this run." for name in blamed if name not in speakers]
+    if step is not None and author is None:
+        warnings.append(
+            f"The label blames step {step}, but the run has {count(len(run.steps), 'step')}, counted from 0."
+        )
+    elif author and not same_agent(agent, author):
+        warnings.append(f"The label blames {agent} at step {step}, but {author} wrote that step.")
+    label = Label.model_validate(_cleaned(dict(label) | {"agent": agent, "faults": faults}))
+    return run.model_copy(update={"label": label, "warnings": (*run.warnings, *map(clean, warnings))})
+
+
+def find_speaker(speakers: Sequence[str], *spellings: str) -> str:
+    """The speaker that matches the earliest of these spellings, ignoring case; if none does, the first spelling."""
+    return next((name for wanted in spellings for name in speakers if same_agent(name, wanted)), spellings[0])
+
+
+def without_parenthesis(name: str) -> str:
+    """`Orchestrator (thought)` becomes `Orchestrator`."""
+    return re.sub(r"(?<=\S) ?\([^()]*\)$", "", name)
+
+
+def replace_blobs(text: str) -> str:
+    """Replace each base64-encoded image or other file with a short placeholder."""
+    if len(text) < 200:
+        return text
+    if ";base64," in text:
+        text = _DATA_URL.sub(lambda found: _placeholder(found[1], len(found[2])), text)
+    if any(magic in text for magic in ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR", "JVBERi0")):
+        text = _BASE64.sub(lambda found: _placeholder("encoded file", len(found[0])), text)
+    return text
+
+
+def _placeholder(kind: str, encoded_length: int) -> str:
+    return f"[{kind}, {max(1, round(encoded_length * 0.75 / 1000)):,} kB]"
+
+
+def _default_task(run: RunBuilder) -> str:
+    texts = (step.text.strip() for step in run.steps if step.kind == "user")
+    return run.first_request() or next(filter(None, texts), "")
+
+
+def _frozen_step(index: int, step: StepBuilder) -> Step:
+    spans = [*step.spans, *_find_noise(step.text)]
+    return Step(
+        index=index,
+        agent=clean(step.agent),
+        kind=step.kind,
+        text=clean(step.text),
+        recipient=step.recipient and clean(step.recipient),
+        tool_calls=_cleaned(step.tool_calls) if step.tool_calls else (),
+        call_id=step.call_id and clean(step.call_id),
+        timestamp=step.timestamp,
+        error=step.error and clean(step.error),
+        parent=step.parent if step.parent is not None and 0 <= step.parent < index else None,
+        saw=step.saw and Saw(steps=step.saw.steps, system_prompt=_cleaned(step.saw.system_prompt)),
+        purpose=step.purpose,
+        spans=_cleaned(_flatten(spans)) if spans else (),
+    )
+
+
+def _find_noise(text: str) -> Iterator[Span]:
+    """Find stack frames and Python warnings. A traceback's last line names the error, so it is not noise."""
+    for cue, pattern, label in (("Traceback (", _FRAMES, "traceback"), ("Warning: ", _WARNING, "Python warning")):
+        if cue in text:
+            for found in pattern.finditer(text):
+                yield Span(start=found.start(), end=found.end(), kind="noise", label=label)
+
+
+def _flatten(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """Order spans and remove overlaps: noise wins over output, and the outer span over the inner."""
+    waiting = sorted(spans, key=lambda span: -span.start)
+    edges = sorted({edge for span in waiting for edge in (span.start, span.end)})
+    active: list[Span] = []
+    flat: list[Span] = []
+    for start, end in pairwise(edges):
+        while waiting and waiting[-1].start <= start:
+            active.append(waiting.pop())
+        active = [span for span in active if span.end > start]
+        if not active:
+            continue
+        winner = min(active, key=lambda span: (span.kind != "noise", span.start, -span.end))
+        if flat and (flat[-1].end, flat[-1].kind, flat[-1].label) == (start, winner.kind, winner.label):
+            start = flat.pop().start
+        flat.append(Span(start=start, end=end, kind=winner.kind, label=winner.label))
+    return tuple(flat)
+
+
+def _cleaned(value: Any) -> Any:
+    """Apply `clean` to every string in a value, at any depth."""
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, BaseModel):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {clean(key): _cleaned(item) for key, item in value.items()}
+    return [_cleaned(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _team_shape(run: RunBuilder) -> str:
+    """How the agents work together. Trained models' files are named after it, so the words must not change."""
+    if any(step.purpose == "plan" for step in run.steps):
+        return "planned"
+    agents = {step.agent for step in run.steps if step.kind == "agent"} | set(run.descriptions)
+    if any(step.recipient for step in run.steps if step.kind == "agent"):
+        return "addressed"
+    return "solo" if len(agents) < 2 else "group"

@@ -9,12 +9,12 @@ from attribution.readers.builder.blocks import UNNAMED_TOOL, content_text
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.links import (
     ASSISTANT,
-    DEEPEST_SUBAGENT,
+    MAX_SUBAGENT_DEPTH,
     Branch,
     close_with_answer,
-    credit_briefing,
+    credit_prompt,
+    insert_branches,
     join_results,
-    splice,
 )
 from attribution.readers.builder.messages import read_message
 from attribution.readers.builder.run import RunBuilder, StepBuilder
@@ -28,18 +28,18 @@ def read(document: Document) -> list[RunBuilder]:
     record = document.record
     if not (record.text("schema_version") or "").upper().startswith("ATIF"):
         return []
-    draft = RunBuilder()
-    reader = _Reader(document, draft)
-    draft.steps = reader.rows(record, 0)
+    run = RunBuilder()
+    reader = _Reader(document, run)
+    run.steps = reader.read(record, 0)
     if reader.missing:
-        draft.warn(f"Steps are missing. Keep {listing(reader.missing, 3)} beside this file.")
-    if first := next((row for row in draft.steps if row.kind == "user"), None):
-        before, cue, task = first.text.rpartition(_TASK_STARTS)
-        draft.task = task.partition(_TASK_ENDS)[0].strip()
+        run.warn(f"Steps are missing. Keep {listing(reader.missing, 3)} beside this file.")
+    if first := next((step for step in run.steps if step.kind == "user"), None):
+        before, marker, task = first.text.rpartition(_TASK_STARTS)
+        run.task = task.partition(_TASK_ENDS)[0].strip()
         if before:
-            first.fold(0, len(before + cue), "standing instructions")
-    close_with_answer(draft)
-    return [draft]
+            first.fold(0, len(before + marker), "standing instructions")
+    close_with_answer(run)
+    return [run]
 
 
 def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
@@ -51,47 +51,47 @@ def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
 
 
 class _Reader:
-    def __init__(self, document: Document, draft: RunBuilder) -> None:
-        self.document, self.draft = document, draft
+    def __init__(self, document: Document, run: RunBuilder) -> None:
+        self.document, self.run = document, run
         self.opened = {PurePath(document.source).name}
         self.missing: list[str] = []
         embedded = document.record.records("subagent_trajectories")
         self.embedded = {record.text("trajectory_id", "session_id"): record for record in embedded}
 
-    def rows(self, trajectory: Record, depth: int) -> list[StepBuilder]:
+    def read(self, trajectory: Record, depth: int) -> list[StepBuilder]:
         agent = trajectory.at("agent").name("name") or ASSISTANT
-        rows: list[StepBuilder] = []
+        steps: list[StepBuilder] = []
         branches: list[Branch] = []
-        for step in self._steps(trajectory):
-            caller, own = len(rows), self._row(step, agent)
-            rows.append(own)
-            for result in step.at("observation").records("results"):
+        for entry in self._entries(trajectory):
+            caller, step = len(steps), self._read_step(entry, agent)
+            steps.append(step)
+            for result in entry.at("observation").records("results"):
                 call_id = result.text("source_call_id")
-                call = next((call for call in own.tool_calls if call.id == call_id), None)
+                call = next((call for call in step.tool_calls if call.id == call_id), None)
                 for reference in result.records("subagent_trajectory_ref"):
-                    nested = self.rows(self._open(reference), depth + 1) if depth < DEEPEST_SUBAGENT else []
-                    credit_briefing(own, nested)
+                    nested = self.read(self._open(reference), depth + 1) if depth < MAX_SUBAGENT_DEPTH else []
+                    credit_prompt(step, nested)
                     branches.append(Branch(caller, call, nested))
                 if result.has("content"):
-                    name = UNNAMED_TOOL if own.tool_calls else "environment"
-                    rows.append(StepBuilder(name, "tool", content_text(result.get("content")), call_id=call_id))
-            _share_one_result(own, rows[caller + 1 :])
-        join_results(rows)
-        return splice(rows, branches)
+                    name = UNNAMED_TOOL if step.tool_calls else "environment"
+                    steps.append(StepBuilder(name, "tool", content_text(result.get("content")), call_id=call_id))
+            _share_one_result(step, steps[caller + 1 :])
+        join_results(steps)
+        return insert_branches(steps, branches)
 
-    def _steps(self, trajectory: Record) -> list[Record]:
-        """A long run goes on in further files. Steps that are copied as context were read where they happened."""
-        steps = trajectory.records("steps")
+    def _entries(self, trajectory: Record) -> list[Record]:
+        """A long run continues in further files. Steps copied as context are skipped: they are read elsewhere."""
+        entries = trajectory.records("steps")
         while path := trajectory.text("continued_trajectory_ref"):
             trajectory = self._open(Record({"trajectory_path": path}))
-            steps += trajectory.records("steps")
-        check_length(len(steps), self.document.source, self.document.settings)
-        return [step for step in steps if not as_flag(step.get("is_copied_context"))]
+            entries += trajectory.records("steps")
+        check_length(len(entries), self.document.source, self.document.settings)
+        return [entry for entry in entries if not as_flag(entry.get("is_copied_context"))]
 
-    def _row(self, step: Record, agent: str) -> StepBuilder:
-        source = step.text("source") or "agent"
-        fields = {key: step.get(key) for key in ("message", "reasoning_content", "tool_calls", "timestamp")}
-        return read_message(fields | {"role": source, "name": agent if source == "agent" else source}, self.draft)[0]
+    def _read_step(self, entry: Record, agent: str) -> StepBuilder:
+        source = entry.text("source") or "agent"
+        fields = {key: entry.get(key) for key in ("message", "reasoning_content", "tool_calls", "timestamp")}
+        return read_message(fields | {"role": source, "name": agent if source == "agent" else source}, self.run)[0]
 
     def _open(self, reference: Record) -> Record:
         if embedded := self.embedded.pop(reference.text("trajectory_id", "session_id"), None):
@@ -106,8 +106,8 @@ class _Reader:
         return Record(found[0].value if found else None)
 
 
-def _share_one_result(row: StepBuilder, results: list[StepBuilder]) -> None:
-    """A terminal answers several commands with one screen, so none of them is left waiting."""
-    if len(results) == 1 and not results[0].call_id and len(row.tool_calls) > 1:
-        results[0].agent = row.tool_calls[0].name
-        row.tool_calls = [call.model_copy(update={"id": None}) for call in row.tool_calls]
+def _share_one_result(step: StepBuilder, results: list[StepBuilder]) -> None:
+    """A terminal answers several commands with one screen. Drop the calls' ids, so that none looks unanswered."""
+    if len(results) == 1 and not results[0].call_id and len(step.tool_calls) > 1:
+        results[0].agent = step.tool_calls[0].name
+        step.tool_calls = [call.model_copy(update={"id": None}) for call in step.tool_calls]

@@ -9,14 +9,14 @@ from pathlib import PurePath
 
 from attribution.readers.builder.blocks import content_text
 from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import DEEPEST_SUBAGENT, Branch, splice, task_after_greeting
+from attribution.readers.builder.links import MAX_SUBAGENT_DEPTH, Branch, insert_branches
 from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import NOTHING, Record, as_flag, as_record
-from attribution.readers.formats.anthropic import NO_CALLER, read_lines, subagent_name, without_briefing
+from attribution.readers.formats.anthropic import NO_CALLER, read_lines, subagent_name, without_prompt
 
 _LEAD = "Claude"
 _DELEGATIONS = ("Task", "Agent")
-_BOOKKEEPING = {
+_IGNORED = {
     *("summary", "system", "progress", "attachment", "file-history-snapshot", "queue-operation", "last-prompt"),
     *("custom-title", "ai-title", "agent-name", "permission-mode", "pr-link", "tag", "mode"),
 }
@@ -25,7 +25,7 @@ _COMMAND = re.compile(r"<command-name>(.{1,200}?)</command-name>")
 _REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 _SESSION_FILE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\.jsonl")
 
-Chains = dict[str, deque[list[Record]]]
+_Chains = dict[str, deque[list[Record]]]
 """The lines of each subagent, by the prompt that it was given."""
 
 
@@ -33,23 +33,23 @@ def read(document: Document) -> list[RunBuilder]:
     lines = find_events(document, lambda line: line.has("parentUuid") and line.has("sessionId", "isSidechain"))
     if not lines:
         return []
-    draft = RunBuilder()
-    lines = list(_messages(lines, draft))
+    run = RunBuilder()
+    lines = list(_unique_messages(lines, run))
     main = [line for line in lines if not as_flag(line.get("isSidechain"))]
     if main:
-        sides = [line for line in lines if as_flag(line.get("isSidechain"))]
-        chains = _chains([*sides, *_side_lines(document, main, draft)])
-        draft.steps = _read_agent(main, _LEAD, chains, draft, 0)
+        inline = [line for line in lines if as_flag(line.get("isSidechain"))]
+        chains = _group_by_prompt([*inline, *_subagent_lines(document, main, run)])
+        run.steps = _read_agent(main, _LEAD, chains, run, 0)
         for chain in (chain for waiting in chains.values() for chain in waiting):
-            draft.warn(NO_CALLER)
-            draft.steps += read_lines(chain, "subagent", draft)
+            run.warn(NO_CALLER)
+            run.steps += read_lines(chain, "subagent", run)
     else:
-        draft.steps = _read_agent(lines, "subagent", {}, draft, 0)
-    draft.task = task_after_greeting(draft.steps)
-    if draft.task and re.fullmatch(r"/\S+", draft.task):  # a bare command says less than the prompt that it stands for
+        run.steps = _read_agent(lines, "subagent", {}, run, 0)
+    run.task = run.first_request()
+    if run.task and re.fullmatch(r"/\S+", run.task):  # use the prompt that a bare slash command expands to
         prompts = (content_text(line.at("message").get("content")) for line in main if as_flag(line.get("isMeta")))
-        draft.task = next((text for text in prompts if not text.startswith(_LOCAL)), draft.task)
-    return [draft]
+        run.task = next((text for text in prompts if not text.startswith(_LOCAL)), run.task)
+    return [run]
 
 
 def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
@@ -62,7 +62,7 @@ def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
                 yield path
 
 
-def _messages(lines: list[Record], draft: RunBuilder) -> Iterator[Record]:
+def _unique_messages(lines: list[Record], run: RunBuilder) -> Iterator[Record]:
     """A resumed session writes its earlier lines again, under the same ids."""
     seen: set[str | None] = set()
     for line in lines:
@@ -70,27 +70,27 @@ def _messages(lines: list[Record], draft: RunBuilder) -> Iterator[Record]:
         if kind in ("user", "assistant") and not (uuid and uuid in seen):
             seen.add(uuid)
             yield line
-        elif kind not in {"user", "assistant", *_BOOKKEEPING}:
-            draft.leave_out(kind)
+        elif kind not in {"user", "assistant", *_IGNORED}:
+            run.leave_out(kind)
 
 
-def _side_lines(document: Document, main: list[Record], draft: RunBuilder) -> Iterator[Record]:
+def _subagent_lines(document: Document, main: list[Record], run: RunBuilder) -> Iterator[Record]:
     sessions = {line.text("sessionId") for line in main}
     folders = dict.fromkeys(filter(None, [PurePath(document.source).stem, main[-1].text("sessionId")]))
     patterns = [f"{glob.escape(folder)}/subagents/agent-*.jsonl" for folder in folders]
-    if not any(call.get("name") in _DELEGATIONS for line in main for call in line.at("message").records("content")):
-        patterns = patterns[:1]
+    if any(call.get("name") in _DELEGATIONS for line in main for call in line.at("message").records("content")):
+        patterns.append("agent-*.jsonl")  # older versions keep the files of all sessions in one folder
     else:
-        patterns.append("agent-*.jsonl")  # older versions keep those of every session side by side
+        patterns = patterns[:1]
     for pattern in patterns:
-        for side in document.beside(pattern):
-            lines = [Record(line) for line in (side.value if isinstance(side.value, list) else [side.value])]
+        for file in document.beside(pattern):
+            lines = [Record(line) for line in (file.value if isinstance(file.value, list) else [file.value])]
             if "/" in pattern or any(line.text("sessionId") in sessions for line in lines[:5]):
-                yield from _messages(lines, draft)
+                yield from _unique_messages(lines, run)
 
 
-def _chains(lines: list[Record]) -> Chains:
-    chains: Chains = defaultdict(deque)
+def _group_by_prompt(lines: list[Record]) -> _Chains:
+    chains: _Chains = defaultdict(deque)
     chain_of: dict[str, list[Record]] = {}
     for line in lines:
         chain = chain_of.get(line.text("agentId") or "") or chain_of.get(line.text("parentUuid") or "")
@@ -103,33 +103,32 @@ def _chains(lines: list[Record]) -> Chains:
     return chains
 
 
-def _read_agent(lines: list[Record], agent: str, chains: Chains, draft: RunBuilder, depth: int) -> list[StepBuilder]:
-    rows = [
-        row for row in read_lines(_spoken(lines), agent, draft) if row.kind != "agent" or row.text or row.tool_calls
-    ]
-    rows = without_briefing(rows) if depth else rows
-    failed = {row.call_id for row in rows if row.error}
+def _read_agent(lines: list[Record], agent: str, chains: _Chains, run: RunBuilder, depth: int) -> list[StepBuilder]:
+    steps = read_lines(_conversation_lines(lines), agent, run)
+    steps = [step for step in steps if step.kind != "agent" or step.text or step.tool_calls]
+    steps = without_prompt(steps) if depth else steps
+    failed = {step.call_id for step in steps if step.error}
     branches = []
-    for index, row in enumerate(rows):
-        for reminder in _REMINDER.finditer(row.text):
-            row.fold(*reminder.span(), "system reminder")
-        for call in row.tool_calls:
+    for index, step in enumerate(steps):
+        for reminder in _REMINDER.finditer(step.text):
+            step.fold(*reminder.span(), "system reminder")
+        for call in step.tool_calls:
             if call.name not in _DELEGATIONS:
                 continue
             name, prompt = subagent_name(call.arguments), as_record(call.arguments).text("prompt")
-            if prompt and chains.get(prompt) and depth < DEEPEST_SUBAGENT:
-                own = _read_agent(chains[prompt].popleft(), name, chains, draft, depth + 1)
-                branches.append(Branch(index, call, own))
+            if prompt and chains.get(prompt) and depth < MAX_SUBAGENT_DEPTH:
+                subagent_steps = _read_agent(chains[prompt].popleft(), name, chains, run, depth + 1)
+                branches.append(Branch(index, call, subagent_steps))
             elif call.id not in failed:
-                draft.warn(
+                run.warn(
                     f"The steps of the subagent {name} are missing. "
                     "Keep the session's own folder, with its subagents/agent-*.jsonl files, beside this file."
                 )
-    return splice(rows, branches)
+    return insert_branches(steps, branches)
 
 
-def _spoken(lines: list[Record]) -> Iterator[Record]:
-    """Leave out what only the terminal saw, and write a slash command as it was typed."""
+def _conversation_lines(lines: list[Record]) -> Iterator[Record]:
+    """Leave out lines that were only shown in the terminal, and write a slash command as it was typed."""
     for line, following in pairwise([*lines, NOTHING]):
         content = line.at("message").get("content")
         text = content if isinstance(content, str) else ""

@@ -7,83 +7,80 @@ from attribution.readers.builder.blocks import content_text, gist, read_call, th
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document, find_events
 from attribution.readers.builder.links import ASSISTANT, close_with_answer, join_results
-from attribution.readers.builder.messages import read_time
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 
-_V0_BOOKKEEPING = {"null", "change_agent_state", "agent_state_changed", "recall", "condensation_request"}
-_V1_BOOKKEEPING = ("ConversationStateUpdate", "Pause", "CondensationRequest", "Token", "LLMCompletionLog", "Streaming")
+_V0_IGNORED = {"null", "change_agent_state", "agent_state_changed", "recall", "condensation_request"}
+_V1_IGNORED = ("ConversationStateUpdate", "Pause", "CondensationRequest", "Token", "LLMCompletionLog", "Streaming")
 _V1_FAILURES = ("AgentErrorEvent", "UserRejectObservation")
 
 
 def read(document: Document) -> list[RunBuilder]:
-    envelope = document.record
-    if all(isinstance(pair, list) for pair in envelope.items("history") or [None]):  # an action with its observation
-        document = replace(document, value=[event for pair in envelope.items("history") for event in pair])
-    events = find_events(document, _is_own, "history", "events", "items", "trajectory")
+    metadata = document.record
+    if all(isinstance(pair, list) for pair in metadata.items("history") or [None]):  # an action with its observation
+        document = replace(document, value=[event for pair in metadata.items("history") for event in pair])
+    events = find_events(document, _is_this_format, "history", "events", "items", "trajectory")
     if not events:
         return []
-    draft = read_metadata(envelope)
-    draft.task_id = draft.task_id or envelope.text("instance_id")
+    run = read_metadata(metadata)
+    run.task_id = run.task_id or metadata.text("instance_id")
     delegates: list[tuple[str, int]] = []
     for event in events:
         if event.get("observation") == "delegate" and delegates:
             delegates.pop()
         agent, parent = delegates[-1] if delegates else (ASSISTANT, None)
-        row = _read_v1(event, draft) if event.has("kind") else _read_v0(event, agent, draft)
-        if not row:
+        step = _read_v1(event, run) if event.has("kind") else _read_v0(event, agent, run)
+        if not step:
             continue
-        row.timestamp, row.parent = read_time(event.get("timestamp"), draft), parent
+        step.timestamp, step.parent = run.read_time(event.get("timestamp")), parent
         if event.get("action") == "delegate":
-            row.recipient = event.at("args").name("agent") or "delegate"
-            delegates.append((row.recipient, len(draft.steps)))
-        draft.steps.append(row)
-    join_results(draft.steps)
-    close_with_answer(draft)
-    if error := envelope.text("error") if envelope.has("history") else None:
-        draft.stop(error, error=True)
-    if (resolved := as_flag(envelope.at("report").get("resolved"))) is not None:
-        draft.outcome = "succeeded" if resolved else "failed"
-    return [draft]
+            step.recipient = event.at("args").name("agent") or "delegate"
+            delegates.append((step.recipient, len(run.steps)))
+        run.steps.append(step)
+    join_results(run.steps)
+    close_with_answer(run)
+    if error := metadata.text("error") if metadata.has("history") else None:
+        run.add_stop(error, error=True)
+    if (resolved := as_flag(metadata.at("report").get("resolved"))) is not None:
+        run.outcome = "succeeded" if resolved else "failed"
+    return [run]
 
 
-def _is_own(event: Record) -> bool:
+def _is_this_format(event: Record) -> bool:
     v0 = (event.has("action") and event.has("args")) or (event.has("observation") and event.has("extras"))
     return event.has("source") and (v0 or (event.text("kind") or "").endswith("Event"))
 
 
-def _read_v0(event: Record, agent: str, draft: RunBuilder) -> StepBuilder | None:
+def _read_v0(event: Record, agent: str, run: RunBuilder) -> StepBuilder | None:
     """`message` is only a caption, and an observation's source is the agent that caused it."""
     action, observation, arguments = event.text("action"), event.text("observation"), event.at("args")
     if observation == "agent_state_changed" and event.at("extras").get("agent_state") == "error":
-        draft.stop(event.at("extras").text("reason") or "The agent stopped with an error.", error=True)
-    if (action or observation) in _V0_BOOKKEEPING:
+        run.add_stop(event.at("extras").text("reason") or "The agent stopped with an error.", error=True)
+    if (action or observation) in _V0_IGNORED:
         return None
     if observation:
         text, extras = content_text(event.get("content")), event.at("extras")
-        row = StepBuilder("tool" if event.has("cause") else observation, "tool", text, call_id=event.text("cause"))
+        step = StepBuilder("tool" if event.has("cause") else observation, "tool", text, call_id=event.text("cause"))
         code = as_int(extras.at("metadata").get("exit_code") or extras.get("exit_code"))
         if observation == "error" or text.startswith("ERROR:") or as_flag(extras.get("error")):
-            row.error = gist(extras.text("last_browser_action_error") or text)
+            step.error = gist(extras.text("last_browser_action_error") or text)
         elif code and code != -1:  # -1 is a command that is still running
-            row.error = f"exit code {code}"
-        return row
+            step.error = f"exit code {code}"
+        return step
     if action in ("system", "condensation"):
         return StepBuilder("system", "system", arguments.text("content", "summary") or "")
     if action == "message":
         text = arguments.text("content") or event.text("message") or ""
         return StepBuilder("user", "user", text) if event.get("source") == "user" else StepBuilder(agent, text=text)
     if not action:
-        draft.leave_out(None)
+        run.leave_out(None)
         return None
-    call = _call_v0(event, action)
-    return StepBuilder(
-        agent, text=arguments.text("thought") or "", tool_calls=[call.model_copy(update={"id": event.text("id")})]
-    )
+    call = _call_v0(event, action).model_copy(update={"id": event.text("id")})
+    return StepBuilder(agent, text=arguments.text("thought") or "", tool_calls=[call])
 
 
 def _call_v0(event: Record, action: str) -> ToolCall:
-    """As the model wrote it, where the event keeps the model's reply."""
+    """The call as the model wrote it, if the event has the model's reply; otherwise built from the action."""
     metadata = event.at("tool_call_metadata")
     for choice in metadata.at("model_response").records("choices")[:1]:
         for call in map(read_call, choice.at("message").items("tool_calls")):
@@ -93,34 +90,33 @@ def _call_v0(event: Record, action: str) -> ToolCall:
     return ToolCall(name=metadata.name("function_name") or action, arguments=replace_blobs(as_text(arguments)))
 
 
-def _read_v1(event: Record, draft: RunBuilder) -> StepBuilder | None:
+def _read_v1(event: Record, run: RunBuilder) -> StepBuilder | None:
     kind, tool, call_id = event.text("kind") or "", event.name("tool_name") or "tool", event.text("tool_call_id")
     if kind == "MessageEvent":
         text = content_text(event.at("llm_message").get("content"))
-        return (
-            StepBuilder(ASSISTANT, text=text) if event.get("source") == "agent" else StepBuilder("user", "user", text)
-        )
+        is_agent = event.get("source") == "agent"
+        return StepBuilder(ASSISTANT, text=text) if is_agent else StepBuilder("user", "user", text)
     if kind == "ActionEvent":
-        said, reasoning = content_text(event.get("thought")).strip(), event.text("reasoning_content") or ""
-        row = StepBuilder(ASSISTANT, text="" if reasoning in said else thought(reasoning))
-        row.write(said)
+        text, reasoning = content_text(event.get("thought")).strip(), event.text("reasoning_content") or ""
+        step = StepBuilder(ASSISTANT, text="" if reasoning in text else thought(reasoning))
+        step.write(text)
         arguments = event.at("tool_call").get("arguments") or event.get("action")
-        row.tool_calls = [read_call({"name": tool, "arguments": arguments, "id": call_id})]
-        return row
+        step.tool_calls = [read_call({"name": tool, "arguments": arguments, "id": call_id})]
+        return step
     if kind == "ObservationEvent":
         observation = event.at("observation")
-        row = StepBuilder(tool, "tool", content_text(observation.get("content", "output") or ""), call_id=call_id)
+        step = StepBuilder(tool, "tool", content_text(observation.get("content", "output") or ""), call_id=call_id)
         code = as_int(observation.get("exit_code"))
-        row.error = gist(row.text) if as_flag(observation.get("is_error")) else None
-        row.error = row.error or (f"exit code {code}" if code and code != -1 else None)
-        return None if tool == "finish" else row
+        step.error = gist(step.text) if as_flag(observation.get("is_error")) else None
+        step.error = step.error or (f"exit code {code}" if code and code != -1 else None)
+        return None if tool == "finish" else step
     if kind in _V1_FAILURES:
         text = event.text("error", "rejection_reason") or ""
         return StepBuilder(tool, "tool", text, call_id=call_id, error=gist(text))
     if kind in ("SystemPromptEvent", "Condensation", "CondensationSummaryEvent"):
         return StepBuilder("system", "system", content_text(event.get("system_prompt", "summary")))
     if kind == "ConversationErrorEvent":
-        draft.stop(": ".join(filter(None, [event.text("code"), event.text("detail")])), error=True)
-    elif not kind.startswith(_V1_BOOKKEEPING):
-        draft.leave_out(kind)
+        run.add_stop(": ".join(filter(None, [event.text("code"), event.text("detail")])), error=True)
+    elif not kind.startswith(_V1_IGNORED):
+        run.leave_out(kind)
     return None

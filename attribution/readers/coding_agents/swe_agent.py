@@ -22,34 +22,34 @@ _REFUSED = ("Your proposed edit has introduced new syntax error", "Your output w
 
 def read(document: Document) -> list[RunBuilder]:
     record = document.record
-    steps = record.records("trajectory") if record.has("trajectory") else []
-    steps = steps if steps and steps[0].has("action") and steps[0].has("observation") else []
+    entries = record.records("trajectory")
+    entries = entries if entries and entries[0].has("action") and entries[0].has("observation") else []
     messages = document.conversation.messages if document.conversation else []
-    if steps and any(step.has("agent", "speaker", "role") for step in steps[:1]):
+    if entries and entries[0].has("agent", "speaker", "role"):
         return []
-    if not steps and not (messages and (_is_own(record, messages) or document.forced)):
+    if not entries and not (messages and (_is_this_format(record, messages) or document.forced)):
         return []
-    draft = read_metadata(record)
-    if steps:
-        _read_history(_prompts(record.records("history")), draft)
-        for step in steps:
-            draft.steps += _read_step(step)
+    run = read_metadata(record)
+    if entries:
+        _read_history(_prompts(record.records("history")), run)
+        for entry in entries:
+            run.steps += _read_step(entry)
     else:
-        _read_history(messages, draft)
-    join_results(draft.steps)
-    last_call = " ".join(str(call) for row in draft.steps[-2:] for call in row.tool_calls)
-    if _SUBMISSION.search(last_call) and draft.steps[-1].kind == "tool":
-        draft.steps[-1].purpose = "stop"
-    draft.task_id = draft.task_id or record.text("instance_id")
+        _read_history(messages, run)
+    join_results(run.steps)
+    last_call = " ".join(str(call) for step in run.steps[-2:] for call in step.tool_calls)
+    if _SUBMISSION.search(last_call) and run.steps[-1].kind == "tool":
+        run.steps[-1].purpose = "stop"
+    run.task_id = run.task_id or record.text("instance_id")
     status = record.at("info").text("exit_status") or (messages and messages[-1].at("extra").text("exit_status"))
     if status and status.casefold() != "submitted":
-        draft.stop(f"The run ended with the status {status}.")
-        draft.outcome = draft.outcome if status.casefold().startswith("submitted") else "failed"
-    return [draft]
+        run.add_stop(f"The run ended with the status {status}.")
+        run.outcome = run.outcome if status.casefold().startswith("submitted") else "failed"
+    return [run]
 
 
-def _is_own(record: Record, messages: list[Record]) -> bool:
-    if record.has("mistake_step", "label"):  # its rows must stay as they are counted
+def _is_this_format(record: Record, messages: list[Record]) -> bool:
+    if record.has("mistake_step", "label"):  # a label counts messages, so they must not be split
         return False
     if record.has("trajectory_format") or record.at("info").has("exit_status"):
         return True
@@ -65,60 +65,60 @@ def _prompts(history: list[Record]) -> list[Record]:
     return history[: next(replies, None)]
 
 
-def _read_history(messages: list[Record], draft: RunBuilder) -> None:
+def _read_history(messages: list[Record], run: RunBuilder) -> None:
     for message in messages:
         if role(message) == "exit":
             continue
         ids = message.items("tool_call_ids", "tool_call_id")
         fields = {"role": role(message), "content": message.get("content"), "tool_calls": message.get("tool_calls")}
         fields |= {"tool_call_id": ids[0] if ids else None, "timestamp": message.at("extra").get("timestamp")}
-        for row in read_message(message if message.has("call_id") else fields, draft):
+        for step in read_message(message if message.has("call_id") else fields, run):
             if as_flag(message.get("is_demo")):
-                row = StepBuilder("system", "system", row.text)
-                row.fold(row.text.find("\n") + 1, len(row.text), "demonstration")
-            elif row.kind == "user" and not draft.task:
-                draft.task = _issue(row)
-            elif row.kind == "agent" and not row.tool_calls:
-                _take_command(row, message.text("action"))
-            elif row.kind == "tool" or (row.kind == "user" and draft.steps and draft.steps[-1].kind == "agent"):
-                row.agent = _SHELL if row.kind == "user" else row.agent
-                _mark_result(row)
-            draft.steps.append(row)
+                step = StepBuilder("system", "system", step.text)
+                step.fold(step.text.find("\n") + 1, len(step.text), "demonstration")
+            elif step.kind == "user" and not run.task:
+                run.task = _find_issue(step)
+            elif step.kind == "agent" and not step.tool_calls:
+                _extract_command(step, message.text("action"))
+            elif step.kind == "tool" or (step.kind == "user" and run.steps and run.steps[-1].kind == "agent"):
+                step.agent = _SHELL if step.kind == "user" else step.agent
+                _mark_result(step)
+            run.steps.append(step)
 
 
-def _issue(row: StepBuilder) -> str:
-    """The issue stands in the middle of the standing instructions."""
-    start = next((at + len(cue) for cue in _ISSUE_STARTS if (at := row.text.find(cue)) >= 0), 0)
-    end = next((at for cue in _ISSUE_ENDS if (at := row.text.find(cue, start)) >= 0), len(row.text))
-    if end < len(row.text):
-        row.fold(end, len(row.text), "standing instructions")
-    return row.text[start:end].strip()
+def _find_issue(step: StepBuilder) -> str:
+    """The issue's text, from the middle of the prompt template. The instructions after it are folded."""
+    start = next((at + len(marker) for marker in _ISSUE_STARTS if (at := step.text.find(marker)) >= 0), 0)
+    end = next((at for marker in _ISSUE_ENDS if (at := step.text.find(marker, start)) >= 0), len(step.text))
+    if end < len(step.text):
+        step.fold(end, len(step.text), "standing instructions")
+    return step.text[start:end].strip()
 
 
-def _take_command(row: StepBuilder, action: str | None) -> None:
+def _extract_command(step: StepBuilder, action: str | None) -> None:
     """Move the command out of the reply's last code block, and into a call."""
-    fence = _COMMAND.search(row.text) or (action and re.search(r"^```\n", row.text, re.MULTILINE))
-    if fence and row.text.rstrip().endswith("```"):
-        command = row.text[fence.end() :].rstrip().removesuffix("```").strip()
+    fence = _COMMAND.search(step.text) or (action and re.search(r"^```\n", step.text, re.MULTILINE))
+    if fence and step.text.rstrip().endswith("```"):
+        command = step.text[fence.end() :].rstrip().removesuffix("```").strip()
         if "\n```" not in command:
-            row.text, action = row.text[: fence.start()].rstrip(), command
+            step.text, action = step.text[: fence.start()].rstrip(), command
     if action:
-        row.tool_calls = [ToolCall(name=_SHELL, arguments=action)]
+        step.tool_calls = [ToolCall(name=_SHELL, arguments=action)]
 
 
-def _read_step(step: Record) -> list[StepBuilder]:
-    row = StepBuilder(ASSISTANT, text=content_text(step.get("thought", "response")).strip())
-    if not (action := step.text("action")):
-        return [row]
-    row.tool_calls = [ToolCall(name=_SHELL, arguments=action)]
-    result = StepBuilder(_SHELL, "tool", content_text(step.get("observation")))
+def _read_step(entry: Record) -> list[StepBuilder]:
+    step = StepBuilder(ASSISTANT, text=content_text(entry.get("thought", "response")).strip())
+    if not (action := entry.text("action")):
+        return [step]
+    step.tool_calls = [ToolCall(name=_SHELL, arguments=action)]
+    result = StepBuilder(_SHELL, "tool", content_text(entry.get("observation")))
     _mark_result(result)
-    return [row, result]
+    return [step, result]
 
 
-def _mark_result(row: StepBuilder) -> None:
-    row.kind = "tool"
-    if (code := _RETURN_CODE.search(row.text, 0, 500)) and int(code[1]):
-        row.error = f"exit code {code[1]}"
-    elif row.text.startswith(_REFUSED):
-        row.error = gist(row.text.partition("\n")[0])
+def _mark_result(step: StepBuilder) -> None:
+    step.kind = "tool"
+    if (code := _RETURN_CODE.search(step.text, 0, 500)) and int(code[1]):
+        step.error = f"exit code {code[1]}"
+    elif step.text.startswith(_REFUSED):
+        step.error = gist(step.text.partition("\n")[0])

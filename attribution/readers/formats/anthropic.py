@@ -6,14 +6,21 @@ from collections.abc import Iterable
 from attribution.readers.builder.blocks import block_type, content_text, gist
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, DEEPEST_SUBAGENT, Branch, follow_handoffs, join_results, splice
+from attribution.readers.builder.links import (
+    ASSISTANT,
+    MAX_SUBAGENT_DEPTH,
+    Branch,
+    follow_handoffs,
+    insert_branches,
+    join_results,
+)
 from attribution.readers.builder.messages import read_message, unwrap
 from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import NOTHING, Record, as_flag, as_record
 from attribution.readers.formats.openai import read_request
 
 _BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
-_BOOKKEEPING = {"system", "rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status"}
+_IGNORED = {"system", "rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status"}
 NO_CALLER = "A subagent's steps come last, because the call that started it is not in the log."
 _SKILL = "Base directory for this skill: "
 
@@ -24,16 +31,52 @@ def read(document: Document) -> list[RunBuilder]:
     conversation = document.conversation
     if not conversation or not conversation.roles <= {"user", "assistant", "system"}:
         return []
-    prompt = content_text(conversation.envelope.get("system"))
+    prompt = content_text(conversation.metadata.get("system"))
     blocks = (block for message in conversation.messages for block in message.items("content") if type(block) is dict)
     has_blocks = any(block_type(Record(block)) in _BLOCKS for block in blocks)
-    if not (has_blocks or (prompt and conversation.envelope.has("model", "max_tokens")) or document.forced):
+    if not (has_blocks or (prompt and conversation.metadata.has("model", "max_tokens")) or document.forced):
         return []
-    draft = read_request(conversation)
-    follow_handoffs(draft.steps)
+    run = read_request(conversation)
+    follow_handoffs(run.steps)
     if prompt:
-        draft.descriptions.setdefault(ASSISTANT, prompt)
-    return [draft]
+        run.descriptions.setdefault(ASSISTANT, prompt)
+    return [run]
+
+
+def read_lines(lines: Iterable[Record], agent: str, run: RunBuilder) -> list[StepBuilder]:
+    """One agent's steps. Lines that share a message id are blocks of one reply."""
+    steps: list[StepBuilder] = []
+    last_id = None
+    for line in lines:
+        message = unwrap(line)
+        reply_id = line.at("message").text("id")
+        for step in read_message(message, run):
+            step.agent = agent if step.kind == "agent" else "user" if step.kind == "user" else step.agent
+            if step.kind == "tool":
+                step.error = step.error and step.error.removeprefix("<tool_use_error>").removesuffix(
+                    "</tool_use_error>"
+                )
+            elif step.kind == "user" and (step.text.startswith(_SKILL) or as_flag(line.get("isSynthetic"))):
+                step.agent, step.kind = "system", "system"
+            elif as_flag(line.get("isApiErrorMessage")):
+                step.error = gist(step.text)
+            if step.kind == "agent" and reply_id and reply_id == last_id and steps[-1].kind == "agent":
+                steps[-1].write(step.text)
+                steps[-1].tool_calls += step.tool_calls
+            else:
+                steps.append(step)
+            last_id = reply_id
+    join_results(steps)
+    return steps
+
+
+def without_prompt(steps: list[StepBuilder]) -> list[StepBuilder]:
+    """Drop a subagent's first message, which repeats the prompt in the call that started it."""
+    return steps[1:] if steps and steps[0].kind == "user" else steps
+
+
+def subagent_name(arguments: str) -> str:
+    return as_record(arguments).name("subagent_type", "name", "description") or "subagent"
 
 
 def _kind(line: Record) -> str:
@@ -46,17 +89,17 @@ def _is_stream_line(line: Record) -> bool:
     return _kind(line) in ("system", "result") and line.has("subtype") and line.has("session_id", "data")
 
 
-def _read_stream(lines: list[Record], envelope: Record) -> list[RunBuilder]:
+def _read_stream(lines: list[Record], metadata: Record) -> list[RunBuilder]:
     """Each session is a run. A subagent's lines name the call that started it."""
     sessions: dict[str | None, list[Record]] = defaultdict(list)
     session = next(filter(None, (line.text("session_id") for line in lines)), None)
     for line in lines:
         session = line.text("session_id") or session
         sessions[session].append(line)
-    return [_read_session(own, read_metadata(envelope)) for own in sessions.values()]
+    return [_read_session(session_lines, read_metadata(metadata)) for session_lines in sessions.values()]
 
 
-def _read_session(lines: list[Record], draft: RunBuilder) -> RunBuilder:
+def _read_session(lines: list[Record], run: RunBuilder) -> RunBuilder:
     threads: dict[str | None, list[Record]] = defaultdict(list)
     result = NOTHING
     for line in lines:
@@ -64,61 +107,27 @@ def _read_session(lines: list[Record], draft: RunBuilder) -> RunBuilder:
             threads[line.text("parent_tool_use_id")].append(line)
         elif _kind(line) == "result":
             result = line
-        elif _kind(line) not in _BOOKKEEPING:
-            draft.leave_out(line.text("type"))
-    draft.steps = _read_thread(threads, None, ASSISTANT, draft, 0)
+        elif _kind(line) not in _IGNORED:
+            run.leave_out(line.text("type"))
+    run.steps = _read_thread(threads, None, ASSISTANT, run, 0)
     for call_id in list(threads):
-        draft.warn(NO_CALLER)
-        draft.steps += _read_thread(threads, call_id, "subagent", draft, DEEPEST_SUBAGENT)
+        run.warn(NO_CALLER)
+        run.steps += _read_thread(threads, call_id, "subagent", run, MAX_SUBAGENT_DEPTH)
     if as_flag(result.get("is_error")) or (result.text("subtype") or "").startswith("error"):
-        draft.outcome = "failed"
-        draft.stop(content_text(result.get("errors", "result", "subtype")), error=True)
-    return draft
+        run.outcome = "failed"
+        run.add_stop(content_text(result.get("errors", "result", "subtype")), error=True)
+    return run
 
 
 def _read_thread(
-    threads: dict[str | None, list[Record]], call_id: str | None, agent: str, draft: RunBuilder, depth: int
+    threads: dict[str | None, list[Record]], call_id: str | None, agent: str, run: RunBuilder, depth: int
 ) -> list[StepBuilder]:
-    rows = read_lines(threads.pop(call_id, []), agent, draft)
-    rows = without_briefing(rows) if call_id else rows
+    steps = read_lines(threads.pop(call_id, []), agent, run)
+    steps = without_prompt(steps) if call_id else steps
     branches = [
-        Branch(index, call, _read_thread(threads, call.id, subagent_name(call.arguments), draft, depth + 1))
-        for index, row in enumerate(rows)
-        for call in row.tool_calls
-        if call.id and call.id in threads and depth < DEEPEST_SUBAGENT
+        Branch(index, call, _read_thread(threads, call.id, subagent_name(call.arguments), run, depth + 1))
+        for index, step in enumerate(steps)
+        for call in step.tool_calls
+        if call.id and call.id in threads and depth < MAX_SUBAGENT_DEPTH
     ]
-    return splice(rows, branches)
-
-
-def read_lines(lines: Iterable[Record], agent: str, draft: RunBuilder) -> list[StepBuilder]:
-    """One agent's rows. The lines that share a message's id are the blocks of one reply."""
-    rows: list[StepBuilder] = []
-    last_id = None
-    for line in lines:
-        message = unwrap(line)
-        reply_id = line.at("message").text("id")
-        for row in read_message(message, draft):
-            row.agent = agent if row.kind == "agent" else "user" if row.kind == "user" else row.agent
-            if row.kind == "tool":
-                row.error = row.error and row.error.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>")
-            elif row.kind == "user" and (row.text.startswith(_SKILL) or as_flag(line.get("isSynthetic"))):
-                row.agent, row.kind = "system", "system"
-            elif as_flag(line.get("isApiErrorMessage")):
-                row.error = gist(row.text)
-            if row.kind == "agent" and reply_id and reply_id == last_id and rows[-1].kind == "agent":
-                rows[-1].write(row.text)
-                rows[-1].tool_calls += row.tool_calls
-            else:
-                rows.append(row)
-            last_id = reply_id
-    join_results(rows)
-    return rows
-
-
-def without_briefing(rows: list[StepBuilder]) -> list[StepBuilder]:
-    """A subagent's first message is the prompt in the call that started it."""
-    return rows[1:] if rows and rows[0].kind == "user" else rows
-
-
-def subagent_name(arguments: str) -> str:
-    return as_record(arguments).name("subagent_type", "name", "description") or "subagent"
+    return insert_branches(steps, branches)

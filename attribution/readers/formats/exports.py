@@ -1,4 +1,4 @@
-"""Runs that Misstep wrote itself. They are taken word for word, so that each comes back under the same id."""
+"""Runs that Misstep exported. Their text is read unchanged, so that each run keeps its id."""
 
 import re
 from typing import Any, get_args
@@ -9,13 +9,13 @@ from attribution.core import LogError, Purpose, Span
 from attribution.readers.builder.blocks import read_call
 from attribution.readers.builder.conversation import TASK, read_metadata
 from attribution.readers.builder.document import Document
-from attribution.readers.builder.messages import MESSAGE, SPEAKER, read_author
+from attribution.readers.builder.messages import MESSAGE, SPEAKER, start_step
 from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.files import check_length
 
 VERSION = 1
-"""Of the records that `export` and `inject` write. Every later release must read this one."""
+"""The format version of the records that `export` and `inject` write. Every later release must read this one."""
 
 _NUMBER = re.compile(r"\d{1,9}(\.\d{1,9})?")
 
@@ -29,28 +29,28 @@ def read(document: Document) -> list[RunBuilder]:
         raise LogError(document.source, cause)
     if as_int(record.get("misstep")) is None:
         return []
-    steps = record.items("steps", "history")
-    check_length(len(steps), document.source, document.settings)
-    draft = read_metadata(record)
-    draft.task = as_text(record.get(*TASK))
-    draft.system = record.text("system")
-    for step in map(Record, steps):
-        draft.steps.append(_row(step, draft))
-    return [draft]
+    entries = record.items("steps", "history")
+    check_length(len(entries), document.source, document.settings)
+    run = read_metadata(record)
+    run.task = as_text(record.get(*TASK))
+    run.system = record.text("system")
+    for entry in map(Record, entries):
+        run.steps.append(_read_step(entry, run))
+    return [run]
 
 
-def _row(step: Record, draft: RunBuilder) -> StepBuilder:
-    row = read_author(step, draft)
-    row.agent = as_text(step.get(*SPEAKER)) or row.agent
-    row.text = as_text(step.get(*MESSAGE))
-    row.tool_calls = [
+def _read_step(entry: Record, run: RunBuilder) -> StepBuilder:
+    step = start_step(entry, run)
+    step.agent = as_text(entry.get(*SPEAKER)) or step.agent
+    step.text = as_text(entry.get(*MESSAGE))
+    step.tool_calls = [
         read_call(call.raw).model_copy(update={"name": as_text(call.get("name"))})
-        for call in step.records("tool_calls")
+        for call in entry.records("tool_calls")
     ]
-    row.error = as_text(step.get("error")) or None
-    row.purpose = step.get("purpose") if step.get("purpose") in get_args(Purpose) else None
-    row.spans = [span for span in map(_span, step.items("spans")) if span and span.start < span.end <= len(row.text)]
-    return row
+    step.error = as_text(entry.get("error")) or None
+    step.purpose = entry.get("purpose") if entry.get("purpose") in get_args(Purpose) else None
+    step.spans = [span for span in map(_span, entry.items("spans")) if span and span.start < span.end <= len(step.text)]
+    return step
 
 
 def _span(value: Any) -> Span | None:

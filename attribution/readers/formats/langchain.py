@@ -1,4 +1,8 @@
-"""LangChain's messages and console output, and LangGraph's state history."""
+"""LangChain's messages and console output, and LangGraph's state history.
+
+Messages are flat, constructors or `{type, data}`. `pretty_print` heads each with `===== Ai Message =====`. LangGraph's
+`get_state_history()`, or its stream of updates, gives a step for what each node changed.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,59 +12,13 @@ from typing import Any
 from attribution.core import Saw
 from attribution.readers.builder.blocks import gist
 from attribution.readers.builder.conversation import TASK, Conversation, read_conversation, read_metadata
-from attribution.readers.builder.document import (
-    Document,
-    Turn,
-    console_text,
-    cut,
-    find_headers,
-    from_repr,
-    note_preamble,
-    split_crash,
-)
+from attribution.readers.builder.document import Document, Turn, from_repr, split_crash, warn_of_preamble
 from attribution.readers.builder.links import ASSISTANT, fan_out, follow_handoffs, join_results
-from attribution.readers.builder.messages import read_message, read_time, unwrap
+from attribution.readers.builder.messages import read_message, unwrap
 from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import NOTHING, Record, as_int, as_text
 
-# LangChain's messages, flat, as constructors or as `{type, data}`, alone or in a graph's final state.
-
-
 _TYPES = {"human", "ai", "humanmessage", "aimessage", "aimessagechunk"}
-
-
-def read_langchain(document: Document) -> list[RunBuilder]:
-    conversation = document.conversation
-    if not conversation or not (any(map(_is_own, conversation.messages[:30])) or document.forced):
-        return []
-    return [read_messages(conversation)]
-
-
-def read_messages(conversation: Conversation) -> RunBuilder:
-    draft = read_conversation(conversation)
-    if (prompt := conversation.envelope.get("system_prompt")) and isinstance(prompt, str):
-        draft.descriptions.setdefault(ASSISTANT, prompt)
-    _credit_agents(draft.steps)
-    follow_handoffs(draft.steps)
-    return draft
-
-
-def _is_own(message: Record) -> bool:
-    return (message.text("type") or "").casefold() in _TYPES or message.has("additional_kwargs")
-
-
-def _credit_agents(rows: list[StepBuilder]) -> None:
-    """Graphs put an agent's output back as a human message: under the agent's name, or as the JSON that it wrote."""
-    people = [row for row in rows if row.kind == "user"]
-    for row in people[1:]:
-        if row.agent not in ("user", people[0].agent):
-            row.kind = "agent"
-        elif row.text.startswith(("{", "[{")) and not people[0].text.startswith(("{", "[{")):
-            row.agent, row.kind = ASSISTANT, "agent"
-
-
-# What LangChain's `pretty_print` writes for each message, under a rule such as `===== Ai Message =====`.
-
 
 _HEADER = re.compile(r"^={10,40} (Human|Ai|Tool|System) Message ={10,40}[ \t]*$", re.MULTILINE | re.IGNORECASE)
 _NAME = re.compile(r"\nName: (.+)")
@@ -68,30 +26,85 @@ _CALLS = re.compile(r"^Tool Calls:\n(?=  \S+ \(.*\)\n Call ID: )", re.MULTILINE)
 _CALL = re.compile(r"^  (\S+) \((.*)\)\n Call ID: .*\n  Args:", re.MULTILINE)
 _ARGUMENT = re.compile(r"\n    (\w+): ")
 
+_SNAPSHOT_FIELDS = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
+_TASK_FIELDS = ("id", "name", "path", "error", "interrupts", "state", "result")
+_START = "__start__"
+
+
+def read_langchain(document: Document) -> list[RunBuilder]:
+    conversation = document.conversation
+    if not conversation or not (any(map(_is_langchain_message, conversation.messages[:30])) or document.forced):
+        return []
+    return [_read_messages(conversation)]
+
 
 def read_langchain_console(document: Document) -> list[RunBuilder]:
-    text = console_text(document)
-    headers = find_headers(text, _HEADER, document)
+    headers = document.find_headers(_HEADER)
     if not headers:
         return []
-    *turns, last = cut(text, headers, document)
+    *turns, last = document.split_turns(headers)
     body, crash = (last.body, "") if last.header[1] == "Tool" else split_crash(last.body)
-    draft = read_messages(Conversation(NOTHING, [_printed_message(turn) for turn in [*turns, Turn(last.header, body)]]))
-    note_preamble(draft, text[: headers[0].start()])
+    messages = [_printed_message(turn) for turn in [*turns, Turn(last.header, body)]]
+    run = _read_messages(Conversation(NOTHING, messages))
+    warn_of_preamble(run, document.console_text[: headers[0].start()])
     if crash:
-        draft.stop(crash, error=True)
-    return [draft]
+        run.add_stop(crash, error=True)
+    return [run]
+
+
+def read_langgraph(document: Document) -> list[RunBuilder]:
+    metadata = document.record
+    value = metadata.get("history", "state_history", "snapshots", "states", "updates") or document.value
+    if not isinstance(value, list) or not value:
+        return []
+    graph = _Graph(read_metadata(metadata))
+    if _is_snapshot(value[0]):
+        snapshots = _in_order([_named_tuple(item, _SNAPSHOT_FIELDS) for item in value], graph.run)
+        for before, after in zip(snapshots, [*snapshots[1:], NOTHING], strict=True):
+            graph.add_superstep(before, after)
+    elif (updates := _updates(value)) and any(map(_updates_messages, updates[:9])):
+        for node, update in (change for item in updates for change in item.items()):
+            graph.run.steps += graph.steps_from(node, update, {})
+    else:
+        return []
+    join_results(graph.run.steps)
+    follow_handoffs(graph.run.steps)
+    return [graph.run]
+
+
+def _read_messages(conversation: Conversation) -> RunBuilder:
+    run = read_conversation(conversation)
+    if (prompt := conversation.metadata.get("system_prompt")) and isinstance(prompt, str):
+        run.descriptions.setdefault(ASSISTANT, prompt)
+    _credit_agents(run.steps)
+    follow_handoffs(run.steps)
+    return run
+
+
+def _is_langchain_message(message: Record) -> bool:
+    return (message.text("type") or "").casefold() in _TYPES or message.has("additional_kwargs")
+
+
+def _credit_agents(steps: list[StepBuilder]) -> None:
+    """Graphs put an agent's output back as a human message: under the agent's name, or as the JSON that it wrote."""
+    user_steps = [step for step in steps if step.kind == "user"]
+    for step in user_steps[1:]:
+        if step.agent not in ("user", user_steps[0].agent):
+            step.kind = "agent"
+        elif step.text.startswith(("{", "[{")) and not user_steps[0].text.startswith(("{", "[{")):
+            step.agent, step.kind = ASSISTANT, "agent"
 
 
 def _printed_message(turn: Turn) -> Record:
     kind, named = turn.header[1].casefold(), _NAME.match(turn.body)
     body = turn.body[named.end() :] if named else turn.body
-    text, *calls = _CALLS.split(body, maxsplit=1) if kind == "ai" else [body]
-    fields = {"type": kind, "name": named and named[1], "content": text.strip(), "tool_calls": _calls("".join(calls))}
+    text, *printed = _CALLS.split(body, maxsplit=1) if kind == "ai" else [body]
+    calls = _printed_calls("".join(printed))
+    fields = {"type": kind, "name": named and named[1], "content": text.strip(), "tool_calls": calls}
     return unwrap(fields | ({"status": "error"} if kind == "tool" and text.strip().startswith("Error: ") else {}))
 
 
-def _calls(text: str) -> list[dict[str, object]]:
+def _printed_calls(text: str) -> list[dict[str, object]]:
     """Values are printed without quotes, so each is kept as text."""
     parts = _CALL.split(text)[1:]
     calls: list[dict[str, object]] = []
@@ -101,35 +114,7 @@ def _calls(text: str) -> list[dict[str, object]]:
     return calls
 
 
-# LangGraph's `get_state_history()`, or its stream of updates: a step for what each node changed.
-
-
-_SNAPSHOT = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
-_TASK = ("id", "name", "path", "error", "interrupts", "state", "result")
-_START = "__start__"
-
-
-def read_langgraph(document: Document) -> list[RunBuilder]:
-    envelope = document.record
-    value = envelope.get("history", "state_history", "snapshots", "states", "updates") or document.value
-    if not isinstance(value, list) or not value:
-        return []
-    graph = _Graph(read_metadata(envelope))
-    if _is_snapshot(value[0]):
-        snapshots = _in_order([_record(item, _SNAPSHOT) for item in value], graph.draft)
-        for before, after in zip(snapshots, [*snapshots[1:], NOTHING], strict=True):
-            graph.add_superstep(before, after)
-    elif (updates := _updates(value)) and any(map(_updates_messages, updates[:9])):
-        for node, update in (change for item in updates for change in item.items()):
-            graph.draft.steps += graph.rows_of(node, update, {})
-    else:
-        return []
-    join_results(graph.draft.steps)
-    follow_handoffs(graph.draft.steps)
-    return [graph.draft]
-
-
-def _record(value: Any, fields: tuple[str, ...]) -> Record:
+def _named_tuple(value: Any, fields: tuple[str, ...]) -> Record:
     """Snapshots and tasks are named tuples, which JSON saves as lists and `str` as their repr."""
     if isinstance(value, str) and value.startswith(("StateSnapshot(", "PregelTask(")):
         value = from_repr(value)
@@ -137,7 +122,7 @@ def _record(value: Any, fields: tuple[str, ...]) -> Record:
 
 
 def _is_snapshot(value: Any) -> bool:
-    snapshot = _record(value, _SNAPSHOT)
+    snapshot = _named_tuple(value, _SNAPSHOT_FIELDS)
     is_typed = not isinstance(value, list) or snapshot.at("config").has("configurable")
     return is_typed and snapshot.has("values") and snapshot.has("next")
 
@@ -156,31 +141,31 @@ def _updates(stream: list[Any]) -> list[dict[str, Any]]:
 
 
 def _updates_messages(item: dict[str, Any]) -> bool:
-    messages = [_message(value) for update in item.values() for value in Record(update).items("messages")]
+    messages = [_as_message(value) for update in item.values() for value in Record(update).items("messages")]
     return bool(messages) and all(message and message.has("type") for message in messages)
 
 
-def _in_order(snapshots: list[Record], draft: RunBuilder) -> list[Record]:
-    """The history comes newest first. Where the thread was forked, only the newest line is a run."""
-    steps = [as_int(snapshot.at("metadata").get("step")) for snapshot in snapshots]
-    if None not in steps and len(set(steps)) == len(steps):
+def _in_order(snapshots: list[Record], run: RunBuilder) -> list[Record]:
+    """The history comes newest first. If the thread was forked, only the newest branch is read."""
+    numbers = [as_int(snapshot.at("metadata").get("step")) for snapshot in snapshots]
+    if None not in numbers and len(set(numbers)) == len(numbers):
         return sorted(snapshots, key=lambda snapshot: as_int(snapshot.at("metadata").get("step")) or 0)
-    by_id = {_checkpoint(snapshot, "config"): snapshot for snapshot in snapshots}
+    by_id = {_checkpoint_id(snapshot, "config"): snapshot for snapshot in snapshots}
     if "" in by_id or not any(snapshot.get("parent_config") for snapshot in snapshots):
         return snapshots if _START in snapshots[0].items("next") else snapshots[::-1]
-    line = [by_id.pop(max(by_id))]
-    while parent := by_id.pop(_checkpoint(line[-1], "parent_config"), None):
-        line.append(parent)
+    branch = [by_id.pop(max(by_id))]
+    while parent := by_id.pop(_checkpoint_id(branch[-1], "parent_config"), None):
+        branch.append(parent)
     for _ in by_id:
-        draft.warn("A snapshot from an earlier fork of the thread was left out.")
-    return line[::-1]
+        run.warn("A snapshot from an earlier fork of the thread was left out.")
+    return branch[::-1]
 
 
-def _checkpoint(snapshot: Record, key: str) -> str:
+def _checkpoint_id(snapshot: Record, key: str) -> str:
     return snapshot.at(key).at("configurable").text("checkpoint_id") or ""
 
 
-def _message(value: Any) -> Record | None:
+def _as_message(value: Any) -> Record | None:
     if isinstance(value, str) and value.startswith("content=") and (fields := Record(from_repr(value)).raw):
         by_model = "tool_calls" in fields or fields.get("response_metadata")  # `str` leaves the class out
         value = fields | {"type": "tool" if "tool_call_id" in fields else "ai" if by_model else "human"}
@@ -188,86 +173,86 @@ def _message(value: Any) -> Record | None:
     return message if message.has("role") and message.has("content") else None
 
 
-def _messages(value: Any) -> list[Record]:
-    """The messages that a value of the state is made of, if it is made of nothing else."""
-    items = value if isinstance(value, list) and not _message(value) else [value]
-    messages = [_message(item) for item in items] if items and _message(items[0]) else []
+def _as_messages(value: Any) -> list[Record]:
+    """A state value as messages, or an empty list if any part of it is not a message."""
+    items = value if isinstance(value, list) and not _as_message(value) else [value]
+    messages = [_as_message(item) for item in items] if items and _as_message(items[0]) else []
     return list(filter(None, messages)) if all(messages) else []
 
 
 @dataclass
 class _Graph:
-    draft: RunBuilder
+    run: RunBuilder
     steps_of: dict[str, list[int]] = field(default_factory=dict)
-    """The steps that hold each message, by its id, and that last wrote each other value, by its key."""
+    """Step indexes: those of each message by its id, and the last to write each other value by its key."""
 
     def add_superstep(self, before: Record, after: Record) -> None:
-        rows, state = self.draft.steps, before.at("values").raw
-        if not rows and state:  # a history that starts after its input
-            rows += self.rows_of(_START, state, {})
-        start, seen = len(rows), self._seen(state)
-        time = read_time(after.get("created_at") or before.get("created_at"), self.draft)
-        for node, update, error in _changes(before, after):
-            own = self.rows_of(node, update, state)
+        steps, state = self.run.steps, before.at("values").raw
+        if not steps and state:  # a history that starts after its input
+            steps += self.steps_from(_START, state, {})
+        start, seen = len(steps), self._seen(state)
+        time = self.run.read_time(after.get("created_at") or before.get("created_at"))
+        for node, update, error in _node_updates(before, after):
+            node_steps = self.steps_from(node, update, state)
             if error:
-                own.append(StepBuilder(node, text=error, error=gist(error)))
-                own[-1].mark_output(0, "exception")
-            elif not own and after.raw and node != _START:
-                own.append(StepBuilder(node, text="(no change to the state)", purpose="routing"))
-            for row in own:
-                row.timestamp = time
-                row.saw = Saw(steps=seen) if row.kind == "agent" else None
-            rows += own
-        fan_out(rows, start - 1, rows[start:])
+                node_steps.append(StepBuilder(node, text=error, error=gist(error)))
+                node_steps[-1].mark_output(0, "exception")
+            elif not node_steps and after.raw and node != _START:
+                node_steps.append(StepBuilder(node, text="(no change to the state)", purpose="routing"))
+            for step in node_steps:
+                step.timestamp = time
+                step.saw = Saw(steps=seen) if step.kind == "agent" else None
+            steps += node_steps
+        fan_out(steps, start - 1, steps[start:])
         if not after.raw:
             for interrupt in before.records("interrupts"):
-                self.draft.stop(f"The graph is waiting for input: {interrupt.text('value') or ''}")
+                self.run.add_stop(f"The graph is waiting for input: {interrupt.text('value') or ''}")
 
-    def rows_of(self, node: str, update: Any, state: dict[str, Any]) -> list[StepBuilder]:
-        """The caller adds them to the draft."""
-        rows: list[StepBuilder] = []
+    def steps_from(self, node: str, update: Any, state: dict[str, Any]) -> list[StepBuilder]:
+        """The steps for one node's update. The caller adds them to the run."""
+        steps: list[StepBuilder] = []
         changed = {}
         for key, value in (update if isinstance(update, dict) else {"state": update} if update else {}).items():
             old = state.get(key)
             if isinstance(old, list) and isinstance(value, list) and old and value[: len(old)] == old:
                 value = value[len(old) :]  # the node returned the whole list, not only what it added
-            for message in (messages := _messages(value)):
-                rows += self._new_rows(message, node, len(self.draft.steps) + len(rows))
+            for message in (messages := _as_messages(value)):
+                steps += self._new_steps(message, node, len(self.run.steps) + len(steps))
             if not messages and value != old and (value != [] or old is None):
                 changed[key] = value
         if node == _START:
             changed = {key: value for key, value in changed.items() if value not in ("", [], {}, None)}
         if changed:
-            if not rows or rows[-1].kind == "tool":
-                rows.append(StepBuilder("user", "user") if node == _START else StepBuilder(node))
-            if node == _START and not self.draft.task:
-                self.draft.task = rows[0].text.strip() or Record(changed).text(*TASK, "input", "topic")
-            said = rows[-1].text.strip()
-            rows[-1].write("\n".join(f"{key} = {as_text(value)}" for key, value in changed.items() if value != said))
-            self.steps_of |= {key: [len(self.draft.steps) + len(rows) - 1] for key in changed}
-        return rows
+            if not steps or steps[-1].kind == "tool":
+                steps.append(StepBuilder("user", "user") if node == _START else StepBuilder(node))
+            if node == _START and not self.run.task:
+                self.run.task = steps[0].text.strip() or Record(changed).text(*TASK, "input", "topic")
+            text = steps[-1].text.strip()
+            steps[-1].write("\n".join(f"{key} = {as_text(value)}" for key, value in changed.items() if value != text))
+            self.steps_of |= {key: [len(self.run.steps) + len(steps) - 1] for key in changed}
+        return steps
 
-    def _new_rows(self, message: Record, node: str, index: int) -> list[StepBuilder]:
-        key = _key(message)
+    def _new_steps(self, message: Record, node: str, index: int) -> list[StepBuilder]:
+        key = _message_key(message)
         if message.get("id") and key in self.steps_of:
             return []
-        rows = read_message(message, self.draft)
-        for row in rows:
-            if node != _START and row.kind in ("user", "agent") and "human" not in node.casefold():
-                row.agent, row.kind = node if row.agent in (ASSISTANT, "user") else row.agent, "agent"
-        self.steps_of[key] = self.steps_of[_text_key(message)] = list(range(index, index + len(rows)))
-        return rows
+        steps = read_message(message, self.run)
+        for step in steps:
+            if node != _START and step.kind in ("user", "agent") and "human" not in node.casefold():
+                step.agent, step.kind = node if step.agent in (ASSISTANT, "user") else step.agent, "agent"
+        self.steps_of[key] = self.steps_of[_text_key(message)] = list(range(index, index + len(steps)))
+        return steps
 
     def _seen(self, state: dict[str, Any]) -> tuple[int, ...]:
         steps: set[int] = set()
         for key, value in state.items():
             steps.update(self.steps_of.get(key, ()))
-            for message in _messages(value):
-                steps.update(self.steps_of.get(_key(message)) or self.steps_of.get(_text_key(message), []))
+            for message in _as_messages(value):
+                steps.update(self.steps_of.get(_message_key(message)) or self.steps_of.get(_text_key(message), []))
         return tuple(sorted(steps))
 
 
-def _key(message: Record) -> str:
+def _message_key(message: Record) -> str:
     return f"message {message.text('id')}" if message.get("id") else _text_key(message)
 
 
@@ -276,9 +261,9 @@ def _text_key(message: Record) -> str:
     return f"message {message.text('content')}"
 
 
-def _changes(before: Record, after: Record) -> Iterator[tuple[str, Any, str | None]]:
+def _node_updates(before: Record, after: Record) -> Iterator[tuple[str, Any, str | None]]:
     """Each node that ran between two snapshots, with its update and its error."""
-    tasks = [_record(task, _TASK) for task in before.items("tasks")]
+    tasks = [_named_tuple(task, _TASK_FIELDS) for task in before.items("tasks")]
     writes = after.at("metadata").at("writes").raw
     if any(task.get("result", "error") for task in tasks):
         yield from ((task.name("name") or "node", task.get("result"), task.text("error")) for task in tasks)
