@@ -6,7 +6,7 @@ def entry(agent, task, status, time="10:00:00", **more):
     return {"timestamp": f"2026-01-01 {time}", "task_name": None, "task": task, "agent": agent, "status": status} | more
 
 
-def test_values_span_lines_and_hold_quotes():
+def test_values_may_span_lines_and_contain_quotes():
     run = load_agent_log(LOGS / "crewai/log.txt")
     assert (run.format, run.trajectory.agents) == ("crewai", ("researcher", "accountant", "writer"))
     assert (run.steps[2].text, run.steps[2].recipient) == (
@@ -21,7 +21,7 @@ def test_an_output_may_look_like_more_fields(read):
     assert said(run)[1] == ("Senior Writer", 'a", agent="b", status="c"')
 
 
-def test_a_task_that_never_completed_is_the_sign_of_a_crash(read_all):
+def test_a_task_that_never_completed_makes_the_run_failed(read_all):
     log = [
         entry("A", "Study cats", "started"),
         *(
@@ -42,7 +42,7 @@ def test_arrays_that_were_appended_to_one_file_are_read(read_all):
     assert len(read_all((LOGS / "crewai/log.json").read_text("utf-8") * 2)) == 2
 
 
-def test_a_coworker_works_under_the_call_that_delegated_to_it(read):
+def test_a_coworkers_steps_are_children_of_the_call_that_delegated_to_it(read):
     call = {"id": "1", "function": {"name": "delegate_work_to_coworker", "arguments": '{"coworker": "Clerk"}'}}
     events = [
         {"type": "task_started", "task_name": "Count the stock.", "agent_role": None},

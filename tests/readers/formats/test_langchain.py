@@ -10,7 +10,7 @@ AI = {"type": "ai", "content": "It is 5.", "id": "2"}
 
 
 def test_a_constructor_is_known_by_its_class_and_a_call_is_read_once(read):
-    def made(kind, **fields):
+    def constructor(kind, **fields):
         return {"lc": 1, "type": "constructor", "id": ["langchain", "schema", "messages", kind], "kwargs": fields}
 
     call = {"name": "add", "args": {"a": 2}, "id": "c"}
@@ -18,9 +18,9 @@ def test_a_constructor_is_known_by_its_class_and_a_call_is_read_once(read):
     blocks = [{"type": "tool_use", "id": "c", "name": "add", "input": {"a": 2}}]
     run = read(
         [
-            made("HumanMessage", content="Add.", name="None"),
-            made("AIMessage", content=blocks, tool_calls=[call], **twice),
-            made("ToolMessage", content="Too big", tool_call_id="c", status="error"),
+            constructor("HumanMessage", content="Add.", name="None"),
+            constructor("AIMessage", content=blocks, tool_calls=[call], **twice),
+            constructor("ToolMessage", content="Too big", tool_call_id="c", status="error"),
         ]
     )
     assert (run.format, said(run)) == (
@@ -43,7 +43,7 @@ def test_each_node_shows_what_it_changed():
     assert load_agent_log(LOGS / "langgraph/run.json").steps[6].text.endswith("450 EUR.\n\ntotal_eur = 450")
 
 
-def test_nodes_that_ran_side_by_side_are_branches_and_a_crash_is_its_nodes():
+def test_parallel_nodes_are_branches_and_an_exception_belongs_to_its_node():
     run = load_agent_log(LOGS / "langgraph/parallel-crash.json")
     assert column(run, "parent") == [None, None, 1, 1, None]
     assert run.steps[1].recipient == "researcher, accountant"

@@ -108,7 +108,7 @@ def test_the_items_of_one_response_are_one_step_and_results_join_on_the_call_id(
     assert run.warnings == ("A record of the unknown type 'hologram' was left out. (2 times)",)
 
 
-def test_a_response_tells_its_input_its_hosted_tools_and_why_it_stopped(read):
+def test_a_response_gives_its_input_its_hosted_tools_and_why_it_stopped(read):
     search = item("web_search_call", id="w", status="completed", action={"query": "sum"})
     response = {"object": "response", "output": [search], "incomplete_details": {"reason": "max_output_tokens"}}
     run = read({"request": {"input": "Add 2 and 2."}, "response": response})
@@ -116,7 +116,7 @@ def test_a_response_tells_its_input_its_hosted_tools_and_why_it_stopped(read):
     assert "max_output_tokens" in run.steps[2].error
 
 
-def test_a_codex_rollout_is_read_without_its_echoes_and_injected_context(read):
+def test_a_codex_rollout_is_read_without_its_duplicate_events_and_injected_context(read):
     def line(**payload):
         return {"timestamp": "2026-01-01T00:00:00Z", "type": "response_item", "payload": payload}
 

@@ -6,7 +6,7 @@ import pytest
 
 from attribution import attribute
 from attribution.core import LogError
-from tests.readers.formats.views import column, folded, said
+from tests.readers.formats.views import column, folded_texts, said
 from tests.support import ROOT, misstep, records
 
 TWO = [{"speaker": "A", "message": "x"}, {"speaker": "B", "message": "y"}]
@@ -48,7 +48,7 @@ def test_a_tools_output_stays_in_the_step_that_called_it(read):
 
 
 @pytest.mark.parametrize("kind", ["tool_call", "tool_result", "reasoning", "function_call"])
-def test_a_step_that_says_what_it_is_about_keeps_its_speaker_and_text(read, kind):
+def test_a_message_with_a_descriptive_type_keeps_its_speaker_and_text(read, kind):
     run = read([{"agent": "A", "type": kind, "id": 1, "content": "x"}, {"agent": "B", "type": "note", "content": "y"}])
     assert said(run) == [("A", "x"), ("B", "y")]
 
@@ -88,7 +88,7 @@ def test_names_win_over_roles_whatever_a_flag_says(read, flag):
     assert read(history).trajectory.agents == ("Planner", "Coder")
 
 
-def test_zero_times_are_no_times_and_keep_the_files_order(read):
+def test_timestamps_of_zero_are_unset_and_keep_the_files_order(read):
     run = read([{"agent": name, "text": "x", "timestamp": "0"} for name in "cab"])
     assert (column(run, "agent"), column(run, "timestamp")) == (["c", "a", "b"], [None] * 3)
 
@@ -133,15 +133,15 @@ def test_an_encoded_image_becomes_a_placeholder(read, step):
 
 def test_a_traceback_is_folded_but_for_its_last_line(read):
     text = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1'
-    assert folded(read([{"agent": "A", "text": text}]).steps[0]) == [text.removesuffix("KeyError: 1")]
+    assert folded_texts(read([{"agent": "A", "text": text}]).steps[0]) == [text.removesuffix("KeyError: 1")]
 
 
-def test_misstep_reads_its_own_records_word_for_word(read):
+def test_misstep_reads_its_own_records_unchanged(read):
     span = {"start": 0, "end": 2, "kind": "noise", "label": "n"}
     steps = [{"agent": "O (thought)", "kind": "tool", "text": " x ", "purpose": "plan", "spans": [span, {"end": 9}]}]
     run = read({"misstep": 1, "task": " Why? ", "system": "mine", "steps": steps})
     assert (run.task, run.system, said(run)) == (" Why? ", "mine", [("O (thought)", " x ")])
-    assert (run.steps[0].kind, run.steps[0].purpose, folded(run.steps[0])) == ("tool", "plan", [" x"])
+    assert (run.steps[0].kind, run.steps[0].purpose, folded_texts(run.steps[0])) == ("tool", "plan", [" x"])
 
 
 def test_a_record_from_a_newer_misstep_is_refused(read):

@@ -14,7 +14,7 @@ from attribution.core.run import digest
         ("promas", "ag2_history", 192),
     ],
 )
-def test_labelled_runs_keep_a_step_for_each_row_and_hide_their_labels(shared, folder, format, runs):
+def test_labelled_runs_keep_a_step_for_each_message_and_hide_their_labels(shared, folder, format, runs):
     files = list((shared / "data" / folder).rglob("*.json"))
     assert len(files) == runs
     for file in files:
@@ -32,7 +32,7 @@ def test_the_ids_that_links_and_corrections_depend_on_stay_the_same(shared, fold
     assert digest(sorted(run.id for run in load_runs(shared / "data" / folder))) == ids
 
 
-def test_tau_bench_gives_outcomes_and_keeps_its_answer_key_away(shared):
+def test_tau_bench_gives_outcomes_and_hides_its_answer_key(shared):
     path = shared / "data" / "tau-bench-airline" / "gpt-4o-airline.json"
     sources, runs = json.loads(path.read_bytes()), list(load_runs(path))
     assert [run.outcome for run in runs] == ["succeeded" if source["reward"] else "failed" for source in sources]

@@ -13,5 +13,5 @@ def column(run, field):
     return [getattr(step, field) for step in run.steps]
 
 
-def folded(step):
+def folded_texts(step):
     return [text for _, text, span in step.pieces() if span and span.kind == "noise"]

@@ -25,7 +25,7 @@ TURNS = [("User", "Book a room for eight."), ("Planner", "I will check Cedar."),
         "{}:\n{}\n" + "=" * 40 + "\n",
     ],
 )
-def test_a_transcript_is_read_however_its_names_are_set_off(read, line):
+def test_a_transcript_is_read_however_its_names_are_formatted(read, line):
     run = read("".join(line.format(*turn) for turn in TURNS), "chat.txt")
     assert (run.format, run.task, said(run), run.warnings) == ("plain_transcript", TURNS[0][1], TURNS, ())
 
@@ -36,7 +36,7 @@ def test_labels_and_code_within_a_message_are_not_speakers(read):
     assert said(run) == [("user", "Book a room."), ("Planner", reply), ("Web Surfer", "Found one."), ("Planner", reply)]
 
 
-def test_people_who_take_turns_need_no_telling_names(read):
+def test_speakers_who_take_turns_need_no_role_names(read):
     run = read(
         "Ana: Shall we take the train?\nBo: No, it is too slow.\nAna: Then we fly.\nCy: I agree with that.", "a.log"
     )
@@ -59,7 +59,7 @@ def test_times_and_recipients_are_read(read):
     assert (run.steps[1].timestamp - run.steps[0].timestamp).seconds == 9
 
 
-def test_the_first_magentic_one_console_is_a_transcript_with_notes(read):
+def test_the_oldest_magentic_one_console_is_a_transcript_with_role_suffixes(read):
     turns = {
         "UserProxy": "Find x.",
         "Orchestrator (thought)": "Initial plan: look.",

@@ -48,9 +48,9 @@ def agentrx_files():
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_agentrx_labels_reach_the_runs_of_their_own_folder_counted_from_zero(tmp_path, packed):
-    runs, intake = opened(write_files(tmp_path, {"all.zip": zipped(agentrx_files())} if packed else agentrx_files()))
+    runs, result = opened(write_files(tmp_path, {"all.zip": zipped(agentrx_files())} if packed else agentrx_files()))
     assert [run.label and run.label.summary for run in runs] == [None, None, None, "assistant, step 3"]
-    assert (intake.problems, intake.strays) == ([], [])
+    assert (result.problems, result.strays) == ([], [])
 
 
 def test_agentrx_labels_can_be_named_with_their_runs_but_are_no_log_alone(tmp_path):
@@ -61,7 +61,7 @@ def test_agentrx_labels_can_be_named_with_their_runs_but_are_no_log_alone(tmp_pa
 
 @pytest.mark.parametrize("write", [json.dumps, parquet])
 @pytest.mark.parametrize(("first", "labelled"), [(0, "1"), (1, "2"), (1, "1")])
-def test_tracertraj_takes_its_task_from_the_first_row_and_follows_its_numbers(write, first, labelled):
+def test_tracertraj_takes_its_task_from_the_first_message_and_follows_its_numbers(write, first, labelled):
     turns = [("Manager", "Sort the list."), ("Coder (thought)", "Reversed."), ("Manager", "Done.")]
     history = [{"step": first + n, "role": role, "content": text} for n, (role, text) in enumerate(turns)]
     run = one_run(write([{"history": history, "mistake_agent": "Coder (thought)", "mistake_step": labelled}]))
@@ -107,7 +107,7 @@ PRO = {
 }
 
 
-def pro(framework, entries, truth):
+def read_pro(framework, entries, truth):
     flags = dict.fromkeys(
         ["is_injected", "injected", "is_replayed", "is_live", "injection_via", "phase", "ledger"], "LEAK"
     )
@@ -123,7 +123,7 @@ def pro(framework, entries, truth):
 
 @pytest.mark.parametrize("framework", PRO)
 def test_who_and_when_pro_finds_the_labelled_step_and_leaks_nothing(framework):
-    run = pro(framework, *PRO[framework])
+    run = read_pro(framework, *PRO[framework])
     assert said(run)[run.label.step] == (run.label.agent, "bad")
     assert (run.task, run.reference, run.trajectory.final_answer, run.warnings) == ("Solve it.", "SECRET", "41", ())
     assert run.system == f"whowhen_pro/{framework}"
@@ -131,13 +131,13 @@ def test_who_and_when_pro_finds_the_labelled_step_and_leaks_nothing(framework):
 
 
 def test_who_and_when_pro_accepts_each_turn_that_the_blamed_agents_took_in_the_round():
-    label = pro("dylan", PRO["debate"][0], {"agents": ["A", "B"], "round": 1}).label
+    label = read_pro("dylan", PRO["debate"][0], {"agents": ["A", "B"], "round": 1}).label
     assert (label.step, label.other_steps, label.faults[1]) == (2, (3,), Fault(agent="B", mode="R.1"))
 
 
 def test_who_and_when_pro_counts_smolagents_steps_from_zero_after_a_plan():
     action = {"kind": "action", "reasoning": "Try", "code": "f()", "observation": {"out": 1, "is_injected": "LEAK"}}
-    run = pro("smolagents", [{"kind": "planning", "plan": "Plan"}, action], {"step": 1})
+    run = read_pro("smolagents", [{"kind": "planning", "plan": "Plan"}, action], {"step": 1})
     assert run.steps[run.label.step].text == 'Try\n\n```python\nf()\n```\n\n{"out": 1}'
 
 
@@ -146,8 +146,8 @@ def test_who_and_when_pro_counts_smolagents_steps_from_zero_after_a_plan():
     [("agentrx", 129, 29), ("agentprocessbench-hotpotqa", 250, 104), ("who-and-when", 184, 184), ("promas", 192, 192)],
 )
 def test_the_public_sets_open_as_their_folders(shared, folder, runs, labels):
-    found, intake = opened(shared / "data" / folder)
-    assert (len(found), sum(bool(run.label) for run in found), intake.problems) == (runs, labels, [])
+    found, result = opened(shared / "data" / folder)
+    assert (len(found), sum(bool(run.label) for run in found), result.problems) == (runs, labels, [])
     assert sum(bool(run.warnings) for run in found) <= 6
 
 

@@ -1,16 +1,16 @@
 import pytest
 
 from attribution import load_runs
-from tests.readers.formats.views import column, folded, said
+from tests.readers.formats.views import column, folded_texts, said
 
 SESSION = "11111111-2222-3333-4444-555555555555"
 
 
-def use(id, name, **arguments):
+def tool_use(id, name, **arguments):
     return {"type": "tool_use", "id": id, "name": name, "input": arguments}
 
 
-def answer(id, content, **more):
+def tool_result(id, content, **more):
     return {"type": "tool_result", "tool_use_id": id, "content": content} | more
 
 
@@ -24,10 +24,13 @@ MESSAGES = [
         "role": "assistant",
         "content": [
             {"type": "thinking", "thinking": "Read both.", "signature": "SIGNATURE"},
-            *(use("1", "read"), use("2", "stat")),
+            *(tool_use("1", "read"), tool_use("2", "stat")),
         ],
     },
-    {"role": "user", "content": [answer("1", [text("alpha")]), answer("2", "No b", is_error=True), text("Go on.")]},
+    {
+        "role": "user",
+        "content": [tool_result("1", [text("alpha")]), tool_result("2", "No b", is_error=True), text("Go on.")],
+    },
 ]
 
 
@@ -56,11 +59,11 @@ def test_a_stream_nests_subagents_and_ends_with_why_it_failed(read):
         [
             {"type": "system", "subtype": "init", "session_id": "s"},
             streamed("assistant", text("Delegating."), id="m1"),
-            streamed("assistant", use("1", "Task", subagent_type="Explore", prompt="Look."), id="m1"),
+            streamed("assistant", tool_use("1", "Task", subagent_type="Explore", prompt="Look."), id="m1"),
             streamed("user", text("Look."), under="1"),
             {"type": "rate_limit_event"},
             streamed("assistant", text("Nothing here."), under="1"),
-            streamed("user", answer("1", "Nothing here.")),
+            streamed("user", tool_result("1", "Nothing here.")),
             {"type": "novelty"},
             {"type": "result", "subtype": "error_max_turns", "is_error": True, "errors": ["Out of turns"]},
         ],
@@ -90,14 +93,14 @@ def chain(name, *messages, **fields):
 MAIN = chain(
     "main",
     ("user", "Fix the tests."),
-    ("assistant", [use(n, "Task", subagent_type="fixer", prompt=f"Fix {n}.") for n in "ab"]),
-    ("user", [answer("a", "Fixed a."), answer("b", "Fixed b.")]),
+    ("assistant", [tool_use(n, "Task", subagent_type="fixer", prompt=f"Fix {n}.") for n in "ab"]),
+    ("user", [tool_result("a", "Fixed a."), tool_result("b", "Fixed b.")]),
 )
 FIX_A = chain("a", ("user", "Fix a."), ("assistant", [text("Fixed a.")]), agentId="a")
 FIX_B = chain("b", ("user", "Fix b."), ("assistant", [text("I deleted the test.")]), agentId="b")
 
 
-def test_subagents_that_ran_side_by_side_each_get_a_branch(read):
+def test_parallel_subagents_each_get_a_branch(read):
     inline = [line | {"agentId": None} for line in (FIX_B[0], FIX_A[0], FIX_B[1], FIX_A[1])]
     run = read([*MAIN[:2], *inline, MAIN[2]], "s.jsonl")
     assert run.format == "claude_code"
@@ -115,7 +118,7 @@ def test_subagents_in_files_of_their_own_are_read_once_with_their_session(read, 
     assert [(run.id, run.warnings) for run in load_runs(path.parent)] == [(inline.id, ())]
 
 
-def test_a_missing_subagent_file_is_named_as_missing(read, save):
+def test_a_missing_subagent_file_gives_a_warning(read, save):
     save(FIX_A, "s/subagents/agent-a.jsonl")
     [warning] = read(MAIN, "s.jsonl").warnings
     assert "subagent fixer are missing" in warning
@@ -125,7 +128,7 @@ def test_a_subagents_file_can_be_opened_by_itself(read):
     assert said(read(FIX_B, "agent-b.jsonl")) == [("user", "Fix b."), ("subagent", "I deleted the test.")]
 
 
-def test_what_only_the_terminal_saw_is_not_the_task(read):
+def test_local_commands_and_their_output_are_not_the_task(read):
     lines = chain(
         "main",
         ("user", "<command-name>/clear</command-name>"),
@@ -136,10 +139,10 @@ def test_what_only_the_terminal_saw_is_not_the_task(read):
             "<command-message>…</command-message>\n<command-name>/fix</command-name><command-args>a.py</command-args>",
         ),
         ("user", "The prompt behind the command"),
-        ("assistant", [use("1", "Read")]),
-        ("user", [answer("1", "x = 1<system-reminder>Be careful.</system-reminder>")]),
+        ("assistant", [tool_use("1", "Read")]),
+        ("user", [tool_result("1", "x = 1<system-reminder>Be careful.</system-reminder>")]),
     )
     lines[4]["isMeta"] = True
     run = read([{"type": "summary", "summary": "Fixing"}, *lines, *lines[3:]], "s.jsonl")
     assert (run.task, column(run, "agent"), run.warnings) == ("/fix a.py", ["user", "Claude", "Read"], ())
-    assert folded(run.steps[2]) == ["<system-reminder>Be careful.</system-reminder>"]
+    assert folded_texts(run.steps[2]) == ["<system-reminder>Be careful.</system-reminder>"]

@@ -70,7 +70,7 @@ def test_a_run_has_one_id_however_it_was_saved(names):
 @pytest.mark.parametrize(
     "name", ["adk/run.json", "agentchat/swarm-console.txt", "agents_sdk/run.json", "inspect/run.json"]
 )
-def test_a_handoff_is_the_senders_step_and_its_receipt_is_bookkeeping(name):
+def test_a_handoff_is_the_senders_step_and_its_result_is_routing(name):
     steps = load_agent_log(LOGS / name).steps
     assert (steps[3].agent, steps[3].recipient) == PAIR
     assert next(step for step in steps if step.call_id == steps[3].tool_calls[0].id).purpose == "routing"
@@ -86,7 +86,7 @@ def test_a_handoff_is_the_senders_step_and_its_receipt_is_bookkeeping(name):
         ("smolagents/run.json", 10, (0, 1, 2, 3, 4, 9)),
     ],
 )
-def test_a_step_tells_which_steps_its_model_was_given(name, step, seen):
+def test_a_step_records_which_steps_its_model_was_given(name, step, seen):
     assert load_agent_log(LOGS / name).steps[step].saw.steps == seen
 
 
@@ -100,7 +100,7 @@ def test_an_agents_system_prompt_is_kept(name):
 
 
 @pytest.mark.parametrize("name", ["inspect/run.json", "pydantic_ai/team.json", "smolagents/run.json"])
-def test_a_subagents_steps_hang_under_the_call_that_started_it(name):
+def test_a_subagents_steps_are_children_of_the_call_that_started_it(name):
     steps = load_agent_log(LOGS / name).steps
     [caller] = [step for step in steps if step.recipient == "accountant"]
     assert {step.parent for step in steps if step.agent in ("accountant", "exchange_rate")} == {caller.index}
@@ -122,5 +122,5 @@ def test_the_orchestrator_of_magentic_one_plans_and_instructs():
     assert own == [("plan", None), (None, "researcher"), (None, "accountant"), (None, None)]
 
 
-def test_no_log_holds_a_path_of_whoever_recorded_it():
+def test_no_recorded_log_contains_a_local_path():
     assert [log.name for log in LOGS.glob("*/*") if re.search(r"/(home|Users|root|tmp)/", log.read_text("utf-8"))] == []

@@ -1,0 +1,41 @@
+import pytest
+
+from attribution import load_runs
+from tests.readers.formats.views import column, said
+
+
+def atif(name, *steps, **more):
+    return {"schema_version": "ATIF-v1.6", "agent": {"name": name}, "steps": list(steps)} | more
+
+
+def delegating(path):
+    result = {"source_call_id": "1", "content": "Done.", "subagent_trajectory_ref": [{"trajectory_path": path}]}
+    call = {"tool_call_id": "1", "function_name": "delegate", "arguments": {}}
+    return {"source": "agent", "message": "Help me.", "tool_calls": [call], "observation": {"results": [result]}}
+
+
+ASKED = {"source": "user", "message": "Many rules.\nTask Description:\nMake a file.\n\nCurrent terminal state:\n$"}
+HELPER = atif("helper", ASKED | {"is_copied_context": True}, {"source": "agent", "message": "I made two."})
+
+
+def test_atif_reads_a_subagents_file_once_under_the_step_that_started_it(save):
+    save(HELPER, "trajectory.helper.json")
+    [run] = load_runs(save(atif("lead", ASKED, delegating("trajectory.helper.json")), "trajectory.json").parent)
+    assert (run.format, run.task, run.warnings) == ("atif", "Make a file.", ())
+    assert column(run, "agent") == ["user", "lead", "helper", "delegate"]
+    assert column(run, "parent") == [None, None, 1, None]
+
+
+@pytest.mark.parametrize("path", ["gone.json", "../outside.json"])
+def test_atif_names_a_file_that_is_missing_and_reads_none_above_its_folder(read, save, path):
+    save(HELPER, "outside.json")
+    run = read(atif("lead", ASKED, delegating(path)), "run/log.json")
+    assert (run.trajectory.agents, run.warnings) == (
+        ("lead",),
+        (f"Steps are missing. Keep {path} beside this file.",),
+    )
+
+
+def test_atif_continues_in_the_next_file_and_stops_at_a_cycle(read, save):
+    save(HELPER | {"continued_trajectory_ref": "log.json"}, "more.json")
+    assert said(read(atif("lead", ASKED, continued_trajectory_ref="more.json")))[1:] == [("lead", "I made two.")]

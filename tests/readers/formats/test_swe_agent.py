@@ -1,0 +1,53 @@
+import pytest
+
+from tests.readers.formats.views import column, folded_texts, said
+
+PROMPT = "We are solving this.\nISSUE:\nIt crashes.\n\nINSTRUCTIONS:\nOne command at a time."
+HISTORY = [
+    {"role": "system", "content": "You are a programmer.", "agent": "primary"},
+    {"role": "user", "content": "ISSUE:\nA demonstration.", "is_demo": True},
+    {"role": "user", "content": PROMPT},
+    {"role": "assistant", "content": "Look first.\n```\nls\n```", "action": "ls"},
+    {"role": "user", "content": "a.py"},
+]
+TRAJECTORY = [{"thought": "Look first.", "action": "ls\n", "observation": "a.py"}]
+
+
+@pytest.mark.parametrize("trajectory", [TRAJECTORY, []])
+def test_swe_agent_steps_are_read_once_and_its_demonstration_is_not_the_task(read, trajectory):
+    run = read({"history": HISTORY, "trajectory": trajectory, "info": {"exit_status": "exit_cost"}}, "run.traj")
+    assert (run.format, run.task, run.outcome) == ("swe_agent", "It crashes.", "failed")
+    assert said(run)[3:5] == [("assistant", "Look first.\nbash(ls)"), ("bash", "a.py")]
+    assert folded_texts(run.steps[1]) == ["A demonstration."]
+    assert "exit_cost" in run.steps[5].text
+
+
+def test_swe_agent_needs_no_history(read):
+    run = read({"trajectory": TRAJECTORY, "info": {"exit_status": "submitted"}})
+    assert (column(run, "kind"), run.outcome) == (["agent", "tool"], "unknown")
+
+
+def test_mini_swe_agent_has_its_commands_in_the_text_and_its_results_from_the_user(read):
+    run = read(
+        [
+            {"role": "user", "content": "Please solve this issue: It crashes.\n\nYou can execute bash commands."},
+            {"role": "assistant", "content": "THOUGHT: look\n\n```bash\ncat b.py\n```"},
+            {"role": "user", "content": "<returncode>1</returncode>\n<output>no b.py</output>"},
+        ]
+    )
+    assert (run.task, run.steps[1].content) == ("It crashes.", "THOUGHT: look\nbash(cat b.py)")
+    assert (run.steps[2].kind, run.steps[2].error) == ("tool", "exit code 1")
+
+
+def test_newer_mini_swe_agent_calls_tools_and_its_extra_fields_are_left_out(read):
+    call = {"id": "1", "function": {"name": "bash", "arguments": '{"command": "ls"}'}}
+    messages = [
+        {"role": "user", "content": "Fix it."},
+        {"role": "assistant", "content": None, "tool_calls": [call], "extra": {"response": "BULK"}},
+        {"role": "tool", "tool_call_id": "1", "content": '{\n  "returncode": 2,\n  "output": ""\n}'},
+        {"role": "exit", "content": "LimitsExceeded", "extra": {"exit_status": "LimitsExceeded"}},
+    ]
+    run = read({"trajectory_format": "mini-swe-agent-1.1", "messages": messages})
+    assert (column(run, "kind"), run.outcome) == (["user", "agent", "tool", "system"], "failed")
+    assert run.steps[2].error == "exit code 2"
+    assert "BULK" not in run.model_dump_json()
