@@ -18,9 +18,9 @@ from attribution.evidence import Evidence
 from attribution.learning import choose, model_files
 from attribution.learning.embeddings import DEFAULT, embed
 from attribution.learning.injection import FAULTS, plant
-from attribution.learning.learners import Example, learner_for
+from attribution.learning.learners import Example, learner_for, macro_f1
 from attribution.learning.model import Shapes, assign_folds, group_tasks, shape_of
-from attribution.learning.networks.inputs import macro_f1, texts_of
+from attribution.learning.networks.inputs import texts_of
 from attribution.learning.training import crossfit
 from benchmarks import public_runs
 from benchmarks.public_runs import LABELLED
@@ -40,9 +40,9 @@ def methods() -> None:
         embed([text for example in examples for text in texts_of(example.trajectory)], DEFAULT, HOME)
         for name in METHODS:
             pairs = [(example.label, _verdict(example, name)) for example in examples]
-            steps[name].append(_rate([label.step == said.step for label, said in pairs], examples))
-            agents[name].append(_rate([same_agent(label.agent, said.agent) for label, said in pairs], examples))
-            top = [label.step in [ranked.step for ranked in said.ranking[:3]] for label, said in pairs]
+            steps[name].append(_rate([label.step == verdict.step for label, verdict in pairs], examples))
+            agents[name].append(_rate([same_agent(label.agent, verdict.agent) for label, verdict in pairs], examples))
+            top = [label.step in [ranked.step for ranked in verdict.ranking[:3]] for label, verdict in pairs]
             near[name].append(_rate(top, examples))
         step = Counter(example.label.step for example in examples).most_common(1)[0][0]
         agent = Counter(example.label.agent for example in examples).most_common(1)[0][0]
@@ -76,14 +76,14 @@ def _over_seeds(kind: str, pools: list[list[str]]) -> None:
         pooled = [example for system in pool for example in labelled(system)]
         fits = [crossfit(learner, pooled, seed) for seed in (1, 2)]
         shipped = [choose(kind, example.trajectory, "", None).model for example in pooled]
-        answers = [[_answer(learner, *pair) for pair in zip(shipped, pooled, strict=True)], *(f.answers for f in fits)]
+        answers = [[_predict(learner, *pair) for pair in zip(shipped, pooled, strict=True)], *(f.answers for f in fits)]
         for system in pool:
             own = {index: example.label.step for index, example in enumerate(pooled) if example.system == system}
-            hits = [fmean(said[index] == step for said in answers) for index, step in own.items()]
+            hits = [fmean(given[index] == step for given in answers) for index, step in own.items()]
             gains = [hit - (fits[0].baseline[index] == own[index]) for index, hit in zip(own, hits, strict=True)]
             low, high = bootstrap_interval([(gain + 1) / 2 for gain in gains], _tasks(labelled(system)))
             rows[system] = [
-                ", ".join(f"{100 * fmean(said[index] == own[index] for index in own):.1f}" for said in answers),
+                ", ".join(f"{100 * fmean(given[index] == own[index] for index in own):.1f}" for given in answers),
                 _rate(hits, labelled(system)),
                 f"{100 * fmean(gains):+.1f} ({200 * low - 100:+.0f} to {200 * high - 100:+.0f})",
             ]
@@ -96,7 +96,7 @@ def curve() -> None:
     rows = {size: [] for size in (0, 10, 25, 50, 100)}
     for system in systems:
         examples = labelled(system)
-        tables = [RANKER.read(Evidence(example.trajectory)) for example in examples]
+        tables = [RANKER.prepare(Evidence(example.trajectory)) for example in examples]
         for size, cells in rows.items():
             if size > len(examples):
                 cells.append("–")
@@ -109,7 +109,7 @@ def curve() -> None:
                     drawn = random.Random(8 * seed + fold).sample(pool, min(size, len(pool)))
                     members = crossfit(RANKER, drawn, seed).model.members if drawn else ()
                     for index in (index for index, own in enumerate(folds) if own == fold):
-                        hits[index] += (RANKER.answer(members, tables[index]) == examples[index].label.step) / 2
+                        hits[index] += (RANKER.predict(members, tables[index]) == examples[index].label.step) / 2
             cells.append(_rate(hits, examples))
     _table("Labels", systems, rows)
 
@@ -127,12 +127,12 @@ def familiarity() -> None:
         folds = assign_folds(_tasks(runs), 5, 0)
         members = [Shapes.of([s for s, own in zip(shapes, folds, strict=True) if own != fold]) for fold in range(5)]
         rows[f"{system} ({len(runs)})"] = [
-            _rate([any(other.know(shape) for other in others) for shape in shapes], runs),
-            _rate([not members[fold].know(shape) for shape, fold in zip(shapes, folds, strict=True)], runs),
+            _rate([any(other.is_familiar(shape) for other in others) for shape in shapes], runs),
+            _rate([not members[fold].is_familiar(shape) for shape, fold in zip(shapes, folds, strict=True)], runs),
         ]
-    strangers = {"Aegis": aegis()[1], "AgentProcessBench": public_runs.read("agentprocessbench-hotpotqa")}
-    for name, runs in strangers.items():
-        called = [any(shapes.know(shape_of(run.trajectory)) for shapes in known.values()) for run in runs]
+    other_systems = {"Aegis": aegis()[1], "AgentProcessBench": public_runs.read("agentprocessbench-hotpotqa")}
+    for name, runs in other_systems.items():
+        called = [any(shapes.is_familiar(shape_of(run.trajectory)) for shapes in known.values()) for run in runs]
         rows[f"{name} ({len(runs)})"] = [_rate(called, runs), "–"]
     _table("System", ["Left out, yet called familiar", "Seen, yet called unfamiliar"], rows)
 
@@ -145,7 +145,7 @@ def strangers() -> None:
         rows[next(iter(model.systems))] = [
             "–"
             if system in model.systems
-            else _rate([_answer(RANKER, model, e) == e.label.step for e in labelled(system)], labelled(system))
+            else _rate([_predict(RANKER, model, e) == e.label.step for e in labelled(system)], labelled(system))
             for system in LABELLED
         ]
     _table("Trained on", LABELLED, rows)
@@ -156,7 +156,7 @@ def modes() -> None:
     learner = learner_for("ascon-modes", DEFAULT, HOME)
     model = model_files.load(model_files.paths_in(model_files.SHIPPED, "ascon-modes")[0]).model
     answers = {
-        "ascon": [_answer(learner, model, example) for example in testing],
+        "ascon": [_predict(learner, model, example) for example in testing],
         "guess by frequency": learner.baseline(training, [Evidence(example.trajectory) for example in testing], 0),
     }
     views = {
@@ -165,26 +165,26 @@ def modes() -> None:
     }
     rows = {
         name: [
-            _f1([view(e.faults) for e in testing], list(map(view, said)), _tasks(testing)) for view in views.values()
+            _f1([view(e.faults) for e in testing], list(map(view, given)), _tasks(testing)) for view in views.values()
         ]
-        for name, said in answers.items()
+        for name, given in answers.items()
     }
     _table(f"Macro-F1 on {len(testing)} runs", views, rows)
 
 
 def injected() -> None:
     """Faults planted in the tau-bench runs that succeeded. The ranker is trained on them, out-of-fold."""
-    sound = [run for run in public_runs.runs_of("tau-bench") if run.outcome == "succeeded"]
-    made = [(fault, plant(run, Evidence(run.trajectory), fault, 0)) for run in sound for fault in FAULTS]
-    kinds = [fault for fault, run in made if run]
-    examples = [Example(run.trajectory, run.label, "injected") for _, run in made if run]
+    succeeded = [run for run in public_runs.runs_of("tau-bench") if run.outcome == "succeeded"]
+    planted = [(fault, plant(run, Evidence(run.trajectory), fault, 0)) for run in succeeded for fault in FAULTS]
+    kinds = [fault for fault, run in planted if run]
+    examples = [Example(run.trajectory, run.label, "injected") for _, run in planted if run]
     fit = crossfit(RANKER, examples, 0)
     rows = {}
     for fault in FAULTS:
         own = [index for index, kind in enumerate(kinds) if kind == fault]
-        rows[f"{fault} ({len(own)} of {len(sound)})"] = [
-            _rate([said[i] == examples[i].label.step for i in own], [examples[i] for i in own]) if own else "–"
-            for said in (fit.baseline, fit.answers)
+        rows[f"{fault} ({len(own)} of {len(succeeded)})"] = [
+            _rate([given[i] == examples[i].label.step for i in own], [examples[i] for i in own]) if own else "–"
+            for given in (fit.baseline, fit.answers)
         ]
     _table("Planted fault", ["heuristic", "ranker"], rows)
 
@@ -196,8 +196,8 @@ def _verdict(example: Example, method: str):
     return verdict
 
 
-def _answer(learner, model, example: Example):
-    return learner.answer(model.members_for(example.trajectory), learner.read(Evidence(example.trajectory)))
+def _predict(learner, model, example: Example):
+    return learner.predict(model.members_for(example.trajectory), learner.prepare(Evidence(example.trajectory)))
 
 
 def _tasks(runs: Sequence[Example | Run]) -> list[str]:
@@ -211,9 +211,9 @@ def _rate(hits: Sequence[float], runs: Sequence[Example | Run]) -> str:
 
 def _f1(truths: list, answers: list, tasks: list[str]) -> str:
     by_task = {task: [index for index, own in enumerate(tasks) if own == task] for task in tasks}
-    drawing, scores = random.Random(0), []
+    generator, scores = random.Random(0), []
     for _ in range(1000):
-        drawn = [index for runs in drawing.choices(list(by_task.values()), k=len(by_task)) for index in runs]
+        drawn = [index for runs in generator.choices(list(by_task.values()), k=len(by_task)) for index in runs]
         scores.append(macro_f1([truths[index] for index in drawn], [answers[index] for index in drawn]))
     low, *_, high = quantiles(scores, n=40)
     return f"{100 * macro_f1(truths, answers):.1f} ({100 * low:.0f}–{100 * high:.0f})"

@@ -10,7 +10,7 @@ from typing import get_args
 from attribution.core import load_settings
 from attribution.learning import model_files
 from attribution.learning.embeddings import DEFAULT
-from attribution.learning.learners import Example, learner_for
+from attribution.learning.learners import Example, check_installed, learner_for
 from attribution.learning.model import Kind, Shapes, System, shape_of
 from attribution.learning.training import crossfit
 from benchmarks.public_runs import LABELLED, aegis, labelled, runs_of
@@ -21,9 +21,10 @@ SEED = 0
 def rebuild(kind: Kind, name: str, examples: list[Example], tested: range | None = None) -> None:
     started = time.process_time()
     learner = learner_for(kind, None if kind == "ranker" else DEFAULT, load_settings().home)
-    learner.check_installed()
+    check_installed(kind)
     model = crossfit(learner, examples, SEED, tested=tested).model
-    model = model.model_copy(update={"systems": {name: _widened(name, known) for name, known in model.systems.items()}})
+    systems = {system: _with_all_shapes(system, known) for system, known in model.systems.items()}
+    model = model.model_copy(update={"systems": systems})
     path = model_files.SHIPPED / f"{kind}.{name.lower()}.{'json' if kind == 'ranker' else 'npz'}"
     model_files.save(model, path)
     print(f"{path.name}: {path.stat().st_size / 1e6:.2f} MB, {time.process_time() - started:.0f} s of CPU")
@@ -32,8 +33,8 @@ def rebuild(kind: Kind, name: str, examples: list[Example], tested: range | None
     print(f"  chosen on inner folds: {[member.settings for member in model.members]}", flush=True)
 
 
-def _widened(system: str, known: System) -> System:
-    """A system's shapes come from all its runs, since knowing a shape takes no label."""
+def _with_all_shapes(system: str, known: System) -> System:
+    """A system's shapes come from all its runs, since a shape needs no label."""
     if system not in LABELLED:
         return known
     return known.model_copy(update={"shapes": Shapes.of([shape_of(run.trajectory) for run in runs_of(system)])})

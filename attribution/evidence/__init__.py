@@ -4,5 +4,4 @@ from attribution.evidence.conditions import Condition
 from attribution.evidence.ending import EndingKind
 from attribution.evidence.evidence import Evidence
 from attribution.evidence.signals import SIGNAL_NAMES, Signal, SignalKind
-from attribution.evidence.text import preview
-from attribution.evidence.values import Hit, pattern_for, trace
+from attribution.evidence.text import Hit, pattern_for, preview, trace

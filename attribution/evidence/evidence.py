@@ -1,4 +1,4 @@
-"""All that a trajectory shows without a model. Each part is worked out when first asked for."""
+"""Everything that a trajectory shows without a model. Each part is computed on first use."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,12 +7,12 @@ from pydantic import TypeAdapter
 
 from attribution.core import Graph, Quote, Trajectory, gc_paused
 from attribution.evidence.conditions import Condition, find_conditions
-from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_ending, find_origin, find_terms
+from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_answer_origin, find_ending, find_terms
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.index import Round, RunIndex, find_rounds
-from attribution.evidence.rules import Suspicion, find_suspicions, score_positions, weigh_steps
+from attribution.evidence.rules import Suspicion, find_suspicions, score_positions, step_probabilities
 from attribution.evidence.signals import SIGNAL_NAMES, Signal
-from attribution.evidence.signals.conversation import find_contradictions, find_repeats, find_replans, find_silences
+from attribution.evidence.signals.conversation import find_contradictions, find_no_replies, find_repeats, find_replans
 from attribution.evidence.signals.errors import find_errors, find_false_successes, find_repairs
 from attribution.evidence.signals.values import find_suspect_values, find_wrong_sums
 
@@ -20,11 +20,11 @@ _SIGNALS = TypeAdapter(list[Signal])
 
 
 class Evidence:
-    def __init__(self, trajectory: Trajectory, kept: str | None = None) -> None:
-        """`kept` is what `keep` gave for this trajectory. It saves most of the work on a long run."""
+    def __init__(self, trajectory: Trajectory, stored_signals: str | None = None) -> None:
+        """`stored_signals` is the JSON of this trajectory's signals. It saves most of the work on a long run."""
         self.trajectory = trajectory
-        if kept:
-            self.signals = _SIGNALS.validate_json(kept)
+        if stored_signals:
+            self.signals = _SIGNALS.validate_json(stored_signals)
 
     def keep(self) -> str:
         return _SIGNALS.dump_json(self.signals).decode()
@@ -49,26 +49,26 @@ class Evidence:
 
     @cached_property
     def repaired(self) -> dict[int, int]:
-        """For each error that was put right, the step that did so."""
+        """For each error that was repaired, the step that repaired it."""
         return find_repairs(self.reading, self.errors)
 
     @cached_property
     @gc_paused()
     def signals(self) -> list[Signal]:
-        """In step order; within a step, gravest first."""
+        """In step order; within a step, the most severe first."""
         found = [
             *self.errors,
             *find_false_successes(self.reading, self.errors, self.repaired),
-            *find_silences(self.reading),
+            *find_no_replies(self.reading),
             *find_repeats(self.reading),
             *find_replans(self.reading),
             *find_suspect_values(self.reading),
             *find_wrong_sums(self.reading),
             *find_contradictions(self.reading),
         ]
-        gravity = list(SIGNAL_NAMES)
-        once = {(signal.step, gravity.index(signal.kind)): signal for signal in found}
-        return [once[place] for place in sorted(once)]
+        severity = list(SIGNAL_NAMES)
+        unique = {(signal.step, severity.index(signal.kind)): signal for signal in found}
+        return [unique[key] for key in sorted(unique)]
 
     @cached_property
     def signals_by_step(self) -> dict[int, list[Signal]]:
@@ -87,8 +87,8 @@ class Evidence:
 
     @cached_property
     def answer_origin(self) -> int | None:
-        """The agent's step that brought the answer in, itself or through a tool."""
-        step = find_origin(self.reading, self.answer)
+        """The agent's step in which the answer first appears, or whose tool call returned it."""
+        step = find_answer_origin(self.reading, self.answer)
         return self.asked.get(step) if step is not None and self.trajectory.steps[step].kind == "tool" else step
 
     @cached_property
@@ -108,24 +108,27 @@ class Evidence:
     @cached_property
     @gc_paused()
     def suspicions(self) -> list[Suspicion]:
-        """What the heuristic's rules hold against single steps, in step order."""
-        return find_suspicions(self)
+        """What the heuristic's rules found, in step order."""
+        return find_suspicions(
+            self.reading, self.signals, self.errors, self.repaired, self.conditions, self.answer, self.ending
+        )
 
     def strongest_suspicions(self, step: int, most: int = 2) -> list[Suspicion]:
+        """The strongest rules that fired at a step."""
         own = [suspicion for suspicion in self.suspicions if suspicion.step == step]
         return sorted(own, key=lambda suspicion: -suspicion.weight)[:most]
 
     def quotes_for(self, step: int, suspicions: Sequence[Suspicion] = ()) -> tuple[Quote, ...]:
-        """The words that these suspicions rest on; failing those, the step's opening."""
+        """The quotes of these suspicions, or else the step's first sentence."""
         quotes = dict.fromkeys(quote for suspicion in suspicions for quote in suspicion.quotes)
         return tuple(quotes) or self.reading.passages[step].opening()
 
     @cached_property
     def position_scores(self) -> list[float]:
-        """For each step, the log-odds that it is the decisive one, by its place in the run alone."""
+        """For each step, the log-odds that it is the decisive one, from its position alone."""
         return score_positions(self.reading, self.answer_origin)
 
     @cached_property
     def probabilities(self) -> list[float]:
         """For each step, how likely it is to be the decisive one, by position and suspicions together."""
-        return weigh_steps(self.trajectory.steps, self.position_scores, self.suspicions)
+        return step_probabilities(self.trajectory.steps, self.position_scores, self.suspicions)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attribution.core import Edge, Graph, Relation, Step, listing
 from attribution.evidence.index import MAIN, TASK, Branch, RunIndex, StepText
 from attribution.evidence.signals import Signal, SignalKind
-from attribution.evidence.values import as_written, find_names
+from attribution.evidence.text import as_written, find_names
 
 _RELATIONS: dict[SignalKind, Relation] = {
     "repeat": "repeats",
@@ -14,16 +14,16 @@ _RELATIONS: dict[SignalKind, Relation] = {
     "changed": "contradicts",
     "false_success": "contradicts",
 }
-_MOST_SOURCES = 3
+_MAX_SOURCES = 3
 
 
-def observed_graph(reading: RunIndex, signals: list[Signal], repaired: dict[int, int]) -> Graph:
-    """An edge stands for a request answered, a value taken over, a signal or a repair. Mere order counts for half."""
+def observed_graph(run: RunIndex, signals: list[Signal], repaired: dict[int, int]) -> Graph:
+    """An edge is a reply, a reused value, a signal or a repair. One from order alone has a probability of 0.5."""
     edges: dict[tuple[int, int], Edge] = {}
-    asked, branch = reading.asked, reading.branches.of
+    asked, branch = run.asked, run.branches.of
     latest: dict[Branch, Step] = {}
     ended: dict[Branch, dict[Branch, int]] = defaultdict(dict)
-    """For each branch, the last step of those that it started and has not yet heard from."""
+    """For each branch, the last step of each child branch whose work it has not yet read."""
     unread: dict[Branch, list[int]] = defaultdict(list)
 
     def add(step: int, source: int, relation: Relation, why: str, probability: float = 1) -> None:
@@ -35,11 +35,11 @@ def observed_graph(reading: RunIndex, signals: list[Signal], repaired: dict[int,
             add(signal.step, signal.other, _RELATIONS[signal.kind], signal.detail)
     for error, repair in repaired.items():
         add(repair, error, "repairs", "gets the tool to work that failed there")
-    for passage in reading.passages:
-        step = passage.step
+    for text in run.passages:
+        step = text.step
         if step.purpose == "routing":
             continue
-        for source, values in _borrowed(reading, passage):
+        for source, values in _value_sources(run, text):
             add(step.index, source, "depends_on", f"takes {listing(values, 3)} from it")
         if step.index in asked:
             add(step.index, asked[step.index], "depends_on", "is its result" if step.kind == "tool" else "answers it")
@@ -52,7 +52,7 @@ def observed_graph(reading: RunIndex, signals: list[Signal], repaired: dict[int,
         results = unread.pop(here, []) if step.kind == "agent" else []
         if step.kind == "tool":
             unread[here].append(step.index)
-        if results:  # several, where calls ran side by side
+        if results:  # several, if calls ran in parallel
             for result in results:
                 add(step.index, result, "depends_on", "reads its result")
         elif previous and step.saw and step.saw.steps and previous.index not in step.saw.steps:
@@ -64,22 +64,22 @@ def observed_graph(reading: RunIndex, signals: list[Signal], repaired: dict[int,
     return Graph(edges=tuple(sorted(edges.values(), key=lambda edge: (edge.step, edge.source))))
 
 
-def _borrowed(reading: RunIndex, passage: StepText) -> Iterator[tuple[int, list[str]]]:
-    """The earlier steps in which this step's values and names first appeared, those with most first."""
+def _value_sources(run: RunIndex, text: StepText) -> Iterator[tuple[int, list[str]]]:
+    """The earlier steps in which this step's values and names first appeared, those with the most values first."""
 
-    def known(source: int) -> bool:
-        return source == TASK or reading.branches.reaches(source, passage.index)
+    def visible(source: int) -> bool:
+        return source == TASK or run.branches.is_visible(source, text.index)
 
     origins: dict[int, dict[str, None]] = defaultdict(dict)
-    values = passage.own_values or (passage.given_values[:20] if passage.step.kind == "tool" else [])
+    values = text.own_values or (text.given_values[:20] if text.step.kind == "tool" else [])
     for value in values:
-        if value.is_telling and value.kind != "day":
-            origin = next(filter(known, reading.where[value.key][:50]), TASK)
-            origins[origin][as_written(passage.content, value)[:60]] = None
-    for _, text in passage.own_parts:
-        for name in find_names(text):
-            if name.replace(" ", "_") not in reading.trajectory.descriptions:
-                origins[reading.first_named[name]][name] = None
-    earlier = [source for source in origins if TASK < source < passage.index and known(source)]
-    for source in sorted(earlier, key=lambda source: (-len(origins[source]), -source))[:_MOST_SOURCES]:
+        if value.is_distinctive and value.kind != "day":
+            origin = next(filter(visible, run.occurrences[value.key][:50]), TASK)
+            origins[origin][as_written(text.content, value)[:60]] = None
+    for _, part in text.own_parts:
+        for name in find_names(part):
+            if name.replace(" ", "_") not in run.trajectory.descriptions:
+                origins[run.first_mention[name]][name] = None
+    earlier = [source for source in origins if TASK < source < text.index and visible(source)]
+    for source in sorted(earlier, key=lambda source: (-len(origins[source]), -source))[:_MAX_SOURCES]:
         yield source, list(origins[source])

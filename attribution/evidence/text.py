@@ -1,12 +1,15 @@
-"""Words and sentences as the rules need them, and a step in one line."""
+"""Words, sentences and values in a text, searching a run for one, and a step's one-line preview.
+
+The word lists here and in the rules are English.
+"""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
-from attribution.core import Step, one_line
-
-# Words and sentences, as far as rules need them. The cue words here and in the rules are English.
-
+from attribution.core import Step, Trajectory, one_line
 
 STOP_WORDS = frozenset(
     """a about above after again all also am an and any are as at be because been before being below between both but
@@ -17,14 +20,84 @@ STOP_WORDS = frozenset(
     under until up upon us use used using ve very via want was we well were what when where whether which while who whom
     whose why will with within without would yes yet you your""".split()  # noqa: SIM905
 )
-_WORD = re.compile(r"[^\W\d_]{2,}")
+WORD = re.compile(r"[^\W\d_]{2,}")
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
-_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+FENCED_CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
+
+ValueKind = Literal["number", "date", "time", "id", "day", "url"]
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|"
+_MONTH += r"Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
+_MERIDIEM = r"[ ]?[AaPp]\.?[Mm]\b"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_VALUE = re.compile(
+    rf"""(?<![A-Za-z0-9])(?=[\dA-Zh]|[a-z]{{1,12}}[-_]?\d)(?:
+      (?P<url>https?://[^\s)\]>"']*[^\s)\]>"'.,;])
+    | (?P<date>\d{{4}}-\d\d-\d\d | {_MONTH}\.?[ ]{_DAY}(?![\d:]|,\d{{3}}) | {_DAY}[ ](?:of[ ])?{_MONTH})
+    | (?P<time>\d\d?:\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM})? | \d\d?{_MERIDIEM})
+    | (?P<day>(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)
+    | (?P<id>(?:[A-Z]{{1,12}}-?|[a-z]{{1,12}}_?|[A-Z][a-z]{{1,11}})\d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}})
+    | (?P<number>\d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})?|\d{{1,40}}(?:\.\d{{1,20}})?)
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d)T(?=\d)")
+_ESCAPE = re.compile(r"\\(?:u[\da-fA-F]{4}|[nt](?=\d))")
+_NAME = re.compile(r"[A-Z][a-z]{2,20}(?: [A-Z][a-z]{1,20}){1,4}")
+_UNIT = re.compile(r"[ -]?(%|°?[A-Za-z]{1,16})")
+_AMOUNT = re.compile(r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?")
+_CURRENCIES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy"}
+
+# Each inner list has the spellings of one unit. The units of a family measure the same quantity.
+_UNIT_FAMILIES = [
+    [["usd", "dollar"], ["eur", "euro"], ["gbp"], ["jpy", "yen"], ["cent"]],
+    [["kg", "kilo", "kilogram"], ["g", "gram"], ["mg", "milligram"], ["mcg"], ["lb", "pound"], ["oz", "ounce"]],
+    [["km", "kilometre", "kilometer"], ["mi", "mile"], ["m", "metre", "meter"], ["ft", "feet", "foot"], ["cm"], ["mm"]],
+    [["ms"], ["sec", "second"], ["min", "minute"], ["h", "hr", "hour"], ["day"], ["week"], ["month"], ["year"]],
+    [["ml", "millilitre", "milliliter"], ["l", "litre", "liter"], ["gal", "gallon"], ["tsp", "teaspoon"], ["tbsp"]],
+    [["kb"], ["mb"], ["gb"], ["tb"]],
+    [["°c", "celsius"], ["°f", "fahrenheit"]],
+    [["thousand"], ["million"], ["billion"]],
+    [["%", "percent"]],
+]
+_UNITS = {word + end: unit[0] for family in _UNIT_FAMILIES for unit in family for word in unit for end in ("s", "")}
+UNIT_FAMILY = {unit[0]: number for number, family in enumerate(_UNIT_FAMILIES) for unit in family}
+
+
+class Value(NamedTuple):
+    """A number, date, time, identifier, weekday or URL in a text. All spellings of a value have the same `key`."""
+
+    key: str
+    kind: ValueKind
+    text: str
+    start: int
+    end: int
+
+    @property
+    def number(self) -> float:
+        return float(self.key)
+
+    @property
+    def is_distinctive(self) -> bool:
+        """Whether it is unlikely to occur by chance, unlike a small count, a year or a variable such as `x1`."""
+        if self.kind == "number":
+            return len(self.key) > 2 and not re.fullmatch(r"(19|20)\d\d|10+|0\.[15]", self.key)
+        return self.kind != "id" or sum(map(str.isdigit, self.key)) > 2
+
+
+@dataclass(frozen=True)
+class Hit:
+    step: int
+    count: int
+    start: int
+    end: int
+    """Where in the step's content the first match lies."""
 
 
 @lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
-    """Crude on purpose: `accessible` and `accessibility` should meet, as should `prices` and `price`."""
+    """A crude stem, which is the same for `accessible` and `accessibility`, and for `prices` and `price`."""
     for ending in ("ing", "ies", "ed", "es", "s", "e", "y"):
         if word.endswith(ending) and len(word) - len(ending) >= 3:
             return word[: -len(ending)][:6]
@@ -33,11 +106,11 @@ def stem(word: str) -> str:
 
 def stems(text: str) -> set[str]:
     """The stems of the words that carry meaning."""
-    return {stem(word) for word in set(_WORD.findall(text.lower())) - STOP_WORDS}
+    return {stem(word) for word in set(WORD.findall(text.lower())) - STOP_WORDS}
 
 
 def sentence_bounds(text: str, start: int, end: int, reach: int = 110) -> tuple[int, int]:
-    """Widen a stretch to its sentence, by at most `reach` characters a side and never into half a word."""
+    """Widen a range to its sentence, by at most `reach` characters a side and never into half a word."""
     floor, ceiling = max(0, start - reach), min(len(text), end + reach)
     stops = [found.end() for found in _SENTENCE_END.finditer(text, floor, start)]
     first_whole_word = max(text.find(" ", floor, start) + 1, floor) if floor else 0
@@ -55,23 +128,95 @@ def sentence(text: str, start: int, end: int) -> str:
 
 def without_code(text: str) -> str:
     """Blank out fenced code, keeping every offset."""
-    return _FENCED.sub(lambda found: "\n" + " " * (len(found[0]) - 1), text) if "```" in text else text
+    return FENCED_CODE.sub(lambda found: "\n" + " " * (len(found[0]) - 1), text) if "```" in text else text
 
 
-# A step in one line.
+def find_values(text: str, offset: int = 0) -> Iterator[Value]:
+    if "\\" in text:  # so that a JSON escape is not read as an identifier
+        text = _ESCAPE.sub(lambda found: " " * len(found[0]), text)
+    for found in _VALUE.finditer(_STAMP.sub(" ", text) if "T" in text else text):
+        kind: ValueKind = found.lastgroup  # type: ignore[assignment]
+        yield Value(_key(kind, found[0]), kind, found[0], offset + found.start(), offset + found.end())
 
 
-_THOUGHT_END = "[/thinking]"
+def value_keys(text: str) -> set[str]:
+    return {value.key for value in find_values(text)}
+
+
+def find_names(text: str) -> list[str]:
+    """Capitalised words in a row, such as `Harbour View Hotel`."""
+    return _NAME.findall(text)
+
+
+def unit_of(text: str, value: Value) -> str | None:
+    """The unit that a number is given in, if it is a common one."""
+    if currency := _CURRENCIES.get(text[value.start - 1 : value.start]):
+        return currency
+    return _UNITS.get(word_after(text, value).lower())
+
+
+def word_after(text: str, value: Value) -> str:
+    found = _UNIT.match(text, value.end)
+    return found[1] if found else ""
+
+
+def as_written(text: str, value: Value) -> str:
+    """A value with its currency sign or unit: `$186`, `12 kg`."""
+    if text[value.start - 1 : value.start] in _CURRENCIES:
+        return text[value.start - 1 : value.end]
+    unit = _UNIT.match(text, value.end) if value.kind == "number" and unit_of(text, value) else None
+    return text[value.start : unit.end() if unit else value.end]
+
+
+def pattern_for(query: str) -> re.Pattern[str] | None:
+    """Text matches in any case and across line breaks. A number matches whole, in any spelling: 1200, $1,200.00."""
+    query = query.strip()
+    if not query:
+        return None
+    if amount := _AMOUNT.fullmatch(query):
+        digits = amount[1].replace(",", "")
+        groups = [digits[max(0, end - 3) : end] for end in range(len(digits), 0, -3)]
+        decimals = (amount[2] or "").rstrip("0")
+        fraction = rf"\.{decimals}0*" if decimals else r"(?:\.0+)?"
+        whole = ",?".join(reversed(groups))
+        # Looking back only after the first digit lets the search skip to that digit.
+        return re.compile(rf"{whole[0]}(?<!\d.)(?<!\d[.,].){whole[1:]}{fraction}(?!\d|\.\d|,\d{{3}})")
+    words = r"\s+".join(map(re.escape, query.split()))
+    return re.compile((r"(?<!\d)" if query[0].isdigit() else "") + words, re.IGNORECASE)
+
+
+def trace(trajectory: Trajectory, query: str) -> list[Hit]:
+    """Every step that contains the query, in order. Folded text is searched too."""
+    pattern = pattern_for(query)
+    if pattern is None:
+        return []
+    hits = []
+    for step in trajectory.steps:
+        if matches := [found.span() for found in pattern.finditer(step.content)]:
+            hits.append(Hit(step.index, len(matches), *matches[0]))
+    return hits
 
 
 def preview(step: Step, width: int) -> str:
-    """The start of what the step says, passing over noise and reasoning. If all is noise, what kind it is."""
-    parts = [
-        (text.rpartition(_THOUGHT_END)[2].strip() or text)[: width * 8]
-        for _, text, span in step.pieces()
-        if span is None
-    ]
-    parts += [str(call)[: width * 8] for call in step.tool_calls]
-    parts += [text[: width * 8] for _, text, span in step.pieces() if span and span.kind == "output"]
+    """The start of the step's text, without noise and reasoning. If it is all noise, the label of the noise."""
+    parts = [text.rpartition("[/thinking]")[2].strip() or text for _, text, span in step.pieces() if span is None]
+    parts += map(str, step.tool_calls)
+    parts += [text for _, text, span in step.pieces() if span and span.kind == "output"]
     folded = f"({step.spans[0].label})" if step.spans else ""
-    return one_line(" ".join(parts), width) or one_line(step.error or folded, width)
+    return one_line(" ".join(part[: width * 8] for part in parts), width) or one_line(step.error or folded, width)
+
+
+@lru_cache(maxsize=20_000)
+def _key(kind: ValueKind, text: str) -> str:
+    if kind == "number":
+        digits = text.replace(",", "")
+        return (digits.rstrip("0").rstrip(".") if "." in digits else digits.lstrip("0")) or "0"
+    numbers = [int(digits) for digits in re.findall(r"\d+", text)] if kind in ("date", "time") else []
+    if kind == "date":
+        month = numbers[1] if len(numbers) == 3 else next(n for n, m in enumerate(_MONTHS, 1) if m in text.lower())
+        return f"{month}/{numbers[-1]}"
+    if kind == "time":
+        half = text.lower().replace(".", "")[-2:]
+        hour = numbers[0] % 12 + (12 if half == "pm" else 0) if half in ("am", "pm") else numbers[0]
+        return f"{hour}:{numbers[1] if len(numbers) > 1 else 0:02}"
+    return text if kind == "url" else text.upper().replace("-", "").replace("_", "")

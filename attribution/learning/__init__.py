@@ -1,6 +1,6 @@
 """Models that learn from labels and corrections. What is exported here loads neither numpy nor PyTorch.
 
-Training is in `training.py`, and planting faults in `injection.py`.
+Training is in `training.py`, and fault injection in `injection.py`.
 """
 
 from attribution.learning.model import KINDS, FoldModel, LearningError, Model

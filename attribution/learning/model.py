@@ -1,4 +1,4 @@
-"""A trained model: one fold model for each fold, the tasks that each has seen, and the system that it fits."""
+"""A trained model: one member for each fold, the tasks that each has seen, and the agent systems that it knows."""
 
 import heapq
 import math
@@ -13,35 +13,112 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveFloa
 
 from attribution.core import MisstepError, Trajectory, digest
 
-# What can go wrong with a learned model.
+Shape = Annotated[tuple[FiniteFloat, ...], Field(min_length=21, max_length=21)]
+_NEIGHBOURS = 3
+_MAX_SHAPES = 200
+_MIN_RADIUS, _MAX_RADIUS = 0.35, 0.9
+"""Bounds on the radius. A strong flag of a shape is 0 or 1, so a run that differs in one is never familiar."""
+
+Split = Literal["task", "run"]
+MIN_TASKS = 5
+
+FORMAT = 1
+Kind = Literal["ranker", "stepfinder", "ascon", "ascon-modes"]
+KINDS: dict[str, tuple[Kind, ...]] = {
+    "ranker": ("ranker",),
+    "stepfinder": ("stepfinder",),
+    "ascon": ("ascon", "ascon-modes"),
+}
+"""The models of each method that learns."""
 
 
 class LearningError(MisstepError):
     """A model cannot be trained, read or run."""
 
 
-# The shape of a run, by which a model knows the agent system that it was trained on. No name or format counts.
+class FoldModel(BaseModel, frozen=True):
+    """A member of a model: what was fitted for one fold."""
+
+    settings: dict[str, FiniteFloat] = {}
+    """The hyperparameters that were chosen on its inner folds."""
+    weights: dict[str, FiniteFloat] = {}
+    """The ranker's, by feature."""
+    arrays: dict[str, Any] = Field(default={}, exclude=True, repr=False)
+    """A network's weights, which a file keeps beside the JSON."""
 
 
-Shape = Annotated[tuple[FiniteFloat, ...], Field(min_length=21, max_length=21)]
-_NEIGHBOURS = 3
-_KEPT = 200
-_NARROWEST, _WIDEST = 0.35, 0.9
-"""Bounds on the radius. A trait that is either there or not counts 1, so a difference in one is never familiar."""
+class Shapes(BaseModel, frozen=True):
+    """The shapes of one system's runs, and how far from them a run of that system may lie."""
+
+    seen: tuple[Shape, ...] = Field(min_length=1)
+    radius: PositiveFloat
+
+    @classmethod
+    def of(cls, shapes: Sequence[Shape]) -> Self:
+        """The radius is 1.1 times the 98th percentile of each shape's distance from the others."""
+        seen = sorted(shapes)[:: math.ceil(len(shapes) / _MAX_SHAPES)]
+        distances = sorted(_distance(shape, seen[:i] + seen[i + 1 :] or seen) for i, shape in enumerate(seen))
+        radius = 1.1 * distances[math.ceil(0.98 * len(distances)) - 1]
+        return cls(seen=tuple(seen), radius=round(min(max(radius, _MIN_RADIUS), _MAX_RADIUS), 3))
+
+    def distance(self, shape: Shape) -> float:
+        return _distance(shape, self.seen)
+
+    def is_familiar(self, shape: Shape) -> bool:
+        return self.distance(shape) <= self.radius
+
+
+class System(BaseModel, frozen=True):
+    """What a model knows of one agent system."""
+
+    shapes: Shapes
+    runs: int
+    score: float
+    """Out-of-fold: exact step accuracy, or macro-F1 for failure modes."""
+    baseline: float
+    """The same for the heuristic, or for a guess by frequency."""
+    injected: bool = False
+    """Whether those scores come from injected runs, because there were no real ones."""
+
+
+class Model(BaseModel, frozen=True):
+    format: int = Field(default=FORMAT, ge=1)
+    kind: Kind
+    embedder: str | None = None
+    split: Split
+    seed: int
+    systems: dict[str, System]
+    held_out: dict[str, NonNegativeInt | None]
+    """For each hash of a training task, the member that never saw it, if there is one."""
+    members: tuple[FoldModel, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check_held_out(self) -> Self:
+        if any((member or 0) >= len(self.members) for member in self.held_out.values()):
+            raise ValueError("held_out names a member that is not there")
+        return self
+
+    @property
+    def runs(self) -> int:
+        return sum(system.runs for system in self.systems.values())
+
+    def members_for(self, trajectory: Trajectory) -> tuple[FoldModel, ...]:
+        """The members that never saw the run's task: one for a task in training, and all for any other."""
+        for task_hash in task_hashes(trajectory, self.split):
+            if task_hash in self.held_out:
+                member = self.held_out[task_hash]
+                return () if member is None else (self.members[member],)
+        return self.members
 
 
 def shape_of(trajectory: Trajectory) -> Shape:
+    """The numbers by which a model recognises the agent system of a run. Names and formats play no part."""
     steps = trajectory.steps
     kinds = Counter(step.kind for step in steps)
     work = [step for step in steps if step.kind == "agent" and step.purpose != "routing"] or list(steps)
     turns = Counter(step.agent for step in work)
-    traits = (
-        steps[0].kind == "user",
-        steps[0].kind == "system",
-        work[0].purpose == "plan",
-        kinds["user"] > 1,
-    )
-    habits = (
+    strong_flags = (steps[0].kind == "user", steps[0].kind == "system", work[0].purpose == "plan", kinds["user"] > 1)
+    weak_flags = (
         any(step.recipient for step in work),
         any(step.tool_calls for step in work),
         any(step.parent is not None for step in steps),
@@ -62,43 +139,11 @@ def shape_of(trajectory: Trajectory) -> Shape:
         sum(one.agent == other.agent for one, other in pairwise(steps)) / len(steps) / 2,
         fmean(math.log(20 + len(step.text)) for step in work) / 4,
     )
-    return tuple(round(float(value), 2) for value in (*traits, *(habit / 2 for habit in habits), *measures))
-
-
-class Shapes(BaseModel, frozen=True):
-    """The shapes of one system's runs, and how far from them a run of that system may lie."""
-
-    seen: tuple[Shape, ...] = Field(min_length=1)
-    radius: PositiveFloat
-
-    @classmethod
-    def of(cls, shapes: Sequence[Shape]) -> Self:
-        """The radius takes in 98 in 100 of the runs, each measured against the others, with a tenth to spare."""
-        seen = sorted(shapes)[:: math.ceil(len(shapes) / _KEPT)]
-        gaps = sorted(_gap(shape, seen[:index] + seen[index + 1 :] or seen) for index, shape in enumerate(seen))
-        radius = 1.1 * gaps[math.ceil(0.98 * len(gaps)) - 1]
-        return cls(seen=tuple(seen), radius=round(min(max(radius, _NARROWEST), _WIDEST), 3))
-
-    def gap(self, shape: Shape) -> float:
-        return _gap(shape, self.seen)
-
-    def know(self, shape: Shape) -> bool:
-        return self.gap(shape) <= self.radius
-
-
-def _gap(shape: Shape, seen: Sequence[Shape]) -> float:
-    return fmean(heapq.nsmallest(_NEIGHBOURS, [math.dist(shape, other) for other in seen]))
-
-
-# Splitting runs so that no task is on both sides, and knowing a task again.
-
-
-Split = Literal["task", "run"]
-FEWEST_TASKS = 5
+    return tuple(round(float(value), 2) for value in (*strong_flags, *(flag / 2 for flag in weak_flags), *measures))
 
 
 def task_hashes(trajectory: Trajectory, split: Split = "task") -> list[str]:
-    """Hashes by which a run or its task is known again, the surest first: the run, the task's words, the task's key."""
+    """Hashes that identify a run or its task, the most specific first: the run, the task's words, the task's id."""
     if split == "run":
         return [trajectory.id]
     words = re.findall(r"\w+", trajectory.task.casefold())
@@ -106,22 +151,18 @@ def task_hashes(trajectory: Trajectory, split: Split = "task") -> list[str]:
 
 
 def group_tasks(trajectories: Sequence[Trajectory]) -> tuple[list[str], Split]:
-    """A name for each run's task. Runs that share any mark share a task. With too few tasks, each run is its own."""
-    leader: dict[str, str] = {}
+    """A name for each run's task. Runs that share any hash share a task. With too few tasks, each run is its own."""
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def lead(mark: str) -> str:
-        while leader.setdefault(mark, mark) != mark:
-            leader[mark] = leader[leader[mark]]
-            mark = leader[mark]
-        return mark
-
+    groups = DisjointSet()
     for trajectory in trajectories:
-        leads = [lead(mark) for mark in task_hashes(trajectory)]
-        leader.update(dict.fromkeys(leads, min(leads)))
-    tasks = [lead(trajectory.id) for trajectory in trajectories]
-    if len(set(tasks)) >= FEWEST_TASKS:
-        return tasks, "task"
-    return [trajectory.id for trajectory in trajectories], "run"
+        for task_hash in task_hashes(trajectory):
+            groups.add(task_hash)
+            groups.merge(trajectory.id, task_hash)
+    if groups.n_subsets < MIN_TASKS:
+        return [trajectory.id for trajectory in trajectories], "run"
+    names = {groups[name]: name for name in map(min, groups.subsets())}
+    return [names[groups[trajectory.id]] for trajectory in trajectories], "task"
 
 
 def assign_folds(tasks: Sequence[str], folds: int, seed: int) -> list[int]:
@@ -135,68 +176,5 @@ def assign_folds(tasks: Sequence[str], folds: int, seed: int) -> list[int]:
     return [fold_of[task] for task in tasks]
 
 
-# A trained model: its members, what each of them has seen, and how well it did.
-
-
-FORMAT = 1
-Kind = Literal["ranker", "stepfinder", "ascon", "ascon-modes"]
-KINDS: dict[str, tuple[Kind, ...]] = {
-    "ranker": ("ranker",),
-    "stepfinder": ("stepfinder",),
-    "ascon": ("ascon", "ascon-modes"),
-}
-"""The models of each method that learns."""
-
-
-class FoldModel(BaseModel, frozen=True):
-    """One fold's model."""
-
-    settings: dict[str, FiniteFloat] = {}
-    """What was chosen on its inner folds."""
-    weights: dict[str, FiniteFloat] = {}
-    """The ranker's, by feature."""
-    arrays: dict[str, Any] = Field(default={}, exclude=True, repr=False)
-    """A network's weights, which a file keeps beside the JSON."""
-
-
-class System(BaseModel, frozen=True):
-    """What a model knows of one agent system."""
-
-    shapes: Shapes
-    runs: int
-    score: float
-    """Out-of-fold: exact step accuracy, or macro-F1 for failure modes."""
-    baseline: float
-    """The same for the heuristic, or for a guess by frequency."""
-    injected: bool = False
-    """Whether those scores come from injected runs, for want of real ones."""
-
-
-class Model(BaseModel, frozen=True):
-    format: int = Field(default=FORMAT, ge=1)
-    kind: Kind
-    embedder: str | None = None
-    split: Split
-    seed: int
-    systems: dict[str, System]
-    held_out: dict[str, NonNegativeInt | None]
-    """For the mark of each task in training, the member that never saw it, if there is one."""
-    members: tuple[FoldModel, ...] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _names_its_members(self) -> Self:
-        if any((member or 0) >= len(self.members) for member in self.held_out.values()):
-            raise ValueError("held_out names a member that is not there")
-        return self
-
-    @property
-    def runs(self) -> int:
-        return sum(system.runs for system in self.systems.values())
-
-    def members_for(self, trajectory: Trajectory) -> tuple[FoldModel, ...]:
-        """Those that never saw the run's task: one for a task in training, and all for any other."""
-        for mark in task_hashes(trajectory, self.split):
-            if mark in self.held_out:
-                member = self.held_out[mark]
-                return () if member is None else (self.members[member],)
-        return self.members
+def _distance(shape: Shape, seen: Sequence[Shape]) -> float:
+    return fmean(heapq.nsmallest(_NEIGHBOURS, [math.dist(shape, other) for other in seen]))

@@ -1,4 +1,7 @@
-"""Trained models on disk, and which of them answers for a run."""
+"""Trained models on disk, and which of them answers for a run.
+
+A ranker is a JSON file. A network is an npz archive that has the same JSON beside its arrays.
+"""
 
 import hashlib
 import io
@@ -14,15 +17,12 @@ from typing import get_args
 from attribution.core import Trajectory, atomic_write, digest, one_line
 from attribution.learning.model import FORMAT, Kind, LearningError, Model, System, shape_of
 
-# Models on disk: JSON for a ranker, and for a network an npz archive that holds the same JSON beside its arrays.
-
-
 SHIPPED = Path(__file__).with_name("weights")
 _HEADER = "model.json"
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class ModelFile:
     model: Model
     path: Path
     stamp: str
@@ -31,6 +31,67 @@ class Stored:
     @property
     def shipped(self) -> bool:
         return self.path.parent == SHIPPED
+
+
+@dataclass(frozen=True)
+class Chosen:
+    stored: ModelFile
+    system: str
+    """The system, of those that the model knows, that the run is most like."""
+    familiar: bool
+    skipped: tuple[str, ...] = ()
+    """What is wrong with each model of another system that could not be read."""
+
+    @property
+    def model(self) -> Model:
+        return self.stored.model
+
+    @property
+    def record(self) -> System:
+        return self.model.systems[self.system]
+
+    @property
+    def name(self) -> str:
+        if self.stored.shipped:
+            return f"shipped model for {self.system}" if len(self.model.systems) == 1 else "shipped model"
+        return f"your model for {self.system}"
+
+
+def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> Chosen:
+    """A model that is familiar with the run, if any is. The workspace's own for `system` goes first, then the nearest.
+
+    If the workspace's model for `system` cannot be read, this raises and does not fall back on another.
+    """
+    own = path_for(folder_of(home), kind, system) if home else None
+    shape = shape_of(trajectory)
+    candidates, skipped = [], []
+    for path in [*(paths_in(folder_of(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
+        try:
+            stored = load(path)
+        except LearningError as error:
+            if path == own or path.parent == SHIPPED:
+                raise
+            skipped.append(str(error))
+            continue
+        trained_on = len(stored.model.systems) == 1 and trajectory.id in stored.model.held_out
+        for name, known in stored.model.systems.items():
+            distance = known.shapes.distance(shape)
+            familiar = distance <= known.shapes.radius or trained_on
+            precedence = (familiar, path == own, familiar and not stored.shipped, -distance)
+            candidates.append((precedence, Chosen(stored, name, familiar)))
+    if not candidates:
+        raise LearningError(f"{SHIPPED} holds no {kind} model. Install Misstep again, or train one: `misstep train`.")
+    _, chosen = max(candidates, key=lambda candidate: candidate[0])
+    return replace(chosen, skipped=tuple(skipped))
+
+
+def own_models(home: Path) -> list[ModelFile]:
+    """The workspace's models that can be read."""
+    found = []
+    for path in (path for kind in get_args(Kind) for path in paths_in(folder_of(home), kind)):
+        with suppress(LearningError):
+            found.append(load(path))
+    return found
 
 
 def folder_of(home: Path) -> Path:
@@ -47,17 +108,8 @@ def paths_in(folder: Path, kind: Kind) -> list[Path]:
     return sorted(folder.glob(f"{kind}.*{_suffix(kind)}"))
 
 
-def own_models(home: Path) -> list[Stored]:
-    """Those in a workspace that can be read."""
-    found = []
-    for path in (path for kind in get_args(Kind) for path in paths_in(folder_of(home), kind)):
-        with suppress(LearningError):
-            found.append(load(path))
-    return found
-
-
 def save(model: Model, path: Path) -> None:
-    """A crash leaves the old model in place. Like the rest of a workspace, it is for its owner's eyes only."""
+    """A crash leaves the old model in place. Like the rest of a workspace, only its owner can read the file."""
     data = model.model_dump_json().encode() if model.kind == "ranker" else _archive(model)
     try:
         path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -69,7 +121,7 @@ def save(model: Model, path: Path) -> None:
         raise LearningError(f"The model cannot be saved as {path} ({error.strerror}). {advice}") from None
 
 
-def load(path: Path) -> Stored:
+def load(path: Path) -> ModelFile:
     try:
         status = path.stat()
         return _load(path, status.st_ino, status.st_mtime_ns, status.st_size)
@@ -77,13 +129,14 @@ def load(path: Path) -> Stored:
         raise LearningError(f"The model {path} cannot be opened ({error.strerror}). Check its permissions.") from None
 
 
-def damaged(path: Path, cause: object) -> LearningError:
+def damaged_error(path: Path, cause: object) -> LearningError:
     advice = "Install Misstep again" if path.parent == SHIPPED else "Move it away, then run `misstep train`"
     return LearningError(f"The model {path} is damaged ({one_line(str(cause), 100)}). {advice}.")
 
 
 @lru_cache(maxsize=32)
-def _load(path: Path, *version: int) -> Stored:
+def _load(path: Path, *version: int) -> ModelFile:
+    """`version` is only part of the cache key, so that a changed file is read again."""
     data = path.read_bytes()
     try:
         archive = zipfile.ZipFile(io.BytesIO(data)) if path.suffix == ".npz" else None
@@ -100,9 +153,9 @@ def _load(path: Path, *version: int) -> Stored:
             _read_arrays(archive, model)
     except LearningError:
         raise
-    except Exception as error:  # whatever the JSON, zip, zlib and npy readers make of broken bytes
-        raise damaged(path, error) from None
-    return Stored(model, path, hashlib.sha256(data).hexdigest()[:16])
+    except Exception as error:  # the JSON, zip, zlib and npy readers each raise their own errors
+        raise damaged_error(path, error) from None
+    return ModelFile(model, path, hashlib.sha256(data).hexdigest()[:16])
 
 
 def _suffix(kind: Kind) -> str:
@@ -130,58 +183,3 @@ def _read_arrays(archive: zipfile.ZipFile, model: Model) -> None:
             number, name = entry.removesuffix(".npy").split("/")
             array = np.load(io.BytesIO(archive.read(entry)), allow_pickle=False)
             model.members[int(number)].arrays[name] = array.astype(np.float32)
-
-
-# Which model answers for a run.
-
-
-@dataclass(frozen=True)
-class Chosen:
-    stored: Stored
-    system: str
-    """The system, of those that the model knows, that the run is most like."""
-    familiar: bool
-    skipped: tuple[str, ...] = ()
-    """What is wrong with each model of another system that could not be read."""
-
-    @property
-    def model(self) -> Model:
-        return self.stored.model
-
-    @property
-    def record(self) -> System:
-        return self.model.systems[self.system]
-
-    @property
-    def name(self) -> str:
-        if self.stored.shipped:
-            return f"shipped model for {self.system}" if len(self.model.systems) == 1 else "shipped model"
-        return f"your model for {self.system}"
-
-
-def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> Chosen:
-    """A model that is familiar with the run, if any is. The workspace's own for `system` goes first, then the nearest.
-
-    If that own model cannot be read, no other stands in for it.
-    """
-    own = path_for(folder_of(home), kind, system) if home else None
-    shape = shape_of(trajectory)
-    candidates, skipped = [], []
-    for path in [*(paths_in(folder_of(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
-        try:
-            stored = load(path)
-        except LearningError as error:
-            if path == own or path.parent == SHIPPED:
-                raise
-            skipped.append(str(error))
-            continue
-        trained_on = len(stored.model.systems) == 1 and trajectory.id in stored.model.held_out
-        for name, known in stored.model.systems.items():
-            gap = known.shapes.gap(shape)
-            familiar = gap <= known.shapes.radius or trained_on
-            precedence = (familiar, path == own, familiar and not stored.shipped, -gap)
-            candidates.append((precedence, Chosen(stored, name, familiar)))
-    if not candidates:
-        raise LearningError(f"{SHIPPED} holds no {kind} model. Install Misstep again, or train one: `misstep train`.")
-    _, chosen = max(candidates, key=lambda candidate: candidate[0])
-    return replace(chosen, skipped=tuple(skipped))

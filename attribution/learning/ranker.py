@@ -1,4 +1,8 @@
-"""The ranker: a step's features, their wording, and the probabilities that its weights give."""
+"""The ranker: a step's features, the probabilities that its weights give, and the features in words.
+
+It is a softmax over a run's steps, of the heuristic's score plus a weighted sum of features. Scoring is plain Python,
+so that `auto` does not wait for numpy to load.
+"""
 
 import math
 import re
@@ -9,17 +13,15 @@ from dataclasses import dataclass
 from attribution.core import gc_paused, softmax
 from attribution.evidence import SIGNAL_NAMES, Evidence
 from attribution.evidence.index import StepText
-from attribution.evidence.text import stem, stems
-from attribution.evidence.values import find_values
+from attribution.evidence.text import WORD, stem, stems, value_keys
 from attribution.learning.model import FoldModel
-
-# What the ranker sees of each step: named numbers from the evidence. `phrases.py` puts the names into words.
-
 
 Features = dict[str, float]
 """A name is `family:what`, or `family:what=which`. A feature that is absent is 0."""
+_Found = Iterator[tuple[int, str, float]]
+"""Each item is a step, a feature's name and its value."""
 
-CUES = {
+_CUE_WORDS = {
     "doubt": "assume assumption guess likely probably approximately approximate estimate perhaps suppose possibly",
     "invention": "simulate simulated hypothetical placeholder sample mock dummy synthetic example manually",
     "trouble": "error fail failed unable cannot unfortunately issue problem missing empty unavailable",
@@ -30,164 +32,12 @@ CUES = {
     "browsing": "click clicked scroll scrolled navigate visit open",
     "searching": "search typed query lookup",
 }
-_CUE_STEMS = {cue: stems(words) for cue, words in CUES.items()}
-_NOTHING = re.compile(r"\b(?:None|null|NaN|[Nn]ot found|[Nn]o (?:results?|match\w*|data))\b|\[\]|:\s*\Z")
+_CUE_STEMS = {cue: stems(words) for cue, words in _CUE_WORDS.items()}
+_EMPTY_RESULT = re.compile(r"\b(?:None|null|NaN|[Nn]ot found|[Nn]o (?:results?|match\w*|data))\b|\[\]|:\s*\Z")
 _OPTION = re.compile(r"(?i:answer|option|choice)(?: is)?\W{1,6}([A-H])\b|\b([A-H])\)")
-_MOST_WORDS = 400
+_MAX_WORDS = 400
 
-
-def step_features(evidence: Evidence) -> list[Features]:
-    features: list[Features] = [{} for _ in evidence.trajectory.steps]
-    for find in (_places, _roles, _signs, _values, _conclusions, _wording):
-        for step, name, value in find(evidence):
-            if value:
-                features[step][name] = float(value)
-    return features
-
-
-def role_of(agent: str) -> str:
-    """`Solver_2` and `solver 3` play one role."""
-    return re.sub(r"[\W_]*\d\w*$", "", agent.casefold())[:40] or agent.casefold()[:40]
-
-
-Found = Iterator[tuple[int, str, float]]
-
-
-def _places(evidence: Evidence) -> Found:
-    reading = evidence.reading
-    turns = [p for p in reading.work if p.acts or not (p.step.purpose or reading.instructs(p.step))]
-    for turn, passage in enumerate(turns):
-        yield passage.index, f"place:turn={turn + 1}", turn < 6
-        yield passage.index, "place:last", turn == len(turns) - 1
-    spoken: Counter[str] = Counter()
-    total = Counter(passage.step.agent for passage in reading.work)
-    for turn, passage in enumerate(reading.work):
-        agent = passage.step.agent
-        spoken[agent] += 1
-        yield passage.index, "place:early", 1 / math.sqrt(1 + turn)
-        yield passage.index, "place:late", turn / len(reading.work)
-        yield passage.index, "place:agent's first", spoken[agent] == 1
-        yield passage.index, "place:agent's second", spoken[agent] == 2
-        yield passage.index, "place:agent's last", spoken[agent] == total[agent]
-        yield passage.index, "place:busy agent", total[agent] / len(reading.work)
-    for passage in [passage for passage in reading.work if passage.acts][:1]:
-        yield passage.index, "place:first action", 1
-
-
-def _roles(evidence: Evidence) -> Found:
-    reading = evidence.reading
-    previous: StepText | None = None
-    for passage in reading.passages:
-        step = passage.step
-        if not passage.is_work:
-            yield step.index, f"role:kind={'routing' if step.kind == 'agent' else step.kind}", 1
-        else:
-            yield step.index, f"name:agent={role_of(step.agent)}", 1
-            yield step.index, f"role:purpose={step.purpose}", bool(step.purpose)
-            yield step.index, "role:instructs", reading.instructs(step)
-            yield step.index, "role:replies", step.index in evidence.asked
-            yield step.index, "role:acts", passage.acts
-            yield step.index, "role:code", "```" in passage.own
-            for call in step.tool_calls:
-                yield step.index, f"name:tool={call.name[:60]}", 1
-            if previous:
-                after = "itself" if previous.step.agent == step.agent else previous.step.kind
-                yield step.index, f"role:after={after}", after != "agent"
-        previous = previous if step.purpose == "routing" else passage
-
-
-def _signs(evidence: Evidence) -> Found:
-    reading = evidence.reading
-    for suspicion in evidence.suspicions:
-        yield suspicion.step, f"rule:{suspicion.rule}", suspicion.weight
-    for signal in evidence.signals:
-        yield signal.step, f"sign:signal={signal.kind}", 1
-        if signal.kind in ("repeat", "contradiction") and signal.other is not None:
-            yield signal.other, f"sign:later={signal.kind}", 1
-    for number, error in enumerate(evidence.errors):
-        yield error.cause, "sign:repaired" if error.step in evidence.repaired else "sign:fails", 1
-        yield error.cause, "sign:fails first", number == 0
-        for passage in reading.after(error.step, 1):
-            yield passage.index, "sign:after error", 1
-    for result, call in evidence.asked.items():
-        step = reading.steps[result]
-        yield call, "sign:finds nothing", step.kind == "tool" and bool(_NOTHING.search(step.text[:300]))
-    for condition in evidence.conditions:
-        if condition.firm and condition.dropped_at is not None:
-            yield condition.dropped_at, "sign:drops condition", 1
-
-
-def _values(evidence: Evidence) -> Found:
-    reading, answer = evidence.reading, evidence.answer
-    wanted = {value.key for term in (answer.terms if answer else ()) for value in find_values(term)}
-    if evidence.answer_origin is not None:
-        yield evidence.answer_origin, "value:answer origin", 1
-    stated, invented = False, False
-    for passage in reading.work:
-        own = {value.key for value in passage.own_values}
-        new = {key for key in own if len(key) > 1 and reading.is_new(key, passage.index)}
-        carried = [key for key in new if len(reading.where[key]) > 1]
-        states = bool(wanted & own) or bool(answer and any(len(t) > 2 and t in passage.own for t in answer.terms))
-        yield passage.index, "value:new", math.log1p(len(new)) / 2
-        yield passage.index, "value:carried", math.log1p(len(carried)) / 2
-        yield passage.index, "value:first carried", bool(carried) and not invented
-        yield passage.index, "value:reaches answer", bool(wanted & new)
-        yield passage.index, "value:states answer", states
-        yield passage.index, "value:first states answer", states and not stated
-        stated, invented = stated or states, invented or bool(carried)
-
-
-def _conclusions(evidence: Evidence) -> Found:
-    """Where agents each put forward a result, the one that the run ends on starts somewhere."""
-    reached = [(p.index, conclusion) for p in evidence.reading.work if (conclusion := _conclusion(p))]
-    earlier: set[str] = set()
-    for index, conclusion in reached:
-        final = conclusion == reached[-1][1] and index != reached[-1][0]
-        yield index, "value:concludes", 1
-        yield index, "value:first conclusion", not earlier
-        yield index, "value:dissents", bool(earlier) and conclusion not in earlier
-        yield index, "value:prevails", final
-        yield index, "value:first to prevail", final and conclusion not in earlier
-        earlier.add(conclusion)
-
-
-def _conclusion(passage: StepText) -> str | None:
-    """The option or else the value that a step's closing words name."""
-    start = max(0, len(passage.prose) - 200)
-    options = [found[1] or found[2] for found in _OPTION.finditer(passage.prose, start)]
-    values = [value.key for value in passage.own_values[-3:] if value.start >= start and passage.in_prose(value)]
-    return (options or values or [None])[-1]
-
-
-def _wording(evidence: Evidence) -> Found:
-    work = evidence.reading.work
-    task = stems(evidence.trajectory.task)
-    last_said = {word: passage.index for passage in work for word in passage.own_stems}
-    said = set(task)
-    cued: set[str] = set()
-    for turn, passage in enumerate(work):
-        words = passage.own_stems
-        new = words - said
-        said |= new
-        yield passage.index, "text:long", math.log1p(min(len(passage.own.strip()), 5000) / 100) / 2
-        yield passage.index, "text:on task", len(words & task) / max(1, len(task))
-        yield passage.index, "text:new", len(new) / max(5, len(words))
-        yield passage.index, "text:echoed", math.log1p(sum(last_said[word] > passage.index for word in new)) / 3
-        for cue, cue_stems in _CUE_STEMS.items():
-            if not words.isdisjoint(cue_stems):
-                yield passage.index, f"cue:says={cue}", 1
-                yield passage.index, f"cue:first={cue}", cue not in cued
-                yield work[turn - 1].index, f"cue:next={cue}", turn > 0
-                cued.add(cue)
-        if len(words) <= _MOST_WORDS:
-            share = 1 / math.sqrt(max(len(words), 10))
-            for word in words:
-                yield passage.index, f"word:{word}", share
-
-
-# The ranker's features in plain words. Each phrase follows "it", which is the step.
-
-
+# Each phrase follows "it", which is the step.
 _PHRASES = {
     "place:last": "is the last turn of real work",
     "place:early": "comes early",
@@ -236,7 +86,7 @@ _PHRASES = {
     "text:new": "says much that is new",
     "text:echoed": "brings in wording that later steps take up",
 }
-_CUES = {
+_CUE_PHRASES = {
     "doubt": "hedges",
     "invention": "speaks of stand-in data",
     "trouble": "reports trouble",
@@ -250,62 +100,15 @@ _CUES = {
 _ACTING = ("place:first action", "role:acts", "role:code")
 _TURNS = ("first", "second", "third", "fourth", "fifth", "sixth")
 
-
-def phrases(features: Iterable[str], passage: StepText) -> list[str]:
-    """The first three features in words, passing over those that would say much the same as an earlier one."""
-    by_topic: dict[str, str] = {}
-    for feature in features:
-        family, cue = feature.partition(":")[0], feature.partition("=")[2]
-        topic = "acting" if feature in _ACTING else cue if family == "cue" else family
-        if topic not in by_topic and (words := _phrase(feature, passage)):
-            by_topic[topic] = words
-        if len(by_topic) == 3:
-            break
-    return list(by_topic.values())
-
-
-def _phrase(feature: str, passage: StepText) -> str | None:
-    """None for a rule of the heuristic, which has a sentence of its own."""
-    what, _, which = feature.partition("=")
-    match what:
-        case "place:turn":
-            return f"is the {_TURNS[int(which) - 1]} turn of real work"
-        case "name:agent":
-            return f"is by {passage.step.agent}"
-        case "name:tool":
-            return f"calls {which}"
-        case "sign:signal":
-            return next((f"is flagged “{name}”" for kind, name in SIGNAL_NAMES.items() if kind == which), None)
-        case "cue:says":
-            return f"{_CUES[which]} (“{_word(passage, stems(CUES[which]))}”)"
-        case "cue:first":
-            return f"is the first step that {_CUES[which]} (“{_word(passage, stems(CUES[which]))}”)"
-        case "cue:next":
-            return f"is followed by a turn that {_CUES[which]}"
-    if what.startswith("word:"):
-        return f"says “{_word(passage, {what.removeprefix('word:')})}”"
-    return _PHRASES.get(feature)
-
-
-def _word(passage: StepText, wanted: set[str]) -> str:
-    """A word of the step, as written, that has one of these stems."""
-    words = (found[0] for found in re.finditer(r"[^\W\d_]{2,}", passage.own))
-    return next((word for word in words if stem(word.lower()) in wanted and stems(word)), min(wanted))
-
-
-# The ranker: a softmax over a run's steps, of the heuristic's score plus a weighted sum of features. Scoring is plain
-# Python, so that `auto` does not wait for numpy to load.
-
-
 _POSITION = "prior:position"
-"""By this feature a ranker trusts the heuristic's sense of position more or less. Its rules keep their say."""
-_ON_A_STRANGER = 0.1
-"""One system's habits mislead on another, so on an unfamiliar run they only break the heuristic's near ties."""
+"""This feature's weight scales the heuristic's position prior, and leaves the weights of its rules alone."""
+_UNFAMILIAR_WEIGHT = 0.1
+"""One system's weights mislead on another, so on an unfamiliar run they are scaled down to only break near ties."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """One run as the ranker sees it."""
+    """The ranker's input for one run: each step's log-probability under the heuristic, and its features."""
 
     prior: list[float]
     features: list[Features]
@@ -322,7 +125,7 @@ def table_of(evidence: Evidence) -> Table:
 
 def mean_weights(members: Sequence[FoldModel], table: Table, familiar: bool = True) -> Features:
     """The members' mean weight for each feature that the run has."""
-    share = (1 if familiar else _ON_A_STRANGER) / max(1, len(members))
+    share = (1 if familiar else _UNFAMILIAR_WEIGHT) / max(1, len(members))
     names = set[str]().union(*table.features)
     mean: Features = {}
     for member in members:
@@ -340,13 +143,199 @@ def probabilities(weights: Features, table: Table) -> list[float]:
 
 
 def deciding(weights: Features, table: Table, chances: Sequence[float], step: int) -> list[str]:
-    """The features of a step that lift it most above its rivals, each rival counted by its probability."""
+    """The features that raise a step most above the other steps, each of which is weighted by its probability."""
     rivals = [(chance, table.features[other]) for other, chance in enumerate(chances) if other != step]
     rivals = sorted(rivals, key=lambda rival: -rival[0])[:20]
     total = sum(chance for chance, _ in rivals) or 1
-    lifts = {
+    gains = {
         name: weights[name] * (value - sum(chance * other.get(name, 0) for chance, other in rivals) / total)
         for name, value in table.features[step].items()
         if weights.get(name, 0) > 0 and name != _POSITION
     }
-    return [name for name in sorted(lifts, key=lambda name: (-lifts[name], name)) if lifts[name] > 0.02]
+    return [name for name in sorted(gains, key=lambda name: (-gains[name], name)) if gains[name] > 0.02]
+
+
+def phrases(features: Iterable[str], text: StepText) -> list[str]:
+    """The first three features in words, skipping those on the same topic as an earlier one."""
+    by_topic: dict[str, str] = {}
+    for feature in features:
+        family, cue = feature.partition(":")[0], feature.partition("=")[2]
+        topic = "acting" if feature in _ACTING else cue if family == "cue" else family
+        if topic not in by_topic and (words := _phrase(feature, text)):
+            by_topic[topic] = words
+        if len(by_topic) == 3:
+            break
+    return list(by_topic.values())
+
+
+def step_features(evidence: Evidence) -> list[Features]:
+    features: list[Features] = [{} for _ in evidence.trajectory.steps]
+    for find in (_positions, _roles, _signals, _values, _conclusions, _wording):
+        for step, name, value in find(evidence):
+            if value:
+                features[step][name] = float(value)
+    return features
+
+
+def role_of(agent: str) -> str:
+    """The agent's name without its number, so that `Solver_2` and `solver 3` are the same."""
+    return re.sub(r"[\W_]*\d\w*$", "", agent.casefold())[:40] or agent.casefold()[:40]
+
+
+def _positions(evidence: Evidence) -> _Found:
+    run = evidence.reading
+    turns = [text for text in run.work if text.acts or not run.directs(text.step)]
+    for turn, text in enumerate(turns):
+        yield text.index, f"place:turn={turn + 1}", turn < 6
+        yield text.index, "place:last", turn == len(turns) - 1
+    so_far: Counter[str] = Counter()
+    total = Counter(text.agent for text in run.work)
+    for turn, text in enumerate(run.work):
+        agent = text.agent
+        so_far[agent] += 1
+        yield text.index, "place:early", 1 / math.sqrt(1 + turn)
+        yield text.index, "place:late", turn / len(run.work)
+        yield text.index, "place:agent's first", so_far[agent] == 1
+        yield text.index, "place:agent's second", so_far[agent] == 2
+        yield text.index, "place:agent's last", so_far[agent] == total[agent]
+        yield text.index, "place:busy agent", total[agent] / len(run.work)
+    for text in [text for text in run.work if text.acts][:1]:
+        yield text.index, "place:first action", 1
+
+
+def _roles(evidence: Evidence) -> _Found:
+    run = evidence.reading
+    previous: StepText | None = None
+    for text in run.passages:
+        step = text.step
+        if not text.is_work:
+            yield step.index, f"role:kind={'routing' if step.kind == 'agent' else step.kind}", 1
+        else:
+            yield step.index, f"name:agent={role_of(step.agent)}", 1
+            yield step.index, f"role:purpose={step.purpose}", bool(step.purpose)
+            yield step.index, "role:instructs", run.instructs(step)
+            yield step.index, "role:replies", step.index in evidence.asked
+            yield step.index, "role:acts", text.acts
+            yield step.index, "role:code", "```" in text.own
+            for call in step.tool_calls:
+                yield step.index, f"name:tool={call.name[:60]}", 1
+            if previous:
+                after = "itself" if previous.agent == step.agent else previous.step.kind
+                yield step.index, f"role:after={after}", after != "agent"
+        previous = previous if step.purpose == "routing" else text
+
+
+def _signals(evidence: Evidence) -> _Found:
+    run = evidence.reading
+    for suspicion in evidence.suspicions:
+        yield suspicion.step, f"rule:{suspicion.rule}", suspicion.weight
+    for signal in evidence.signals:
+        yield signal.step, f"sign:signal={signal.kind}", 1
+        if signal.kind in ("repeat", "contradiction") and signal.other is not None:
+            yield signal.other, f"sign:later={signal.kind}", 1
+    for number, error in enumerate(evidence.errors):
+        yield error.cause, "sign:repaired" if error.step in evidence.repaired else "sign:fails", 1
+        yield error.cause, "sign:fails first", number == 0
+        for text in run.after(error.step, 1):
+            yield text.index, "sign:after error", 1
+    for result, call in evidence.asked.items():
+        step = run.steps[result]
+        yield call, "sign:finds nothing", step.kind == "tool" and bool(_EMPTY_RESULT.search(step.text[:300]))
+    for condition in evidence.conditions:
+        if condition.firm and condition.dropped_at is not None:
+            yield condition.dropped_at, "sign:drops condition", 1
+
+
+def _values(evidence: Evidence) -> _Found:
+    run, terms = evidence.reading, evidence.answer.terms if evidence.answer else ()
+    answer_keys = {key for term in terms for key in value_keys(term)}
+    if evidence.answer_origin is not None:
+        yield evidence.answer_origin, "value:answer origin", 1
+    stated, invented = False, False
+    for text in run.work:
+        new = {key for key in text.own_keys if len(key) > 1 and run.is_new(key, text.index)}
+        carried = [key for key in new if len(run.occurrences[key]) > 1]
+        states = bool(answer_keys & text.own_keys) or any(len(term) > 2 and term in text.own for term in terms)
+        yield text.index, "value:new", math.log1p(len(new)) / 2
+        yield text.index, "value:carried", math.log1p(len(carried)) / 2
+        yield text.index, "value:first carried", bool(carried) and not invented
+        yield text.index, "value:reaches answer", bool(answer_keys & new)
+        yield text.index, "value:states answer", states
+        yield text.index, "value:first states answer", states and not stated
+        stated, invented = stated or states, invented or bool(carried)
+
+
+def _conclusions(evidence: Evidence) -> _Found:
+    """Features of the steps that end on a result, and on whether that is the result that the run ends on."""
+    reached = [(text.index, conclusion) for text in evidence.reading.work if (conclusion := _conclusion(text))]
+    earlier: set[str] = set()
+    for index, conclusion in reached:
+        final = conclusion == reached[-1][1] and index != reached[-1][0]
+        yield index, "value:concludes", 1
+        yield index, "value:first conclusion", not earlier
+        yield index, "value:dissents", bool(earlier) and conclusion not in earlier
+        yield index, "value:prevails", final
+        yield index, "value:first to prevail", final and conclusion not in earlier
+        earlier.add(conclusion)
+
+
+def _conclusion(text: StepText) -> str | None:
+    """The option or else the value that a step's closing words name."""
+    start = max(0, len(text.prose) - 200)
+    options = [found[1] or found[2] for found in _OPTION.finditer(text.prose, start)]
+    values = [value.key for value in text.own_values[-3:] if value.start >= start and text.in_prose(value)]
+    return (options or values or [None])[-1]
+
+
+def _wording(evidence: Evidence) -> _Found:
+    work = evidence.reading.work
+    task = stems(evidence.trajectory.task)
+    last_use = {word: text.index for text in work for word in text.own_stems}
+    seen = set(task)
+    seen_cues: set[str] = set()
+    for turn, text in enumerate(work):
+        words = text.own_stems
+        new = words - seen
+        seen |= new
+        yield text.index, "text:long", math.log1p(min(len(text.own.strip()), 5000) / 100) / 2
+        yield text.index, "text:on task", len(words & task) / max(1, len(task))
+        yield text.index, "text:new", len(new) / max(5, len(words))
+        yield text.index, "text:echoed", math.log1p(sum(last_use[word] > text.index for word in new)) / 3
+        for cue, cue_stems in _CUE_STEMS.items():
+            if not words.isdisjoint(cue_stems):
+                yield text.index, f"cue:says={cue}", 1
+                yield text.index, f"cue:first={cue}", cue not in seen_cues
+                yield work[turn - 1].index, f"cue:next={cue}", turn > 0
+                seen_cues.add(cue)
+        if len(words) <= _MAX_WORDS:
+            share = 1 / math.sqrt(max(len(words), 10))
+            for word in words:
+                yield text.index, f"word:{word}", share
+
+
+def _phrase(feature: str, text: StepText) -> str | None:
+    """None for a rule of the heuristic, which has a sentence of its own."""
+    what, _, which = feature.partition("=")
+    match what:
+        case "place:turn":
+            return f"is the {_TURNS[int(which) - 1]} turn of real work"
+        case "name:agent":
+            return f"is by {text.agent}"
+        case "name:tool":
+            return f"calls {which}"
+        case "sign:signal":
+            return next((f"is flagged “{name}”" for kind, name in SIGNAL_NAMES.items() if kind == which), None)
+        case "cue:says":
+            return f"{_CUE_PHRASES[which]} (“{_word_with_stem(text, _CUE_STEMS[which])}”)"
+        case "cue:first":
+            return f"is the first step that {_CUE_PHRASES[which]} (“{_word_with_stem(text, _CUE_STEMS[which])}”)"
+        case "cue:next":
+            return f"is followed by a turn that {_CUE_PHRASES[which]}"
+    if what.startswith("word:"):
+        return f"says “{_word_with_stem(text, {what.removeprefix('word:')})}”"
+    return _PHRASES.get(feature)
+
+
+def _word_with_stem(text: StepText, wanted: set[str]) -> str:
+    """A word of the step, as written, that has one of these stems."""
+    return next((word for word in WORD.findall(text.own) if stem(word.lower()) in wanted and stems(word)), min(wanted))

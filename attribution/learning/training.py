@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,10 +13,10 @@ from attribution.evaluation import bootstrap_interval
 from attribution.evidence import Evidence
 from attribution.learning import model_files
 from attribution.learning.embeddings import DEFAULT, full_name
-from attribution.learning.learners import Example, Learner, Prediction, learner_for
+from attribution.learning.learners import Example, Learner, Prediction, check_installed, learner_for
 from attribution.learning.model import (
-    FEWEST_TASKS,
     KINDS,
+    MIN_TASKS,
     Kind,
     LearningError,
     Model,
@@ -29,9 +28,10 @@ from attribution.learning.model import (
     shape_of,
     task_hashes,
 )
-from attribution.learning.model_files import choose
+from attribution.learning.networks.inference import blaming
 
-# What came of training one model, for the terminal and the dashboard alike.
+Progress = Callable[[str, float], None]
+"""Takes what is being done, and the share of it that is done."""
 
 
 class Scores(BaseModel, frozen=True):
@@ -44,10 +44,12 @@ class Scores(BaseModel, frozen=True):
     baseline: float
     """The heuristic's, or for failure modes that of a guess by frequency."""
     previous: float
-    """That of the model that answered until now."""
+    """That of the model that was in use before."""
 
 
 class TrainingReport(BaseModel, frozen=True):
+    """The result of training one model, for the terminal and the dashboard."""
+
     model: Kind
     system: str
     runs: int
@@ -64,7 +66,7 @@ class TrainingReport(BaseModel, frozen=True):
         return f"{self.model} for {self.system}"
 
     def table(self) -> list[list[str]]:
-        """A row of headings, then one row for each contender."""
+        """A row of headings, then one row for each model or baseline."""
         groups = {kind: scores for kind, scores in (("real", self.real), ("injected", self.injected)) if scores}
         if not groups:
             return []
@@ -101,7 +103,7 @@ class TrainingReport(BaseModel, frozen=True):
         caveats = []
         if self.split == "run":
             caveats.append(
-                f"There are fewer than {FEWEST_TASKS} tasks, so the folds are split by run. Expect less on a new task."
+                f"There are fewer than {MIN_TASKS} tasks, so the folds are split by run. Expect less on a new task."
             )
         if (scores := self.real or self.injected) and scores.interval:
             low, high = scores.interval
@@ -109,92 +111,15 @@ class TrainingReport(BaseModel, frozen=True):
         return caveats
 
 
-# Fitting a model as one member a fold, so that every example is scored by a member that never saw its task.
-
-
-Progress = Callable[[str, float], None]
-"""Takes what is being done, and the share of it that is done."""
-
-
 @dataclass(frozen=True)
-class Fit:
+class CrossFit:
     model: Model
     tasks: list[str]
     runs: list[Any]
-    """Each example as the model takes it."""
+    """The model's input for each example."""
     answers: dict[int, Prediction]
     baseline: dict[int, Prediction]
     """Both are out-of-fold, by the example's position."""
-
-
-def crossfit(
-    learner: Learner,
-    examples: Sequence[Example],
-    seed: int,
-    progress: Progress = lambda stage, share: None,
-    tested: range | None = None,
-) -> Fit:
-    """With `tested`, there is one member, which learns from all the examples but those and their tasks."""
-    tasks, split = group_tasks([example.trajectory for example in examples])
-    folds: Sequence[int | None] = assign_folds(tasks, learner.folds, seed)
-    if tested is not None:
-        aside = {tasks[index] for index in tested}
-        folds = [0 if task in aside else None for task in tasks]
-    evidence = [Evidence(example.trajectory) for example in examples]
-    runs: list[Any] = []
-    for each in evidence:
-        progress("Embedding" if learner.embedder else "Reading", len(runs) / len(examples))
-        runs.append(learner.read(each))
-
-    count = len(set(folds) - {None})
-    members = []
-    answers: dict[int, Prediction] = {}
-    baseline: dict[int, Prediction] = {}
-    for fold in range(count):
-        seen = [index for index in range(len(examples)) if folds[index] != fold]
-        unseen = [index for index in range(len(examples)) if folds[index] == fold]
-        report = partial(_within, progress, fold, count)
-        report(0)
-        labels = [examples[index].label for index in seen]
-        members.append(learner.fit([runs[i] for i in seen], labels, [tasks[i] for i in seen], seed, report))
-        answers |= {index: learner.answer(members[-1:], runs[index]) for index in unseen}
-        guesses = learner.baseline([examples[i] for i in seen], [evidence[i] for i in unseen], seed)
-        baseline |= dict(zip(unseen, guesses, strict=True))
-
-    systems = {}
-    for name in sorted({example.system for example in examples}):
-        own = [index for index, example in enumerate(examples) if example.system == name]
-        scored = judged_on(examples, [index for index in own if index in answers])
-        systems[name] = System(
-            shapes=Shapes.of([shape_of(examples[index].trajectory) for index in own]),
-            runs=len(own),
-            score=learner.score([examples[i] for i in scored], [answers[i] for i in scored]),
-            baseline=learner.score([examples[i] for i in scored], [baseline[i] for i in scored]),
-            injected=examples[scored[0]].injected,
-        )
-    marks = {mark: f for e, f in zip(examples, folds, strict=True) for mark in task_hashes(e.trajectory, split)}
-    model = Model(
-        kind=learner.kind,
-        embedder=learner.embedder,
-        split=split,
-        seed=seed,
-        systems=systems,
-        held_out=dict(sorted(marks.items())),
-        members=tuple(members),
-    )
-    return Fit(model, tasks, runs, answers, baseline)
-
-
-def judged_on(examples: Sequence[Example], positions: Sequence[int]) -> list[int]:
-    """A model is judged on the real runs. Injected ones count only where there is nothing else."""
-    return [index for index in positions if not examples[index].injected] or list(positions)
-
-
-def _within(progress: Progress, fold: int, folds: int, share: float) -> None:
-    progress("Training", (fold + share) / folds)
-
-
-# Training a workspace's own models: one for each agent system, kept unless it is worse than what answers now.
 
 
 def train(
@@ -215,63 +140,129 @@ def train(
         (learner, system, usable)
         for learner in learners
         for system in sorted(systems)
-        if (usable := list(filter(learner.takes, systems[system])))
+        if (usable := list(filter(learner.accepts, systems[system])))
     ]
-    if not any(len(usable) >= learner.fewest for learner, _, usable in jobs):
-        raise _too_few(learners[0], {system: len(usable) for who, system, usable in jobs if who is learners[0]})
+    if not any(len(usable) >= learner.min_runs for learner, _, usable in jobs):
+        raise _too_few(learners[0], {system: len(usable) for each, system, usable in jobs if each is learners[0]})
     for learner, system, usable in jobs:
-        if len(usable) >= learner.fewest and (path := _path(learner, system, home)).exists():
+        if len(usable) >= learner.min_runs and (path := _path(learner, system, home)).exists():
             model_files.load(path)  # one that is damaged, or of a later format, is not written over
     for learner, system, usable in jobs:
-        if len(usable) >= learner.fewest:
+        if len(usable) >= learner.min_runs:
             yield _train(learner, system, usable, home, seed, progress)
         elif learner is learners[0]:
             yield TrainingReport(
-                model=learner.kind, system=system, runs=len(usable), outcome="too_few", needs=learner.fewest
+                model=learner.kind, system=system, runs=len(usable), outcome="too_few", needs=learner.min_runs
             )
 
 
 def examples_of(runs: Iterable[tuple[Run, Correction | None]], system: str | None = None) -> Iterator[Example]:
-    """A correction outranks the label, and one that blames nobody takes the run out. `system` overrules the runs'."""
+    """A correction replaces the label, and one that blames nobody drops the run. `system` overrides the runs' own."""
     for run, correction in runs:
         if label := correction.label if correction else run.label:
             yield Example(run.trajectory, label, system or run.system)
 
 
+def crossfit(
+    learner: Learner,
+    examples: Sequence[Example],
+    seed: int,
+    progress: Progress = lambda stage, share: None,
+    tested: range | None = None,
+) -> CrossFit:
+    """Fit one member for each fold, so that every example is scored by a member that never saw its task.
+
+    With `tested`, there is one member, which learns from all the examples but those and their tasks.
+    """
+    tasks, split = group_tasks([example.trajectory for example in examples])
+    folds: Sequence[int | None] = assign_folds(tasks, learner.folds, seed)
+    if tested is not None:
+        test_tasks = {tasks[index] for index in tested}
+        folds = [0 if task in test_tasks else None for task in tasks]
+    evidence = [Evidence(example.trajectory) for example in examples]
+    runs: list[Any] = []
+    for each in evidence:
+        progress("Embedding" if learner.embedder else "Reading", len(runs) / len(examples))
+        runs.append(learner.prepare(each))
+
+    fold_count = len(set(folds) - {None})
+    members = []
+    answers: dict[int, Prediction] = {}
+    baseline: dict[int, Prediction] = {}
+    for fold in range(fold_count):
+        seen = [index for index in range(len(examples)) if folds[index] != fold]
+        unseen = [index for index in range(len(examples)) if folds[index] == fold]
+
+        def report(share: float, fold: int = fold) -> None:
+            progress("Training", (fold + share) / fold_count)
+
+        report(0)
+        labels = [examples[index].label for index in seen]
+        members.append(learner.fit([runs[i] for i in seen], labels, [tasks[i] for i in seen], seed, report))
+        answers |= {index: learner.predict(members[-1:], runs[index]) for index in unseen}
+        guesses = learner.baseline([examples[i] for i in seen], [evidence[i] for i in unseen], seed)
+        baseline |= dict(zip(unseen, guesses, strict=True))
+
+    systems = {}
+    for name in sorted({example.system for example in examples}):
+        own = [index for index, example in enumerate(examples) if example.system == name]
+        scored = [index for index in own if index in answers]
+        scored = [index for index in scored if not examples[index].injected] or scored  # real runs, if there are any
+        systems[name] = System(
+            shapes=Shapes.of([shape_of(examples[index].trajectory) for index in own]),
+            runs=len(own),
+            score=learner.score([examples[i] for i in scored], [answers[i] for i in scored]),
+            baseline=learner.score([examples[i] for i in scored], [baseline[i] for i in scored]),
+            injected=examples[scored[0]].injected,
+        )
+    held_out = {key: folds[i] for i, example in enumerate(examples) for key in task_hashes(example.trajectory, split)}
+    model = Model(
+        kind=learner.kind,
+        embedder=learner.embedder,
+        split=split,
+        seed=seed,
+        systems=systems,
+        held_out=dict(sorted(held_out.items())),
+        members=tuple(members),
+    )
+    return CrossFit(model, tasks, runs, answers, baseline)
+
+
 def _learners(method: str, embedder: str | None, home: Path) -> list[Learner]:
-    """Refuses what cannot be trained, before any work is done."""
+    """Raises if the method cannot be trained, before any work is done."""
     if method not in KINDS:
         raise UsageError(f"{method!r} is not a method that learns. Pick from: {', '.join(KINDS)}.")
     if method == "ranker" and embedder:
         raise UsageError("The ranker uses no embedder. Leave --embedder out, or train stepfinder or ascon.")
     name = None if method == "ranker" else full_name(embedder or DEFAULT)
     learners = [learner_for(kind, name, home) for kind in KINDS[method]]
-    learners[0].check_installed()
+    check_installed(learners[0].kind)
     return learners
 
 
 def _train(
     learner: Learner, system: str, examples: list[Example], home: Path, seed: int, progress: Progress
 ) -> TrainingReport:
+    """The new model is saved unless it is worse than the one in use: on the real runs, or else the injected ones."""
     fit = crossfit(learner, examples, seed, progress)
     previous_model, previous = _previous(learner, examples, fit, home, progress)
 
-    def scores(positions: Sequence[int]) -> Scores:
-        chosen = [examples[index] for index in positions]
+    def scores(injected: bool) -> Scores | None:
+        positions = [index for index, example in enumerate(examples) if example.injected == injected]
+        if not positions:
+            return None
         new, baseline, old = (
-            learner.score(chosen, [given[index] for index in positions])
-            for given in (fit.answers, fit.baseline, previous)
+            learner.score([examples[index] for index in positions], [answers[index] for index in positions])
+            for answers in (fit.answers, fit.baseline, previous)
         )
         hits = [fit.answers[index] == examples[index].label.step for index in positions]
-        interval = (
-            None if learner.kind == "ascon-modes" else bootstrap_interval(hits, [fit.tasks[i] for i in positions])
-        )
-        return Scores(runs=len(chosen), new=new, interval=interval, baseline=baseline, previous=old)
+        tasks = [fit.tasks[index] for index in positions]
+        interval = None if learner.kind == "ascon-modes" else bootstrap_interval(hits, tasks)
+        return Scores(runs=len(positions), new=new, interval=interval, baseline=baseline, previous=old)
 
-    real = [index for index, example in enumerate(examples) if not example.injected]
-    injected = [index for index, example in enumerate(examples) if example.injected]
-    deciding = scores(judged_on(examples, range(len(examples))))
-    worse = deciding.new < deciding.previous
+    real, injected = scores(injected=False), scores(injected=True)
+    deciding = real or injected
+    worse = deciding is not None and deciding.new < deciding.previous
     path = _path(learner, system, home)
     if not worse:
         model_files.save(fit.model, path)
@@ -281,27 +272,27 @@ def _train(
         runs=len(examples),
         outcome="worse" if worse else "saved",
         split=fit.model.split,
-        real=scores(real) if real else None,
-        injected=scores(injected) if injected else None,
+        real=real,
+        injected=injected,
         previous_model=previous_model,
         path=None if worse else str(path),
     )
 
 
 def _previous(
-    learner: Learner, examples: Sequence[Example], fit: Fit, home: Path, progress: Progress
+    learner: Learner, examples: Sequence[Example], fit: CrossFit, home: Path, progress: Progress
 ) -> tuple[str, dict[int, Prediction]]:
     """The name of the model that answers for most of these runs now, and the answers, which are out-of-fold too."""
     names: Counter[str] = Counter()
     answers: dict[int, Prediction] = {}
     for index, example in enumerate(examples):
         progress("Scoring the current model", index / len(examples))
-        chosen = choose(learner.kind, example.trajectory, example.system, home)
+        chosen = model_files.choose(learner.kind, example.trajectory, example.system, home)
         members, run = chosen.model.members_for(example.trajectory), fit.runs[index]
         if chosen.model.embedder != learner.embedder:
-            run = learner_for(learner.kind, chosen.model.embedder, home).read(Evidence(example.trajectory))
-        with learner.blaming(chosen.stored):
-            answers[index] = learner.answer(members, run, chosen.familiar) if members else None
+            run = learner_for(learner.kind, chosen.model.embedder, home).prepare(Evidence(example.trajectory))
+        with blaming(chosen.stored):
+            answers[index] = learner.predict(members, run, chosen.familiar) if members else None
         names[chosen.name] += 1
     return names.most_common(1)[0][0], answers
 
@@ -314,7 +305,7 @@ def _too_few(learner: Learner, labelled: dict[str, int]) -> LearningError:
     found = listing([f"{runs} of {system}" for system, runs in Counter(labelled).most_common()], 4) or "none"
     pool = " If they are all one system, give it a name with --system." if len(labelled) > 1 else ""
     return LearningError(
-        f"Too few labels: {learner.kind} needs {count(learner.fewest, 'run')} of one agent system with a label or a "
+        f"Too few labels: {learner.kind} needs {count(learner.min_runs, 'run')} of one agent system with a label or a "
         f"correction that names a step, and found {found}. Correct more runs, on the Review page or with "
         f"`misstep correct`, or plant faults with `misstep inject`.{pool}"
     )

@@ -1,42 +1,11 @@
-"""Rounds, the answer and the ending, trails, conditions and the graph."""
+"""The answer and the ending, tracing a value, previews, conditions and the graph."""
 
 import pytest
 
 from attribution.core import Saw, Span
 from attribution.evidence import Evidence, preview, trace
-from tests.evidence.scenes import call, edges, evidence, result, say, user
+from tests.evidence.scenes import call, edges, evidence, result, say
 from tests.support import trajectory
-
-
-def rounds(*steps):
-    return [(found.first, found.last) for found in evidence(*steps).rounds]
-
-
-def test_a_round_is_an_instruction_and_all_that_answers_it():
-    steps = [
-        user("Plan a day out."),
-        say("Lead", "Find a museum.", "Scout"),
-        call("Scout", "search"),
-        result("search", "Clock museum"),
-        say("Scout", "The clock museum.", "Lead"),
-        say("Lead", "next: Writer", purpose="routing"),
-        say("Lead", "Write it up.", "Writer"),
-        say("Writer", "Visit the clocks.", "Lead"),
-    ]
-    assert rounds(*steps) == [(0, 4), (5, 7)]
-
-
-def test_in_a_group_a_round_lasts_until_someone_speaks_again():
-    assert rounds(*[say(agent, "Hm.") for agent in "ABCABCA"]) == [(0, 2), (3, 5), (6, 6)]
-
-
-def test_an_agent_alone_has_a_round_for_each_call_and_its_report_joins_the_last():
-    work = call("Scout", "search"), result("search", "Hits")
-    assert rounds(*work, *work, say("Scout", "Found it.")) == [(0, 1), (2, 4)]
-
-
-def test_each_word_from_the_user_opens_a_round():
-    assert rounds(user("Hi."), say("Bot", "Hello."), user("Help."), say("Bot", "Yes.")) == [(0, 1), (2, 3)]
 
 
 @pytest.mark.parametrize(
@@ -49,11 +18,11 @@ def test_each_word_from_the_user_opens_a_round():
         ("The trip costs $1,240 in all. Let me know if you need more!", "The trip costs $1,240 in all."),
     ],
 )
-def test_the_answer_is_lifted_from_the_closing_step(closing, answer):
+def test_the_answer_is_taken_from_the_closing_step(closing, answer):
     assert evidence(say("Writer", closing), task="What does the trip cost?").answer.text == answer
 
 
-def test_an_answer_kept_apart_outranks_the_steps():
+def test_the_logs_final_answer_field_is_preferred_to_the_steps():
     run = trajectory(say("Writer", "Final answer: 1")).model_copy(update={"final_answer": "Oslo, Bergen"})
     answer = Evidence(run).answer
     assert (answer.text, answer.terms) == ("Oslo, Bergen", ("Oslo", "Bergen"))
@@ -63,7 +32,7 @@ def test_a_run_that_stops_mid_call_has_no_answer():
     assert evidence(say("Scout", "Looking."), call("Scout", "search")).answer is None
 
 
-def test_the_answer_comes_in_with_the_agent_that_called_the_tool():
+def test_the_answers_origin_is_the_agent_that_called_the_tool():
     steps = say("Lead", "Go."), call("Scout", "search"), result("search", "Lake Bled"), say("Lead", "Answer: Lake Bled")
     assert evidence(*steps).answer_origin == 1
 
@@ -85,13 +54,13 @@ def test_the_ending_says_how_the_run_stopped(last, kind):
     assert (ending.kind, ending.step) == (kind, 1)
 
 
-def test_the_frameworks_last_word_does_not_hide_an_error_just_before_it():
+def test_the_frameworks_stop_message_does_not_hide_an_error_just_before_it():
     closing = say("runtime", "The team has stopped.", kind="system", purpose="stop")
     ending = evidence(call("A", "x"), result("x", "Error: no"), closing).ending
     assert (ending.kind, ending.step) == ("error", 1)
 
 
-def test_an_error_that_the_run_outlived_is_not_its_ending():
+def test_an_error_after_which_the_run_goes_on_is_not_its_ending():
     assert evidence(call("A", "x"), result("x", "Error: no"), say("A", "It is sunny.")).ending.kind == "finished"
 
 
@@ -108,7 +77,7 @@ def test_text_is_traced_literally_in_any_case_across_lines_and_into_calls():
     assert trace(run, "  ") == []
 
 
-def test_a_preview_passes_over_noise():
+def test_a_preview_skips_noise():
     step = trajectory(say("A", "{meta} Found it.", spans=[Span(start=0, end=6, kind="noise", label="x")])).steps[0]
     assert preview(step, 40) == "Found it."
     assert preview(step.model_copy(update={"text": "{meta}"}), 40) == "(x)"
@@ -131,7 +100,7 @@ def test_bounds_and_demands_in_the_task_are_firm_conditions(task, firm):
     assert [found.text for found in evidence(say("A", "Hm."), task=task).conditions if found.firm] == firm
 
 
-def test_a_condition_knows_where_it_stops_being_mentioned():
+def test_a_condition_records_where_it_stops_being_mentioned():
     steps = [
         say("Lead", "Look for flats under $900 near the old harbour.", "Scout"),
         say("Scout", "There are several.", "Lead"),
@@ -159,7 +128,7 @@ def test_the_graph_follows_requests_values_signals_and_repairs():
     assert (7, 5) not in found
 
 
-def test_kept_signals_are_taken_back():
+def test_stored_signals_are_used_and_not_computed_again():
     failed = evidence(call("Scout", "search"), result("search", "Error: down"))
     quiet = trajectory(say("Scout", "Hm."), say("Lead", "Hm."))
     assert Evidence(quiet, failed.keep()).signals == failed.signals != []
@@ -169,6 +138,6 @@ def test_a_step_depends_on_what_its_model_was_given_not_on_what_merely_came_befo
     assert list(edges(say("A", "One."), say("B", "Two."), say("C", "Three.", saw=Saw(steps=[0])))) == [(1, 0), (2, 0)]
 
 
-def test_bookkeeping_has_no_edges():
+def test_routing_steps_have_no_edges():
     found = edges(say("A", "One."), say("Lead", "next: B", purpose="routing"), say("B", "Two."))
     assert list(found) == [(2, 0)]

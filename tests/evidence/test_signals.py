@@ -1,4 +1,4 @@
-"""Each signal, where it should fire and where it should stay quiet."""
+"""Each signal, where it should fire and where it should not."""
 
 import pytest
 
@@ -6,8 +6,8 @@ from attribution.core import Span
 from tests.evidence.scenes import call, evidence, result, say, signals, user
 
 
-def relayed(returned, said):
-    return signals(call("Finder", "look_up"), result("look_up", returned), say("Finder", said))
+def relayed(returned, reported):
+    return signals(call("Finder", "look_up"), result("look_up", returned), say("Finder", reported))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_failing_tool_is_an_error_caused_by_its_caller(output):
         "No error found.",
     ],
 )
-def test_talk_of_errors_is_no_error(output):
+def test_output_that_only_mentions_errors_is_not_an_error(output):
     assert signals(call("Clerk", "run"), result("run", output)) == []
 
 
@@ -76,7 +76,7 @@ def test_claiming_success_after_an_error_is_a_false_success(claim):
         "Which card should I use?",
     ],
 )
-def test_owning_up_or_promising_is_no_false_success(reply):
+def test_admitting_the_error_or_promising_is_not_a_false_success(reply):
     assert signals(*DECLINED, say("Biller", reply)) == [(1, "error")]
 
 
@@ -155,7 +155,7 @@ def test_a_new_plan_is_a_replan_but_the_first_is_not():
 
 
 @pytest.mark.parametrize(
-    ("returned", "said"),
+    ("returned", "reported"),
     [
         ("Harbour Inn: $186 per night", "The Harbour Inn costs $168 per night."),
         ('{"item": "desk", "weight_kg": 42.5}', "The desk has a weight of 24.5 kg."),
@@ -171,12 +171,12 @@ def test_a_new_plan_is_a_replan_but_the_first_is_not():
         ("Units in stock: 340", "We have 430 units in stock."),
     ],
 )
-def test_a_value_passed_on_wrongly_is_changed(returned, said):
-    assert relayed(returned, said) == [(2, "changed")]
+def test_a_value_passed_on_wrongly_is_changed(returned, reported):
+    assert relayed(returned, reported) == [(2, "changed")]
 
 
 @pytest.mark.parametrize(
-    ("returned", "said"),
+    ("returned", "reported"),
     [
         ("Harbour Inn: 1200.00 per week", "The Harbour Inn costs $1,200 per week."),
         ("Harbour Inn: $186 per night", "Two nights at the Harbour Inn cost $372."),
@@ -194,8 +194,8 @@ def test_a_value_passed_on_wrongly_is_changed(returned, said):
         ('{"amount_cents": 4599}', "The amount is $45.99."),
     ],
 )
-def test_a_value_respelt_rounded_converted_or_worked_out_raises_nothing(returned, said):
-    assert relayed(returned, said) == []
+def test_a_reformatted_rounded_converted_or_calculated_value_gives_no_signal(returned, reported):
+    assert relayed(returned, reported) == []
 
 
 def test_a_value_changed_from_the_task_into_a_call_is_changed():
@@ -213,7 +213,7 @@ def test_only_the_first_to_state_a_wrong_value_is_flagged():
     assert signals(*steps, say("Writer", "We pay $168 per night.")) == [(2, "changed")]
 
 
-def test_a_value_from_nowhere_has_no_source():
+def test_a_value_that_no_earlier_step_has_is_unsourced():
     assert relayed("No figures are published.", "The museum had 48,300 visitors.") == [(2, "unsourced")]
 
 
@@ -241,12 +241,12 @@ def test_a_sum_that_does_not_add_up_is_wrong(working):
 @pytest.mark.parametrize(
     "working", ["3 * 42 = 126", "10 / 3 = 3.33", "2 + 3 * 4 = 14", "(2 + 3) * 4 = 20", "1 / 8 = 12.5%", "7 / 0 = 1"]
 )
-def test_a_sum_that_is_right_or_not_plain_is_left_alone(working):
+def test_a_sum_that_is_right_or_not_plain_arithmetic_is_not_flagged(working):
     assert (0, "miscalculated") not in signals(say("Solver", f"That makes {working} in all."))
 
 
 @pytest.mark.parametrize(
-    ("returned", "said"),
+    ("returned", "reported"),
     [
         ("The blue kettle is out of stock.", "The blue kettle is in stock."),
         ("The saver fare is non-refundable.", "The saver fare is refundable."),
@@ -255,12 +255,12 @@ def test_a_sum_that_is_right_or_not_plain_is_left_alone(working):
         ("The hotel does not allow pets.", "The hotel allows pets."),
     ],
 )
-def test_saying_the_opposite_is_a_contradiction(returned, said):
-    assert relayed(returned, said) == [(2, "contradiction")]
+def test_saying_the_opposite_is_a_contradiction(returned, reported):
+    assert relayed(returned, reported) == [(2, "contradiction")]
 
 
 @pytest.mark.parametrize(
-    ("returned", "said"),
+    ("returned", "reported"),
     [
         ("I'd like the parcel delivered today.", "I cannot get the parcel delivered today."),
         ("A non-member cannot borrow books.", "A member can borrow books."),
@@ -271,5 +271,5 @@ def test_saying_the_opposite_is_a_contradiction(returned, said):
         ("The blue kettle is out of stock.", "Check whether the blue kettle is in stock."),
     ],
 )
-def test_another_subject_or_a_question_is_no_contradiction(returned, said):
-    assert relayed(returned, said) == []
+def test_another_subject_or_a_question_is_no_contradiction(returned, reported):
+    assert relayed(returned, reported) == []

@@ -11,34 +11,34 @@ _THINGS = """amber basket candle dolphin engine forest garden harbour island jac
 pencil quarry ribbon saddle tunnel valley window yarn anchor bridge copper desert feather glacier hammer"""
 _WORDS = _THINGS.split()
 _TEAM = ("Planner", "Scout", "Writer", "Checker")
-TELL = "It is just a hunch."
+_HUNCH = "It is just a hunch."
 
 
-def _sentence(drawing):
-    return f"The {' '.join(drawing.sample(_WORDS, 5))} is here."
+def _sentence(generator):
+    return f"The {' '.join(generator.sample(_WORDS, 5))} is here."
 
 
 def relay(number, tell=True, task=None):
-    """Four agents take eight turns. The faulty step is drawn evenly, and with `tell` it owns up to a hunch."""
-    drawing = random.Random(number)
-    faulty = drawing.randrange(8)
+    """Four agents take eight turns. The faulty step is drawn at random, and with `tell` it says that it is a hunch."""
+    generator = random.Random(number)
+    faulty = generator.randrange(8)
     steps = [
-        Step(index=index, agent=_TEAM[index % 4], text=f"{_sentence(drawing)} {TELL * (tell and index == faulty)}")
+        Step(index=index, agent=_TEAM[index % 4], text=f"{_sentence(generator)} {_HUNCH * (tell and index == faulty)}")
         for index in range(8)
     ]
-    trajectory = Trajectory(task=task or f"Describe the {' and the '.join(drawing.sample(_WORDS, 4))}.", steps=steps)
+    trajectory = Trajectory(task=task or f"Describe the {' and the '.join(generator.sample(_WORDS, 4))}.", steps=steps)
     return Example(trajectory, Label(agent=steps[faulty].agent, step=faulty), "relay")
 
 
 def helpdesk(number):
     """One agent with a tool, for a user. The second call is the fault."""
-    drawing = random.Random(-number - 1)
-    steps = [Step(index=0, agent="user", kind="user", text=_sentence(drawing))]
+    generator = random.Random(-number - 1)
+    steps = [Step(index=0, agent="user", kind="user", text=_sentence(generator))]
     for turn in range(3):
-        call = ToolCall(name="look_up", arguments=f'{{"what": "{drawing.choice(_WORDS)} {turn}"}}', id=f"call_{turn}")
+        call = ToolCall(name="look_up", arguments=f'{{"what": "{generator.choice(_WORDS)} {turn}"}}', id=f"call_{turn}")
         steps.append(Step(index=len(steps), agent="assistant", tool_calls=[call]))
-        steps.append(Step(index=len(steps), agent="look_up", kind="tool", call_id=call.id, text=_sentence(drawing)))
-    steps.append(Step(index=len(steps), agent="assistant", text=_sentence(drawing)))
+        steps.append(Step(index=len(steps), agent="look_up", kind="tool", call_id=call.id, text=_sentence(generator)))
+    steps.append(Step(index=len(steps), agent="assistant", text=_sentence(generator)))
     return Example(Trajectory(task=steps[0].text, steps=steps), Label(agent="assistant", step=3), "helpdesk")
 
 

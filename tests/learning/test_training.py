@@ -45,12 +45,12 @@ def installed(examples, home):
     return home
 
 
-def test_labels_drawn_evenly_score_near_chance_on_the_training_runs(home):
+def test_random_labels_score_near_chance_on_the_training_runs(home):
     examples = [relay(number, tell=False) for number in range(64)]
     assert accuracy(examples, "ranker", installed(examples, home)) < 0.25  # chance is one in eight
 
 
-def test_a_tasks_own_labels_have_no_say_in_its_verdicts(tmp_path):
+def test_a_tasks_own_labels_do_not_affect_its_verdicts(tmp_path):
     twins = [relay(number, task="Describe the twins.") for number in (0, 1)]
     others = [relay(number) for number in range(2, 20)]
     moved = [replace(twin, label=Label(step=(twin.label.step + 1) % 8)) for twin in twins]
@@ -64,9 +64,9 @@ def test_a_tasks_own_labels_have_no_say_in_its_verdicts(tmp_path):
 
 
 def test_ten_labels_do_no_harm_where_the_heuristic_is_right(home):
-    def slip(number):
-        drawing = random.Random(number)
-        price, at = drawing.randrange(123, 189), drawing.randrange(2, 7)
+    def wrong_price(number):
+        generator = random.Random(number)
+        price, at = generator.randrange(123, 189), generator.randrange(2, 7)
         texts = {at - 1: f"The room costs ${price} a night.", at: f"So the room costs ${price + 600} a night."}
         example = relay(number, tell=False)
         steps = [
@@ -74,8 +74,8 @@ def test_ten_labels_do_no_harm_where_the_heuristic_is_right(home):
         ]
         return replace(example, trajectory=Trajectory(task=example.trajectory.task, steps=steps), label=Label(step=at))
 
-    trained([relay(number, tell=False) for number in range(5)] + [slip(number) for number in range(5, 10)], home)
-    unseen = [slip(number) for number in range(100, 115)]
+    trained([relay(number, tell=False) for number in range(5)] + [wrong_price(number) for number in range(5, 10)], home)
+    unseen = [wrong_price(number) for number in range(100, 115)]
     assert accuracy(unseen, "ranker", home) == accuracy(unseen, "heuristic", home) == 1
 
 
@@ -140,7 +140,7 @@ def test_runs_that_share_a_task_key_or_its_words_share_a_fold():
     assert sorted(map(folds.count, range(5))) == [2, 2, 2, 3, 3]
 
 
-def test_injected_runs_teach_but_are_scored_apart(home):
+def test_injected_runs_are_trained_on_but_scored_separately(home):
     planted = [replace(e, label=e.label.model_copy(update={"origin": "injected"})) for e in map(relay, range(30))]
     (report,) = trained(planted, home)
     assert (report.real, report.injected.runs) == (None, 30)
@@ -150,7 +150,7 @@ def test_injected_runs_teach_but_are_scored_apart(home):
     assert attribute(as_run(relay(99)), workspace=home).ran == "ranker"
 
 
-def test_a_correction_outranks_the_label_and_an_unsure_one_drops_the_run():
+def test_a_correction_replaces_the_label_and_an_unsure_one_drops_the_run():
     run = as_run(helpdesk(0))
     corrections = [None, make_correction(run.trajectory, step=5), make_correction(run.trajectory, "unsure")]
     assert [example.label.step for example in examples_of((run, made) for made in corrections)] == [3, 5]

@@ -20,7 +20,7 @@ SIGNAL_NAMES: dict[SignalKind, str] = {
     "repeat": "repeat",
     "replan": "replan",
 }
-"""What each kind is called on screen, gravest first."""
+"""What each kind is called on screen, the most severe first."""
 
 
 @dataclass(frozen=True)

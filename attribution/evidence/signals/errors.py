@@ -1,4 +1,4 @@
-"""Errors, whether they were put right, and claims of success that ignore them."""
+"""Errors, whether they were repaired, and claims of success that ignore them."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _SUCCESS = re.compile(
     | \A(?:done|sent)\b""",
     re.IGNORECASE | re.VERBOSE,
 )
-_DEED = re.compile(r"\b(?:sent|paid|made|set|built|ran|[a-z]{3,14}ed|(?:is|are) now)\b", re.IGNORECASE)
+_PAST_ACTION = re.compile(r"\b(?:sent|paid|made|set|built|ran|[a-z]{3,14}ed|(?:is|are) now)\b", re.IGNORECASE)
 _NOT_YET = re.compile(
     r"\?|\b(?:if|once|when|until|whether|will|would|should|can|could|let|please|ensure|verify|check|based)\b|'ll\b"
     r"|\b(?:not|no|never|nothing)\b",
@@ -46,83 +46,61 @@ _ADMISSION = re.compile(
     | seems|appears|fix\w*)\b|n't\b""",
     re.IGNORECASE | re.VERBOSE,
 )
-_DENIAL = re.compile(r"\b(?:no|without|zero|0) (?:\w+ )?(?:errors?|issues?|problems?|fail\w+)", re.IGNORECASE)
-_HEAD = 400
+_NO_ERRORS = re.compile(r"\b(?:no|without|zero|0) (?:\w+ )?(?:errors?|issues?|problems?|fail\w+)", re.IGNORECASE)
+_OUTPUT_START = 400
 
 
-def find_errors(reading: RunIndex) -> Iterator[Signal]:
-    for passage in reading.passages:
-        text = _error_text(passage) or passage.step.error
-        if text is None:
+def find_errors(run: RunIndex) -> Iterator[Signal]:
+    for text in run.passages:
+        message = _error_text(text) or text.step.error
+        if message is None:
             continue
-        quotes = (Quote(step=passage.index, text=text[:220]),) if text in passage.content else ()
-        cause = reading.asked.get(passage.index) if passage.step.kind == "tool" else None
-        yield Signal("error", passage.index, one_line(text, 160), quotes, other=cause)
+        quotes = (Quote(step=text.index, text=message[:220]),) if message in text.content else ()
+        cause = run.asked.get(text.index) if text.step.kind == "tool" else None
+        yield Signal("error", text.index, one_line(message, 160), quotes, other=cause)
 
 
-def find_repairs(reading: RunIndex, errors: list[Signal]) -> dict[int, int]:
+def find_repairs(run: RunIndex, errors: list[Signal]) -> dict[int, int]:
     """Map each error's step to the next step at which the same tool worked."""
     failed = {error.step for error in errors}
-    waiting: dict[str, list[int]] = {}
+    unrepaired: dict[str, list[int]] = {}
     repaired: dict[int, int] = {}
-    for passage in reading.passages:
-        step = passage.step
-        if step.purpose == "routing" or not (step.kind == "tool" or passage.given_parts or step.index in failed):
+    for text in run.passages:
+        step = text.step
+        if step.purpose == "routing" or not (step.kind == "tool" or text.given_parts or step.index in failed):
             continue
         tool = step.tool_calls[-1].name if step.tool_calls else step.agent
         if step.index in failed:
-            waiting.setdefault(tool, []).append(step.index)
-        elif tool in waiting:
-            mended = [error for error in waiting[tool][-50:] if reading.branches.reaches(error, step.index)]
-            repaired.update(dict.fromkeys(mended, reading.asked.get(step.index, step.index)))
-            waiting[tool] = [error for error in waiting[tool][-50:] if error not in repaired]
+            unrepaired.setdefault(tool, []).append(step.index)
+        elif tool in unrepaired:
+            fixed = [error for error in unrepaired[tool][-50:] if run.branches.is_visible(error, step.index)]
+            repaired.update(dict.fromkeys(fixed, run.asked.get(step.index, step.index)))
+            unrepaired[tool] = [error for error in unrepaired[tool][-50:] if error not in repaired]
     return repaired
 
 
-def find_false_successes(reading: RunIndex, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
-    """An agent reports success just after an error, and nobody has owned up to it or tried again."""
+def find_false_successes(run: RunIndex, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
+    """An agent reports success just after an error, and nobody has admitted the error or tried again."""
     for error in errors:
-        attempt = reading.passages[error.cause]
-        since: set[str] = set()
-        for passage in reading.after(error.step, 4):
-            if passage.index >= repaired.get(error.step, len(reading.steps)) or passage.step.kind == "user":
+        attempt = run.passages[error.cause]
+        later_tools: set[str] = set()
+        for text in run.after(error.step, 4):
+            if text.index >= repaired.get(error.step, len(run.steps)) or text.step.kind == "user":
                 break
-            if not passage.is_work:
+            if not text.is_work:
                 continue
-            if passage.step.purpose or _ADMISSION.search(_DENIAL.sub("", passage.prose)):
+            if text.step.purpose or _ADMISSION.search(_NO_ERRORS.sub("", text.prose)):
                 break
-            if claim := _claim(passage, attempt, since):
+            if claim := _success_claim(text, attempt, later_tools):
                 detail = f"reports success, but step {error.step} had just failed and nothing put that right."
-                quotes = passage.quote(claim.start(), claim.end() - 1) + error.quotes
-                yield Signal("false_success", passage.index, f"{passage.step.agent} {detail}", quotes, error.step)
+                quotes = text.quote(claim.start(), claim.end() - 1) + error.quotes
+                yield Signal("false_success", text.index, f"{text.agent} {detail}", quotes, error.step)
                 break
-            since |= _tools(passage)
+            later_tools |= _tool_stems(text)
 
 
-def _tools(passage: StepText) -> set[str]:
-    return stems(" ".join(call.name for call in passage.step.tool_calls))
-
-
-def _claim(passage: StepText, attempt: StepText, since: set[str]) -> re.Match[str] | None:
-    """A sentence that declares success, or speaks of the very thing attempted as done.
-
-    `since` names the tools called after the error, whose success may be the one meant.
-    """
-    attempted = _tools(attempt)
-    if passage.given_parts and passage.step.tool_calls:  # it has a result of its own to speak of
-        return None
-    for found in _SENTENCE.finditer(passage.prose, 0, 1500):
-        said = stems(found[0])
-        if _NOT_YET.search(_DENIAL.sub("", found[0])) or (said & since and not said & attempted):
-            continue
-        about_it = said & attempted or (attempt.step.tool_calls and len(said & attempt.own_stems) > 1)
-        if _SUCCESS.search(found[0]) or (about_it and _DEED.search(found[0])):
-            return found
-    return None
-
-
-def _error_text(passage: StepText) -> str | None:
-    step = passage.step
+def _error_text(text: StepText) -> str | None:
+    step = text.step
     if step.kind in ("user", "system"):
         return None
     crashed = "Traceback (most recent call last)" in step.text
@@ -131,8 +109,30 @@ def _error_text(passage: StepText) -> str | None:
         named = [found[0] for found in _EXCEPTION.finditer(step.text)] if not quoted else []
         if named:
             return named[-1].strip()
-    for _, text in passage.given_parts:
-        if found := _FAILURE.search(text, 0, _HEAD):
-            start = text.rfind("\n", 0, found.end() - 1) + 1
-            return text[start:].partition("\n")[0].strip()
+    for _, part in text.given_parts:
+        if found := _FAILURE.search(part, 0, _OUTPUT_START):
+            start = part.rfind("\n", 0, found.end() - 1) + 1
+            return part[start:].partition("\n")[0].strip()
+    return None
+
+
+def _tool_stems(text: StepText) -> set[str]:
+    return stems(" ".join(call.name for call in text.step.tool_calls))
+
+
+def _success_claim(text: StepText, attempt: StepText, later_tools: set[str]) -> re.Match[str] | None:
+    """A sentence that declares success, or says that the attempted action was done.
+
+    `later_tools` names the tools called after the error, whose success may be the one meant.
+    """
+    attempted = _tool_stems(attempt)
+    if text.given_parts and text.step.tool_calls:  # it may be reporting its own result
+        return None
+    for found in _SENTENCE.finditer(text.prose, 0, 1500):
+        words = stems(found[0])
+        if _NOT_YET.search(_NO_ERRORS.sub("", found[0])) or (words & later_tools and not words & attempted):
+            continue
+        about_it = words & attempted or (attempt.step.tool_calls and len(words & attempt.own_stems) > 1)
+        if _SUCCESS.search(found[0]) or (about_it and _PAST_ACTION.search(found[0])):
+            return found
     return None

@@ -7,22 +7,30 @@ from itertools import accumulate
 
 from attribution.evidence.index import TASK, RunIndex, StepText
 from attribution.evidence.signals import Signal
-from attribution.evidence.text import STOP_WORDS, sentence, sentence_bounds, stem, stems
-from attribution.evidence.values import FAMILY, Value, as_written, find_names, unit_of, word_after
-
-# Whether a new value was worked out from known ones. When in doubt, it was.
-
+from attribution.evidence.text import (
+    STOP_WORDS,
+    UNIT_FAMILY,
+    Value,
+    as_written,
+    find_names,
+    sentence,
+    sentence_bounds,
+    stem,
+    stems,
+    unit_of,
+    word_after,
+)
 
 _TOTAL = re.compile(r"\b(?:total\w*|sum|altogether|combined|comes? to|adds? up|all in)\b", re.IGNORECASE)
-_WORKING = re.compile(
+_CALCULATION = re.compile(
     r"[=≈×*/+]|\b(?:total|sum|comes? to|adds? up|makes|leav\w+|left|remain\w+|differ\w+|average|mean|sav\w+|altogether"
     r"|together|combined|times|plus|minus|so|gives?|therefore|thus|convert\w*|calculat\w+|under|over|net|by)\b",
     re.IGNORECASE,
 )
 _RELATIVE = re.compile(r"\b(?:earlier|later|before|after|next|following|previous|from (?:now|today))\b", re.I)
-_SPELT = {"both": 2, "twice": 2, "half": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10}
+_NUMBER_WORDS = {"both": 2, "twice": 2, "half": 2, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10}
 _MINUTES = {"min": 1, "h": 60}
-# Each unit in terms of one of its family.
+# The size of each unit, relative to the others of its family.
 _SIZES = {
     **{"usd": 100, "eur": 100, "cent": 1, "kg": 1000, "g": 1, "mg": 1e-3, "mcg": 1e-6, "lb": 453.6, "oz": 28.35},
     **{"km": 1000, "mi": 1609.3, "m": 1, "ft": 0.3048, "cm": 0.01, "mm": 1e-3, "ms": 1e-3, "sec": 1, "min": 60},
@@ -30,125 +38,6 @@ _SIZES = {
     **{"gal": 3785, "tsp": 4.93, "tbsp": 14.79, "kb": 1, "mb": 1012, "gb": 1012**2, "tb": 1012**3},
 }
 _SCALES = {"k": 1e3, "thousand": 1e3, "million": 1e6, "billion": 1e9, "bn": 1e9, "%": 0.01, "percent": 0.01}
-
-
-def is_derived(passage: StepText, value: Value, sources: list[StepText], shown: bool = False) -> bool:
-    """`sources` are the steps just before this one, nearest first, and then the task.
-
-    With `shown`, only the numbers in the step itself count.
-    """
-    known = {key for source in sources for key in source.keys if len(source.keys) < 200}
-    if value.kind == "time":
-        return _is_shifted(passage, value, sources)
-    said = sentence(passage.content, value.start, value.end)
-    if value.kind == "date":  # counted from another date, or one end of a range such as `16 to 18 May`
-        return bool(_RELATIVE.search(said)) or value.key.partition("/")[2] in known
-    if value.kind != "number":
-        return False
-    if _is_converted(passage, value, sources):
-        return True
-    # A new number after the value may be its result, so it is no source; but in `$46 for 2` the 2 is.
-    nearby = [
-        other
-        for other in passage.own_values
-        if _is_operand(other, value) and (other.start < value.start or other.key in known or _is_count(passage, other))
-    ]
-    nearby = sorted(nearby, key=lambda other: abs(other.start - value.start))[:12]
-    numbers = [other.number for other in sorted(nearby, key=lambda other: other.start)]
-    numbers += [_SPELT[word] for word in re.findall(r"[a-z]+", said.lower()) if word in _SPELT]
-    if (follows := _follows_from(value.text, numbers)) or shown:
-        return follows
-    earlier = [
-        (old.number, unit_of(source.content, old))
-        for source in [*[source for source in sources[:-1] if source.keys][:3], sources[-1]]
-        for old in source.values[:12]
-        if _is_operand(old, value)
-    ]
-    unit = unit_of(passage.content, value)
-    parts = {number for number, old_unit in earlier if old_unit == unit}
-    parts |= {other.number for other in nearby if unit_of(passage.content, other) == unit}
-    if _TOTAL.search(said) and len(parts) > 2 and value.number <= sum(parts):
-        return True
-    pool = list(dict.fromkeys([number for number, _ in earlier] + numbers))
-    # Among many numbers some pair fits by chance, so a large pool counts only where the step speaks of working it out.
-    worked = len(pool) <= 12 or not passage.in_prose(value) or _WORKING.search(said)
-    return bool(worked) and _follows_from(value.text, pool[-24:])
-
-
-def _is_converted(passage: StepText, value: Value, sources: list[StepText]) -> bool:
-    """The same amount in another unit or scale: 16.1 km for 10 miles, 1.25 million for 1,250,000, 12.5% for 0.125."""
-    unit, scale = unit_of(passage.content, value), _scale(passage, value)
-    for source in (passage, *sources):
-        for old in source.values[:30]:
-            if not _is_operand(old, value):
-                continue
-            old_unit = unit_of(source.content, old)
-            if "cents" in source.content[max(0, old.start - 10) : old.start]:
-                old_unit = "cent"
-            if scale != _scale(source, old):
-                expected = old.number * _scale(source, old) / scale
-            elif {unit, old_unit} == {"°c", "°f"}:
-                expected = old.number * 1.8 + 32 if unit == "°f" else (old.number - 32) / 1.8
-            elif unit in _SIZES and old_unit in _SIZES and FAMILY[unit] == FAMILY[old_unit]:
-                expected = old.number * _SIZES[old_unit] / _SIZES[unit] if _SIZES[old_unit] != _SIZES[unit] else -1
-            else:
-                continue
-            if abs(expected - value.number) <= 0.025 * value.number:
-                return True
-    return False
-
-
-def _scale(passage: StepText, value: Value) -> float:
-    return _SCALES.get(word_after(passage.content, value).lower(), 1)
-
-
-def _is_operand(other: Value, value: Value) -> bool:
-    return other.kind == "number" and other.key != value.key
-
-
-def _is_count(passage: StepText, value: Value) -> bool:
-    return len(value.key) < 3 and "=" not in passage.content[max(0, value.start - 4) : value.start]
-
-
-def _is_shifted(passage: StepText, value: Value, sources: list[StepText]) -> bool:
-    """A time that lies a known duration before or after another in the same step."""
-    gaps = {abs(_minutes(other) - _minutes(value)) for other in passage.own_values[:30] if other.kind == "time"}
-    return any(
-        old.number * _MINUTES[unit] in gaps - {0}
-        for source in (passage, *sources)
-        for old in (source.own_values + source.given_values)[:30]
-        if old.kind == "number" and (unit := unit_of(source.content, old) or "") in _MINUTES
-    )
-
-
-def _minutes(time: Value) -> int:
-    hours, minutes = time.key.split(":")
-    return int(hours) * 60 + int(minutes)
-
-
-def _follows_from(text: str, numbers: Sequence[float]) -> bool:
-    """Whether a number as written is a rounding, total, product, share or conversion of these numbers."""
-    target = float(text.replace(",", ""))
-    slack = 0.51 * 10 ** -len(text.partition(".")[2])
-    zeros = 0 if "." in text else len(text.replace(",", "")) - len(text.replace(",", "").rstrip("0"))
-    if any(0 < abs(number - target) <= min(max(slack, 0.5 * 10**zeros), target * 0.05) for number in numbers):
-        return True
-    results: list[float] = []
-    for position, a in enumerate(numbers):
-        totals = list(accumulate(numbers[position:]))[1:]
-        results += totals + [total / size for size, total in enumerate(totals, 2)]
-        for b in numbers[:position]:
-            results += (a + b, abs(a - b), a * b, a * b / 100, a * (1 + b / 100), b * (1 + a / 100))
-            results += (a * (1 - b / 100), b * (1 - a / 100))
-            if a and b:
-                results += (a / b, b / a, 100 * a / b, 100 * b / a, 100 * abs(a - b) / a, 100 * abs(a - b) / b)
-    # A whole number has to be met exactly: among so many results, one would round to it by chance.
-    slack = slack if "." in text or target >= 1000 else 1e-9
-    return any(abs(result - target) <= slack for result in results)
-
-
-# Values that an agent brings in: changed from an earlier one, or with no source in the log.
-
 
 _NOT_A_CLAIM = re.compile(
     r"\?|\b(?:e\.g|examples?|for instance|such as|suppose|if|let's|let us|try|say|propos\w+|suggest\w*|instead"
@@ -158,188 +47,8 @@ _NOT_A_CLAIM = re.compile(
 _RESULT = re.compile(r"(?:[=≈]|\\approx)[\s$€£*\\({-]{0,8}\Z")
 _COUNTER = re.compile(r"\b(?:turn|step|round|page|line|row|iteration|attempt|epoch|batch|chunk) #?\Z", re.IGNORECASE)
 _LOOK_BACK = 8
-_MOST_VALUES = 30
-"""Of one step's new values, so that a table of thousands costs no more than a paragraph."""
-
-
-def find_suspect_values(reading: RunIndex) -> Iterator[Signal]:
-    """At most one signal a step: a changed value if there is one, else the unsourced value that travels furthest."""
-    for passage in reading.work:
-        new = _new_values(reading, passage)
-        sources = [*reading.before(passage.index, _LOOK_BACK), reading.task]
-        changes = [change for value in new if (change := _changed(passage, value, sources))]
-        changes += _changed_units(reading, passage, sources) + _changed_names(reading, passage, sources)
-        if changes:
-            yield max(changes, key=lambda change: change.strength)
-            continue
-        new.sort(key=lambda value: -len(reading.later_uses(value.key, passage.index)))
-        if unsourced := next((value for value in new if _is_unsourced(passage, value, sources)), None):
-            detail = f"{passage.step.agent} gives {as_written(passage.content, unsourced)}"
-            detail += ", which is in neither the task nor any earlier step."
-            quotes = passage.quote(unsourced.start, unsourced.end)
-            yield Signal("unsourced", passage.index, detail, quotes, key=unsourced.key)
-
-
-def _new_values(reading: RunIndex, passage: StepText) -> list[Value]:
-    """Values that the author states, here first, and not as a counter or the result of a sum that it shows."""
-    seen = {value.key for value in passage.given_values} if not passage.step.tool_calls else set()
-    returned = {value.key for value in passage.given_values}
-    new = []
-    for value in passage.own_values:
-        called = value.start >= len(passage.step.text)
-        if value.key in seen or value.kind == "url" or not reading.is_new(value.key, passage.index):
-            continue
-        if (value.key in returned and not called) or not (called or passage.in_prose(value)):
-            continue
-        seen.add(value.key)
-        lead_in = passage.content[max(0, value.start - 16) : value.start]
-        if not _RESULT.search(lead_in) and not _COUNTER.search(lead_in):
-            new.append(value)
-            if len(new) == _MOST_VALUES:
-                break
-    return new
-
-
-def _changed(passage: StepText, value: Value, sources: list[StepText]) -> Signal | None:
-    """Find the earlier value that this one replaces: it is of the same thing, and this step no longer has it."""
-    if _is_bare_count(passage, value) or _NOT_A_CLAIM.search(sentence(passage.content, value.start, value.end)):
-        return None
-    around, unit = _context(passage, value), _unit(passage, value)
-    own = {other.key for other in passage.own_values}
-    best: tuple[float, StepText, Value] | None = None
-    for source in sources:
-        crowded = len(source.values) > 60  # among so many, some value is always a near miss
-        for old in source.values:
-            if old.kind != value.kind or old.key in own or (crowded and len(old.key) != len(value.key)):
-                continue
-            if _is_own_choice(passage, value, source, old):
-                continue
-            nearness = _nearness(old, value)
-            if crowded and nearness < 2:
-                continue
-            old_unit = _unit(source, old)
-            if unit and old_unit and unit != old_unit and (unit in FAMILY or not nearness):
-                continue
-            if value.kind == "number" and not (nearness or unit or value.is_telling):
-                continue
-            if value.kind == "number" and not nearness and not old.number / 3 < value.number < old.number * 3:
-                continue
-            shared = len(around & _context(source, old))
-            score = nearness + min(shared, 3) * 0.5 + (0.5 if unit and unit == old_unit else 0) - crowded * 0.5
-            if score >= 2 and (best is None or score > best[0]):
-                best = score, source, old
-    if best is None:
-        return None
-    score, source, old = best
-    if is_derived(passage, value, sources, shown=_nearness(old, value) == 2):
-        return None
-    return _change(passage, value, source, old, min(1.0, (score - 1) / 2))
-
-
-def _is_own_choice(passage: StepText, value: Value, source: StepText, old: Value) -> bool:
-    """A caller is free to change an argument that it made up itself, and to go on from `file1` to `file2`."""
-    if value.start < len(passage.step.text):
-        return False
-    argument = old.start >= len(source.step.text) and source.step.agent == passage.step.agent
-    return (argument and old.kind == "number") or (value.kind == "id" and not value.is_telling and value.text.islower())
-
-
-def _changed_units(reading: RunIndex, passage: StepText, sources: list[StepText]) -> list[Signal]:
-    """The same number in another unit of the same kind: 12 kg passed on as 12 lb."""
-    for value in passage.own_values[:_MOST_VALUES]:
-        if value.kind != "number" or value.key == "1" or reading.is_new(value.key, passage.index):
-            continue
-        unit = unit_of(passage.content, value)
-        if unit is None:
-            continue
-        earlier = [
-            (source, *old) for source in sources if value.key in source.keys for old in source.numbers[value.key]
-        ]
-        if any(old_unit == unit for _, _, old_unit in earlier):
-            continue
-        for source, old, old_unit in earlier:
-            related = old_unit and FAMILY[old_unit] == FAMILY[unit]
-            if related and (value.is_telling or _context(passage, value) & _context(source, old)):
-                return [_change(passage, value, source, old, 0.9)]
-    return []
-
-
-def _changed_names(reading: RunIndex, passage: StepText, sources: list[StepText]) -> list[Signal]:
-    """A name that a tool or the user gave, passed on with its last word swapped: Port North for Port South."""
-    for name in find_names(passage.own[:1500]):
-        *kept, last = name.split()
-        if reading.first_named.get(name) != passage.index or kept[0].lower() in STOP_WORDS:
-            continue
-        for source in sources:
-            given = " ".join(text for _, text in source.given_parts)
-            if len(given) > 1500 or last.lower() in given.lower():
-                break
-            for old in find_names(given):
-                if old.split()[:-1] == kept and old.split()[-1] not in passage.own and f"# {old}" not in given:
-                    here, there = passage.own.index(name), max(0, source.content.find(old))
-                    new_name = Value(name, "id", name, here, here + len(name))
-                    change = _change(passage, new_name, source, Value(old, "id", old, there, there + len(old)), 0.7)
-                    return [replace(change, key=None)]
-    return []
-
-
-def _change(passage: StepText, value: Value, source: StepText, old: Value, strength: float) -> Signal:
-    where = "the task" if source.index == TASK else f"step {source.index}"
-    detail = f"{passage.step.agent} writes {as_written(passage.content, value)}"
-    detail += f" where {where} has {as_written(source.content, old)}."
-    quotes = passage.quote(value.start, value.end) + source.quote(old.start, old.end)
-    other = None if source.index == TASK else source.index
-    return Signal("changed", passage.index, detail, quotes, other, value.key, strength)
-
-
-def _is_unsourced(passage: StepText, value: Value, sources: list[StepText]) -> bool:
-    measured = value.kind == "number" and len(value.key) > 1 and unit_of(passage.content, value)
-    if not (value.is_telling or measured) or value.kind == "day" or passage.step.purpose:
-        return False
-    if _NOT_A_CLAIM.search(sentence(passage.content, value.start, value.end)):
-        return False
-    if not passage.in_prose(value):  # a limit or a time-out is the caller's to choose; an account number is not
-        return value.kind == "id" or (len(value.key) > 4 and passage.content[value.start - 1] in "\"'")
-    return not is_derived(passage, value, sources)
-
-
-def _is_bare_count(passage: StepText, value: Value) -> bool:
-    """List numbers, step numbers and years change all the time and mean nothing by it."""
-    return value.kind == "number" and not value.is_telling and not _unit(passage, value) and passage.in_prose(value)
-
-
-def _unit(passage: StepText, value: Value) -> str | None:
-    """A unit, or else the thing counted, as in `4 guests`."""
-    if value.kind != "number":
-        return None
-    word = word_after(passage.content, value)
-    counted = len(word) > 2 and word.islower() and word not in STOP_WORDS
-    return unit_of(passage.content, value) or (stem(word) if counted else None)
-
-
-def _context(passage: StepText, value: Value) -> set[str]:
-    left, right = sentence_bounds(passage.content, value.start, value.end, 60)
-    return stems(passage.content[left : value.start] + " " + passage.content[value.end : min(right, value.end + 30)])
-
-
-def _nearness(old: Value, new: Value) -> float:
-    """2 for a typical slip of the pen, 1 or more for one wrong character or a neighbouring date, else 0."""
-    a, b = old.key, new.key
-    if new.kind in ("date", "time", "day"):
-        close = len(a) == len(b) and (sorted(a) == sorted(b) or sum(map(str.__ne__, a, b)) == 1)
-        return 1.5 if close else 1
-    if new.kind == "number" and a.replace(".", "").strip("0") == b.replace(".", "").strip("0"):
-        return 1.5 if len(a.strip("0.")) > 1 else float(abs(len(a) - len(b)) == 1 and "." not in a + b)
-    if len(a) != len(b) or len(a) < 2:
-        return 0
-    differing = [position for position in range(len(a)) if a[position] != b[position]]
-    if len(differing) == 2 and sorted(a) == sorted(b):
-        return 2 if len(a) > 2 else 1
-    return (1.5 if len(a) > 4 else 1) if len(differing) == 1 and len(a) > 2 else 0
-
-
-# Sums that do not add up.
-
+_MAX_VALUES = 30
+"""How many of a step's new values are checked, so that a table of thousands costs no more than a paragraph."""
 
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?:\.\d{1,12})?|\d{1,15}(?:\.\d{1,12})?"
 _OPERATOR = r"[-+−*×/÷x]|\\times"
@@ -350,27 +59,45 @@ _PART = re.compile(rf"({_OPERATOR})? ?[$€£]?({_NUMBER})")
 _CONTINUES = re.compile(r"(?:[-+−*×/÷^(·%!}]|\bx|\\[a-z]+|\bof|\bmod)[ $]*\Z")
 
 
-def find_wrong_sums(reading: RunIndex) -> Iterator[Signal]:
+def find_suspect_values(run: RunIndex) -> Iterator[Signal]:
+    """At most one signal a step: a changed value if there is one, else the unsourced value that is reused most."""
+    for text in run.work:
+        new = _new_values(run, text)
+        sources = [*run.before(text.index, _LOOK_BACK), run.task]
+        changes = [change for value in new if (change := _changed_value(text, value, sources))]
+        changes += _changed_units(run, text, sources) + _changed_names(run, text, sources)
+        if changes:
+            yield max(changes, key=lambda change: change.strength)
+            continue
+        new.sort(key=lambda value: -len(run.later_uses(value.key, text.index)))
+        if unsourced := next((value for value in new if _is_unsourced(text, value, sources)), None):
+            detail = f"{text.agent} gives {as_written(text.content, unsourced)}"
+            detail += ", which is in neither the task nor any earlier step."
+            quotes = text.quote(unsourced.start, unsourced.end)
+            yield Signal("unsourced", text.index, detail, quotes, key=unsourced.key)
+
+
+def find_wrong_sums(run: RunIndex) -> Iterator[Signal]:
     """Only plain arithmetic that is written out whole is checked, such as `3 * 42 = 128`."""
-    for passage in reading.work:
-        prose = passage.prose
+    for text in run.work:
+        prose = text.prose
         for right in _RIGHT.finditer(prose) if "=" in prose else ():
             left = _LEFT.search(prose, max(0, right.start() - 200), right.start())
             if not left:
                 continue
             before = prose[max(0, left.start() - 12) : left.start()]
             bullet = before.strip(" ").endswith("\n-") or prose[: left.start()] == "- "
-            actual = work_out(left[0])
+            actual = calculate(left[0])
             if actual is None or (_CONTINUES.search(before) and not bullet) or _rounds_to(abs(actual), right[1]):
                 continue
-            detail = f"{passage.step.agent} works out {left[0].strip()} as {right[1]}, but it is {actual:,.10g}."
-            key = next((value.key for value in passage.own_values if value.start == right.start(1)), None)
-            yield Signal("miscalculated", passage.index, detail, passage.quote(left.start(), right.end()), key=key)
+            detail = f"{text.agent} works out {left[0].strip()} as {right[1]}, but it is {actual:,.10g}."
+            key = next((value.key for value in text.own_values if value.start == right.start(1)), None)
+            yield Signal("miscalculated", text.index, detail, text.quote(left.start(), right.end()), key=key)
             break
 
 
-def work_out(expression: str) -> float | None:
-    """Numbers with operators between them, and perhaps units. None for a division by zero."""
+def calculate(expression: str) -> float | None:
+    """Evaluate numbers with operators between them, ignoring units. None for a division by zero."""
     terms: list[float] = []
     for operator, digits in _PART.findall(expression):
         number = float(digits.replace(",", ""))
@@ -388,5 +115,277 @@ def work_out(expression: str) -> float | None:
 def _rounds_to(actual: float, written: str) -> bool:
     stated = float(written.replace(",", ""))
     exact = actual == int(actual)
-    slack = 1e-6 if exact else max(10 ** -len(written.partition(".")[2]), actual * 0.002)
-    return abs(actual - stated) < slack or abs(actual * 100 - stated) < 1
+    tolerance = 1e-6 if exact else max(10 ** -len(written.partition(".")[2]), actual * 0.002)
+    return abs(actual - stated) < tolerance or abs(actual * 100 - stated) < 1
+
+
+def _new_values(run: RunIndex, text: StepText) -> list[Value]:
+    """The author's values that first appear in this step, except counters and the results of written-out sums."""
+    returned = {value.key for value in text.given_values}
+    seen = set() if text.step.tool_calls else set(returned)
+    new = []
+    for value in text.own_values:
+        in_call = value.start >= len(text.step.text)
+        if value.key in seen or value.kind == "url" or not run.is_new(value.key, text.index):
+            continue
+        if (value.key in returned and not in_call) or not (in_call or text.in_prose(value)):
+            continue
+        seen.add(value.key)
+        lead_in = text.content[max(0, value.start - 16) : value.start]
+        if not _RESULT.search(lead_in) and not _COUNTER.search(lead_in):
+            new.append(value)
+            if len(new) == _MAX_VALUES:
+                break
+    return new
+
+
+def _changed_value(text: StepText, value: Value, sources: list[StepText]) -> Signal | None:
+    """Find the earlier value that this one replaces: it is of the same thing, and this step no longer has it."""
+    if _is_bare_count(text, value) or _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
+        return None
+    around, unit = _context(text, value), _unit(text, value)
+    best: tuple[float, StepText, Value] | None = None
+    for source in sources:
+        crowded = len(source.values) > 60  # among so many, some value is always a near miss
+        for old in source.values:
+            if old.kind != value.kind or old.key in text.own_keys or (crowded and len(old.key) != len(value.key)):
+                continue
+            if _is_own_choice(text, value, source, old):
+                continue
+            similarity = _similarity(old, value)
+            if crowded and similarity < 2:
+                continue
+            old_unit = _unit(source, old)
+            if unit and old_unit and unit != old_unit and (unit in UNIT_FAMILY or not similarity):
+                continue
+            if value.kind == "number" and not (similarity or unit or value.is_distinctive):
+                continue
+            if value.kind == "number" and not similarity and not old.number / 3 < value.number < old.number * 3:
+                continue
+            shared = len(around & _context(source, old))
+            score = similarity + min(shared, 3) * 0.5 + (0.5 if unit and unit == old_unit else 0) - crowded * 0.5
+            if score >= 2 and (best is None or score > best[0]):
+                best = score, source, old
+    if best is None:
+        return None
+    score, source, old = best
+    if _is_derived(text, value, sources, this_step_only=_similarity(old, value) == 2):
+        return None
+    return _change_signal(text, value, source, old, min(1.0, (score - 1) / 2))
+
+
+def _is_own_choice(text: StepText, value: Value, source: StepText, old: Value) -> bool:
+    """A caller is free to change an argument that it made up itself, and to go on from `file1` to `file2`."""
+    if value.start < len(text.step.text):
+        return False
+    argument = old.start >= len(source.step.text) and source.agent == text.agent
+    numbered_name = value.kind == "id" and not value.is_distinctive and value.text.islower()
+    return (argument and old.kind == "number") or numbered_name
+
+
+def _changed_units(run: RunIndex, text: StepText, sources: list[StepText]) -> list[Signal]:
+    """The same number in another unit of the same kind: 12 kg passed on as 12 lb."""
+    for value in text.own_values[:_MAX_VALUES]:
+        if value.kind != "number" or value.key == "1" or run.is_new(value.key, text.index):
+            continue
+        unit = unit_of(text.content, value)
+        if unit is None:
+            continue
+        earlier = [(each, *old) for each in sources if value.key in each.keys for old in each.numbers[value.key]]
+        if any(old_unit == unit for _, _, old_unit in earlier):
+            continue
+        for source, old, old_unit in earlier:
+            related = old_unit and UNIT_FAMILY[old_unit] == UNIT_FAMILY[unit]
+            if related and (value.is_distinctive or _context(text, value) & _context(source, old)):
+                return [_change_signal(text, value, source, old, 0.9)]
+    return []
+
+
+def _changed_names(run: RunIndex, text: StepText, sources: list[StepText]) -> list[Signal]:
+    """A name that a tool or the user gave, passed on with its last word swapped: Port North for Port South."""
+    for name in find_names(text.own[:1500]):
+        *kept, last = name.split()
+        if run.first_mention.get(name) != text.index or kept[0].lower() in STOP_WORDS:
+            continue
+        for source in sources:
+            given = " ".join(part for _, part in source.given_parts)
+            if len(given) > 1500 or last.lower() in given.lower():
+                break
+            for old in find_names(given):
+                if old.split()[:-1] == kept and old.split()[-1] not in text.own and f"# {old}" not in given:
+                    here, there = text.own.index(name), max(0, source.content.find(old))
+                    new_name = Value(name, "id", name, here, here + len(name))
+                    change = _change_signal(text, new_name, source, Value(old, "id", old, there, there + len(old)), 0.7)
+                    return [replace(change, key=None)]
+    return []
+
+
+def _change_signal(text: StepText, value: Value, source: StepText, old: Value, strength: float) -> Signal:
+    where = "the task" if source.index == TASK else f"step {source.index}"
+    detail = f"{text.agent} writes {as_written(text.content, value)}"
+    detail += f" where {where} has {as_written(source.content, old)}."
+    quotes = text.quote(value.start, value.end) + source.quote(old.start, old.end)
+    other = None if source.index == TASK else source.index
+    return Signal("changed", text.index, detail, quotes, other, value.key, strength)
+
+
+def _is_unsourced(text: StepText, value: Value, sources: list[StepText]) -> bool:
+    measured = value.kind == "number" and len(value.key) > 1 and unit_of(text.content, value)
+    if not (value.is_distinctive or measured) or value.kind == "day" or text.step.purpose:
+        return False
+    if _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
+        return False
+    if not text.in_prose(value):  # a caller may choose a limit or a timeout, but not an account number
+        return value.kind == "id" or (len(value.key) > 4 and text.content[value.start - 1] in "\"'")
+    return not _is_derived(text, value, sources)
+
+
+def _is_bare_count(text: StepText, value: Value) -> bool:
+    """A list number, step number or year. These differ from step to step without being wrong."""
+    return value.kind == "number" and not value.is_distinctive and not _unit(text, value) and text.in_prose(value)
+
+
+def _unit(text: StepText, value: Value) -> str | None:
+    """A unit, or else the thing counted, as in `4 guests`."""
+    if value.kind != "number":
+        return None
+    word = word_after(text.content, value)
+    counted = len(word) > 2 and word.islower() and word not in STOP_WORDS
+    return unit_of(text.content, value) or (stem(word) if counted else None)
+
+
+def _context(text: StepText, value: Value) -> set[str]:
+    left, right = sentence_bounds(text.content, value.start, value.end, 60)
+    return stems(text.content[left : value.start] + " " + text.content[value.end : min(right, value.end + 30)])
+
+
+def _similarity(old: Value, new: Value) -> float:
+    """2 for two swapped characters; 1 or 1.5 for one wrong character, a moved point, or any date or time; else 0."""
+    a, b = old.key, new.key
+    if new.kind in ("date", "time", "day"):
+        close = len(a) == len(b) and (sorted(a) == sorted(b) or sum(map(str.__ne__, a, b)) == 1)
+        return 1.5 if close else 1
+    if new.kind == "number" and a.replace(".", "").strip("0") == b.replace(".", "").strip("0"):
+        return 1.5 if len(a.strip("0.")) > 1 else float(abs(len(a) - len(b)) == 1 and "." not in a + b)
+    if len(a) != len(b) or len(a) < 2:
+        return 0
+    differing = [position for position in range(len(a)) if a[position] != b[position]]
+    if len(differing) == 2 and sorted(a) == sorted(b):
+        return 2 if len(a) > 2 else 1
+    return (1.5 if len(a) > 4 else 1) if len(differing) == 1 and len(a) > 2 else 0
+
+
+def _is_derived(text: StepText, value: Value, sources: list[StepText], this_step_only: bool = False) -> bool:
+    """Whether a new value was calculated from known ones. When in doubt, it was.
+
+    `sources` are the steps just before this one, nearest first, and then the task.
+    """
+    known = {key for source in sources for key in source.keys if len(source.keys) < 200}
+    if value.kind == "time":
+        return _is_shifted_time(text, value, sources)
+    wording = sentence(text.content, value.start, value.end)
+    if value.kind == "date":  # counted from another date, or one end of a range such as `16 to 18 May`
+        return bool(_RELATIVE.search(wording)) or value.key.partition("/")[2] in known
+    if value.kind != "number":
+        return False
+    if _is_converted(text, value, sources):
+        return True
+    # A new number after the value may be its result, so it is no source; but in `$46 for 2` the 2 is.
+    nearby = [
+        other
+        for other in text.own_values
+        if _is_operand(other, value) and (other.start < value.start or other.key in known or _is_count(text, other))
+    ]
+    nearby = sorted(nearby, key=lambda other: abs(other.start - value.start))[:12]
+    numbers = [other.number for other in sorted(nearby, key=lambda other: other.start)]
+    numbers += [_NUMBER_WORDS[word] for word in re.findall(r"[a-z]+", wording.lower()) if word in _NUMBER_WORDS]
+    if (follows := _follows_from(value.text, numbers)) or this_step_only:
+        return follows
+    earlier = [
+        (old.number, unit_of(source.content, old))
+        for source in [*[source for source in sources[:-1] if source.keys][:3], sources[-1]]
+        for old in source.values[:12]
+        if _is_operand(old, value)
+    ]
+    unit = unit_of(text.content, value)
+    parts = {number for number, old_unit in earlier if old_unit == unit}
+    parts |= {other.number for other in nearby if unit_of(text.content, other) == unit}
+    if _TOTAL.search(wording) and len(parts) > 2 and value.number <= sum(parts):
+        return True
+    pool = list(dict.fromkeys([number for number, _ in earlier] + numbers))
+    # Among many numbers some pair fits by chance, so a large pool counts only if the sentence mentions a calculation.
+    calculated = len(pool) <= 12 or not text.in_prose(value) or _CALCULATION.search(wording)
+    return bool(calculated) and _follows_from(value.text, pool[-24:])
+
+
+def _is_converted(text: StepText, value: Value, sources: list[StepText]) -> bool:
+    """The same amount in another unit or scale: 16.1 km for 10 miles, 1.25 million for 1,250,000, 12.5% for 0.125."""
+    unit, scale = unit_of(text.content, value), _scale(text, value)
+    for source in (text, *sources):
+        for old in source.values[:30]:
+            if not _is_operand(old, value):
+                continue
+            old_unit = unit_of(source.content, old)
+            if "cents" in source.content[max(0, old.start - 10) : old.start]:
+                old_unit = "cent"
+            if scale != _scale(source, old):
+                expected = old.number * _scale(source, old) / scale
+            elif {unit, old_unit} == {"°c", "°f"}:
+                expected = old.number * 1.8 + 32 if unit == "°f" else (old.number - 32) / 1.8
+            elif unit in _SIZES and old_unit in _SIZES and UNIT_FAMILY[unit] == UNIT_FAMILY[old_unit]:
+                expected = old.number * _SIZES[old_unit] / _SIZES[unit] if _SIZES[old_unit] != _SIZES[unit] else -1
+            else:
+                continue
+            if abs(expected - value.number) <= 0.025 * value.number:
+                return True
+    return False
+
+
+def _scale(text: StepText, value: Value) -> float:
+    return _SCALES.get(word_after(text.content, value).lower(), 1)
+
+
+def _is_operand(other: Value, value: Value) -> bool:
+    return other.kind == "number" and other.key != value.key
+
+
+def _is_count(text: StepText, value: Value) -> bool:
+    return len(value.key) < 3 and "=" not in text.content[max(0, value.start - 4) : value.start]
+
+
+def _is_shifted_time(text: StepText, value: Value, sources: list[StepText]) -> bool:
+    """A time that lies a known duration before or after another in the same step."""
+    gaps = {abs(_minutes(other) - _minutes(value)) for other in text.own_values[:30] if other.kind == "time"}
+    return any(
+        old.number * _MINUTES[unit] in gaps - {0}
+        for source in (text, *sources)
+        for old in (source.own_values + source.given_values)[:30]
+        if old.kind == "number" and (unit := unit_of(source.content, old) or "") in _MINUTES
+    )
+
+
+def _minutes(time: Value) -> int:
+    hours, minutes = time.key.split(":")
+    return int(hours) * 60 + int(minutes)
+
+
+def _follows_from(text: str, numbers: Sequence[float]) -> bool:
+    """Whether a number as written is a rounding, total, product, share or conversion of these numbers."""
+    text = text.replace(",", "")
+    target = float(text)
+    tolerance = 0.51 * 10 ** -len(text.partition(".")[2])
+    zeros = 0 if "." in text else len(text) - len(text.rstrip("0"))
+    if any(0 < abs(number - target) <= min(max(tolerance, 0.5 * 10**zeros), target * 0.05) for number in numbers):
+        return True
+    results: list[float] = []
+    for position, a in enumerate(numbers):
+        totals = list(accumulate(numbers[position:]))[1:]
+        results += totals + [total / size for size, total in enumerate(totals, 2)]
+        for b in numbers[:position]:
+            results += (a + b, abs(a - b), a * b, a * b / 100, a * (1 + b / 100), b * (1 + a / 100))
+            results += (a * (1 - b / 100), b * (1 - a / 100))
+            if a and b:
+                results += (a / b, b / a, 100 * a / b, 100 * b / a, 100 * abs(a - b) / a, 100 * abs(a - b) / b)
+    # A whole number has to be met exactly: among so many results, one would round to it by chance.
+    tolerance = tolerance if "." in text or target >= 1000 else 1e-9
+    return any(abs(result - target) <= tolerance for result in results)

@@ -1,1 +1,1 @@
-"""StepFinder and ASCon. Each is written twice: in numpy to run, and in PyTorch (`*_torch.py`) to train."""
+"""StepFinder and ASCon. Each is written twice: in numpy to run (`inference`), and in PyTorch to train."""

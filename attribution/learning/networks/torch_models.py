@@ -10,17 +10,20 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 from attribution.learning.embeddings import Floats
-from attribution.learning.networks.inference import HEAD_WIDTH, HEADS, SCALES, stretches
-from attribution.learning.networks.inputs import CLASSES, Inputs
+from attribution.learning.networks.inference import HEAD_WIDTH, HEADS, SCALES, attention_windows
+from attribution.learning.networks.inputs import MODE_CODES, Inputs
 from attribution.learning.networks.training import Case, Network, Schedule
 
-# StepFinder in PyTorch, for training. Padding counts nowhere: each run is measured by its own length.
-
-
 _CONTENT, _ROLE, _STATE = 128, 32, 128
+_STEP, _AGENT, _DROPOUT = 256, 128, 0.1
+# The paper updates after each run at a rate of 5e-5. Eight runs an update, at a higher rate, is far quicker on a CPU.
+_ASCON_SCHEDULE = Schedule(batch=8, epochs=12, patience=3)
+_ASCON_PRESETS = ({"rate": 2e-4},)
 
 
 class StepFinder(Network):
+    """Padding affects no score: each run is measured by its own length."""
+
     schedule = Schedule(batch=16, epochs=30, patience=5, pads=True)
     presets = (
         {"rate": 1e-3, "alpha": 0.1, "beta": 0.9, "gamma": 0.40, "lambda": 0.90},
@@ -34,11 +37,12 @@ class StepFinder(Network):
 
     def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
         super().__init__(cases, settings)
-        # The paper cuts its embeddings short. Most embedders are not trained for that, so we project instead.
+        # The paper truncates its embeddings. Most embedders are not trained for that, so we project instead.
         steps = np.concatenate([case.run.steps for case in cases])
+        names = np.concatenate([case.run.names for case in cases])
         self.register_buffer("content_mean", torch.tensor(steps.mean(0)))
-        self.register_buffer("content_axes", _main_axes(steps - steps.mean(0), _CONTENT))
-        self.register_buffer("name_axes", _main_axes(np.concatenate([case.run.names for case in cases]), _ROLE) / 4)
+        self.register_buffer("content_axes", _principal_axes(steps - steps.mean(0), _CONTENT))
+        self.register_buffer("name_axes", _principal_axes(names, _ROLE) / 4)
         self.content_norm = nn.LayerNorm(_CONTENT)
         self.lstm = nn.LSTM(_CONTENT, _STATE // 2, num_layers=2, dropout=0.5, bidirectional=True, batch_first=True)
         self.state_norm = nn.LayerNorm(_STATE)
@@ -65,11 +69,11 @@ class StepFinder(Network):
         return {name: array for name, array in super().arrays().items() if not name.startswith("next_state")}
 
     def _forward(self, runs: Sequence[Inputs]) -> tuple[Tensor, Tensor, Tensor]:
-        """The scores, the states, and which places in the batch hold a step."""
+        """The scores, the states, and which positions in the batch are steps and not padding."""
         alpha = self.settings["alpha"]
         lengths = torch.tensor([len(run.steps) for run in runs])
-        places = torch.arange(int(lengths.max()))
-        real = places < lengths[:, None]
+        positions = torch.arange(int(lengths.max()))
+        real = positions < lengths[:, None]
         content = _padded([(torch.from_numpy(run.steps) - self.content_mean) @ self.content_axes for run in runs])
         roles = _padded([(torch.from_numpy(run.names) @ self.name_axes)[run.author] for run in runs])
         packed = pack_padded_sequence(self.content_norm(content), lengths, batch_first=True, enforce_sorted=False)
@@ -81,51 +85,31 @@ class StepFinder(Network):
         )
         unit = functional.normalize(roles, dim=-1)
         logits = query @ key.mT / math.sqrt(HEAD_WIDTH) + alpha * (unit @ unit.mT)[:, None]
-        stretch = _padded([torch.from_numpy(stretches(len(run.steps))) for run in runs])
-        heard = real[:, None] & (stretch[:, :, None] == stretch[:, None])
-        attention = logits.masked_fill(~heard[:, None], -math.inf).softmax(-1)
+        window = _padded([torch.from_numpy(attention_windows(len(run.steps))) for run in runs])
+        visible = real[:, None] & (window[:, :, None] == window[:, None])
+        attention = logits.masked_fill(~visible[:, None], -math.inf).softmax(-1)
         states = states + self.joined((attention @ value).transpose(1, 2).flatten(2))
         states = states * (1 + alpha * self.gate(roles.sum(1) / lengths[:, None]).sigmoid())[:, None]
 
         change = torch.zeros(real.shape)
         for scale in SCALES:
-            if len(places) > scale:
+            if len(positions) > scale:
                 series = functional.pad(states.diff(scale, dim=1).norm(dim=-1), (scale, 0)) * real
                 change = change + series / (series.sum(1, keepdim=True) / lengths[:, None] + 1e-6) / len(SCALES)
-        position = places / (lengths[:, None] - 1).clamp(min=1)
+        position = positions / (lengths[:, None] - 1).clamp(min=1)
         scores = self.score(states)[..., 0] + self.settings["beta"] * change - self.settings["gamma"] * position
         scores = scores + _padded([torch.from_numpy(run.offset) for run in runs])
         return scores.masked_fill(~real, -math.inf), states, real
 
 
-def _padded(rows: list[Tensor]) -> Tensor:
-    return pad_sequence(rows, batch_first=True)
-
-
-def _main_axes(vectors: Floats, wanted: int) -> Tensor:
-    """The directions in which the vectors vary most, as columns; zeros where they have fewer than `wanted`."""
-    spread, axes = np.linalg.eigh(vectors.T.astype(np.float64) @ vectors)
-    axes = (axes * (spread > 1e-6 * spread[-1]))[:, ::-1][:, :wanted]
-    return torch.tensor(np.pad(axes, ((0, 0), (0, wanted - axes.shape[1]))), dtype=torch.float32)
-
-
-# ASCon in PyTorch, for training. A batch is one graph made of its runs, with no edge from one run to another.
-
-
-_STEP, _AGENT, _DROPOUT = 256, 128, 0.1
-# The paper updates after each run at a rate of 5e-5. Eight runs an update, at a higher rate, is far quicker on a CPU.
-_SCHEDULE = Schedule(batch=8, epochs=12, patience=3)
-_PRESETS = ({"rate": 2e-4},)
-
-
 class RootFault(Network):
-    schedule, presets = _SCHEDULE, _PRESETS
+    schedule, presets = _ASCON_SCHEDULE, _ASCON_PRESETS
 
     def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
         super().__init__(cases, settings)
         self.trunk = _Trunk(cases[0].run.steps.shape[1])
         self.step_head, self.agent_head = _head(_STEP, 1), _head(_AGENT, 1)
-        self.step_balance, self.agent_balance = _balance(_blamed_steps(cases)), _balance(_faulty(cases))
+        self.step_balance, self.agent_balance = _positive_weight(_blamed_steps(cases)), _positive_weight(_faulty(cases))
 
     def step_scores(self, runs: Sequence[Inputs]) -> list[Tensor]:
         batch = _Batch(runs)
@@ -134,9 +118,8 @@ class RootFault(Network):
 
     def loss(self, cases: Sequence[Case]) -> Tensor:
         steps, agents = self._logits(_Batch([case.run for case in cases]))
-        on_steps = functional.binary_cross_entropy_with_logits(
-            steps, _blamed_steps(cases), pos_weight=self.step_balance
-        )
+        blamed = _blamed_steps(cases)
+        on_steps = functional.binary_cross_entropy_with_logits(steps, blamed, pos_weight=self.step_balance)
         on_agents = functional.binary_cross_entropy_with_logits(agents, _faulty(cases), pos_weight=self.agent_balance)
         return on_agents + 0.3 * on_steps
 
@@ -146,20 +129,20 @@ class RootFault(Network):
 
 
 class FailureModes(Network):
-    schedule, presets = _SCHEDULE, _PRESETS
+    schedule, presets = _ASCON_SCHEDULE, _ASCON_PRESETS
 
     def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
         super().__init__(cases, settings)
         self.trunk = _Trunk(cases[0].run.steps.shape[1])
         self.mode_fuse = _fuse(_AGENT + _STEP, _AGENT)
-        self.fault_head, self.mode_head = _head(_AGENT, 1), _head(_AGENT, len(CLASSES))
-        self.balance = _balance(_faulty(cases))
+        self.fault_head, self.mode_head = _head(_AGENT, 1), _head(_AGENT, len(MODE_CODES))
+        self.balance = _positive_weight(_faulty(cases))
 
     def logits(self, runs: Sequence[Inputs]) -> tuple[Tensor, Tensor]:
         """For each speaker, whether it is faulty, and in which mode."""
         batch = _Batch(runs)
         steps, agents = self.trunk(batch)
-        fused = self.mode_fuse(torch.cat([agents, _mean(steps, batch.author, len(agents))], 1))
+        fused = self.mode_fuse(torch.cat([agents, _group_mean(steps, batch.author, len(agents))], 1))
         return self.fault_head(fused)[:, 0], self.mode_head(fused)
 
     def loss(self, cases: Sequence[Case]) -> Tensor:
@@ -169,11 +152,13 @@ class FailureModes(Network):
         on_modes = functional.cross_entropy(modes[named], functional.normalize(wanted[named], p=1))
         return functional.binary_cross_entropy_with_logits(faults, _faulty(cases), pos_weight=self.balance) + on_modes
 
-    def check(self, batches: Sequence[Sequence[Case]]) -> tuple[float, dict[str, float]]:
+    def validate(self, batches: Sequence[Sequence[Case]]) -> tuple[float, dict[str, float]]:
         return sum(float(self.loss(batch)) * len(batch) for batch in batches), {}
 
 
 class _Batch:
+    """One graph made of several runs, with no edge from one run to another."""
+
     def __init__(self, runs: Sequence[Inputs]) -> None:
         first_step = np.cumsum([0, *(len(run.steps) for run in runs)])
         first_agent = np.cumsum([0, *(len(run.names) for run in runs)])
@@ -204,19 +189,19 @@ class _Trunk(nn.Module):
     def forward(self, batch: _Batch) -> tuple[Tensor, Tensor]:
         author, count = batch.author, len(batch.names)
         steps = self.step_encoder(batch.steps, batch.step_edges)
-        query = self.query(torch.cat([batch.names, _mean(steps, author, count)], 1))
+        query = self.query(torch.cat([batch.names, _group_mean(steps, author, count)], 1))
         logits = (query[author] * self.key(steps)).sum(1) / math.sqrt(_AGENT)
-        pooled = _sum(_shares(logits, author, count)[:, None] * steps, author, count)
-        whole = _mean(steps, batch.run_of_step, batch.runs)[batch.run_of_agent]
+        pooled = _group_sum(_group_softmax(logits, author, count)[:, None] * steps, author, count)
+        whole = _group_mean(steps, batch.run_of_step, batch.runs)[batch.run_of_agent]
         agents = self.agent_encoder(self.agent(torch.cat([batch.names, pooled, whole], 1)), batch.agent_edges)
         return self.fuse(torch.cat([steps, steps * self.context(agents)[author]], 1)), agents
 
 
 class _Encoder(nn.Module):
-    def __init__(self, given: int, made: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.entry = nn.Linear(given, 256)
-        self.layers = nn.ModuleList([_Layer(256, 256), _Layer(256, made)])
+        self.entry = nn.Linear(inputs, 256)
+        self.layers = nn.ModuleList([_Layer(256, 256), _Layer(256, outputs)])
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         nodes = self.layers[0](functional.elu(self.entry(nodes)), edges)
@@ -225,13 +210,13 @@ class _Encoder(nn.Module):
 
 
 class _Layer(nn.Module):
-    """Predecessors and successors are heard through separate weights."""
+    """Messages from predecessors and from successors have separate weights."""
 
-    def __init__(self, given: int, made: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.own = nn.Linear(given, made)
-        self.inward, self.outward = _Gather(given, made), _Gather(given, made)
-        self.norm = nn.LayerNorm(made)
+        self.own = nn.Linear(inputs, outputs)
+        self.inward, self.outward = _GraphAttention(inputs, outputs), _GraphAttention(inputs, outputs)
+        self.norm = nn.LayerNorm(outputs)
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         new = functional.elu(self.own(nodes) + self.inward(nodes, edges) + self.outward(nodes, edges.flip(0)))
@@ -239,44 +224,56 @@ class _Layer(nn.Module):
         return normal
 
 
-class _Gather(nn.Module):
-    def __init__(self, given: int, made: int) -> None:
+class _GraphAttention(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.message = nn.Linear(given, made, bias=False)
-        self.attention = nn.Parameter(0.02 * torch.randn(2, made))
+        self.message = nn.Linear(inputs, outputs, bias=False)
+        self.attention = nn.Parameter(0.02 * torch.randn(2, outputs))
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         start, end = edges
         messages = self.message(nodes)
-        to, of = (messages @ self.attention.T).T
-        shares = _shares(functional.leaky_relu(to[end] + of[start], 0.2), end, len(nodes))
-        return _sum(functional.dropout(shares, _DROPOUT, self.training)[:, None] * messages[start], end, len(nodes))
+        as_target, as_source = (messages @ self.attention.T).T
+        shares = _group_softmax(functional.leaky_relu(as_target[end] + as_source[start], 0.2), end, len(nodes))
+        shares = functional.dropout(shares, _DROPOUT, self.training)
+        return _group_sum(shares[:, None] * messages[start], end, len(nodes))
 
 
-def _hidden(given: int, made: int) -> list[nn.Module]:
-    return [nn.LayerNorm(given), nn.Linear(given, made), nn.ReLU(), nn.Dropout(_DROPOUT)]
+def _padded(rows: list[Tensor]) -> Tensor:
+    return pad_sequence(rows, batch_first=True)
 
 
-def _fuse(given: int, made: int) -> nn.Sequential:
-    return nn.Sequential(*_hidden(given, made), nn.LayerNorm(made))
+def _principal_axes(vectors: Floats, wanted: int) -> Tensor:
+    """The directions in which the vectors vary most, as columns; zeros where they have fewer than `wanted`."""
+    variances, axes = np.linalg.eigh(vectors.T.astype(np.float64) @ vectors)
+    axes = (axes * (variances > 1e-6 * variances[-1]))[:, ::-1][:, :wanted]
+    return torch.tensor(np.pad(axes, ((0, 0), (0, wanted - axes.shape[1]))), dtype=torch.float32)
+
+
+def _hidden(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.LayerNorm(inputs), nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(_DROPOUT)]
+
+
+def _fuse(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(*_hidden(inputs, outputs), nn.LayerNorm(outputs))
 
 
 def _head(width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*_hidden(width, width), nn.Linear(width, outputs))
 
 
-def _sum(rows: Tensor, group: Tensor, groups: int) -> Tensor:
+def _group_sum(rows: Tensor, group: Tensor, groups: int) -> Tensor:
     return rows.new_zeros(groups, *rows.shape[1:]).index_add(0, group, rows)
 
 
-def _mean(rows: Tensor, group: Tensor, groups: int) -> Tensor:
-    return _sum(rows, group, groups) / torch.bincount(group)[:, None]
+def _group_mean(rows: Tensor, group: Tensor, groups: int) -> Tensor:
+    return _group_sum(rows, group, groups) / torch.bincount(group)[:, None]
 
 
-def _shares(logits: Tensor, group: Tensor, groups: int) -> Tensor:
+def _group_softmax(logits: Tensor, group: Tensor, groups: int) -> Tensor:
     top = torch.full((groups,), -math.inf).scatter_reduce(0, group, logits.detach(), "amax")
     powers = (logits - top[group]).exp()
-    return powers / _sum(powers, group, groups)[group]
+    return powers / _group_sum(powers, group, groups)[group]
 
 
 def _blamed_steps(cases: Sequence[Case]) -> Tensor:
@@ -287,6 +284,6 @@ def _faulty(cases: Sequence[Case]) -> Tensor:
     return torch.from_numpy(np.concatenate([case.faulty for case in cases]))
 
 
-def _balance(targets: Tensor) -> Tensor:
+def _positive_weight(targets: Tensor) -> Tensor:
     """Negatives for each positive."""
     return (len(targets) - targets.sum()).clamp(min=1) / targets.sum().clamp(min=1)

@@ -1,4 +1,4 @@
-"""The training loop of the networks. The preset and the epoch are chosen on training tasks that are set aside."""
+"""The training loop of the networks. The preset and the epoch are chosen on a validation split of the tasks."""
 
 import math
 import random
@@ -13,17 +13,17 @@ from torch import Tensor, nn
 from attribution.core import Label, same_agent
 from attribution.learning.embeddings import Floats
 from attribution.learning.model import FoldModel, LearningError, assign_folds
-from attribution.learning.networks.inputs import CLASSES, Inputs, faults_of
+from attribution.learning.networks.inputs import MODE_CODES, Inputs, faults_of
 
-_ASIDE = 6
-"""One training task in this many is set aside."""
+_VALIDATION_FOLDS = 6
+"""One task in this many is used for validation."""
 _TEMPERATURES = (1.0, 1.4, 2.0, 3.0, 5.0)
 _ATTENTION_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
 class Case:
-    """A run with what its label says."""
+    """A run with its training targets."""
 
     run: Inputs
     step: int | None
@@ -34,9 +34,9 @@ class Case:
 
     @classmethod
     def of(cls, run: Inputs, label: Label, by_modes: bool) -> Self:
-        modes = np.zeros((len(run.speakers), len(CLASSES)), np.float32)
+        modes = np.zeros((len(run.speakers), len(MODE_CODES)), np.float32)
         for fault in faults_of(label, run.speakers):
-            modes[run.speakers.index(fault.agent), CLASSES.index(fault.mode)] = 1
+            modes[run.speakers.index(fault.agent), MODE_CODES.index(fault.mode)] = 1
         faulty = modes.max(1) if by_modes else np.array([same_agent(name, label.agent) for name in run.speakers])
         if not faulty.any():
             faulty[run.author[label.step]] = 1
@@ -49,7 +49,7 @@ class Schedule:
     epochs: int
     patience: int
     pads: bool = False
-    """Whether a batch is padded to its longest run. Runs of like length then go together, which is far quicker."""
+    """Whether a batch is padded to its longest run. If so, runs of similar length go together, which is far quicker."""
 
 
 class Network(nn.Module):
@@ -66,8 +66,8 @@ class Network(nn.Module):
     def step_scores(self, runs: Sequence[Inputs]) -> list[Tensor]:
         raise NotImplementedError
 
-    def check(self, batches: Sequence[Sequence[Case]]) -> tuple[float, dict[str, float]]:
-        """How unlikely the labelled steps are, at the temperature that suits them best, and that temperature."""
+    def validate(self, batches: Sequence[Sequence[Case]]) -> tuple[float, dict[str, float]]:
+        """The negative log-likelihood of the labelled steps at the best temperature, and that temperature."""
         temperatures = torch.tensor(_TEMPERATURES)
         losses = torch.zeros(len(temperatures))
         for batch in batches:
@@ -81,22 +81,22 @@ class Network(nn.Module):
 
 
 def fit_network(
-    kind: type[Network], cases: Sequence[Case], tasks: Sequence[str], seed: int, progress: Callable[[float], None]
+    model: type[Network], cases: Sequence[Case], tasks: Sequence[str], seed: int, progress: Callable[[float], None]
 ) -> FoldModel:
-    folds = assign_folds(tasks, _ASIDE, seed)
-    aside = [case for case, fold in zip(cases, folds, strict=True) if fold == max(folds)]
-    rest = [case for case, fold in zip(cases, folds, strict=True) if fold != max(folds)]
-    schedule = kind.schedule
+    folds = assign_folds(tasks, _VALIDATION_FOLDS, seed)
+    validation = [case for case, fold in zip(cases, folds, strict=True) if fold == max(folds)]
+    training = [case for case, fold in zip(cases, folds, strict=True) if fold != max(folds)]
+    schedule = model.schedule
     best, lowest = None, math.inf
-    for number, preset in enumerate(kind.presets):
+    for number, preset in enumerate(model.presets):
         torch.manual_seed(seed)
         shuffler = random.Random(seed)
-        network = kind(rest, preset)
+        network = model(training, preset)
         optimiser = torch.optim.AdamW(network.parameters(), preset["rate"], weight_decay=1e-5, fused=True)
         losses = []
         for epoch in range(1, schedule.epochs + 1):
             network.train()
-            batches = list(_batches(shuffler.sample(rest, len(rest)), schedule))
+            batches = list(_batches(shuffler.sample(training, len(training)), schedule))
             for batch in shuffler.sample(batches, len(batches)):
                 optimiser.zero_grad()
                 torch.autograd.backward(network.loss(batch))
@@ -104,10 +104,10 @@ def fit_network(
                 optimiser.step()
             network.eval()
             with torch.no_grad():
-                loss, chosen = network.check(list(_batches(aside, schedule)))
+                loss, chosen = network.validate(list(_batches(validation, schedule)))
             if loss < lowest:
                 best, lowest = FoldModel(settings=preset | chosen | {"epoch": epoch}, arrays=network.arrays()), loss
-            progress((number + epoch / schedule.epochs) / len(kind.presets))
+            progress((number + epoch / schedule.epochs) / len(model.presets))
             losses.append(loss)
             if epoch - 1 - losses.index(min(losses)) >= schedule.patience:
                 break

@@ -13,7 +13,7 @@ FORMAT_1 = Path(__file__).with_name("format1")
 NETWORK = FORMAT_1 / "stepfinder.relay.npz"
 
 
-def test_a_ranker_of_format_1_answers_and_knows_its_tasks_again(home):
+def test_a_ranker_of_format_1_answers_and_recognises_its_training_tasks(home):
     shutil.copytree(FORMAT_1, home / "models")
     unseen = relay(100)
     verdict = attribute(as_run(unseen), "ranker", workspace=home)

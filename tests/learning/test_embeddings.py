@@ -11,7 +11,7 @@ from tests.support import SAMPLES, misstep, records
 
 
 @pytest.mark.slow
-def test_alike_texts_get_alike_vectors_and_a_blank_one_zeros():
+def test_similar_texts_get_similar_vectors_and_a_blank_one_zeros():
     texts = ["The refund was declined.", "The payment was not given back.", "Boil the pasta.", " \n"]
     refund, payment, pasta, blank = embed(texts, DEFAULT, None)
     assert refund @ payment > 0.4 > 0.2 > refund @ pasta
@@ -44,12 +44,12 @@ def test_a_text_is_embedded_once_even_across_processes(hosted, home):
     assert hosted.texts == ["one two", "three"]
     assert np.array_equal(vectors[0], vectors[2])
     assert [np.count_nonzero(vector) for vector in vectors] == [2, 1, 2]
-    code = f"from attribution.learning.embedding import *; embed(['three'], {hosted.name!r}, Path({str(home)!r}))"
+    code = f"from attribution.learning.embeddings import *; embed(['three'], {hosted.name!r}, Path({str(home)!r}))"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert len(hosted.texts) == 2
 
 
-def test_a_damaged_cache_only_costs_time(hosted, home):
+def test_embedding_works_with_a_damaged_cache(hosted, home):
     home.mkdir()
     (home / "embeddings.sqlite").write_bytes(b"not a database" * 100)
     assert embed(["four"], hosted.name, home).any()
