@@ -13,7 +13,7 @@ from statistics import fmean, quantiles
 
 from attribution import attribute
 from attribution.core import Run, load_settings, same_agent
-from attribution.evaluation import bootstrap_interval
+from attribution.evaluation.intervals import bootstrap_interval
 from attribution.evidence import Evidence
 from attribution.learning import choose, model_files
 from attribution.learning.embeddings import DEFAULT, embed

@@ -1,4 +1,4 @@
-"""Setting two runs of one task side by side."""
+"""Aligning the steps of two runs of one task, to show them side by side."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from itertools import zip_longest
 
 from attribution.core import Step, Trajectory
 
-_MOST_COMPARISONS = 60_000
-_COMPARED = 3000
+_MAX_COMPARISONS = 60_000
+_MAX_CHARS = 3000
 
 
 @dataclass(frozen=True)
@@ -21,33 +21,36 @@ class Pair:
 
 
 def align(left: Trajectory, right: Trajectory) -> list[Pair]:
-    """Pair equal steps, and between those the steps that are most alike. The first that is not `same` diverges."""
+    """Pair equal steps, and between those the most similar. The runs diverge at the first that is not `same`."""
     keys = [[(step.agent, " ".join(step.content.split())) for step in run.steps] for run in (left, right)]
     shared = next((i for i, (one, other) in enumerate(zip(*keys, strict=False)) if one != other), min(map(len, keys)))
     pairs = [Pair(index, index, True) for index in range(shared)]
     for tag, *bounds in SequenceMatcher(None, keys[0][shared:], keys[1][shared:]).get_opcodes():
         start, stop, other_start, other_stop = (shared + bound for bound in bounds)
-        for one, other in _pair_up(left.steps[start:stop], right.steps[other_start:other_stop], tag == "equal"):
+        for one, other in _best_pairing(left.steps[start:stop], right.steps[other_start:other_stop], tag == "equal"):
             same = one is not None and other is not None and keys[0][one.index] == keys[1][other.index]
             pairs.append(Pair(one.index if one else None, other.index if other else None, same))
     return pairs
 
 
-def _pair_up(left: Sequence[Step], right: Sequence[Step], equal: bool) -> Iterator[tuple[Step | None, Step | None]]:
-    """The pairing in order with the greatest total likeness. Very long stretches are paired as they come."""
-    if equal or len(left) * len(right) > _MOST_COMPARISONS:
+def _best_pairing(
+    left: Sequence[Step], right: Sequence[Step], equal: bool
+) -> Iterator[tuple[Step | None, Step | None]]:
+    """The order-keeping pairing with the greatest total similarity. Very long stretches are paired by position."""
+    if equal or len(left) * len(right) > _MAX_COMPARISONS:
         yield from zip_longest(left, right)
         return
-    ours, theirs = ([set(step.content[:_COMPARED].casefold().split()) for step in steps] for steps in (left, right))
+    ours, theirs = ([set(step.content[:_MAX_CHARS].casefold().split()) for step in steps] for steps in (left, right))
     best = [[0.0] * (len(right) + 1) for _ in range(len(left) + 1)]
     paired = set()
     for i in reversed(range(len(left))):
         for j in reversed(range(len(right))):
             common = len(ours[i] & theirs[j])
-            likeness = common / max(len(ours[i]) + len(theirs[j]) - common, 1) + 0.5 * (left[i].agent == right[j].agent)
+            jaccard = common / max(len(ours[i]) + len(theirs[j]) - common, 1)
+            similarity = jaccard + 0.5 * (left[i].agent == right[j].agent)
             best[i][j] = max(best[i + 1][j], best[i][j + 1])
-            if best[i + 1][j + 1] + likeness >= best[i][j]:
-                best[i][j] = best[i + 1][j + 1] + likeness
+            if best[i + 1][j + 1] + similarity >= best[i][j]:
+                best[i][j] = best[i + 1][j + 1] + similarity
                 paired.add((i, j))
     i = j = 0
     while i < len(left) or j < len(right):

@@ -1,73 +1,14 @@
-"""The results of an evaluation. `misstep evaluate --json` prints these fields."""
-
-from collections import Counter
-from collections.abc import Sequence
-from itertools import compress
+"""The results of an evaluation. `misstep evaluate --json` prints these fields. Shares are fractions."""
 
 from pydantic import BaseModel
 
 from attribution.core import count, listing
-from attribution.evaluation.cases import Against
-
-# The parts into which a score is split: sources and run lengths.
-
-
-INJECTED = "injected"
-LENGTHS = {"1-10": 10, "11-30": 30, "31-100": 100, "101+": float("inf")}
-
-_DATA_SET = 20
-
-
-def length_in_words(length: str) -> str:
-    return f"{length.replace('-', '–')} steps"
-
-
-def sources_of(paths: Sequence[str], tasks: Sequence[str], injected: Sequence[bool]) -> list[str]:
-    """Each run's source: its folder, or its file if that holds a data set's worth of runs. Injected runs are one.
-
-    Folders with a single task are pooled, as where each run has a folder to itself. Apart, they could not be
-    resampled, and a constant guess would be right in every one.
-    """
-    files = [(_file_of(path) if "#" in path else path).replace("\\", "/") for path in paths]
-    sizes = Counter(files)
-    places = [file if sizes[file] >= _DATA_SET else file.rpartition("/")[0] or "." for file in files]
-    real = [not made_up for made_up in injected]
-    some_task = dict(compress(zip(places, tasks, strict=True), real))
-    varied = {place for place, task in compress(zip(places, tasks, strict=True), real) if task != some_task[place]}
-    lone = some_task.keys() - varied
-    pooled = lone if len(lone) > 1 else set()
-    names = _short_names(some_task.keys() - pooled) | dict.fromkeys(pooled, f"{len(pooled):,} small folders")
-    return [INJECTED if made_up else names[place] for place, made_up in zip(places, injected, strict=True)]
-
-
-def _file_of(path: str) -> str:
-    file, _, number = path.rpartition("#")
-    return file if number.isdecimal() else path
-
-
-def _short_names(paths: set[str]) -> dict[str, str]:
-    """The fewest last parts that tell the paths apart."""
-    for depth in range(1, 1 + max((path.count("/") for path in paths), default=0)):
-        names = {path: "/".join(path.split("/")[-depth:]) for path in paths}
-        if len({*names.values(), INJECTED}) > len(paths):
-            return names
-    return {path: f"./{path}" if path == INJECTED else path for path in paths}
-
-
-# The results of an evaluation. `misstep evaluate --json` prints these fields. Shares are fractions.
-
+from attribution.evaluation.scorecards import Against
 
 Interval = tuple[float, float]
 
-BANDS = 5
-
-STATUS_WORDS = {
-    "ok": "answered",
-    "abstained": "abstained",
-    "pending": "pending",
-    "error": "failed",
-    "missing": "not run",
-}
+INJECTED = "injected"
+"""The source of all runs with an injected fault."""
 
 
 class Accuracy(BaseModel, frozen=True):
@@ -80,24 +21,24 @@ class Accuracy(BaseModel, frozen=True):
     step_interval: Interval | None = None
 
 
-class Standing(Accuracy, frozen=True):
-    """What methods and baselines both have."""
+class BaseScore(Accuracy, frozen=True):
+    """What the scores of methods and of baselines both have."""
 
     method: str
     by_source: dict[str, Accuracy] = {}
     macro: Accuracy | None = None
-    """Every source weighs the same."""
+    """The mean over the sources, each with the same weight."""
     by_length: dict[str, Accuracy]
 
     @property
     def name(self) -> str:
-        """That of its row."""
+        """The name of its row in tables."""
         return self.method
 
 
-class BaselineScore(Standing, frozen=True):
+class BaselineScore(BaseScore, frozen=True):
     guesses: dict[str, str]
-    """What it answers in each source."""
+    """What it answers in each source, in a few words."""
 
     @property
     def guess(self) -> str:
@@ -106,7 +47,7 @@ class BaselineScore(Standing, frozen=True):
 
 
 class Difference(BaseModel, frozen=True):
-    """One method's accuracy less another's, on the same runs."""
+    """One method's accuracy minus another's, on the same runs."""
 
     agent: float | None
     step: float | None
@@ -141,8 +82,10 @@ class ClassScores(BaseModel, frozen=True):
 
 
 class Band(BaseModel, frozen=True):
+    """The verdicts whose confidence lies in one fifth of the scale."""
+
     number: int
-    """From 0, for the lowest fifth of the scale."""
+    """From 0, for the lowest fifth."""
     runs: int
     confidence: float
     accuracy: float
@@ -151,16 +94,16 @@ class Band(BaseModel, frozen=True):
 class Calibration(BaseModel, frozen=True):
     runs: int
     auroc: float | None
-    """How often a right verdict is surer than a wrong one; 0.5 is chance. None unless there are both."""
+    """How often a right verdict is more confident than a wrong one; 0.5 is chance. None unless there are both."""
     brier: float
     ece: float
     """The mean gap between confidence and accuracy, over the bands."""
     bands: list[Band]
     reading: str
-    """What the figures come to, in a few words."""
+    """What the figures mean, in a few words."""
 
 
-class Score(Standing, frozen=True):
+class Score(BaseScore, frozen=True):
     variant: str
     lenient_step_accuracy: float | None
     within: dict[int, float | None]
@@ -216,14 +159,18 @@ class Scoreboard(BaseModel, frozen=True):
 
     @property
     def conclusion(self) -> str:
-        """Which method leads, and whether by more than noise. One that has not seen every run is no fair rival."""
+        """Which method is best, and whether by more than noise. If it can, it compares only those run on every run."""
         complete = [score for score in self.scores if not score.statuses["missing"]]
         partial = [score.variant for score in self.scores if score.statuses["missing"]]
         caveat = f"Not run on every run: {listing(partial, 4)}." if partial else ""
-        return f"{_who_leads(complete or self.scores)} {caveat}".strip()
+        return f"{_compare_best(complete or self.scores)} {caveat}".strip()
 
 
-def _who_leads(scores: list[Score]) -> str:
+def length_in_words(length: str) -> str:
+    return f"{length.replace('-', '–')} steps"
+
+
+def _compare_best(scores: list[Score]) -> str:
     if not scores:
         return ""
     best = scores[0]

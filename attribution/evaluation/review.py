@@ -5,51 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 from attribution.core import count
-from attribution.evaluation.cases import Blame, acceptable_step, agent_key, is_right, right_agent
+from attribution.evaluation.scorecards import Blame, agent_key, hits, is_right
 
-# Where a person's call is worth most.
-
-
-_UNSURE = 0.5
-
-
-def disagreement(answers: Sequence[Blame]) -> float:
-    """The share of pairs of answers that blame different steps."""
-    pairs = len(answers) * (len(answers) - 1)
-    agreeing = sum(votes * (votes - 1) for votes in Counter(answer.step for answer in answers).values())
-    return 1 - agreeing / pairs if pairs else 0.0
-
-
-def doubt(answers: Sequence[Blame], label: Blame | None, flawed: bool) -> tuple[float, str]:
-    """How much a run needs a look, and why. The leading answer comes first; a `flawed` label contradicts the log."""
-    sure = answers[0].confidence if answers else None
-    split = disagreement(answers)
-    worth, why = 2 * split + (_UNSURE if sure is None else 1 - sure), []
-    if flawed:
-        worth += 1
-        why.append("the label contradicts the log")
-    if split:
-        why.append(f"{count(len(answers), 'method')} blame {len({answer.step for answer in answers})} steps")
-    if not answers:
-        why.append("no method has answered")
-    elif label and not any(is_right(label, answer) for answer in answers):
-        worth += 0.25
-        why.append("no method agrees with the label")
-    elif label and is_right(label, answers[0]):
-        worth -= 0.5
-    if sure is not None:
-        why.append(f"{'only ' * (sure < _UNSURE)}{sure:.0%} sure")
-    return worth, ", ".join(why)
-
-
-def disputes(correction: Blame, label: Blame) -> bool:
-    """Whether a person's call goes against the label, or casts doubt on it."""
-    return False in (acceptable_step(label, correction), right_agent(label, correction))
-
-
-# How often two methods say the same. It needs no label.
+_LOW_CONFIDENCE = 0.5
 
 
 @dataclass
@@ -61,23 +22,58 @@ class Agreement:
     agents: int = 0
 
 
+def disagreement(answers: Sequence[Blame]) -> float:
+    """The share of pairs of answers that blame different steps."""
+    pairs = len(answers) * (len(answers) - 1)
+    agreeing = sum(votes * (votes - 1) for votes in Counter(answer.step for answer in answers).values())
+    return 1 - agreeing / pairs if pairs else 0.0
+
+
+def review_priority(answers: Sequence[Blame], label: Blame | None, flawed: bool) -> tuple[float, str]:
+    """How much a run needs review, and why. The leading answer comes first; a `flawed` label contradicts the log."""
+    confidence = answers[0].confidence if answers else None
+    disagreeing = disagreement(answers)
+    priority, why = 2 * disagreeing + (_LOW_CONFIDENCE if confidence is None else 1 - confidence), []
+    if flawed:
+        priority += 1
+        why.append("the label contradicts the log")
+    if disagreeing:
+        why.append(f"{count(len(answers), 'method')} blame {len({answer.step for answer in answers})} steps")
+    if not answers:
+        why.append("no method has answered")
+    elif label and not any(is_right(label, answer) for answer in answers):
+        priority += 0.25
+        why.append("no method agrees with the label")
+    elif label and is_right(label, answers[0]):
+        priority -= 0.5
+    if confidence is not None:
+        why.append(f"{'only ' * (confidence < _LOW_CONFIDENCE)}{confidence:.0%} sure")
+    return priority, ", ".join(why)
+
+
+def disputes(correction: Blame, label: Blame) -> bool:
+    """Whether a correction blames another step or agent than the label does, or blames nobody."""
+    found = hits(label, correction)
+    return False in (found.get("lenient"), found.get("agent"))
+
+
 def agreement_key(verdicts: Mapping[str, Blame]) -> str:
-    """Who sides with whom on one run, as JSON. Steps and agents are only numbered, so many runs have the same one."""
+    """Which variants agree on one run, as JSON. Steps and agents are only numbered, so many runs share a key."""
     steps: dict[int | None, int] = {}
     agents: dict[str, int] = {}
-    sides = {
-        variant: [steps.setdefault(said.step, len(steps)), agents.setdefault(agent_key(said.agent or ""), len(agents))]
-        for variant, said in sorted(verdicts.items())
-        if said.status == "ok"
+    numbers = {
+        variant: [steps.setdefault(one.step, len(steps)), agents.setdefault(agent_key(one.agent or ""), len(agents))]
+        for variant, one in sorted(verdicts.items())
+        if one.status == "ok"
     }
-    return json.dumps(sides, separators=(",", ":"))
+    return json.dumps(numbers, separators=(",", ":"))
 
 
-def agreements(accords: Iterable[tuple[str, int]]) -> dict[tuple[str, str], Agreement]:
-    """From each accord and its number of runs, for each pair of variants in both orders."""
+def agreements(counts: Iterable[Sequence[Any]]) -> dict[tuple[str, str], Agreement]:
+    """From each `agreement_key` and its number of runs, for each pair of variants in both orders."""
     pairs: dict[tuple[str, str], Agreement] = defaultdict(Agreement)
-    for accord, runs in accords:
-        for (one, ours), (other, theirs) in combinations(json.loads(accord).items(), 2):
+    for key, runs in counts:
+        for (one, ours), (other, theirs) in combinations(json.loads(key).items(), 2):
             both = pairs[one, other]
             both.runs += runs
             both.steps += runs * (ours[0] == theirs[0])
@@ -85,7 +81,7 @@ def agreements(accords: Iterable[tuple[str, int]]) -> dict[tuple[str, str], Agre
     return dict(pairs) | {(other, one): both for (one, other), both in pairs.items()}
 
 
-def same_step(accord: str, one: str, other: str) -> bool | None:
-    """None unless both variants answered."""
-    sides = json.loads(accord)
-    return bool(sides[one][0] == sides[other][0]) if one in sides and other in sides else None
+def same_step(key: str, one: str, other: str) -> bool | None:
+    """Whether two variants blame the same step, by an `agreement_key`. None unless both answered."""
+    numbers = json.loads(key)
+    return bool(numbers[one][0] == numbers[other][0]) if one in numbers and other in numbers else None

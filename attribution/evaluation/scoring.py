@@ -8,72 +8,59 @@ from typing import Any
 
 import numpy as np
 
-from attribution.evaluation.cases import DEPTH, Against, Case
-from attribution.evaluation.metrics import ClassTally, Columns, Floats, Rows, band_of, baselines, calibration, intervals
-from attribution.evaluation.results import (
-    STATUS_WORDS,
-    Accuracy,
-    BaselineScore,
-    Difference,
-    Score,
-    Scoreboard,
-    ScoredRuns,
-    Spending,
-)
-from attribution.evaluation.scorecards import SILENT, STATUSES, Scorecards
+from attribution.evaluation.intervals import intervals_for
+from attribution.evaluation.metrics import ClassTally, Floats, Rows, RunArrays, band_of, baselines, calibration
+from attribution.evaluation.results import Accuracy, BaselineScore, Difference, Score, Scoreboard, ScoredRuns, Spending
+from attribution.evaluation.scorecards import DEPTHS, NOT_APPLICABLE, STATUS_WORDS, STATUSES, Against, Scorecards
 
 _MRR_DEPTH = 3
 _EXACT = ("agent", "step")
 
 
 class Evaluation:
-    """The scores of some variants, by default all that the runs have, and the runs behind each score."""
+    """The scores of some variants, by default all that the runs have, and the runs that each score counts."""
 
-    def __init__(
-        self, runs: Iterable[Case] | Scorecards, against: Against = "both", variants: Sequence[str] | None = None
-    ) -> None:
-        given = runs if isinstance(runs, Scorecards) else Scorecards.of(runs, against)
-        self._scored = len(given.cards)
+    def __init__(self, runs: Scorecards, against: Against = "both", variants: Sequence[str] | None = None) -> None:
+        self._marks, self._baselines = {}, {}
         counted = corrected = 0
-        if self._scored:
-            self._runs = Columns(given.cards)
+        if runs.cards:
+            self._runs = RunArrays(runs.cards)
             self._marks = {variant: self._runs.marks(variant) for variant in variants or self._runs.methods}
             self._baselines = baselines(self._runs)
             self._exact = {key: self._measure(*key) for key in product([*self._marks, *self._baselines], _EXACT)}
             self._columns = {key: column for column, key in enumerate(self._exact)}
             table = np.column_stack(list(self._exact.values()))
-            self._intervals = intervals(table, self._runs.tasks, self._runs.source_names)
+            self._intervals = intervals_for(table, self._runs.tasks, self._runs.source_names)
             counted, corrected = int(self._runs.counted.sum()), int(self._runs.corrected[self._runs.counted].sum())
         self._basis = ScoredRuns(
             against=against,
             labelled=counted - corrected,
             corrected=corrected,
-            set_aside=given.set_aside,
-            unlabelled=given.unlabelled,
-            injected=self._scored - counted,
+            set_aside=runs.set_aside,
+            unlabelled=runs.unlabelled,
+            injected=len(runs.cards) - counted,
         )
 
     @cached_property
     def brief(self) -> Scoreboard:
-        """The board without `by_source`, `macro`, `agents` and `modes`, which are slow where the runs vary much."""
-        if not self._scored:
-            return Scoreboard(basis=self._basis, scores=[], baselines=[])
+        """The scoreboard without `by_source`, `macro`, `agents` and `modes`, which are slow on varied runs."""
         guessed = [
-            BaselineScore(method=name, guesses=baseline.guesses, **self._standing(name))
+            BaselineScore(method=name, guesses=baseline.guesses, **self._base_fields(name))
             for name, baseline in self._baselines.items()
         ]
         return Scoreboard(basis=self._basis, scores=sorted(map(self._score, self._marks), key=_rank), baselines=guessed)
 
     @cached_property
     def split(self) -> Scoreboard:
-        """The board without `agents` and `modes`."""
+        """The scoreboard without `agents` and `modes`."""
         scores = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.scores]
         guessed = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.baselines]
         return Scoreboard(basis=self._basis, scores=scores, baselines=guessed)
 
     @cached_property
     def board(self) -> Scoreboard:
-        classes = self._classes() if self._scored else {}
+        """The whole scoreboard."""
+        classes = self._classes() if self._marks else {}
         scores = [one.model_copy(update=classes[one.name]) for one in self.split.scores]
         return self.split.model_copy(update={"scores": scores})
 
@@ -92,7 +79,7 @@ class Evaluation:
 
         The measure `status` groups them by the verdict's status instead. The other arguments narrow the runs.
         """
-        if not self._scored or any(one not in (*self._marks, *self._baselines) for one in (name, rival or name)):
+        if any(one not in (*self._marks, *self._baselines) for one in (name, rival or name)):
             return {}  # the figure was drawn before its runs were removed
         chosen = np.array(self._runs.source_names) == source if source else self._runs.counted
         if length:
@@ -106,8 +93,8 @@ class Evaluation:
         if measure == "status":
             groups = {STATUS_WORDS[word]: self._with_status(name, word) for word in reversed(STATUSES)}
         elif rival:
-            lead = self._measure(name, measure) - self._measure(rival, measure)
-            groups = {"better": lead > 0, "worse": lead < 0, "level": lead == 0}
+            difference = self._measure(name, measure) - self._measure(rival, measure)
+            groups = {"better": difference > 0, "worse": difference < 0, "level": difference == 0}
         else:
             values = self._measure(name, measure)
             groups = {"wrong": values == 0, "right": values == 1, "left to chance": (values > 0) & (values < 1)}
@@ -126,7 +113,7 @@ class Evaluation:
         if name in self._baselines:
             return self._baselines[name].agent if measure == "agent" else self._baselines[name].step
         marks = self._marks[name][measure]
-        return np.where(marks == SILENT, np.nan, marks)
+        return np.where(marks == NOT_APPLICABLE, np.nan, marks)
 
     def _share(self, variant: str, measure: str) -> float | None:
         return _mean(self._measure(variant, measure)[self._runs.counted])
@@ -142,7 +129,8 @@ class Evaluation:
             step_interval=self._intervals.mean(self._columns[name, "step"], sources) if sources else None,
         )
 
-    def _standing(self, name: str) -> dict[str, Any]:
+    def _base_fields(self, name: str) -> dict[str, Any]:
+        """Those that a method's score and a baseline's share."""
         whole = self._accuracy(name, self._runs.counted, self._runs.real_sources)
         lengths = {length: self._accuracy(name, rows) for length, rows in self._runs.lengths.items() if rows.any()}
         return dict(whole) | {"by_length": lengths}
@@ -162,15 +150,15 @@ class Evaluation:
     def _classes(self) -> dict[str, dict[str, Any]]:
         tallies = {variant: (ClassTally(), ClassTally()) for variant in self._marks}
         for runs, (true_agents, true_modes), named in self._runs.classes(list(tallies)):
-            for (agents, modes), (said_agents, said_modes) in zip(tallies.values(), named, strict=True):
-                agents.add(true_agents, said_agents, runs)
-                modes.add(true_modes, said_modes, runs)
+            for (agents, modes), (named_agents, named_modes) in zip(tallies.values(), named, strict=True):
+                agents.add(true_agents, named_agents, runs)
+                modes.add(true_modes, named_modes, runs)
         return {name: {"agents": agents.scores(), "modes": modes.scores()} for name, (agents, modes) in tallies.items()}
 
     def _score(self, variant: str) -> Score:
         counted, marks = self._runs.counted, self._marks[variant]
         statuses = {status: int((counted & self._with_status(variant, status)).sum()) for status in STATUSES}
-        top = {k: self._share(variant, f"top {k}") for k in range(1, DEPTH + 1)}
+        top = {k: self._share(variant, f"top {k}") for k in DEPTHS}
         uses = {use: counted & self._with_reference(variant, use) for use in ("with", "without")}
         agent, step = (self._exact[variant, measure] for measure in _EXACT)
         spent = {name: marks[name][counted].sum() for name in ("calls", "tokens", "cost", "seconds")}
@@ -180,7 +168,7 @@ class Evaluation:
             method=self._runs.methods.get(variant, variant),
             variant=variant,
             lenient_step_accuracy=self._share(variant, "lenient"),
-            within={k: self._share(variant, f"within {k}") for k in range(1, DEPTH + 1)},
+            within={k: self._share(variant, f"within {k}") for k in DEPTHS},
             top=top,
             mrr=_mrr(top),
             statuses=statuses,
@@ -190,14 +178,13 @@ class Evaluation:
             usage=Spending(verdicts=sum(statuses.values()) - statuses["missing"], **spent),
             by_reference={use: self._accuracy(variant, rows) for use, rows in uses.items() if rows.any()},
             differences={rival: self._difference(variant, rival) for rival in rivals},
-            **self._standing(variant),
+            **self._base_fields(variant),
         )
 
     def _difference(self, name: str, rival: str) -> Difference:
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = dict.fromkeys(Difference.model_fields)
         for measure in _EXACT:
             ours, theirs = (_mean(self._exact[one, measure][self._runs.counted]) for one in (name, rival))
-            fields |= {measure: None, f"{measure}_interval": None}
             if ours is not None and theirs is not None:
                 columns = self._columns[name, measure], self._columns[rival, measure]
                 interval = self._intervals.difference(*columns, self._runs.real_sources)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from attribution.core import Correction, Run, UsageError, count, listing
-from attribution.evaluation import bootstrap_interval
+from attribution.evaluation.intervals import bootstrap_interval
 from attribution.evidence import Evidence
 from attribution.learning import model_files
 from attribution.learning.embeddings import DEFAULT, full_name

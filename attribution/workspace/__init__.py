@@ -1,7 +1,6 @@
-"""The database that keeps runs, verdicts and corrections."""
+"""The database that keeps runs, verdicts, a model's answers and corrections."""
 
-from attribution.workspace.corrections import HistoryEntry
-from attribution.workspace.queries import ListPosition, RunQuery, RunSummary
+from attribution.workspace.queries import HistoryEntry, ListPosition, RunQuery, RunSummary
 from attribution.workspace.statistics import FACET_TITLES, Facet, Patterns, RunStatistics, Share, Whose
-from attribution.workspace.store import Workspace
-from attribution.workspace.writes import RunLocation, RunRows, RunToSave, StoredResults, digest_of
+from attribution.workspace.store import StoredResults, Workspace
+from attribution.workspace.writes import RunLocation, RunRows, RunToSave, digest_of

@@ -1,4 +1,4 @@
-"""Counts over many runs. They are answered from the summary rows, and never read a transcript."""
+"""Counts over many runs. They are computed from the summary tables, and never read a transcript."""
 
 import json
 from collections import Counter
@@ -9,45 +9,17 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, get_args
 
-from sqlalchemy import (
-    ColumnElement,
-    FromClause,
-    Select,
-    and_,
-    case,
-    false,
-    func,
-    literal,
-    null,
-    or_,
-    select,
-    true,
-    union_all,
-)
+from sqlalchemy import ColumnElement, FromClause, Select, and_, case, func, literal, null, select, true, union_all
 
 from attribution.core import MODES, count
-from attribution.evaluation import (
-    POSITIONS,
-    Against,
-    Agreement,
-    Case,
-    ReasonGroup,
-    Scorecard,
-    Scorecards,
-    agreements,
-    recurring_reasons,
-    same_step,
-)
+from attribution.evaluation import Against, Case, ReasonGroup, Scorecard, Scorecards, recurring_reasons, review
 from attribution.workspace.database import Database
-from attribution.workspace.queries import RunQuery
-from attribution.workspace.summaries import BLAME, CASE_COLUMNS, case_of
+from attribution.workspace.queries import REVIEWED, RunQuery
+from attribution.workspace.summaries import CASE_COLUMNS, POSITIONS, case_of
 from attribution.workspace.tables import blames, runs, scorecards, turns
 
-# What keeps going wrong: one blame for each run, counted in SQL.
-
-
 Whose = Literal["best", "verdict", "correction", "label"]
-"""`best` is a run's correction if it has one, and otherwise its leading verdict."""
+"""Whose blame is counted. `best` is a run's correction if it has one, and otherwise its leading verdict."""
 Facet = Literal["agent", "handoff", "mode", "signal", "position"]
 
 FACET_TITLES: dict[Facet, str] = {
@@ -58,6 +30,8 @@ FACET_TITLES: dict[Facet, str] = {
     "position": "Position in the run",
 }
 
+_USES_CORRECTION: dict[Against, ColumnElement[bool] | bool] = {"both": REVIEWED, "labels": False, "corrections": True}
+
 
 @dataclass(frozen=True)
 class Share:
@@ -67,7 +41,7 @@ class Share:
     name: str
     runs: int
     corrected: int
-    """How many of them a person decided."""
+    """How many of those blames are corrections."""
     steps: int = 0
     """For an agent, the steps that it took in all the blamed runs."""
 
@@ -79,7 +53,7 @@ class Share:
 
 @dataclass(frozen=True)
 class ReviewCounts:
-    """What people made of the leading verdicts."""
+    """How many leading verdicts there are, and how people have corrected them."""
 
     verdicts: int
     confirmed: int
@@ -95,12 +69,98 @@ class ReviewCounts:
         return confirmed + changed + f", set aside {self.set_aside:,}" * bool(self.set_aside) + "."
 
 
+@dataclass(frozen=True)
+class Task:
+    key: str
+    text: str
+    runs: int
+
+
+class RunStatistics:
+    """Counts over the runs of a query. `total`, `variants` and `complete` are cached from their first use."""
+
+    def __init__(self, database: Database, query: RunQuery) -> None:
+        self._database, self._query = database, query
+
+    def cases(self) -> Iterator[Case]:
+        rows = select(*CASE_COLUMNS, blames.c.kind, blames.c.variant, blames.c.blame).outerjoin(blames)
+        with self._database.read() as connection:
+            found = connection.execute(rows.where(*self._query.conditions()).order_by(runs.c.id))
+            for run, group in groupby(found, lambda row: row[: len(CASE_COLUMNS)]):
+                yield case_of(run, {(row.kind, row.variant): row.blame for row in group if row.kind})
+
+    def scorecards(self, against: Against = "both") -> Scorecards:
+        """Like `Scorecards.of(self.cases(), against)`, but read from the table of scorecards."""
+        of_run = {"source": runs.c.source, "task": runs.c.task_key, "steps": runs.c.steps}
+        columns = [of_run[name] if name in of_run else scorecards.c[name] for name in Scorecard._fields]
+        its_card = (scorecards.c.run_id == runs.c.id) & (scorecards.c.corrected == _USES_CORRECTION[against])
+        with self._database.read() as connection:
+            found = connection.execute(select(*columns).join(scorecards, its_card).where(*self._query.conditions()))
+            cards = found.cursor.fetchall()  # as the driver gives them, which takes half the time
+        reviewed = 0 if against == "labels" else sum(reviewed for _, _, reviewed in self._variant_sets)
+        set_aside = max(reviewed - sum(map(itemgetter(Scorecard._fields.index("corrected")), cards)), 0)
+        return Scorecards(cards, set_aside, unlabelled=max(self.total - len(cards) - set_aside, 0))
+
+    @property
+    def total(self) -> int:
+        return sum(total for _, total, _ in self._variant_sets)
+
+    @cached_property
+    def variants(self) -> list[str]:
+        """Those with a verdict on any of the runs, the most trusted first."""
+        ranked = sorted({(rank, name) for ranks, _, _ in self._variant_sets for name, rank in ranks.items()})
+        return list(dict.fromkeys(name for _, name in ranked))
+
+    @property
+    def complete(self) -> int:
+        """How many of the runs have a verdict of every variant."""
+        return sum(total for ranks, total, _ in self._variant_sets if len(ranks) == len(self.variants))
+
+    @property
+    def complete_query(self) -> RunQuery:
+        """The query for those runs."""
+        complete = [json.dumps(ranks) for ranks, _, _ in self._variant_sets if len(ranks) == len(self.variants)]
+        return replace(self._query, variant_ranks=tuple(complete))
+
+    def agreement(self) -> dict[tuple[str, str], review.Agreement]:
+        """For each pair of variants, in both orders."""
+        with self._database.read() as connection:
+            return review.agreements(connection.execute(self._grouped(runs.c.agreement_key, func.count())))
+
+    def runs_behind(self, one: str, other: str) -> dict[str, list[str]]:
+        """The ids of the runs on which two variants blame different steps, and the same one."""
+        groups = self._grouped(runs.c.agreement_key, func.aggregate_strings(runs.c.id, " "))
+        found: dict[bool | None, list[str]] = {False: [], True: [], None: []}
+        with self._database.read() as connection:
+            for key, ids in connection.execute(groups):
+                found[review.same_step(key, one, other)] += ids.split()
+        return {"differ": found[False], "agree": found[True]}
+
+    def repeated_tasks(self, limit: int) -> list[Task]:
+        """The tasks that have several runs, those with the most first."""
+        repeated = self._grouped(runs.c.task_key, func.min(runs.c.task), func.count()).having(func.count() > 1)
+        rows = self._database.rows(repeated.order_by(func.count().desc(), func.min(runs.c.task)).limit(limit))
+        return [Task(*row) for row in rows]
+
+    def patterns(self, whose: Whose = "best", variants: Sequence[str] | None = None) -> "Patterns":
+        return Patterns(self._database, self._query, whose, variants)
+
+    @cached_property
+    def _variant_sets(self) -> list[tuple[dict[str, int], int, int]]:
+        """Each set of variants with their ranks, how many runs have it, and how many of those are reviewed."""
+        counts = self._grouped(runs.c.variant_ranks, func.count(), func.count(case((REVIEWED, 1))))
+        with self._database.read() as connection:
+            return [(json.loads(ranks), total, reviewed) for ranks, total, reviewed in connection.execute(counts)]
+
+    def _grouped(self, column: ColumnElement[str], *aggregates: ColumnElement[Any]) -> "Select[*tuple[Any, ...]]":
+        return select(column, *aggregates).where(*self._query.conditions()).group_by(column)
+
+
 class Patterns:
-    """Each part is worked out when first asked for. A verdict on a run that succeeded is not counted."""
+    """What recurs across runs, counting one blame for each. A verdict on a run that succeeded is not counted."""
 
     def __init__(self, database: Database, query: RunQuery, whose: Whose, variants: Sequence[str] | None) -> None:
-        self._database, self._query, self._variants = database, query, variants
-        self._whose = whose
+        self._database, self._query, self._whose, self._variants = database, query, whose, variants
 
     @property
     def total(self) -> int:
@@ -113,16 +173,15 @@ class Patterns:
         facets = get_args(Facet)
         blamed = self._blames(self._whose, "kind", *facets).cte()
         columns = [blamed.c[name] for name in ("kind", *facets)]
-        alike = select(func.count(), *columns).group_by(*columns)
-        taken = select(func.sum(turns.c.steps), literal("steps"), turns.c.agent, *[null()] * (len(facets) - 1))
-        taken = taken.where(turns.c.run_id.in_(select(blamed.c.run_id))).group_by(turns.c.agent)
-        with self._database.read() as connection:  # as one statement, which finds the blames once
-            rows = connection.execute(union_all(alike, taken)).all()
+        blame_counts = select(func.count(), *columns).group_by(*columns)
+        steps_taken = select(func.sum(turns.c.steps), literal("steps"), turns.c.agent, *[null()] * (len(facets) - 1))
+        step_counts = steps_taken.where(turns.c.run_id.in_(select(blamed.c.run_id))).group_by(turns.c.agent)
+        rows = self._database.rows(union_all(blame_counts, step_counts))  # one statement finds the blames only once
         steps = {agent: total for total, kind, agent, *_ in rows if kind == "steps"}
         shares: dict[Facet, list[Share]] = {}
-        for place, facet in enumerate(facets, 2):
+        for index, facet in enumerate(facets, 2):
             totals, corrected = Counter[str](), Counter[str]()
-            for total, kind, value in map(itemgetter(0, 1, place), rows):
+            for total, kind, value in map(itemgetter(0, 1, index), rows):
                 if kind != "steps" and value is not None:
                     totals[value] += total
                     corrected[value] += total * (kind == "correction")
@@ -131,8 +190,8 @@ class Patterns:
                 Share(value, names.get(value, value), totals[value], corrected[value], turns_of.get(value, 0))
                 for value in sorted(totals, key=lambda value: (-totals[value], value))
             ]
-        if placed := {share.value: share for share in shares["position"]}:
-            shares["position"] = [placed.get(name, Share(name, name, 0, 0)) for name in POSITIONS]
+        if by_position := {share.value: share for share in shares["position"]}:
+            shares["position"] = [by_position.get(name, Share(name, name, 0, 0)) for name in POSITIONS]
         return shares
 
     @cached_property
@@ -140,52 +199,48 @@ class Patterns:
         return self.themes_among(None)[0]
 
     def themes_among(self, most: int | None) -> tuple[list[ReasonGroup], bool]:
-        """From the `most` commonest wordings, and whether there are more than those.
+        """The recurring reasons among the `most` commonest wordings, and whether there are more than those.
 
         A correction with no reason takes that of a verdict on its step.
         """
         blamed = self._blames(self._whose, "step", "reason", "wording").subquery()
-        alike = select(blames).where(blames.c.run_id == blamed.c.run_id, blames.c.step == blamed.c.step)
-        leading = alike.where(blames.c.kind == "verdict", self._wanted(blames.c.variant)).order_by(*_order(blames))
+        same_step = select(blames).where(blames.c.run_id == blamed.c.run_id, blames.c.step == blamed.c.step)
+        leading = _ranked_verdicts(same_step, blames, self._variants)
         reason, wording = (
             func.coalesce(blamed.c[name], leading.with_only_columns(blames.c[name]).limit(1).scalar_subquery())
             for name in ("reason", "wording")
         )
-        said = select(blamed.c.run_id, reason.label("reason"), wording.label("wording")).subquery()
-        groups = select(said.c.wording, func.min(said.c.reason), func.aggregate_strings(said.c.run_id, " "))
-        commonest = groups.group_by(said.c.wording).order_by(func.count().desc(), func.min(said.c.run_id))
-        with self._database.read() as connection:
-            rows = connection.execute(commonest.limit(most and most + 1)).all()
-        themes = recurring_reasons((words or "", example, sorted(ids.split())) for words, example, ids in rows[:most])
-        return themes, most is not None and len(rows) > most
+        reasons = select(blamed.c.run_id, reason.label("reason"), wording.label("wording")).subquery()
+        columns = select(reasons.c.wording, func.min(reasons.c.reason), func.aggregate_strings(reasons.c.run_id, " "))
+        commonest = columns.group_by(reasons.c.wording).order_by(func.count().desc(), func.min(reasons.c.run_id))
+        rows = self._database.rows(commonest.limit(most and most + 1))
+        groups = recurring_reasons((words or "", example, sorted(ids.split())) for words, example, ids in rows[:most])
+        return groups, most is not None and len(rows) > most
 
     @cached_property
     def checks(self) -> ReviewCounts:
-        said = self._blames("verdict", "step", "agent").where(runs.c.review.is_not(None)).subquery()
-        call = blames.alias()
-        same = and_(call.c.step == said.c.step, call.c.agent == said.c.agent)
-        outcomes = (same, and_(call.c.status == "ok", ~same), call.c.status != "ok")
-        both = said.outerjoin(call, and_(call.c.run_id == said.c.run_id, call.c.kind == "correction"))
-        checked = select(*(func.count(case((outcome, 1))) for outcome in outcomes)).select_from(both)
-        if self._variants is None:  # the runs' own rows tell
+        verdict, correction = self._blames("verdict", "step", "agent").where(REVIEWED).subquery(), blames.alias()
+        same = and_(correction.c.step == verdict.c.step, correction.c.agent == verdict.c.agent)
+        outcomes = (same, and_(correction.c.status == "ok", ~same), correction.c.status != "ok")
+        of_its_run = and_(correction.c.run_id == verdict.c.run_id, correction.c.kind == "correction")
+        counts = select(*(func.count(case((outcome, 1))) for outcome in outcomes))
+        if self._variants is None:  # faster, as it needs no join
             answered = select(func.count()).where(runs.c.verdicts > 0, ~runs.c.succeeded, *self._query.conditions())
         else:
             answered = select(func.count()).select_from(self._blames("verdict").subquery())
-        with self._database.read() as connection:
-            return ReviewCounts(*map(int, [*connection.execute(answered).one(), *connection.execute(checked).one()]))
+        [reviewed] = self._database.rows(counts.outerjoin_from(verdict, correction, of_its_run))
+        return ReviewCounts(self._database.value(answered), *reviewed)
 
     def runs_behind(self, facet: Facet, value: str) -> list[str]:
-        with self._database.read() as connection:
-            return list(
-                connection.scalars(self._blames(self._whose).where(func.coalesce(blames.c[facet], "") == value))
-            )
+        """The ids of the runs that a `Share` counts."""
+        return self._database.column(self._blames(self._whose).where(func.coalesce(blames.c[facet], "") == value))
 
     def _blames(self, whose: Whose, *columns: str) -> Select[Any]:
-        """The run's id and these columns of each run's one blame that counts, unless that blames nobody."""
-        kind = case((runs.c.review.is_(None), "verdict"), else_="correction") if whose == "best" else literal(whose)
+        """For each run, its id and these columns of the one blame that is counted, unless that blames nobody."""
+        kind = case((REVIEWED, "correction"), else_="verdict") if whose == "best" else literal(whose)
         variant = case((kind == "verdict", self._leading()), else_="")
         its_blame = and_(blames.c.run_id == runs.c.id, blames.c.kind == kind, blames.c.variant == variant)
-        failed = or_(blames.c.kind != "verdict", ~runs.c.succeeded)
+        failed = (blames.c.kind != "verdict") | ~runs.c.succeeded
         # As an outer join, it makes SQLite look up one blame a run, and not go through them all.
         chosen = [func.coalesce(blames.c.status, "") == "ok", failed, *self._query.conditions()]
         return select(*blames.c[("run_id", *columns)]).outerjoin_from(runs, blames, its_blame).where(*chosen)
@@ -197,109 +252,11 @@ class Patterns:
         if len(self._variants) == 1:
             return literal(self._variants[0])
         rival = blames.alias()
-        rivals = select(rival.c.variant).where(rival.c.run_id == runs.c.id, rival.c.kind == "verdict")
-        first = rivals.where(self._wanted(rival.c.variant)).order_by(*_order(rival)).limit(1)
-        return first.correlate(runs).scalar_subquery()
-
-    def _wanted(self, variant: ColumnElement[str]) -> ColumnElement[bool]:
-        return true() if self._variants is None else variant.in_(self._variants)
+        of_the_run = select(rival.c.variant).where(rival.c.run_id == runs.c.id)
+        return _ranked_verdicts(of_the_run, rival, self._variants).limit(1).correlate(runs).scalar_subquery()
 
 
-def _order(table: FromClause) -> tuple[ColumnElement[float], ColumnElement[str]]:
-    return table.c.standing, table.c.variant
-
-
-# Questions about many runs at once. They are answered from the light rows, and never read a transcript.
-
-
-_REVIEWED = runs.c.review.is_not(None)
-_BY_CORRECTION: dict[Against, ColumnElement[bool]] = {"both": _REVIEWED, "labels": false(), "corrections": true()}
-
-
-@dataclass(frozen=True)
-class Task:
-    key: str
-    text: str
-    runs: int
-
-
-class RunStatistics:
-    """Its counts are those of the moment when they were first asked for."""
-
-    def __init__(self, database: Database, query: RunQuery) -> None:
-        self._database, self._query = database, query
-
-    def cases(self) -> Iterator[Case]:
-        rows = select(*CASE_COLUMNS, blames.c.kind, blames.c.variant, blames.c.blame).outerjoin(blames)
-        with self._database.read() as connection:
-            found = connection.execute(rows.where(*self._query.conditions()).order_by(runs.c.id))
-            for run, group in groupby(found, lambda row: row[: len(CASE_COLUMNS)]):
-                yield case_of(
-                    run, {(row.kind, row.variant): BLAME.validate_json(row.blame) for row in group if row.kind}
-                )
-
-    def scorecards(self, against: Against = "both") -> Scorecards:
-        """Like `Scorecards.of(self.cases(), against)`, from those that were marked when the runs were written."""
-        of_run = {"source": runs.c.source, "task": runs.c.task_key, "steps": runs.c.steps}
-        columns = [of_run[name] if name in of_run else scorecards.c[name] for name in Scorecard._fields]
-        its_truth = (scorecards.c.run_id == runs.c.id) & (scorecards.c.corrected == _BY_CORRECTION[against])
-        with self._database.read() as connection:
-            found = connection.execute(select(*columns).join(scorecards, its_truth).where(*self._query.conditions()))
-            cards = found.cursor.fetchall()  # as the driver gives them, which takes half the time
-        reviewed = 0 if against == "labels" else sum(reviewed for _, _, reviewed in self._lineups)
-        set_aside = max(reviewed - sum(map(itemgetter(Scorecard._fields.index("corrected")), cards)), 0)
-        return Scorecards(cards, set_aside, unlabelled=max(self.total - len(cards) - set_aside, 0))
-
-    @property
-    def total(self) -> int:
-        return sum(total for _, total, _ in self._lineups)
-
-    @cached_property
-    def variants(self) -> list[str]:
-        """Those with a verdict on any of the runs, the most trusted first."""
-        ranked = sorted({(trust, name) for lineup, _, _ in self._lineups for name, trust in lineup.items()})
-        return list(dict.fromkeys(name for _, name in ranked))
-
-    @property
-    def complete(self) -> int:
-        """How many of the runs have a verdict of every variant."""
-        return sum(total for lineup, total, _ in self._lineups if len(lineup) == len(self.variants))
-
-    @property
-    def complete_query(self) -> RunQuery:
-        lineups = [json.dumps(lineup) for lineup, _, _ in self._lineups if len(lineup) == len(self.variants)]
-        return replace(self._query, lineups=tuple(lineups))
-
-    def agreement(self) -> dict[tuple[str, str], Agreement]:
-        """For each pair of variants, in both orders."""
-        accords = select(runs.c.accord, func.count()).where(*self._query.conditions()).group_by(runs.c.accord)
-        with self._database.read() as connection:
-            return agreements((accord, total) for accord, total in connection.execute(accords))
-
-    def runs_behind(self, one: str, other: str) -> dict[str, list[str]]:
-        """The ids of the runs on which two variants blame different steps, and the same one."""
-        accords = select(runs.c.accord, func.aggregate_strings(runs.c.id, " ")).group_by(runs.c.accord)
-        found: dict[bool | None, list[str]] = {False: [], True: [], None: []}
-        with self._database.read() as connection:
-            for accord, ids in connection.execute(accords.where(*self._query.conditions())):
-                found[same_step(accord, one, other)] += ids.split()
-        return {"differ": found[False], "agree": found[True]}
-
-    def repeated_tasks(self, limit: int) -> list[Task]:
-        """The tasks that have several runs, those with the most first."""
-        tasks = select(runs.c.task_key, func.min(runs.c.task), func.count()).where(*self._query.conditions())
-        repeated = tasks.group_by(runs.c.task_key).having(func.count() > 1)
-        with self._database.read() as connection:
-            rows = connection.execute(repeated.order_by(func.count().desc(), func.min(runs.c.task)).limit(limit))
-            return [Task(*row) for row in rows]
-
-    def patterns(self, whose: Whose = "best", variants: Sequence[str] | None = None) -> Patterns:
-        return Patterns(self._database, self._query, whose, variants)
-
-    @cached_property
-    def _lineups(self) -> list[tuple[dict[str, int], int, int]]:
-        """Each set of variants with their trust, how many runs have it, and how many of those are reviewed."""
-        counts = select(runs.c.lineup, func.count(), func.count(case((_REVIEWED, 1)))).group_by(runs.c.lineup)
-        with self._database.read() as connection:
-            rows = connection.execute(counts.where(*self._query.conditions()))
-            return [(json.loads(lineup), total, reviewed) for lineup, total, reviewed in rows]
+def _ranked_verdicts(rows: Select[Any], table: FromClause, variants: Sequence[str] | None) -> Select[Any]:
+    """Narrow a select from `blames`, or an alias of it, to the verdicts of these variants, the most trusted first."""
+    wanted = true() if variants is None else table.c.variant.in_(variants)
+    return rows.where(table.c.kind == "verdict", wanted).order_by(table.c.rank, table.c.variant)

@@ -1,71 +1,88 @@
-"""The light rows, `runs`, `blames` and `scorecards`, and how they are kept in step with what is stored."""
+"""Keeping the summary tables (`runs`, `blames` and `scorecards`) up to date with labels, verdicts and corrections."""
 
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from attribution.core import Correction, Label, Run, Verdict, WorkspaceError, clean, digest, one_line
-from attribution.evaluation import (
-    Blame,
-    Case,
-    Outline,
-    Scorecard,
-    agreement_key,
-    disagreement,
-    disputes,
-    doubt,
-    wording_of,
-)
+from attribution.core import Correction, Label, Verdict, WorkspaceError, clean, one_line, same_agent
+from attribution.evaluation import Blame, Case, Scorecard, review, wording_of
 from attribution.evidence import Evidence
-from attribution.workspace.database import Row, put, update_runs
+from attribution.workspace.database import Row, update_runs, upsert
 from attribution.workspace.tables import blames, documents, runs, scorecards
 
 Kind = Literal["verdict", "label", "correction"]
 
-BLAME = TypeAdapter(Blame)
-_TRUST = {"replay": 0, "fused": 1, "cascade": 2}
-
+POSITIONS = ("first fifth", "second fifth", "middle fifth", "fourth fifth", "last fifth")
 CASE_COLUMNS = (runs.c.id, runs.c.source, runs.c.task_key, runs.c.steps, runs.c.agents)
 
+_BLAME = TypeAdapter(Blame)
+_METHOD_RANKS = {"replay": 0, "fused": 1, "cascade": 2}
 _OUTLINES = select(documents.c.outline, *CASE_COLUMNS).join(runs).where(runs.c.id.in_(bindparam("ids")))
-_UNSCORE = delete(scorecards).where(scorecards.c.run_id.in_(bindparam("ids")))
+_DELETE_SCORECARDS = delete(scorecards).where(scorecards.c.run_id.in_(bindparam("ids")))
 _BLAMES = (
-    select(blames.c.run_id, blames.c.kind, blames.c.variant, blames.c.standing, blames.c.blame)
+    select(*blames.c["run_id", "kind", "variant", "rank", "blame"])
     .where(blames.c.run_id.in_(bindparam("ids")))
-    .order_by(blames.c.standing, blames.c.variant)
+    .order_by(blames.c.rank, blames.c.variant)
 )
 
 
-def standing(verdict: Verdict) -> float:
-    """Lowest leads: a replay, the ensembles, a model's, the free ones, the unfamiliar; and among equals the surest."""
-    if verdict.status != "ok":
-        return 10 if verdict.status == "abstained" else 11
-    trust = _TRUST.get(verdict.ran, 3 if verdict.usage.calls else 5 if verdict.unfamiliar else 4)
-    return trust + 0.5 - (verdict.confidence or 0) / 2
+class Outline(BaseModel, frozen=True):
+    """Enough of a run, without its text, to describe the step that any blame points to."""
 
+    speakers: tuple[str, ...]
+    authors: tuple[int, ...]
+    """For each step, its author's index in `speakers`."""
+    senders: tuple[int | None, ...]
+    """For each step, who last handed the work to its author. Tools and system prompts hand nothing over."""
+    signals: dict[int, str]
+    """The most severe signal of each step that has one."""
 
-def describe(run: Run, evidence: Evidence) -> Row:
-    """The columns of `runs` that come from the log alone."""
-    return {
-        "id": run.id,
-        "source": run.source,
-        "format": run.format,
-        "fingerprint": run.fingerprint,
-        "task": one_line(run.task, 300),
-        "task_key": digest(run.trajectory.task_key),
-        "agents": json.dumps(run.trajectory.agents),
-        "steps": len(run.steps),
-        "ending": evidence.ending.kind,
-        "warnings": len(run.warnings),
-    }
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Outline":
+        trajectory = evidence.trajectory
+        index = {name: number for number, name in enumerate(trajectory.speakers)}
+        authors = tuple(index[step.agent] for step in trajectory.steps)
+        senders: list[int | None] = []
+        active = sender = None
+        for step, author in zip(trajectory.steps, authors, strict=True):
+            if step.kind in ("agent", "user") and author != active:
+                sender, active = active, author
+            senders.append(sender if author == active else active)
+        signals = {step: found[0].name for step, found in evidence.signals_by_step.items()}
+        return cls(speakers=trajectory.speakers, authors=authors, senders=tuple(senders), signals=signals)
+
+    def facets(self, blame: Blame) -> dict[str, str | None]:
+        """The agent, handoff, failure mode, signal and position of a blame. Any of them may be None."""
+        step = blame.step if blame.step in range(len(self.authors)) else None
+        author = None if step is None else self.speakers[self.authors[step]]
+        named = blame.agent or author or next((agent for agent, _ in blame.faults), "")
+        agent = next((name for name in self.speakers if same_agent(name, named)), named)
+        mode = next((mode for name, mode in blame.faults if same_agent(name, named)), None)
+        facets = {"agent": agent or None, "mode": mode}
+        if step is None:
+            return facets | dict.fromkeys(("handoff", "signal", "position"))
+        sender = self.senders[step]
+        return facets | {
+            "handoff": f"{'(start)' if sender is None else self.speakers[sender]} → {author}",
+            "signal": self.signals.get(step, "no signal"),
+            "position": POSITIONS[step * len(POSITIONS) // len(self.authors)],
+        }
+
+    def contradicts(self, label: Blame) -> bool:
+        """Whether a label points outside the run, or at a step that its agent did not write."""
+        if label.step is None:
+            return False
+        if label.step not in range(len(self.authors)):
+            return True
+        return bool(label.agent) and not same_agent(self.speakers[self.authors[label.step]], label.agent)
 
 
 class Summaries:
-    """The light rows of some stored runs, within a transaction. What is set is written by `settle`."""
+    """The summary rows of some stored runs, within one transaction. Call `write` after setting anything."""
 
     def __init__(self, connection: Connection, run_ids: Collection[str]) -> None:
         self._connection = connection
@@ -80,7 +97,7 @@ class Summaries:
         self._set(run_id, "label", "", Blame.of_label(label), label.reason, 0)
 
     def set_verdict(self, run_id: str, verdict: Verdict) -> None:
-        self._set(run_id, "verdict", verdict.variant, Blame.of_verdict(verdict), verdict.reason, standing(verdict))
+        self._set(run_id, "verdict", verdict.variant, Blame.of_verdict(verdict), verdict.reason, verdict_rank(verdict))
 
     def set_correction(self, run_id: str, correction: Correction | None) -> None:
         if correction:
@@ -89,21 +106,24 @@ class Summaries:
             self._connection.execute(delete(blames).where(blames.c.run_id == run_id, blames.c.kind == "correction"))
         self._connection.execute(update(runs).where(runs.c.id == run_id), {"review": correction and correction.summary})
 
-    def settle(self) -> None:
-        """Also works out the scorecards and the columns of `runs` that depend on all of a run's blames."""
-        put(self._connection, blames, self._blames)
+    def write(self) -> None:
+        """Store the blames that were set, and recompute what depends on them: scorecards, and columns of `runs`."""
+        upsert(self._connection, blames, self._blames)
         ids = {"ids": list(self._outlines)}
-        said: dict[str, dict[tuple[Kind, str], Blame]] = defaultdict(dict)
-        trust: dict[str, dict[str, int]] = defaultdict(dict)
-        for run_id, kind, variant, rank, text in self._connection.execute(_BLAMES, ids):
-            said[run_id][kind, variant] = BLAME.validate_json(text)
+        by_run: dict[str, dict[tuple[Kind, str], str]] = defaultdict(dict)
+        ranks: dict[str, dict[str, int]] = defaultdict(dict)
+        for run_id, kind, variant, rank, blame in self._connection.execute(_BLAMES, ids):
+            by_run[run_id][kind, variant] = blame
             if kind == "verdict":
-                trust[run_id][variant] = int(rank)
-        cases = [case_of(row, said[row[0]]) for row in self._runs]
-        rows = {case.id: _weighed(case, self._outlines[case.id], trust[case.id]) for case in cases}
-        update_runs(self._connection, rows)
-        self._connection.execute(_UNSCORE, ids)
-        put(self._connection, scorecards, [card for case in cases for card in _scorecards(case)])
+                ranks[run_id][variant] = int(rank)
+        cases = [case_of(row, by_run[row[0]]) for row in self._runs]
+        columns = {case.id: _run_columns(case, self._outlines[case.id], ranks[case.id]) for case in cases}
+        update_runs(self._connection, columns)
+        truths = [(case, case.truth(against)) for case in cases for against in ("labels", "corrections")]
+        cards = [Scorecard.of(case, truth) for case, truth in truths if truth]
+        rows = [{column.key: getattr(card, column.key) for column in scorecards.c} for card in cards]
+        self._connection.execute(_DELETE_SCORECARDS, ids)
+        upsert(self._connection, scorecards, rows)
 
     def _set(self, run_id: str, kind: Kind, variant: str, blame: Blame, reason: str | None, rank: float) -> None:
         facets, reason = self._outlines[run_id].facets(blame), clean(one_line(reason or "", 400)) or None
@@ -111,56 +131,63 @@ class Summaries:
             "run_id": run_id,
             "kind": kind,
             "variant": variant,
-            "standing": rank,
+            "rank": rank,
             "status": blame.status,
-            "step": _small(blame.step),
+            "step": _int32(blame.step),
             "reason": reason,
             "wording": reason and wording_of(reason, facets["agent"] or ""),
-            "blame": BLAME.dump_json(blame, exclude_defaults=True).decode(),
+            "blame": _BLAME.dump_json(blame, exclude_defaults=True).decode(),
         }
         self._blames.append(row | facets)
 
 
-def case_of(row: Sequence[Any], said: Mapping[tuple[Kind, str], Blame]) -> Case:
-    """From a run's `CASE_COLUMNS`, and its blames by kind and variant."""
+def verdict_rank(verdict: Verdict) -> float:
+    """The lowest is the most trusted, and is the run's leading verdict. The fraction orders equals by confidence.
+
+    The order is replay, fused, cascade, methods that ask a model, free methods, and those on an unfamiliar run.
+    """
+    if verdict.status != "ok":
+        return 10 if verdict.status == "abstained" else 11
+    rank = _METHOD_RANKS.get(verdict.ran, 3 if verdict.usage.calls else 5 if verdict.unfamiliar else 4)
+    return rank + 0.5 - (verdict.confidence or 0) / 2
+
+
+def case_of(row: Sequence[Any], stored: Mapping[tuple[Kind, str], str]) -> Case:
+    """From a run's `CASE_COLUMNS`, and the JSON of its blames by kind and variant."""
     run_id, source, task, steps, agents = row
-    verdicts = {variant: blame for (kind, variant), blame in said.items() if kind == "verdict"}
-    label, correction = said.get(("label", "")), said.get(("correction", ""))
+    parsed = {key: _BLAME.validate_json(text) for key, text in stored.items()}
+    verdicts = {variant: blame for (kind, variant), blame in parsed.items() if kind == "verdict"}
+    label, correction = parsed.get(("label", "")), parsed.get(("correction", ""))
     return Case(run_id, source, task, steps, tuple(json.loads(agents)), label, correction, verdicts)
 
 
-def _scorecards(case: Case) -> list[Row]:
-    cards = [Scorecard.of(case, truth) for truth in (case.truth("labels"), case.truth("corrections")) if truth]
-    return [{column.name: getattr(card, column.name) for column in scorecards.c} for card in cards]
-
-
-def _weighed(case: Case, outline: Outline, trust: dict[str, int]) -> Row:
-    """The case has its leading verdict first."""
+def _run_columns(case: Case, outline: Outline, ranks: dict[str, int]) -> Row:
+    """The columns of `runs` that depend on a run's blames. The case has its leading verdict first."""
     answers = [blame for blame in case.verdicts.values() if blame.status == "ok"]
     label, correction = case.label, case.correction
     flawed = label is not None and outline.contradicts(label)
-    worth, why = doubt(answers, label, flawed)
+    priority, why = review.review_priority(answers, label, flawed)
     leading = answers[0] if answers else Blame()
     return {
         "labelled": label is not None,
         "label_agent": label and outline.facets(label)["agent"],
-        "label_step": _small(label.step) if label else None,
+        "label_step": _int32(label.step) if label else None,
         "label_flawed": flawed,
         "blamed_agent": leading.agent,
         "blamed_step": leading.step,
         "confidence": leading.confidence,
         "verdicts": len(answers),
         "picks": len({answer.step for answer in answers}),
-        "disagreement": disagreement(answers),
+        "disagreement": review.disagreement(answers),
         "leading": next(iter(case.verdicts), None),
-        "lineup": json.dumps(trust, sort_keys=True),
-        "accord": agreement_key(case.verdicts),
-        "doubt": worth,
+        "variant_ranks": json.dumps(ranks, sort_keys=True),
+        "agreement_key": review.agreement_key(case.verdicts),
+        "doubt": priority,
         "why": why,
-        "disputed": bool(label and correction and disputes(correction, label)),
+        "disputed": bool(label and correction and review.disputes(correction, label)),
     }
 
 
-def _small(step: int | None) -> int | None:
+def _int32(step: int | None) -> int | None:
     """A label's step can be any number, and a column holds 32 bits."""
     return step if step is not None and abs(step) < 2**31 else None

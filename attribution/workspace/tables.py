@@ -1,4 +1,4 @@
-"""The tables as they stand after the newest migration."""
+"""The tables after the newest migration. Where a column has a `key`, the code uses that in place of its name."""
 
 from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
 from sqlalchemy.types import NullType
@@ -7,7 +7,7 @@ REVISION = "0001"
 
 metadata = MetaData()
 
-# One light row a run, so that lists filter, sort and page without touching a transcript.
+# A summary row for each run, so that lists are filtered, sorted and paged without reading a transcript.
 runs = Table(
     "runs",
     metadata,
@@ -16,7 +16,7 @@ runs = Table(
     Column("format", String, nullable=False),
     Column("fingerprint", String, nullable=False, index=True),
     Column("replaced_by", String),
-    Column("removed", Boolean, nullable=False),  # and kept only for its corrections
+    Column("removed", Boolean, nullable=False),  # kept only for its corrections
     Column("collection", Text, nullable=False, index=True),
     Column("opened_at", Float, nullable=False),
     Column("position", Integer, nullable=False),
@@ -32,22 +32,22 @@ runs = Table(
     Column("blamed_agent", Text),
     Column("blamed_step", Integer),
     Column("confidence", Float),
-    Column("verdicts", Integer, nullable=False, default=0),
-    Column("picks", Integer, nullable=False, default=0),
+    Column("verdicts", Integer, nullable=False, default=0),  # how many variants answered
+    Column("picks", Integer, nullable=False, default=0),  # how many different steps they blame
     Column("disagreement", Float, nullable=False, default=0),
-    Column("doubt", Float, nullable=False, default=0),
-    Column("why", Text, nullable=False, default=""),
-    Column("review", Text),
+    Column("doubt", Float, nullable=False, default=0),  # its `review_priority`
+    Column("why", Text, nullable=False, default=""),  # the reasons for that priority
+    Column("review", Text),  # the current correction in a few words
     Column("disputed", Boolean, nullable=False, default=False),
-    Column("leading", Text),  # the variant whose verdict leads
-    Column("lineup", Text, nullable=False, default="{}"),  # each variant that has a verdict, with its trust
-    Column("accord", Text, nullable=False, default="{}"),  # which of them agree
+    Column("leading", Text),  # the variant of the most trusted verdict
+    Column("lineup", Text, nullable=False, default="{}", key="variant_ranks"),  # each variant's `verdict_rank`, as JSON
+    Column("accord", Text, nullable=False, default="{}", key="agreement_key"),  # which variants agree
     Column("agents", Text, nullable=False),
     Column("task", Text, nullable=False),
     Column("path", Text),
 )
 
-# The run comes last, as SQLite reads a row up to the column that is asked for.
+# Each whole run, as JSON. That column comes last, as SQLite reads a row up to the column that is asked for.
 documents = Table(
     "documents",
     metadata,
@@ -57,7 +57,7 @@ documents = Table(
     Column("label", Text),
     Column("reference", Text),
     Column("outline", Text, nullable=False),
-    Column("edition", String, nullable=False),  # of the code that found the signals
+    Column("edition", String, nullable=False, key="code_version"),  # of the code that found the signals
     Column("signals", Text, nullable=False),
     Column("run", Text, nullable=False),
 )
@@ -88,14 +88,14 @@ answers = Table(
     Column("made_at", Float, nullable=False),
 )
 
-# What stands now for each run: its label, its correction and each variant's newest verdict, cut down for counting.
+# Each run's label, its current correction and each variant's newest verdict, reduced to what is counted.
 blames = Table(
     "blames",
     metadata,
     Column("run_id", ForeignKey("runs.id"), primary_key=True),
     Column("kind", String, primary_key=True),
     Column("variant", Text, primary_key=True),
-    Column("standing", Float, nullable=False),  # the lowest leads
+    Column("standing", Float, nullable=False, key="rank"),  # see `verdict_rank`
     Column("status", String, nullable=False),
     Column("step", Integer),
     Column("agent", Text),
@@ -104,11 +104,11 @@ blames = Table(
     Column("signal", Text),
     Column("position", Text),
     Column("reason", Text),
-    Column("wording", Text),
+    Column("wording", Text),  # see `wording_of`
     Column("blame", Text, nullable=False),
 )
 
-# A run's verdicts marked against its label, and against its correction. See `evaluation.Scorecard`.
+# A run's verdicts scored against its label, and against its correction. See `evaluation.Scorecard`.
 scorecards = Table(
     "scorecards",
     metadata,
@@ -132,7 +132,7 @@ turns = Table(
     Column("steps", Integer, nullable=False),
 )
 
-# What runs are searched by. Its index is GIN over a tsvector, or in SQLite the FTS5 table `words_index`.
+# The terms by which runs are searched. The index is GIN over a tsvector, or in SQLite the FTS5 table `words_index`.
 words = Table(
     "words",
     metadata,
@@ -141,13 +141,13 @@ words = Table(
     Column("terms", NullType, nullable=False),
 )
 
-# What came of each file that was opened, so that it is not read again until it changes.
+# A `FileRecord` for each imported file, so that it is not read again until it changes.
 files = Table(
     "files",
     metadata,
     Column("key", String, primary_key=True),  # a hash of its path
-    Column("edition", String, nullable=False),  # of the code that read it
-    Column("receipt", Text, nullable=False),
+    Column("edition", String, nullable=False, key="code_version"),  # of the code that read it
+    Column("receipt", Text, nullable=False, key="record"),
 )
 
 # One row, which gets a new value whenever a run, verdict or correction is written.

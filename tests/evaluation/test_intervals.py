@@ -4,8 +4,8 @@ import numpy as np
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
-from attribution.evaluation import Evaluation, bootstrap_interval
-from tests.evaluation.made import blame, case
+from attribution.evaluation.intervals import bootstrap_interval
+from tests.evaluation.builders import blame, case, evaluate
 
 HITS = [1] * 60 + [0] * 140
 
@@ -23,7 +23,7 @@ def test_each_source_keeps_its_size():
     assert bootstrap_interval(HITS, range(200), sources=HITS) == approx((0.3, 0.3))
 
 
-def test_the_order_of_the_runs_plays_no_part():
+def test_the_order_of_the_runs_does_not_matter():
     order = random.Random(0).sample(range(200), 200)
     assert bootstrap_interval([HITS[n] for n in order], order) == bootstrap_interval(HITS, range(200))
 
@@ -39,7 +39,7 @@ def test_differences_are_paired_so_a_small_steady_lead_shows_though_the_interval
     cases = [
         case(blame("A", n), blame("A", n * (n < 58)), other=blame("A", n * (n < 50)), steps=100) for n in range(100)
     ]
-    board = Evaluation(cases).board
+    board = evaluate(cases).board
     ours, theirs = board.scores
     assert ours.step_interval[0] < theirs.step_interval[1]
     assert ours.differences["other"].step == approx(0.08)
@@ -48,20 +48,22 @@ def test_differences_are_paired_so_a_small_steady_lead_shows_though_the_interval
 
 
 def test_with_many_tasks_the_intervals_are_those_that_resampling_gives():
-    dice = random.Random(0)
-    tasks = [number for number in range(900) for _ in range(dice.randint(1, 4))]
-    ease = {task: dice.random() for task in tasks}
-    ours, theirs = ([dice.random() < skill * ease[task] for task in tasks] for skill in (0.9, 0.7))
+    rng = random.Random(0)
+    tasks = [number for number in range(900) for _ in range(rng.randint(1, 4))]
+    ease = {task: rng.random() for task in tasks}
+    ours, theirs = ([rng.random() < skill * ease[task] for task in tasks] for skill in (0.9, 0.7))
     sources = ["a" if task < 700 else "b" for task in tasks]
     cases = [
         case(blame("A", 1), blame("A", int(hit)), other=blame("A", int(rival)), task=str(task), source=source)
         for task, source, hit, rival in zip(tasks, sources, ours, theirs, strict=True)
     ]
-    best = Evaluation(cases).board.scores[0]
+    best = evaluate(cases).board.scores[0]
     assert best.step_interval == approx(bootstrap_interval(ours, tasks, sources), abs=0.003)
     start = sources.index("b")
     assert best.by_source["b"].step_interval == approx(bootstrap_interval(ours[start:], tasks[start:]), abs=0.006)
-    gaps = bootstrap_interval([(1 + hit - rival) / 2 for hit, rival in zip(ours, theirs, strict=True)], tasks, sources)
-    assert best.differences["other"].step_interval == approx([2 * end - 1 for end in gaps], abs=0.003)
+    differences = bootstrap_interval(
+        [(1 + hit - rival) / 2 for hit, rival in zip(ours, theirs, strict=True)], tasks, sources
+    )
+    assert best.differences["other"].step_interval == approx([2 * end - 1 for end in differences], abs=0.003)
     assert best.agent_interval == approx((0.025 ** (1 / 900), 1))
     assert best.macro.step_interval[0] < best.macro.step_accuracy < best.macro.step_interval[1]

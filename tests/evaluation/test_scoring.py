@@ -7,8 +7,8 @@ from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from attribution.core import Ranked, Verdict
-from attribution.evaluation import Blame, Evaluation
-from tests.evaluation.made import blame, case, score
+from attribution.evaluation import Blame
+from tests.evaluation.builders import blame, case, evaluate, score
 
 
 def test_steps_and_agents_are_compared_whole_and_not_as_substrings():
@@ -18,7 +18,7 @@ def test_steps_and_agents_are_compared_whole_and_not_as_substrings():
     assert (result.agent_accuracy, result.step_accuracy) == (0.5, 0.5)
 
 
-def test_near_misses_ranks_and_the_lenient_score_worked_out():
+def test_near_misses_ranks_and_the_lenient_score_match_a_worked_example():
     result = score(
         [
             case(blame("A", 5), blame("A", 5, others=(6, 7))),
@@ -34,7 +34,7 @@ def test_near_misses_ranks_and_the_lenient_score_worked_out():
 
 
 @pytest.mark.parametrize("status", ["abstained", "pending", "error"])
-def test_a_verdict_that_is_no_answer_is_wrong_whatever_step_it_holds(status):
+def test_a_verdict_that_is_not_an_answer_is_wrong_whatever_step_it_names(status):
     unanswered = Verdict(status=status, agent="A", step=0, reason="", ranking=[Ranked(step=0, probability=1)])
     truth = blame("A", 0)
     result = score([case(truth, blame("A", 0)), case(truth, Blame.of_verdict(unanswered)), case(truth), case(truth)])
@@ -44,15 +44,15 @@ def test_a_verdict_that_is_no_answer_is_wrong_whatever_step_it_holds(status):
 
 
 def test_a_correction_outranks_the_label_and_one_that_blames_nobody_leaves_the_denominator():
-    said = blame("A", 1)
+    verdict = blame("A", 1)
     cases = [
-        case(blame("B", 2), said, correction=blame("A", 1)),
-        case(blame("A", 1), said, correction=Blame(status="unsure")),
-        case(blame("A", 1), said, correction=Blame(status="not_agent")),
-        case(blame("B", 2), said),
-        case(None, said),
+        case(blame("B", 2), verdict, correction=blame("A", 1)),
+        case(blame("A", 1), verdict, correction=Blame(status="unsure")),
+        case(blame("A", 1), verdict, correction=Blame(status="not_agent")),
+        case(blame("B", 2), verdict),
+        case(None, verdict),
     ]
-    boards = {against: Evaluation(cases, against).board for against in ("both", "labels", "corrections")}
+    boards = {against: evaluate(cases, against).board for against in ("both", "labels", "corrections")}
     found = {against: (board.scores[0].runs, board.scores[0].step_accuracy) for against, board in boards.items()}
     assert found == {"both": (2, 0.5), "labels": (4, 0.5), "corrections": (1, 1.0)}
     assert boards["both"].basis.summary == (
@@ -71,30 +71,32 @@ def test_a_label_that_only_lists_faults_scores_agents_and_modes_but_no_step():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_metrics_agree_with_scikit_learn(seed):
-    dice, agents, modes = random.Random(seed), "abcdef", ["FM-1.1", "FM-1.3", "FM-2.6", "other"]
+    rng, agents, modes = random.Random(seed), "abcdef", ["FM-1.1", "FM-1.3", "FM-2.6", "other"]
 
     def faults(least):
-        return tuple((dice.choice(agents), dice.choice(modes)) for _ in range(dice.randint(least, 3)))
+        return tuple((rng.choice(agents), rng.choice(modes)) for _ in range(rng.randint(least, 3)))
 
-    rankings = [dice.sample(range(8), 8) for _ in range(80)]
-    truths = [blame(dice.choice(agents[:5]), dice.randrange(8), faults=faults(1)) for _ in rankings]
-    said = [
-        blame(dice.choice(agents), top, others=tuple(rest[:4]), faults=faults(0), confidence=dice.randint(0, 10) / 10)
+    rankings = [rng.sample(range(8), 8) for _ in range(80)]
+    truths = [blame(rng.choice(agents[:5]), rng.randrange(8), faults=faults(1)) for _ in rankings]
+    verdicts = [
+        blame(rng.choice(agents), top, others=tuple(rest[:4]), faults=faults(0), confidence=rng.randint(0, 10) / 10)
         for top, *rest in rankings
     ]
-    result = score(list(map(case, truths, said)))
-    steps, sure = [truth.step for truth in truths], [one.confidence for one in said]
-    right = [truth.step == one.step for truth, one in zip(truths, said, strict=True)]
-    assert result.step_accuracy == approx(metrics.accuracy_score(steps, [one.step for one in said]))
-    assert result.agent_accuracy == approx(metrics.accuracy_score([t.agent for t in truths], [s.agent for s in said]))
+    result = score(list(map(case, truths, verdicts)))
+    steps, confidences = [truth.step for truth in truths], [one.confidence for one in verdicts]
+    right = [truth.step == one.step for truth, one in zip(truths, verdicts, strict=True)]
+    assert result.step_accuracy == approx(metrics.accuracy_score(steps, [one.step for one in verdicts]))
+    assert result.agent_accuracy == approx(
+        metrics.accuracy_score([t.agent for t in truths], [s.agent for s in verdicts])
+    )
     points = [[-ranking.index(step) for step in range(8)] for ranking in rankings]
     assert result.top == approx(
         {k: metrics.top_k_accuracy_score(steps, points, k=k, labels=range(8)) for k in range(1, 6)}
     )
-    assert result.calibration.auroc == approx(metrics.roc_auc_score(right, sure))
-    assert result.calibration.brier == approx(metrics.brier_score_loss(right, sure))
+    assert result.calibration.auroc == approx(metrics.roc_auc_score(right, confidences))
+    assert result.calibration.brier == approx(metrics.brier_score_loss(right, confidences))
     for kind in ("agents", "modes"):
-        table = MultiLabelBinarizer().fit_transform([getattr(one, kind) for one in truths + said])
+        table = MultiLabelBinarizer().fit_transform([getattr(one, kind) for one in truths + verdicts])
         for average in ("micro", "macro"):
             theirs = metrics.precision_recall_fscore_support(table[:80], table[80:], average=average, zero_division=0)
             assert tuple(dict(getattr(getattr(result, kind), average)).values()) == approx(theirs[:3])
@@ -119,7 +121,7 @@ def test_one_unknown_price_makes_the_cost_unknown():
 
 def test_scores_are_split_by_source_length_and_reference():
     hit, miss = blame("A", 1, with_reference=True), blame("A", 2)
-    cases = [case(blame("A", 1), said, source="data/big/1.json", steps=10) for said in (hit, hit, hit, miss)]
+    cases = [case(blame("A", 1), verdict, source="data/big/1.json", steps=10) for verdict in (hit, hit, hit, miss)]
     cases += [case(blame("A", 1), miss, source="data/small/1.json", steps=101) for _ in range(2)]
     result = score(cases)
     assert {name: part.step_accuracy for name, part in result.by_source.items()} == {"big": 0.75, "small": 0}
@@ -129,7 +131,7 @@ def test_scores_are_split_by_source_length_and_reference():
 
 
 def test_runs_that_each_have_a_folder_are_one_source_so_a_constant_is_not_always_right():
-    board = Evaluation([case(blame("A", n), blame("A", 0), source=f"runs/{n}/log.json") for n in range(4)]).board
+    board = evaluate([case(blame("A", n), blame("A", 0), source=f"runs/{n}/log.json") for n in range(4)]).board
     assert list(board.scores[0].by_source) == ["4 small folders"]
     assert board.baselines[1].step_accuracy == 0.25
 
@@ -147,14 +149,14 @@ def test_injected_runs_are_a_source_of_their_own_and_in_no_total():
     assert score(injected).step_accuracy == 1
 
 
-def test_the_baselines_worked_out():
+def test_the_baselines_match_a_worked_example():
     cases = [
         case(blame("A", 1), steps=2),
         case(blame("a", 1), steps=4, agents=("A", "B", "C", "D")),
         case(blame("B", 3), steps=5),
         case(blame("Nobody", 9), steps=5),
     ]
-    chance, constant, commonest = Evaluation(cases).board.baselines
+    chance, constant, commonest = evaluate(cases).board.baselines
     assert chance.step_accuracy == approx((1 / 2 + 1 / 4 + 1 / 5 + 0) / 4)
     assert chance.agent_accuracy == approx((1 / 2 + 1 / 4 + 1 / 2 + 0) / 4)
     assert (constant.guess, constant.step_accuracy, constant.agent_accuracy) == ("step 1", 0.5, None)
@@ -167,20 +169,20 @@ def test_the_runs_behind_a_figure_are_those_that_it_counts():
         case(blame("A", 1), blame("A", 2), steps=50),
         case(blame("A", 1)),
     )
-    evaluation = Evaluation([hit, near, none, case(None, blame("A", 1))])
+    evaluation = evaluate([hit, near, none, case(None, blame("A", 1))])
     assert evaluation.runs_behind("m", "step") == {"wrong": [near.id, none.id], "right": [hit.id], "left to chance": []}
     assert evaluation.runs_behind("m", "within 1", length="31-100")["right"] == [near.id]
     assert evaluation.runs_behind("m", "status")["not run"] == [none.id]
     assert evaluation.runs_behind("m", "step", rival="best constant")["worse"] == [near.id, none.id]
 
 
-def test_nothing_to_score_and_a_single_run_are_no_errors():
-    assert Evaluation([]).board.scores == []
-    board = Evaluation([case(blame("A", 1), blame("A", 1))]).board
+def test_nothing_to_score_and_a_single_run_are_not_errors():
+    assert evaluate([]).board.scores == []
+    board = evaluate([case(blame("A", 1), blame("A", 1))]).board
     assert (board.scores[0].step_interval, board.conclusion) == (None, "One task is too few to compare methods on.")
 
 
 def test_a_method_that_has_not_seen_every_run_is_not_said_to_be_behind():
     cases = [case(blame("A", n), blame("A", n)) for n in range(1, 12)]
-    board = Evaluation([*cases, case(blame("A", 0), blame("A", 0), tried=blame("A", 0))]).board
+    board = evaluate([*cases, case(blame("A", 0), blame("A", 0), tried=blame("A", 0))]).board
     assert board.conclusion == "On the exact step, m beats the best constant. Not run on every run: tried."

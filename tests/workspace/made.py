@@ -1,9 +1,9 @@
-"""Filling a workspace in few words."""
+"""Short ways to add runs, verdicts and corrections to a workspace."""
 
 import os
 
 from attribution.core import Run, Verdict, make_correction
-from attribution.workspace.writes import RunLocation, RunToSave
+from attribution.workspace import RunLocation, RunToSave
 from tests.support import trajectory
 
 TEAM = (

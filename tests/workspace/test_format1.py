@@ -14,7 +14,7 @@ from attribution.workspace.tables import answers
 from tests.support import ROOT, misstep, records
 from tests.workspace.made import correct
 
-TRIP, REREAD, FIRST_READING, REMOVED = "a13ddbb70adb2030", "97bff33104ea4da8", "ff97010275a7e8cd", "b9019ea609e16957"
+TRIP, REREAD, REPLACED, REMOVED = "a13ddbb70adb2030", "97bff33104ea4da8", "ff97010275a7e8cd", "b9019ea609e16957"
 
 
 @pytest.fixture
@@ -58,9 +58,9 @@ def test_runs_and_verdicts_are_as_they_were(workspace):
 
 def test_corrections_links_and_removals_are_as_they_were(workspace):
     assert [correction.call for correction in workspace.corrections(TRIP)] == ["blame", "unsure", "undo"]
-    stands = workspace.correction(TRIP)
-    assert (stands.step, stands.other_steps, stands.mode, stands.reason) == (2, (3,), "FM-3.2", "Too early.")
-    assert (workspace.current(FIRST_READING)[0], workspace.correction(REREAD).step) == (REREAD, 2)
+    current = workspace.correction(TRIP)
+    assert (current.step, current.other_steps, current.mode, current.reason) == (2, (3,), "FM-3.2", "Too early.")
+    assert (workspace.current(REPLACED)[0], workspace.correction(REREAD).step) == (REREAD, 2)
     assert (workspace.ids(RunQuery()), workspace.correction(REMOVED).call) == ([TRIP, REREAD], "not_agent")
 
 

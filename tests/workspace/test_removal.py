@@ -15,7 +15,7 @@ def rows(workspace):
     return {name: number for name, number in counts.items() if number and name != "changes"}
 
 
-def test_a_corrected_run_leaves_the_lists_and_its_correction_stands_when_it_is_back():
+def test_a_corrected_run_leaves_the_lists_and_its_correction_applies_when_it_is_imported_again():
     workspace = Workspace()
     plain, corrected = add(workspace, "Plain"), add(workspace, "Corrected")
     judge(workspace, corrected, "heuristic", 2)
@@ -29,7 +29,7 @@ def test_a_corrected_run_leaves_the_lists_and_its_correction_stands_when_it_is_b
     assert (back.review, back.blamed_step) == ("Coder, step 1", None)
 
 
-def test_with_its_corrections_nothing_is_left_of_a_run_or_its_earlier_readings():
+def test_with_its_corrections_nothing_is_left_of_a_run_or_the_runs_that_it_replaced():
     workspace = Workspace()
     correct(workspace, add(workspace, fingerprint="bytes"), 1)
     run = add(workspace, steps=[("System", "Be brief."), *TEAM], fingerprint="bytes", label=Label(step=1))

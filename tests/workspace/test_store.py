@@ -67,7 +67,7 @@ def test_a_label_with_a_huge_step_is_stored_and_flagged():
     assert workspace.ids(RunQuery(only="suspect")) == [run.id]
 
 
-def test_the_most_trustworthy_verdict_leads_and_not_the_surest():
+def test_the_most_trustworthy_verdict_leads_and_not_the_most_confident():
     workspace = Workspace()
     run = add(workspace)
     judge(workspace, run, "heuristic", 0, confidence=1)
@@ -81,7 +81,7 @@ def test_the_most_trustworthy_verdict_leads_and_not_the_surest():
     assert (summary.blamed_step, summary.verdicts, summary.picks) == (3, 6, 4)
 
 
-def test_a_verdict_on_an_unfamiliar_run_does_not_lead_however_sure():
+def test_a_verdict_on_an_unfamiliar_run_does_not_lead_however_confident():
     workspace = Workspace()
     run = add(workspace)
     judge(workspace, run, "ranker", 1, confidence=1, notes=["unfamiliar"])
@@ -99,7 +99,7 @@ def test_a_failure_does_not_hide_the_answer_under_its_key(status):
     assert workspace.verdicts(run.id)["m"].step == workspace.verdict(run.id, "m").step == 1
 
 
-def test_undo_is_a_new_entry_that_lets_the_earlier_correction_stand():
+def test_undo_is_a_new_entry_that_restores_the_earlier_correction():
     workspace = Workspace()
     run = add(workspace, label=Label(agent="Coder", step=1))
     first, second = correct(workspace, run, 1), correct(workspace, run, 2)
@@ -127,7 +127,7 @@ def test_links_and_corrections_follow_a_run_that_a_better_reader_gives_a_new_id(
     assert (workspace.ids(RunQuery()), workspace.correction(new.id).summary) == ([new.id], "Coder, step 2")
 
 
-def test_an_old_reading_stays_if_its_corrected_step_is_gone():
+def test_a_reread_run_is_not_replaced_if_its_corrected_step_is_gone():
     workspace = Workspace()
     old = add(workspace, fingerprint="bytes")
     correct(workspace, old, 1)

@@ -4,7 +4,8 @@ import pytest
 from sqlalchemy import event
 
 from attribution.core import Fault, Label
-from attribution.evaluation import Case, Evaluation, Scorecards
+from attribution.evaluation import Case, Scorecards
+from attribution.evaluation.scoring import Evaluation
 from attribution.workspace import RunQuery, Workspace
 from tests.workspace.made import TEAM, add, correct, judge
 
@@ -17,31 +18,33 @@ def workspace():
 @pytest.fixture
 def runs(workspace):
     """`sure` leads on each. It is confirmed on the first, changed on the second and set aside on the third."""
-    made = [add(workspace, f"Task {n}", label=Label(agent="Planner", step=0)) for n in range(5)]
-    for run, (sure, other) in zip(made, [(1, 1), (1, 3), (2, 2), (3, 0), (2, 2)], strict=True):
+    added = [add(workspace, f"Task {n}", label=Label(agent="Planner", step=0)) for n in range(5)]
+    for run, (sure, other) in zip(added, [(1, 1), (1, 3), (2, 2), (3, 0), (2, 2)], strict=True):
         judge(workspace, run, "sure", sure, confidence=0.9, faults=[Fault(agent="Coder", mode="FM-3.1")])
         judge(workspace, run, "other", other, confidence=0.2)
-    correct(workspace, made[0], 1, mode="FM-1.1")
-    correct(workspace, made[1], 0, reason="The plan leaves out the tax.")
-    correct(workspace, made[2], call="unsure")
+    correct(workspace, added[0], 1, mode="FM-1.1")
+    correct(workspace, added[1], 0, reason="The plan leaves out the tax.")
+    correct(workspace, added[2], call="unsure")
     judge(workspace, add(workspace, "A success", outcome="succeeded"), "sure", 1)
-    return made
+    return added
 
 
 def counted(patterns, facet):
     return {share.name: share.runs for share in patterns.shares[facet] if share.runs}
 
 
-def test_the_light_rows_give_the_same_cases_as_the_runs_themselves(workspace, runs):
-    whole = {run.id: Case.of(run, said, workspace.verdicts(run.id)) for run, said in workspace.runs(RunQuery())}
+def test_the_summary_tables_give_the_same_cases_as_the_runs_themselves(workspace, runs):
+    whole = {
+        run.id: Case.of(run, correction, workspace.verdicts(run.id)) for run, correction in workspace.runs(RunQuery())
+    }
     assert {case.id: case for case in workspace.survey(RunQuery()).cases()} == whole
 
 
 @pytest.mark.parametrize("against", ["both", "labels", "corrections"])
 def test_the_stored_scorecards_follow_every_kind_of_write(workspace, runs, against):
     def check():
-        survey = workspace.survey(RunQuery())
-        stored, fresh = survey.scorecards(against), Scorecards.of(survey.cases(), against)
+        statistics = workspace.survey(RunQuery())
+        stored, fresh = statistics.scorecards(against), Scorecards.of(statistics.cases(), against)
         assert replace(stored, cards=sorted(stored.cards)) == fresh
         return Evaluation(stored, against).board
 
@@ -57,14 +60,14 @@ def test_the_stored_scorecards_follow_every_kind_of_write(workspace, runs, again
 
 
 def test_the_runs_that_every_variant_has_can_be_chosen(workspace, runs):
-    survey = workspace.survey(RunQuery())
-    assert (survey.variants, survey.total, survey.complete) == (["other", "sure"], 6, 5)
-    assert set(workspace.ids(survey.complete_query)) == {run.id for run in runs}
+    statistics = workspace.survey(RunQuery())
+    assert (statistics.variants, statistics.total, statistics.complete) == (["other", "sure"], 6, 5)
+    assert set(workspace.ids(statistics.complete_query)) == {run.id for run in runs}
 
 
 def test_reasons_can_be_grouped_among_the_commonest_wordings_alone(workspace, runs):
-    [theme], more = workspace.survey(RunQuery()).patterns().themes_among(1)
-    assert (len(theme.runs), more) == (3, True)
+    [group], more = workspace.survey(RunQuery()).patterns().themes_among(1)
+    assert (len(group.runs), more) == (3, True)
 
 
 def test_patterns_count_the_correction_or_else_the_leading_verdict(workspace, runs):
@@ -82,23 +85,23 @@ def test_patterns_count_the_correction_or_else_the_leading_verdict(workspace, ru
         "Coder → Tester",
     }
     assert set(patterns.runs_behind("agent", "Coder")) == {runs[0].id, runs[3].id}
-    assert [set(theme.runs) for theme in patterns.themes] == [{runs[0].id, runs[3].id, runs[4].id}]
+    assert [set(group.runs) for group in patterns.themes] == [{runs[0].id, runs[3].id, runs[4].id}]
     assert patterns.checks.summary == "A person has confirmed 1 of 5 verdicts, changed 1, set aside 1."
 
 
 def test_patterns_can_be_of_labels_or_of_one_variant(workspace, runs):
-    survey = workspace.survey(RunQuery())
-    assert counted(survey.patterns("label"), "position") == {"first fifth": 5}
-    assert counted(survey.patterns("verdict", ["other"]), "agent") == {"Coder": 2, "Tester": 2, "Planner": 1}
-    both = survey.patterns("best", ["other", "sure"])
-    assert (both.shares, both.checks) == (survey.patterns().shares, survey.patterns().checks)
+    statistics = workspace.survey(RunQuery())
+    assert counted(statistics.patterns("label"), "position") == {"first fifth": 5}
+    assert counted(statistics.patterns("verdict", ["other"]), "agent") == {"Coder": 2, "Tester": 2, "Planner": 1}
+    both = statistics.patterns("best", ["other", "sure"])
+    assert (both.shares, both.checks) == (statistics.patterns().shares, statistics.patterns().checks)
 
 
-def test_agreement_needs_no_labels_and_opens_its_runs(workspace, runs):
-    survey = workspace.survey(RunQuery())
-    agreement = survey.agreement()["sure", "other"]
+def test_agreement_needs_no_labels_and_lists_its_runs(workspace, runs):
+    statistics = workspace.survey(RunQuery())
+    agreement = statistics.agreement()["sure", "other"]
     assert (agreement.runs, agreement.steps, agreement.agents) == (5, 3, 4)
-    assert set(survey.runs_behind("sure", "other")["differ"]) == {runs[1].id, runs[3].id}
+    assert set(statistics.runs_behind("sure", "other")["differ"]) == {runs[1].id, runs[3].id}
 
 
 def test_the_queue_puts_disagreement_first_and_leaves_out_the_reviewed_and_the_successful(workspace, runs):
@@ -119,10 +122,17 @@ def test_tasks_with_several_runs_are_found(workspace, runs):
     assert set(workspace.ids(RunQuery(task_key=task.key))) == {runs[1].id, again.id}
 
 
-def test_no_question_about_many_runs_reads_a_transcript_or_a_whole_verdict(workspace, runs):
+def test_no_query_over_many_runs_reads_a_transcript_or_a_whole_verdict(workspace, runs):
     statements = []
     event.listen(workspace.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
-    survey = workspace.survey(RunQuery())
-    assert all([survey.scorecards().cards, survey.agreement(), survey.patterns().shares, survey.patterns().themes])
+    statistics = workspace.survey(RunQuery())
+    assert all(
+        [
+            statistics.scorecards().cards,
+            statistics.agreement(),
+            statistics.patterns().shares,
+            statistics.patterns().themes,
+        ]
+    )
     assert all([workspace.list_runs(RunQuery()), workspace.history(RunQuery())])
     assert [text for text in statements if "documents" in text or "verdicts." in text] == []
