@@ -1,33 +1,33 @@
 """Compressed files and archives. They are read in memory, and nothing is ever written out."""
 
+import bz2
+import lzma
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
+from zipfile import ZipFile, ZipInfo
 
 from attribution.core import LogError, NotALogError, Settings, one_line
 from attribution.readers.files import Opener, check_size
 
-if TYPE_CHECKING:
-    from zipfile import ZipFile, ZipInfo
-
 _ZSTD_IN_ZIP = 93
-_MOST_LAYERS = 6
+_MAX_DEPTH = 6
 
 
 @dataclass
 class Archive:
     members: dict[str, Opener]
     damage: LogError | None = None
-    """What ended the list of members early."""
+    """The error that ended the list of members early."""
 
 
 @dataclass
 class Unpacking:
-    """Counts what one file unpacks to, archives inside archives included."""
+    """Enforces the limits on the size and depth that one file unpacks to, nested archives included."""
 
     source: str
     settings: Settings
@@ -38,8 +38,8 @@ class Unpacking:
         check_size(self.size, self.source, self.settings, unpacked=True)
 
     def check_depth(self, depth: int) -> None:
-        if depth > _MOST_LAYERS:
-            raise LogError(self.source, f"holds archives more than {_MOST_LAYERS} deep. Unpack it first.")
+        if depth > _MAX_DEPTH:
+            raise LogError(self.source, f"holds archives more than {_MAX_DEPTH} deep. Unpack it first.")
 
 
 def decompress(data: bytes, source: str, unpacking: Unpacking) -> tuple[bytes, list[str]]:
@@ -50,7 +50,7 @@ def decompress(data: bytes, source: str, unpacking: Unpacking) -> tuple[bytes, l
         layers += 1
         unpacking.check_depth(layers)
         contents = BytesIO()
-        with _as_damage(source):
+        with _explain_damage(source):
             try:
                 while part := stream.read1(1 << 20):
                     unpacking.add(len(part))
@@ -76,12 +76,8 @@ def _decompressor(data: bytes) -> Any:
 
         return gzip.open(BytesIO(data))
     if data.startswith(b"\xfd7zXZ\x00"):
-        import lzma
-
         return lzma.open(BytesIO(data))
     if data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
-        import bz2
-
         return bz2.open(BytesIO(data))
     if data.startswith(b"\x28\xb5\x2f\xfd"):
         import zstandard
@@ -90,27 +86,8 @@ def _decompressor(data: bytes) -> Any:
     return None
 
 
-@contextmanager
-def _as_damage(source: str) -> Iterator[None]:
-    """Each library has its own errors for damaged data, and lets those of the layers below it through."""
-    try:
-        yield
-    except LogError:
-        raise
-    except Exception as error:
-        cause = one_line(str(error), 80) or type(error).__name__
-        raise LogError(source, f"is a damaged or cut-off archive ({cause}). Pack or copy it again.") from None
-
-
-def _opener(read: Callable[[], bytes], source: str) -> IO[bytes]:
-    with _as_damage(source):
-        return BytesIO(read())
-
-
 def _zip_members(data: bytes, source: str, unpacking: Unpacking) -> dict[str, Opener]:
-    from zipfile import ZipFile
-
-    with _as_damage(source):
+    with _explain_damage(source):
         archive = ZipFile(BytesIO(data))
     entries = [entry for entry in archive.infolist() if entry.filename and not entry.is_dir()]
     if "[Content_Types].xml" in archive.namelist():
@@ -118,37 +95,47 @@ def _zip_members(data: bytes, source: str, unpacking: Unpacking) -> dict[str, Op
     if any(entry.flag_bits & 1 for entry in entries):
         raise LogError(source, "is protected by a password. Unpack it first.")
     unpacking.add(sum(entry.file_size for entry in entries))
-    return {
-        entry.filename: partial(_opener, partial(_unzip, archive, entry, data), f"{source}/{entry.filename}")
-        for entry in entries
-    }
+    return {entry.filename: partial(_unzip, archive, entry, data, source) for entry in entries}
 
 
-def _unzip(archive: "ZipFile", entry: "ZipInfo", data: bytes) -> bytes:
-    """No more is unpacked than the entry declares, as only that was counted."""
-    if entry.compress_type != _ZSTD_IN_ZIP:
-        with archive.open(entry) as stream:
-            return stream.read(entry.file_size + 1)
-    name_length, extra_length = struct.unpack_from("<HH", data, entry.header_offset + 26)
-    start = entry.header_offset + 30 + name_length + extra_length
-    return bytes(_decompressor(data[start : start + entry.compress_size]).read(entry.file_size))
+def _unzip(archive: ZipFile, entry: ZipInfo, data: bytes, source: str) -> IO[bytes]:
+    """Unpack no more than the entry declares, as only that was counted against the size limit."""
+    with _explain_damage(f"{source}/{entry.filename}"):
+        if entry.compress_type != _ZSTD_IN_ZIP:
+            with archive.open(entry) as stream:
+                return BytesIO(stream.read(entry.file_size + 1))
+        name_length, extra_length = struct.unpack_from("<HH", data, entry.header_offset + 26)
+        start = entry.header_offset + 30 + name_length + extra_length
+        return BytesIO(_decompressor(data[start : start + entry.compress_size]).read(entry.file_size))
 
 
 def _tar(data: bytes, source: str) -> Archive:
     import tarfile
 
-    with _as_damage(source):
+    with _explain_damage(source):
         archive = tarfile.open(fileobj=BytesIO(data), mode="r:")  # noqa: SIM115 (it holds no file)
-    found: dict[str, Opener] = {}
+    members: dict[str, Opener] = {}
     try:
-        with _as_damage(source):
+        with _explain_damage(source):
             for entry in archive:
                 if entry.isfile() and not entry.issparse():
-                    found[entry.name] = partial(_slice, data, entry.offset_data, entry.size)
+                    members[entry.name] = partial(_slice, data, entry.offset_data, entry.size)
     except LogError as error:
-        return Archive(found, error)
-    return Archive(found)
+        return Archive(members, error)
+    return Archive(members)
 
 
 def _slice(data: bytes, start: int, size: int) -> IO[bytes]:
     return BytesIO(data[start : start + size])
+
+
+@contextmanager
+def _explain_damage(source: str) -> Iterator[None]:
+    """Turn any error into a `LogError`: each compression library has its own kinds for damaged data."""
+    try:
+        yield
+    except LogError:
+        raise
+    except Exception as error:
+        cause = one_line(str(error), 80) or type(error).__name__
+        raise LogError(source, f"is a damaged or cut-off archive ({cause}). Pack or copy it again.") from None

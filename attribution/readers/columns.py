@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from attribution.core import UsageError, count
+from attribution.core import count
 from attribution.readers.builder.blocks import content_text
 from attribution.readers.builder.conversation import LISTS, TASK, is_header
 from attribution.readers.builder.messages import KINDS, role
@@ -15,13 +15,13 @@ from attribution.readers.fields import Record, are_newest_first, as_int, as_name
 from attribution.readers.tables import PROBE_ROWS, Table
 from attribution.readers.text import nested, unix_lines
 
-RUN_KEYS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
-_SURE_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
-_SURE_TEXT = ("message", "content", "text", "response", "output", "utterance", "msg", "reply", "completion")
+_RUN_IDS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
+_CERTAIN_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")
+_CERTAIN_TEXT = ("message", "content", "text", "response", "output", "utterance", "msg", "reply", "completion")
 FIELDS: dict[str, tuple[str, ...]] = {
-    "agent": (*_SURE_AGENT[:-1], "name", "author", "source", "who"),
-    "text": (*_SURE_TEXT, "body", "said", "value"),
-    "run": (*RUN_KEYS, "thread_id", "chat_id", "dialogue_id", "conversation", "session", "task_id", "case_id", "id"),
+    "agent": (*_CERTAIN_AGENT[:-1], "name", "author", "source", "who"),
+    "text": (*_CERTAIN_TEXT, "body", "said", "value"),
+    "run": (*_RUN_IDS, "thread_id", "chat_id", "dialogue_id", "conversation", "session", "task_id", "case_id", "id"),
     "step": ("step", "step_index", "step_number", "step_id", "turn", "index", "idx", "order", "seq", "sequence"),
     "task": (*TASK[:-2], "intent"),
     "role": ("role", "kind"),
@@ -36,22 +36,19 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 """The fields that a column can hold, each with the headings that are taken for it, the likeliest first."""
 
-_WORDS = {
+_KEYWORDS = {
     "agent": {"agent", "speaker", "sender"},
     "text": {"message", "content", "text", "response", "utterance"},
     "step": {"step", "turn"},
     "run": {"run", "trace", "conversation", "session", "episode"},
 }
-_NOT_ITSELF = {"id", "type", "count", "length", "tokens", "time", "total", "mistake", "label", "target", "next", "to"}
-_OF_A_STEP = ("tool_call_id", "call_id", "parent", "saw", "status")
-_OF_A_RUN = ("task_id", "question_id", "agents", "final_answer", "outcome", "is_correct", "symptom", "system", "label")
-_OF_A_LABEL = ("mistake_agent", "mistake_step", "mistake_reason", "ground_truth", "expected_answer", "reference")
+_QUALIFIERS = {"id", "type", "count", "length", "tokens", "time", "total", "mistake", "label", "target", "next", "to"}
+"""Beside a keyword, these make a heading mean something else, as in `message_count`."""
+_EXCLUDED_WORDS = {"step": _QUALIFIERS - {"id"}, "run": _QUALIFIERS - {"id"} | _KEYWORDS["step"]}
+_PER_STEP = ("tool_call_id", "call_id", "parent", "saw", "status")
+_PER_RUN = ("task_id", "question_id", "agents", "final_answer", "outcome", "is_correct", "symptom", "system", "label")
+_LABEL_FIELDS = ("mistake_agent", "mistake_step", "mistake_reason", "ground_truth", "expected_answer", "reference")
 _PROSE = {*FIELDS["text"], *TASK, "answer", "symptom", "reference", "reason"}
-
-
-def check_fields(columns: Mapping[str, str]) -> None:
-    if unknown := [name for name in columns if name not in FIELDS]:
-        raise UsageError(f"A column cannot be mapped to {unknown[0]!r}. Pick from: {', '.join(FIELDS)}.")
 
 
 def find_column(name: str, columns: Iterable[str]) -> str | None:
@@ -59,7 +56,7 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     return headings.get(name) or Record(headings).get(name)
 
 
-def known_headings(cells: list[str], given: Mapping[str, str]) -> int:
+def score_header(cells: list[str], given: Mapping[str, str]) -> int:
     """How many cells of a row look like the headings of a log."""
     headings = Record(dict.fromkeys(cells))
     names = {*(name for names in FIELDS.values() for name in names), *LISTS, "span_id", "context.span_id", "parent_id"}
@@ -67,125 +64,126 @@ def known_headings(cells: list[str], given: Mapping[str, str]) -> int:
 
 
 def guess_columns(table: Table, given: Mapping[str, str]) -> dict[str, str]:
-    """The column for each field that has one. What the user gave stands, and the rest is told by the headings."""
+    """Map each field to its column, if it has one: as the user gave it, or else guessed from the headings."""
     mapping = {name: found for name, column in given.items() if (found := find_column(column, table.columns))}
     for exact in (True, False):
         for name in FIELDS:
             if name not in mapping and name not in given:
                 free = [column for column in table.columns if column not in mapping.values()]
-                options = [find_column(heading, free) for heading in FIELDS[name]] if exact else _akin(name, free)
-                if column := next((found for found in options if found and _fits(name, found, table)), None):
+                candidates = [find_column(key, free) for key in FIELDS[name]] if exact else _with_keyword(name, free)
+                if column := next((found for found in candidates if found and _cells_fit(name, found, table)), None):
                     mapping[name] = column
     return mapping
 
 
-def holds_steps(table: Table, mapping: Mapping[str, str], named: bool) -> bool:
-    """Many tables have a name and a text. One that was only found in a folder must look more like a conversation."""
+def has_step_rows(table: Table, mapping: Mapping[str, str], named: bool) -> bool:
+    """Whether each row is a step. The test is stricter for a table that was found in a folder, and not `named`."""
     speaker, text = mapping.get("agent") or mapping.get("role"), mapping.get("text")
     if not speaker or not text:
         return False
-    sure = is_one_of(speaker, *_SURE_AGENT) or bool(_akin("agent", [speaker]))
-    if not sure and not is_one_of(text, *_SURE_TEXT) and "step" not in mapping and "role" not in mapping:
+    certain = is_one_of(speaker, *_CERTAIN_AGENT) or bool(_with_keyword("agent", [speaker]))
+    if not certain and not is_one_of(text, *_CERTAIN_TEXT) and "step" not in mapping and "role" not in mapping:
         return False
     speakers = [as_name(row.get(speaker)) or "" for row in table.rows[:200]]
     roles = any((as_name(row.get(mapping.get("role", speaker))) or "").casefold() in KINDS for row in table.rows[:200])
-    ordered = "step" in mapping or is_one_of(mapping.get("run", ""), *RUN_KEYS, "task_id")
+    ordered = "step" in mapping or is_one_of(mapping.get("run", ""), *_RUN_IDS, "task_id")
     takes_turns = len(set(speakers)) * 2 <= len(speakers)
-    return named or roles or ordered or (sure and (takes_turns or speaker.casefold() not in ("from", "role")))
+    return named or roles or ordered or (certain and (takes_turns or speaker.casefold() not in ("from", "role")))
 
 
-def holds_runs(rows: list[Any]) -> bool:
+def has_run_rows(rows: list[Any]) -> bool:
     """Whether each row has a list of steps in one of its cells."""
     cells = (nested(Record(row).get(key)) for row in rows[:5] for key in (*LISTS, "traj"))
     return any(isinstance(cell, list) and any(isinstance(item, dict) for item in cell) for cell in cells)
 
 
-def with_nested(row: Any) -> Any:
-    """A row without its empty cells, and with those that hold JSON read."""
+def parse_cells(row: Any) -> Any:
+    """A row without its empty cells, and with the JSON in the others parsed."""
     if not isinstance(row, dict):
         return row
-    return {key: _nested_cell(key, cell) for key, cell in row.items() if cell is not None}
-
-
-def _nested_cell(heading: str, cell: Any) -> Any:
-    """Prose stays as it is even if it looks like JSON, unless it is a whole message or a message's blocks."""
-    if (word := _words(heading)[-1]) not in _PROSE:
-        return nested(cell)
-    value = nested(cell) if word in ("content", "message", "output") else None
-    first = value[0] if isinstance(value, list) and value else None
-    return value if Record(value).has("role", "stdout") or Record(first).has("type") else cell
+    return {key: _parse_cell(key, cell) for key, cell in row.items() if cell is not None}
 
 
 def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
     """The runs of a table with a row for each, with the columns that the user mapped under their usual keys."""
     keys = {"steps": "steps", "task": "task", "run": "id"}
     return [
-        with_nested(row | {key: row.get(mapping[name]) for name, key in keys.items() if name in mapping})
+        parse_cells(row | {key: row.get(mapping[name]) for name, key in keys.items() if name in mapping})
         for row in table.rows
     ]
 
 
 def split_runs(table: Table, mapping: Mapping[str, str]) -> list[tuple[str, list[dict[str, Any]]]]:
-    """The name and the rows of each run, of a table with a row for each step."""
+    """Split a table with a row for each step into the name and the rows of each run."""
     groups: dict[str, list[dict[str, Any]]] = {}
-    telling = [mapping[field] for field in ("agent", "role", "text", "tool", "result") if field in mapping]
+    step_columns = [mapping[field] for field in ("agent", "role", "text", "tool", "result") if field in mapping]
     name, blank = "", 0
     for row in table.rows:
-        if all(row.get(column) is None for column in telling):
+        if all(row.get(column) is None for column in step_columns):
             blank += 1  # totals, units and notes
             continue
-        name = as_text(row.get(mapping.get("run", ""))).strip() or name  # a spreadsheet's merged cell is filled once
+        name = as_text(row.get(mapping.get("run", ""))).strip() or name  # merged cells are filled only once
         if table.crlf:
             row = {key: cell and unix_lines(cell) for key, cell in row.items()}
         groups.setdefault(name, []).append(row)
     if blank:
         table.warnings.append(f"Left out: {count(blank, 'row')} with neither a speaker nor a message.")
-    return [(name, rows) for name, group in groups.items() for rows in _in_order(group, mapping)]
+    return [(name, rows) for name, group in groups.items() for rows in _sort_and_split(group, mapping)]
 
 
 def split_records(table: Table) -> list[tuple[str, list[dict[str, Any]]]]:
     """The name and the records of each run, where JSON records name their run or each run opens with a header."""
     headings = table.columns
-    key = next(filter(None, (find_column(key, headings) for key in RUN_KEYS)), None)
+    key = next(filter(None, (find_column(key, headings) for key in _RUN_IDS)), None)
     if not key:
         starts = [i for i, record in enumerate(table.rows) if is_header(record)] if is_header(table.rows[0]) else []
         return [("", table.rows[start:end]) for start, end in pairwise([*starts, len(table.rows)])]
     runs: dict[str, list[dict[str, Any]]] = {}
-    for record in table.rows:  # one that names no run belongs to the newest
+    for record in table.rows:  # a record that names no run belongs to the latest
         runs.setdefault(Record(record).text(key) or next(reversed(runs), ""), []).append(record)
     return list(runs.items())
 
 
 def plain_run(name: str, rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> dict[str, Any]:
+    """The rows of one run as a run in the plain format."""
     records = [Record({key: cell for key, cell in row.items() if key not in mapping.values()}) for row in rows]
     run: dict[str, Any] = {"id": name}
-    for key in (*_OF_A_RUN, *_OF_A_LABEL):
+    for key in (*_PER_RUN, *_LABEL_FIELDS):
         cells = {as_text(cell): cell for record in records if (cell := record.get(key)) is not None}
-        if len(cells) == 1:  # otherwise the column tells of steps, not of the run
+        if len(cells) == 1:  # otherwise the column describes steps, not the run
             run[key] = cells.popitem()[1]
-    run |= with_nested(run)
+    run |= parse_cells(run)
     run["task"] = next((task for row in rows if (task := row.get(mapping.get("task", "")))), None)
     run["steps"] = steps = []
     for row, rest in zip(rows, records, strict=True):
         cells = {name: row.get(column) for name, column in mapping.items()}
-        step = _step(cells, "role" in mapping) | {key: nested(rest.get(key)) for key in _OF_A_STEP if rest.get(key)}
-        _take_from_input(nested(cells.get("input")), step, run)
+        step = _step(cells, "role" in mapping) | {key: nested(rest.get(key)) for key in _PER_STEP if rest.get(key)}
+        _read_model_input(nested(cells.get("input")), step, run)
         steps.append(step)
     return run
 
 
+def _parse_cell(heading: str, cell: Any) -> Any:
+    """Prose stays as it is even if it looks like JSON, unless it is a whole message or a message's blocks."""
+    if (word := _heading_words(heading)[-1]) not in _PROSE:
+        return nested(cell)
+    value = nested(cell) if word in ("content", "message", "output") else None
+    first = value[0] if isinstance(value, list) and value else None
+    return value if Record(value).has("role", "stdout") or Record(first).has("type") else cell
+
+
 @lru_cache(maxsize=1024)
-def _words(heading: str) -> list[str]:
+def _heading_words(heading: str) -> list[str]:
     return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", heading)] or [""]
 
 
-def _akin(name: str, columns: list[str]) -> list[str | None]:
-    """Headings with a telling word in them, such as `Agent Name` or `step_in_trace`."""
-    barred = _NOT_ITSELF - ({"id"} if name in ("run", "step") else set()) | (_WORDS["step"] if name == "run" else set())
-    return [c for c in columns if _WORDS.get(name, set()) & set(_words(c)) and not barred & set(_words(c))]
+def _with_keyword(name: str, columns: list[str]) -> list[str | None]:
+    """The headings that have one of the field's keywords in them, such as `Agent Name` or `step_in_trace`."""
+    wanted, excluded = _KEYWORDS.get(name, set()), _EXCLUDED_WORDS.get(name, _QUALIFIERS)
+    return [column for column in columns if wanted & (words := set(_heading_words(column))) and not excluded & words]
 
 
-def _fits(name: str, column: str, table: Table) -> bool:
+def _cells_fit(name: str, column: str, table: Table) -> bool:
     cells = [cell for row in table.rows[:PROBE_ROWS] if (cell := row.get(column)) is not None and cell != ""]
     if not cells:
         return False
@@ -198,7 +196,7 @@ def _fits(name: str, column: str, table: Table) -> bool:
     return True
 
 
-def _in_order(rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> list[list[dict[str, Any]]]:
+def _sort_and_split(rows: list[dict[str, Any]], mapping: Mapping[str, str]) -> list[list[dict[str, Any]]]:
     """Sort by step number, and start another run where the numbers start again."""
     numbers = [number for row in rows if (number := as_int(row.get(mapping.get("step", "")))) is not None]
     if len(numbers) < len(rows):
@@ -219,20 +217,20 @@ def _step(cells: dict[str, Any], has_roles: bool) -> dict[str, Any]:
         step = {"speaker": cells.get("agent"), "message": text}
     if as_text(cells.get("role")).casefold() in ("tool", "function") and Record(calls).has("name"):
         step["name"], calls = step["name"] or Record(calls).get("name"), None
-    more = {"tool_calls": calls, "tool_output": cells.get("result"), "timestamp": _dated(cells.get("time"))}
+    more = {"tool_calls": calls, "tool_output": cells.get("result"), "timestamp": _from_serial_date(cells.get("time"))}
     more |= {"recipient": cells.get("recipient"), "error": cells.get("error")}
     return step | {key: cell for key, cell in more.items() if cell is not None}
 
 
-def _dated(cell: Any) -> Any:
-    """A spreadsheet that lost a cell's format shows the days since 1899."""
+def _from_serial_date(cell: Any) -> Any:
+    """Convert days since 1899, which a spreadsheet shows for a date that lost its format. Other cells stay."""
     if re.fullmatch(r"[45]\d{4}(\.\d+)?", as_text(cell)):
         return (datetime(1899, 12, 30) + timedelta(seconds=round(float(cell) * 86_400))).isoformat()
     return cell
 
 
-def _take_from_input(messages: Any, step: dict[str, Any], run: dict[str, Any]) -> None:
-    """A table of model calls tells an agent's instructions, and its tools' results, only in the next call's input."""
+def _read_model_input(messages: Any, step: dict[str, Any], run: dict[str, Any]) -> None:
+    """Take the system prompt and the last tool results from a call's input: a table of calls has them nowhere else."""
     history = [Record(message) for message in messages] if isinstance(messages, list) else []
     speaker = as_name(step.get("speaker") or step.get("name"))
     if history and speaker and role(history[0]) == "system" and isinstance(run.setdefault("agents", {}), dict):

@@ -11,27 +11,22 @@ from typing import Any
 
 
 @lru_cache(maxsize=4096)
-def _plain(key: str) -> str:
+def _normalize(key: str) -> str:
     return re.sub(r"[\s_-]", "", key).casefold()
 
 
-@lru_cache(maxsize=4096)
-def snake_case(name: str) -> str:
-    return re.sub(r"[\s-]|(?<=[a-z])(?=[A-Z])", "_", name).casefold()
-
-
-class _Spellings(dict[tuple[str, ...], tuple[Any, ...]]):
-    """For some names, the keys that stand for them. Objects with the same keys share one, so each is matched once."""
+class _KeyMatcher(dict[tuple[str, ...], tuple[Any, ...]]):
+    """Caches which of an object's keys match some names. Objects with the same keys share one matcher."""
 
     def __init__(self, keys: tuple[Any, ...]) -> None:
-        self._by_plain = {_plain(str(key)): key for key in keys}
+        self._keys = {_normalize(str(key)): key for key in keys}
 
     def __missing__(self, names: tuple[str, ...]) -> tuple[Any, ...]:
-        self[names] = tuple(self._by_plain[plain] for plain in map(_plain, names) if plain in self._by_plain)
+        self[names] = tuple(self._keys[key] for key in map(_normalize, names) if key in self._keys)
         return self[names]
 
 
-_spellings = lru_cache(maxsize=1024)(_Spellings)
+_key_matcher = lru_cache(maxsize=1024)(_KeyMatcher)
 
 
 class Record:
@@ -41,7 +36,7 @@ class Record:
 
     def __init__(self, value: Any) -> None:
         self.raw: dict[Any, Any] = value if isinstance(value, dict) else {}
-        self._keys = _spellings(tuple(self.raw))
+        self._keys = _key_matcher(tuple(self.raw))
 
     def has(self, *names: str) -> bool:
         return bool(self._keys[names])
@@ -79,9 +74,22 @@ class Record:
 NOTHING = Record(None)
 
 
+@lru_cache(maxsize=4096)
+def snake_case(name: str) -> str:
+    return re.sub(r"[\s-]|(?<=[a-z])(?=[A-Z])", "_", name).casefold()
+
+
 def is_one_of(key: Any, *names: str) -> bool:
     """Whether a key is any of these names, in some spelling."""
-    return _plain(str(key)) in map(_plain, names)
+    return _normalize(str(key)) in map(_normalize, names)
+
+
+def as_record(text: str) -> Record:
+    """The JSON object that a string holds, or else an empty one."""
+    try:
+        return Record(json.loads(text) if text.lstrip().startswith("{") else None)
+    except (ValueError, RecursionError):
+        return NOTHING
 
 
 def as_text(value: Any) -> str:
@@ -126,7 +134,7 @@ def as_time(value: Any) -> datetime | None:
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        return _spelt_time(text)
+        return _parse_written_time(text)
 
 
 def are_newest_first(values: Iterable[Any]) -> bool:
@@ -140,12 +148,12 @@ def time_warning(error: ValueError) -> str:
     return f"A timestamp {error}, and was left out. Write it like 2025-01-31T14:05:00."
 
 
-def _spelt_time(text: str) -> datetime:
+def _parse_written_time(text: str) -> datetime:
     from dateutil import parser
 
     year_first = bool(re.match(r"\d{4}", text))
     try:
-        # Two readings differ when day and month can be swapped, or when the date is missing.
+        # The two results differ when day and month can be swapped, or when the date is missing.
         one = parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True)
         other = parser.parse(text, default=datetime(2001, 1, 1), ignoretz=True, dayfirst=not year_first)
     except (ArithmeticError, ValueError):
@@ -153,11 +161,3 @@ def _spelt_time(text: str) -> datetime:
     if one != other:
         raise ValueError("is ambiguous")
     return one
-
-
-def as_record(text: str) -> Record:
-    """The JSON object that a string holds, or else an empty one."""
-    try:
-        return Record(json.loads(text) if text.lstrip().startswith("{") else None)
-    except (ValueError, RecursionError):
-        return NOTHING

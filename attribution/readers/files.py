@@ -16,11 +16,216 @@ from pydantic import BaseModel
 
 from attribution.core import LogError, Settings, digest
 
-# The limits on what is read. Each is refused by the name of its setting.
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
+_TEXT_SUFFIXES = {"", ".txt", ".log", ".out", ".stdout", ".dat", ".csv", ".tsv", ".tab"}
+_PACKED_SUFFIXES = {".zip", ".tar", ".tgz", ".parquet", ".pq", ".arrow", ".feather"}
+_COMPRESSED = re.compile(r"\.(gz|xz|bz2|zst)$")
+_DOCUMENTS = re.compile(
+    r"(readme|licen[cs]e|copying|copyright|notice|changelog|changes|news|authors|makefile|dockerfile)\b"
+)
+_FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages", "__MACOSX"}
+
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 class TooLargeError(LogError):
-    """A file that was refused unread, so it may or may not be a log."""
+    """A file that is over the size limit and was not read, so it may or may not be a log."""
+
+
+@dataclass(frozen=True)
+class File:
+    source: str
+    """The name to show for it."""
+    open: Opener
+    named: bool = True
+    """Given by the user, as opposed to found in a folder."""
+    beside: Callable[[str], list["File"]] = lambda pattern: []
+    """The files that match a glob pattern, in or below this one's folder."""
+    once: bool = False
+    """A pipe, which can be read only once."""
+    path: str | None = None
+    """Absolute, for an ordinary file on disk. Such a `File` can be sent to another process."""
+
+    @property
+    def named_like_a_log(self) -> bool:
+        return self._uncompressed.suffix in _JSON_SUFFIXES
+
+    @property
+    def _uncompressed(self) -> PurePath:
+        return PurePath(_COMPRESSED.sub("", self.source.casefold()))
+
+    @property
+    def named_like_an_archive(self) -> bool:
+        return self._uncompressed.suffix in (".zip", ".tar", ".tgz")
+
+    def head(self) -> bytes:
+        with suppress(OSError, LogError):
+            if not self.once:
+                with self.open() as stream:
+                    return stream.read(512)
+        return b""
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """Open the file. An `OSError`, then or while reading, becomes a `LogError` that names the file."""
+        try:
+            with self.open() as stream:
+                yield stream
+        except OSError as error:
+            raise _open_error(self.source, error) from None
+
+    def read(self, settings: Settings) -> bytes:
+        try:
+            with self.opened() as stream:
+                size = _bytes_left(stream)
+                check_size(size, self.source, settings)
+                parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
+                while size <= most_bytes(settings) and (part := stream.read(1 << 20)):
+                    parts.append(part)
+                    size += len(part)
+        except ValueError as error:
+            raise error if isinstance(error, LogError) else LogError(self.source, "is not a usable path.") from None
+        check_size(size, self.source, settings)
+        return b"".join(parts)
+
+    def may_be_a_log(self) -> bool:
+        """Whether to read a file found in a folder. Code and documents can quote a log, so text needs a log's name."""
+        path = self._uncompressed
+        if path.suffix in _JSON_SUFFIXES | _PACKED_SUFFIXES:
+            return True
+        if path.suffix in _TEXT_SUFFIXES or path.suffix[1:2].isdigit() or ".log" in path.suffixes:
+            return not _DOCUMENTS.match(path.name)
+        return self.head().lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How the user wants logs read."""
+
+    input_format: str | None = None
+    """The one format to try, in place of detection."""
+    labels: str | Path | File | None = None
+    """A file that gives runs their labels."""
+    system: str | None = None
+    """The name of the agent system that produced the runs."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For tables, the column that holds each field. An empty name says that none does."""
+
+
+class SideFileStamp(BaseModel, frozen=True):
+    """The state of the files that a format looked for beside a log, such as subagents' logs."""
+
+    path: str
+    pattern: str
+    stamp: str
+
+    @property
+    def holds(self) -> bool:
+        return stamp_of(on_disk(Path(self.path)).beside(self.pattern)) == self.stamp
+
+
+class FileRecord(BaseModel):
+    """The result of reading a file, kept so that the file need not be read again until it changes."""
+
+    stamp: str = ""
+    """A hash of the file's status and of the options that it was read with."""
+    labels: str = ""
+    """The stamp of the labels files."""
+    glances: list[SideFileStamp] = []
+    runs: list[str] = []
+    left_out: int = 0
+    skipped: int = 0
+    strays: list[str] = []
+    problems: list[str] = []
+
+    def holds(self, stamp: str) -> bool:
+        return stamp == self.stamp and all(glance.holds for glance in self.glances)
+
+
+def find_files(path: str | Path) -> list[File | Path | LogError]:
+    """A folder is searched to any depth, in natural order (2 before 10), leaving hidden entries out.
+
+    A folder that `datasets` saved is not searched but listed itself.
+    """
+    if str(path) == "-":
+        return [File("standard input", lambda: nullcontext(sys.stdin.buffer), once=True)]
+    root = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        return [on_disk(root)]
+    found: list[File | Path | LogError] = []
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(root, onerror=errors.append):
+        if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
+            found.append(Path(folder))
+            folders.clear()
+            continue
+        folders[:] = sorted(filter(_is_searched, folders), key=_natural)
+        found += [on_disk(Path(folder, name), named=False) for name in sorted(names, key=_natural) if name[0] != "."]
+    found += [_open_error(error.filename, error) for error in errors]
+    return found or [LogError(str(path), "is an empty folder. Give a log file, or a folder that holds some.")]
+
+
+def paths_under(path: str) -> Iterator[str]:
+    """The files that `find_files` would look at, much more quickly and in any order."""
+    yield path
+    for folder, folders, names in os.walk(path):
+        folders[:] = filter(_is_searched, folders)
+        yield from (f"{folder}{os.sep}{name}" for name in names if name[0] != ".")
+
+
+def on_disk(path: Path, named: bool = True) -> File:
+    full = str(path.absolute())
+    ordinary = os.path.isfile(full)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+    beside = partial(_beside, str(path), full)
+    return File(str(path), partial(_open_binary, full), named, beside, not ordinary, full if ordinary else None)
+
+
+def as_file(path: str | Path | File) -> File:
+    return path if isinstance(path, File) else on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
+    """Files that were uploaded or pasted, by name. Names may have folders."""
+    return folder_of({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)
+
+
+def folder_of(openers: Mapping[str, Opener], prefix: str, named: bool) -> list[File]:
+    """Files that are not on disk, sorted as in a folder, and each able to find the others beside it."""
+    files: dict[tuple[str, ...], File] = {}
+
+    def beside(own: tuple[str, ...], pattern: str) -> list[File]:
+        depth, wanted = len(own) - 1, PurePath(pattern).parts
+        return [
+            file
+            for parts, file in files.items()
+            if parts != own and parts[:depth] == own[:depth] and _matches(parts[depth:], wanted)
+        ]
+
+    for name, opener in openers.items():
+        parts = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", ".."))
+        if named or all(map(_is_searched, parts)):
+            files[parts] = File(prefix + "/".join(parts), opener, named, partial(beside, parts))
+    files = dict(sorted(files.items(), key=lambda item: (list(map(_natural, item[0][:-1])), _natural(item[1].source))))
+    return list(files.values())
+
+
+def samples_folder() -> Path:
+    """The sample logs: inside the package once installed, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return next(folder for folder in (package / "sample_logs", package.parent / "sample_logs") if folder.is_dir())
+
+
+def stamp_of(files: Iterable[File], *more: object) -> str:
+    return digest([(file.path, file.path and file_status(file.path)) for file in files], more)
+
+
+def file_status(path: str) -> tuple[int, int, int] | None:
+    """Changes whenever a file is written or replaced, even if its size and date are put back."""
+    try:
+        found = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
+    except (OSError, ValueError):
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def most_bytes(settings: Settings) -> int:
@@ -54,87 +259,6 @@ def too_deep(source: str, settings: Settings) -> LogError:
     return LogError(source, f"is nested more than {limit} levels deep. Raise MISSTEP_MAX_NESTING to read it.")
 
 
-# Finding files, on disk or in memory, and telling which of a folder's are worth reading.
-
-
-_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
-_TEXT_SUFFIXES = {"", ".txt", ".log", ".out", ".stdout", ".dat", ".csv", ".tsv", ".tab"}
-_PACKED_SUFFIXES = {".zip", ".tar", ".tgz", ".parquet", ".pq", ".arrow", ".feather"}
-_COMPRESSED = re.compile(r"\.(gz|xz|bz2|zst)$")
-_DOCUMENTS = re.compile(
-    r"(readme|licen[cs]e|copying|copyright|notice|changelog|changes|news|authors|makefile|dockerfile)\b"
-)
-_FOLDERS_WITHOUT_LOGS = {"node_modules", "__pycache__", "site-packages", "__MACOSX"}
-
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
-
-
-@dataclass(frozen=True)
-class File:
-    source: str
-    """The name to show for it."""
-    open: Opener
-    named: bool = True
-    """Given by the user, as opposed to found in a folder."""
-    beside: Callable[[str], list["File"]] = lambda pattern: []
-    """The files that match a glob pattern, in or below this one's folder."""
-    once: bool = False
-    """A pipe, which cannot be looked into and read again."""
-    path: str | None = None
-    """Absolute, for an ordinary file on disk. Such a `File` can be sent to another process."""
-
-    @property
-    def named_like_a_log(self) -> bool:
-        return self._uncompressed.suffix in _JSON_SUFFIXES
-
-    @property
-    def _uncompressed(self) -> PurePath:
-        return PurePath(_COMPRESSED.sub("", self.source.casefold()))
-
-    @property
-    def named_like_an_archive(self) -> bool:
-        return self._uncompressed.suffix in (".zip", ".tar", ".tgz")
-
-    def head(self) -> bytes:
-        with suppress(OSError, LogError):
-            if not self.once:
-                with self.open() as stream:
-                    return stream.read(512)
-        return b""
-
-    @contextmanager
-    def opened(self) -> Iterator[IO[bytes]]:
-        """What the system refuses, on opening or while reading, becomes an error that names the file."""
-        try:
-            with self.open() as stream:
-                yield stream
-        except OSError as error:
-            raise _unopened(self.source, error) from None
-
-    def read(self, settings: Settings) -> bytes:
-        try:
-            with self.opened() as stream:
-                size = _bytes_left(stream)
-                check_size(size, self.source, settings)
-                parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
-                while size <= most_bytes(settings) and (part := stream.read(1 << 20)):
-                    parts.append(part)
-                    size += len(part)
-        except ValueError as error:
-            raise error if isinstance(error, LogError) else LogError(self.source, "is not a usable path.") from None
-        check_size(size, self.source, settings)
-        return b"".join(parts)
-
-    def may_be_a_log(self) -> bool:
-        """Source code and documents can quote a log, so text counts only under the names that logs are given."""
-        path = self._uncompressed
-        if path.suffix in _JSON_SUFFIXES | _PACKED_SUFFIXES:
-            return True
-        if path.suffix in _TEXT_SUFFIXES or path.suffix[1:2].isdigit() or ".log" in path.suffixes:
-            return not _DOCUMENTS.match(path.name)
-        return self.head().lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")[:1] in (b"{", b"[")
-
-
 def _bytes_left(stream: IO[bytes]) -> int:
     """Zero for a stream that cannot tell, such as a pipe."""
     try:
@@ -145,80 +269,8 @@ def _bytes_left(stream: IO[bytes]) -> int:
     return max(end - here, 0)
 
 
-def samples_folder() -> Path:
-    """Inside the package once installed, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return next(folder for folder in (package / "sample_logs", package.parent / "sample_logs") if folder.is_dir())
-
-
-def find_files(path: str | Path) -> list[File | Path | LogError]:
-    """A folder is searched to any depth, in natural order (2 before 10), leaving hidden entries out.
-
-    A folder that `datasets` saved is not searched but listed itself.
-    """
-    if str(path) == "-":
-        return [File("standard input", lambda: nullcontext(sys.stdin.buffer), once=True)]
-    root = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-        return [on_disk(root)]
-    found: list[File | Path | LogError] = []
-    refused: list[OSError] = []
-    for folder, folders, names in os.walk(root, onerror=refused.append):
-        if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= set(names):
-            found.append(Path(folder))
-            folders.clear()
-            continue
-        folders[:] = sorted(filter(_is_searched, folders), key=natural)
-        found += [on_disk(Path(folder, name), named=False) for name in sorted(names, key=natural) if name[0] != "."]
-    found += [_unopened(error.filename, error) for error in refused]
-    return found or [LogError(str(path), "is an empty folder. Give a log file, or a folder that holds some.")]
-
-
-def on_disk(path: Path, named: bool = True) -> File:
-    full = str(path.absolute())
-    ordinary = os.path.isfile(full)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-    beside = partial(_beside, str(path), full)
-    return File(str(path), partial(_opened, full), named, beside, not ordinary, full if ordinary else None)
-
-
-def paths_under(path: str) -> Iterator[str]:
-    """The files that `find_files` would look at, much more quickly and in any order."""
-    yield path
-    for folder, folders, names in os.walk(path):
-        folders[:] = filter(_is_searched, folders)
-        yield from (f"{folder}{os.sep}{name}" for name in names if name[0] != ".")
-
-
-def as_file(path: str | Path | File) -> File:
-    return path if isinstance(path, File) else on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111
-
-
-def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
-    """Files that were uploaded or pasted, by name. Names may have folders."""
-    return folder_of({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)
-
-
-def folder_of(openers: Mapping[str, Opener], prefix: str, named: bool) -> list[File]:
-    """Files that are not on disk, in the order and with the neighbours that they would have there."""
-    files: dict[tuple[str, ...], File] = {}
-
-    def beside(own: tuple[str, ...], pattern: str) -> list[File]:
-        depth, wanted = len(own) - 1, PurePath(pattern).parts
-        return [
-            file
-            for parts, file in files.items()
-            if parts != own and parts[:depth] == own[:depth] and _matches(parts[depth:], wanted)
-        ]
-
-    for name, opener in openers.items():
-        parts = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", ".."))
-        if named or all(map(_is_searched, parts)):
-            files[parts] = File(prefix + "/".join(parts), opener, named, partial(beside, parts))
-    files = dict(sorted(files.items(), key=lambda item: (list(map(natural, item[0][:-1])), natural(item[1].source))))
-    return list(files.values())
-
-
-def natural(name: str) -> list[str]:
+def _natural(name: str) -> list[str]:
+    """A sort key that puts 2 before 10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())]
 
 
@@ -234,7 +286,7 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _opened(path: str) -> IO[bytes]:
+def _open_binary(path: str) -> IO[bytes]:
     return Path(path).open("rb")
 
 
@@ -246,71 +298,12 @@ def _beside(source: str, full: str, pattern: str) -> list[File]:
         inside = [path for path in paths if path != file and path.is_file() and path.resolve().is_relative_to(folder)]
         return [
             replace(on_disk(path, named=False), source=str(Path(source).parent / path.relative_to(file.parent)))
-            for path in sorted(inside, key=lambda path: natural(str(path)))
+            for path in sorted(inside, key=lambda path: _natural(str(path)))
         ]
     return []
 
 
-def _unopened(source: str, error: OSError) -> LogError:
+def _open_error(source: str, error: OSError) -> LogError:
     if isinstance(error, FileNotFoundError):
         return LogError(source, "does not exist. Check the path.")
     return LogError(source, f"cannot be opened ({error.strerror}). Check the path and its permissions.")
-
-
-# What came of reading a file, by which it need not be read again until it changes.
-
-
-class SideFileStamp(BaseModel, frozen=True):
-    """A look that a format took at the files beside its own, such as for subagents' logs."""
-
-    path: str
-    pattern: str
-    stamp: str
-
-    @property
-    def holds(self) -> bool:
-        return stamp_of(on_disk(Path(self.path)).beside(self.pattern)) == self.stamp
-
-
-class FileRecord(BaseModel):
-    stamp: str = ""
-    """Of the file as it was, and of how it was read."""
-    labels: str = ""
-    """The stamp of the labels files."""
-    glances: list[SideFileStamp] = []
-    runs: list[str] = []
-    left_out: int = 0
-    skipped: int = 0
-    strays: list[str] = []
-    problems: list[str] = []
-
-    def holds(self, stamp: str) -> bool:
-        return stamp == self.stamp and all(glance.holds for glance in self.glances)
-
-
-def stamp_of(files: Iterable[File], *more: object) -> str:
-    return digest([(file.path, file.path and file_status(file.path)) for file in files], more)
-
-
-def file_status(path: str) -> tuple[int, int, int] | None:
-    """Changes whenever a file is written or replaced, even if its size and date are put back."""
-    try:
-        found = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
-    except (OSError, ValueError):
-        return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
-# How the user wants logs read.
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    input_format: str | None = None
-    """The one format to try, in place of detection."""
-    labels: str | Path | File | None = None
-    """A file that gives runs their labels."""
-    system: str | None = None
-    """The name of the agent system that produced the runs."""
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """For tables, the column that holds each field. An empty name says that none does."""

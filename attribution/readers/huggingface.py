@@ -14,10 +14,10 @@ from attribution.readers.tables import Table, from_batches
 
 _PREFIX = re.compile(r"hf://?(datasets/)?|https://huggingface\.co/datasets/")  # a Path keeps one slash of the two
 _ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.+?))?/?")
-_IN_A_PAGE = re.compile(r"(blob|resolve)/(?P<revision>[^/]+)/(?P<part>.+)")
+_FILE_PAGE = re.compile(r"(blob|resolve)/(?P<revision>[^/]+)/(?P<part>.+)")
 _FILE = re.compile(r".+\.(jsonl?|ndjson|parquet|csv|tsv|txt|log|zip|eval|tar|gz|tgz|xz|zst)", re.IGNORECASE)
 _UNREACHABLE = re.compile("Connect|Offline|Timeout|Proxy|LocalEntryNotFound")
-_TEXT_PARTS = {"leoxx/whowhen_pro": "data/text.jsonl"}
+_TEXT_FILES = {"leoxx/whowhen_pro": "data/text.jsonl"}
 """The file to read of data sets whose other parts are images and video."""
 
 
@@ -34,19 +34,18 @@ class DataSet:
     def load(self, settings: Settings) -> list[tuple[str, Table | Path]]:
         """Each split as a table, or the one file that the address names, with the name to show for it."""
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the hub's library reads it when first imported
-        with _explained(self.source, self.saved):
-            return list(self._saved(settings) if self.saved else self._remote(settings))
+        with _explain_errors(self.source, self.saved):
+            if not self.saved:
+                return list(self._from_hub(settings))
+            loaded = _datasets().load_from_disk(self.source)
+            return list(_splits(loaded if isinstance(loaded, dict) else {"": loaded}, self.source, settings))
 
-    def _saved(self, settings: Settings) -> Iterator[tuple[str, Table | Path]]:
-        loaded = _datasets().load_from_disk(self.source)
-        yield from _splits(loaded if isinstance(loaded, dict) else {"": loaded}, self.source, settings)
-
-    def _remote(self, settings: Settings) -> Iterator[tuple[str, Table | Path]]:
+    def _from_hub(self, settings: Settings) -> Iterator[tuple[str, Table | Path]]:
         address = _ADDRESS.fullmatch(_PREFIX.sub("", self.source, count=1))
         if not address:
             raise LogError(self.source, "is not a data set's address. Write hf://OWNER/NAME, or add /CONFIG or /FILE.")
-        repo, within = address["repo"], _IN_A_PAGE.fullmatch(address["part"] or "") or address
-        revision, part = within["revision"], within["part"] or _TEXT_PARTS.get(repo.casefold())
+        repo, within = address["repo"], _FILE_PAGE.fullmatch(address["part"] or "") or address
+        revision, part = within["revision"], within["part"] or _TEXT_FILES.get(repo.casefold())
         with _connection(repo, revision) as online:
             if part and _FILE.fullmatch(part):
                 yield f"hf://{repo}/{part}", _download(repo, part, revision, online, settings)
@@ -67,14 +66,14 @@ class DataSet:
 
 @contextmanager
 def _connection(repo: str, revision: str | None) -> Iterator[bool]:
-    """Tells whether the hub answers. If not, the libraries are put offline, or each request would retry for long."""
+    """Yield whether the hub answers. If not, put the libraries offline, as each request would retry for long."""
     from huggingface_hub import HfApi, constants
 
     try:
         HfApi().dataset_info(repo, revision=revision, timeout=10)
         online = True
     except Exception as error:
-        if not _UNREACHABLE.search(_kinds(error)):
+        if not _UNREACHABLE.search(_class_names(error)):
             raise
         online = False
     before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, not online
@@ -113,22 +112,22 @@ def _splits(splits: dict[str, Any], source: str, settings: Settings) -> Iterator
 
 
 @contextmanager
-def _explained(source: str, saved: bool) -> Iterator[None]:
-    """`datasets` lets through the errors of every library below it, so they are told apart by name."""
+def _explain_errors(source: str, saved: bool) -> Iterator[None]:
+    """Turn any error into a `LogError`. `datasets` raises those of several HTTP clients, so they go by class name."""
     try:
         yield
     except LogError:
         raise
     except Exception as error:
-        kinds = _kinds(error)
+        classes = _class_names(error)
         if saved:
             cause = f"is a saved data set that cannot be loaded ({one_line(str(error), 160)}). Save it again."
-        elif _UNREACHABLE.search(kinds):
+        elif _UNREACHABLE.search(classes):
             cause = (
                 "cannot be fetched: the Hugging Face hub is out of reach, and there is no copy in its cache. Check the "
                 "network and HF_HUB_OFFLINE, or download the files elsewhere and open their folder."
             )
-        elif re.search("Gated|NotFound", kinds):
+        elif re.search("Gated|NotFound", classes):
             cause = (
                 "is not on the Hugging Face hub, or is private or gated. Check the name, and set HF_TOKEN if needed."
             )
@@ -137,6 +136,6 @@ def _explained(source: str, saved: bool) -> Iterator[None]:
         raise LogError(source, cause) from None
 
 
-def _kinds(error: BaseException | None) -> str:
+def _class_names(error: BaseException | None) -> str:
     """The names of an error's classes, and of its causes'."""
-    return " ".join([*(kind.__name__ for kind in type(error).__mro__), _kinds(error.__cause__)]) if error else ""
+    return " ".join([*(kind.__name__ for kind in type(error).__mro__), _class_names(error.__cause__)]) if error else ""

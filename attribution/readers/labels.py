@@ -16,43 +16,43 @@ from attribution.readers.text import decode, nested, parse
 _RUN = ("run", "run_id", "id", "source", "file", "file_name", "path", "log", "trajectory_id", "question_id", "task_id")
 _AGENT = ("agent", "agent_name", "mistake_agent", "speaker")
 _STEP = ("step", "step_index", "mistake_step")
-_SHAPE = "A labels file has the columns run, agent and step; see docs/inputs.md."
+_ADVICE = "A labels file has the columns run, agent and step; see docs/inputs.md."
 
 
 @dataclass
-class Entry:
+class _Entry:
     name: str
     label: Label
     runs: set[str] = field(default_factory=set)
-    """The ids of the runs that it was given to."""
+    """The ids of the runs that got this label."""
 
 
 class Labels:
-    """The rows of a labels file, which keep track of the runs that they matched."""
+    """The rows of a labels file, and the runs that each has matched."""
 
     def __init__(self, file: File, settings: Settings) -> None:
         self.source = file.source
-        self._entries: list[Entry] = []
-        self._by_name: dict[str, list[Entry]] = {}
-        for number, row in enumerate(_rows(file, settings), 1):
-            names = [_spelt(name) for key in _RUN if (name := row.text(key))]
+        self._entries: list[_Entry] = []
+        self._by_name: dict[str, list[_Entry]] = {}
+        for number, row in enumerate(_read_rows(file, settings), 1):
+            names = [_normalize_path(name) for key in _RUN if (name := row.text(key))]
             if not names:
-                raise LogError(file.source, f"names no run in row {number:,}. {_SHAPE}")
-            if label := _label(row, number, file.source):
-                self._entries.append(Entry(names[0], label))
+                raise LogError(file.source, f"names no run in row {number:,}. {_ADVICE}")
+            if label := _row_label(row, number, file.source):
+                self._entries.append(_Entry(names[0], label))
                 for name in names:
                     self._by_name.setdefault(name, []).append(self._entries[-1])
         if not self._entries:
-            raise LogError(file.source, f"holds no labels. {_SHAPE}")
+            raise LogError(file.source, f"holds no labels. {_ADVICE}")
 
     @property
     def stamp(self) -> str:
         named = self._by_name.items()
         return digest([(name, [entry.label.model_dump_json() for entry in entries]) for name, entries in named])
 
-    def find(self, run: Run, own_names: tuple[str, ...]) -> Entry | None:
+    def find(self, run: Run, own_names: tuple[str, ...]) -> _Entry | None:
         """The row that names the run most exactly; of several such rows, the last."""
-        for name in [run.id, *_path_names(run.source), *map(_spelt, own_names)]:
+        for name in [run.id, *_path_names(run.source), *map(_normalize_path, own_names)]:
             entries = self._by_name.get(name)
             # A row that names several things, as an export does, is not matched by a name that other rows share.
             if entries and (len(entries) == 1 or all(entry.name == name for entry in entries)):
@@ -66,7 +66,7 @@ class Labels:
         return entry.label if entry else None
 
     def report(self) -> list[str]:
-        """What the user should know once all the runs have been read."""
+        """Warnings about the rows that matched no run or several, once all the runs have been read."""
         lines = []
         if unmatched := [one_line(entry.name, 60) for entry in self._entries if not entry.runs]:
             lines.append(f"{self.source}: {count(len(unmatched), 'row')} matched no run: {listing(unmatched)}.")
@@ -75,19 +75,19 @@ class Labels:
         return list(map(clean, lines))
 
 
-def _rows(file: File, settings: Settings) -> list[Record]:
+def _read_rows(file: File, settings: Settings) -> list[Record]:
     data, _ = decompress(file.read(settings), file.source, Unpacking(file.source, settings))
     table = read_arrow(data, file.source, settings)
     text = "" if table else decode(data, file.source)
     if parsed := parse(text, file.source, settings):
         if parsed.damage:
             raise LogError(file.source, f"is damaged. {parsed.warnings[0]}")
-        return list(map(Record, _listed(parsed.value)))
+        return list(map(Record, _json_rows(parsed.value)))
     table = table or read_csv(text, lambda cells: sum(map(Record(dict.fromkeys(cells)).has, _RUN + _AGENT + _STEP)))
     return list(map(Record, table.rows)) if table else []
 
 
-def _listed(value: Any) -> list[Any]:
+def _json_rows(value: Any) -> list[Any]:
     """A list of rows, one row, or an object that has a label for each run's name."""
     record = Record(value)
     if isinstance(rows := record.get("labels", "runs") or value, list):
@@ -95,7 +95,7 @@ def _listed(value: Any) -> list[Any]:
     return [value] if record.has(*_RUN) else [Record(row).raw | {"run": name} for name, row in Record(rows).raw.items()]
 
 
-def _label(row: Record, number: int, source: str) -> Label | None:
+def _row_label(row: Record, number: int, source: str) -> Label | None:
     if is_label(row):
         return read_label(row)
     row = Record(nested(row.get("label"))) if not row.has(*_AGENT, *_STEP) else row
@@ -115,13 +115,13 @@ def _label(row: Record, number: int, source: str) -> Label | None:
     return label if label.agent or label.step is not None or label.faults else None
 
 
-def _spelt(name: str) -> str:
+def _normalize_path(name: str) -> str:
     return name.replace("\\", "/").removeprefix("./")
 
 
 def _path_names(source: str) -> list[str]:
-    """From the whole path down to the file's name, and that without its extension."""
-    parts = _spelt(os.path.abspath(source)).split("/")  # noqa: PTH100 (links must stay as the user wrote them)
+    """The names by which a row can refer to a file: its path, each tail of that, and its name without the extension."""
+    parts = _normalize_path(os.path.abspath(source)).split("/")  # noqa: PTH100 (links must stay as the user wrote them)
     name, mark, number = parts[-1].partition("#")
     tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    return [_spelt(source), *tails, PurePath(name).stem + mark + number]
+    return [_normalize_path(source), *tails, PurePath(name).stem + mark + number]

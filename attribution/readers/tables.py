@@ -20,93 +20,17 @@ from attribution.core import LogError, Settings, listing, one_line
 from attribution.readers.builder.conversation import is_message
 from attribution.readers.files import Opener, check_size, too_deep
 
-# Python objects to JSON values: data frames, arrays, and the message classes of frameworks.
-
-
-def as_json(value: Any, source: str, settings: Settings) -> Any:
-    """Missing values become None and arrays lists. An object that does not tell its `type` gets its class's name."""
-
-    def convert(value: Any, depth: int) -> Any:
-        if value is None or type(value) in (str, int, bool):
-            return value
-        if depth > settings.max_nesting:
-            raise too_deep(source, settings)
-        value = _opened(value)
-        if isinstance(value, Mapping):
-            return {str(key): convert(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple | Set):
-            return [convert(item, depth + 1) for item in value]
-        return None if isinstance(value, float) and math.isnan(value) else value
-
-    try:
-        return convert(value, 0)
-    except RecursionError:
-        raise too_deep(source, settings) from None
-
-
-def is_frame(value: Any) -> bool:
-    return hasattr(type(value), "columns") or hasattr(type(value), "column_names")
-
-
-def frame_rows(frame: Any) -> list[Any]:
-    """The rows of a pandas or Polars frame, an Arrow table or a Hugging Face data set."""
-    for method in ("to_pylist", "to_dicts"):
-        if hasattr(type(frame), method):
-            return list(getattr(frame, method)())
-    if not hasattr(frame, "index"):
-        return list(frame)
-    indexed = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return list((frame.reset_index(indexed) if indexed else frame).to_dict("records"))
-
-
-def _opened(value: Any) -> Any:
-    """One level of an object, as a built-in type."""
-    if isinstance(value, Enum):
-        return _opened(value.value)
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-        return str(value) if type(value).__name__ == "datetime64" else value.tolist()
-    if value is None or isinstance(value, str | int | float | Mapping | list | tuple | Set):
-        return value
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, bytes):
-        return value.decode() if value.isascii() and b"\x00" not in value else f"[{len(value):,} bytes]"
-    if isinstance(value, UUID | Decimal | os.PathLike | BaseException | type) or callable(value):
-        return str(value)
-    if is_frame(value):
-        return frame_rows(value)
-    fields = _fields(value)
-    return str(value) if fields is None else {"type": type(value).__name__} | fields
-
-
-def _fields(value: Any) -> dict[str, Any] | None:
-    if hasattr(type(value), "model_dump"):
-        return dict(value)  # not model_dump, which would flatten the objects inside and lose their classes
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    for method in ("to_dict", "dict"):
-        if callable(getattr(value, method, None)) and isinstance(fields := getattr(value, method)(), dict):
-            return fields
-    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-    return public or None
-
-
-# CSV, TSV, Parquet and Arrow files to rows.
-
-
 PROBE_ROWS = 512
 """Enough of a table to tell whether it is a log, and to preview it."""
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = re.compile(r'"?\w{1,40}"?\r?\n"\[\{')
 _MARKDOWN = re.compile(r"\s*+\|.*\n[ \t]*+\|[ :]*+-[-:| ]*+\r?\n")
-_NO_HEADING = re.compile(r"""\n|\{\s*["']""")
-"""A line break, or the start of an object: a line of JSON cut at its commas has keys that pass for headings."""
-_BATCH = 256
-_END = "\x01"
-_EXPORT = "misstep"
+_NOT_A_HEADING = re.compile(r"""\n|\{\s*["']""")
+"""A line break, or the start of an object: split at its commas, a line of JSON has keys that look like headings."""
+_BATCH_ROWS = 256
+_SENTINEL = "\x01"
+_EXPORT_COLUMN = "misstep"
 """The first column of our own exports, in which an apostrophe keeps a cell from being taken for a formula."""
 
 csv.field_size_limit(2**31 - 1)  # a cell can hold a whole run
@@ -128,49 +52,41 @@ class Table:
         return list(dict.fromkeys(column for row in self.rows[:PROBE_ROWS] for column in row))
 
 
-def read_csv(text: str, known: Callable[[list[str]], int], most_rows: int | None = None) -> Table | None:
-    """Read delimited text, or give None for other text.
+def read_csv(text: str, score_header: Callable[[list[str]], int], most_rows: int | None = None) -> Table | None:
+    """Read delimited text. Other text gives None.
 
-    `known` counts the cells of a row that are expected headings: that finds the delimiter, and the header under titles.
+    `score_header` counts the expected headings in a row, which finds the delimiter, and the header below any titles.
     """
     if _MARKDOWN.match(text):
         return _markdown_table(text)
     crlf = text.count("\n") == text.count("\r\n")
-    options = [found for delimiter in _DELIMITERS if (found := _header(text[:2_000_000], delimiter, known))]
-    options = [(0, 1, ",", 0)] if _ONE_COLUMN.match(text) else options
-    if not options:
+    headers = [found for delimiter in _DELIMITERS if (found := _best_header(text[:2_000_000], delimiter, score_header))]
+    headers = [(0, 1, ",", 0)] if _ONE_COLUMN.match(text) else headers
+    if not headers:
         return None
-    score, _, delimiter, skipped = max(options)
+    score, _, delimiter, skipped = max(headers)
     table = Table([], "csv", crlf=crlf)
-    (_, heading), *rows = islice(_rows(f"{text}\n{_END}", delimiter), skipped, most_rows and skipped + most_rows + 2)
-    columns, table.whole = _columns(heading), most_rows is None or len(rows) <= most_rows
+    stop = most_rows and skipped + most_rows + 2
+    (_, heading), *rows = islice(_csv_rows(f"{text}\n{_SENTINEL}", delimiter), skipped, stop)
+    columns, table.whole = _column_names(heading), most_rows is None or len(rows) <= most_rows
     end, last = rows.pop() if rows else (1, [])
-    if last != [_END]:  # a quote that was never closed swallowed it
+    if last != [_SENTINEL]:  # it became part of a cell whose quote was never closed
         table.warnings.append(_cut_off(end - 1))
     elif rows and len(rows[-1][1]) < len(heading) and text[-1] not in "\r\n":
         table.warnings.append(_cut_off(rows.pop()[0]))
-    wide = []
+    too_wide = []
     for line, cells in rows:
         if cells == heading or (len(cells) == 1 and cells[0].startswith("#")):  # files that were joined, or a comment
             continue
         if any(cell.strip() for cell in cells[len(columns) :]):
-            wide.append(line)
+            too_wide.append(line)
             cells[len(columns) - 1 :] = [delimiter.join(cells[len(columns) - 1 :])]
         cells += [""] * (len(columns) - len(cells))
-        cells = [cell.removeprefix("'") for cell in cells] if columns[0] == _EXPORT else cells
+        cells = [cell.removeprefix("'") for cell in cells] if columns[0] == _EXPORT_COLUMN else cells
         table.rows.append({name: cell or None for name, cell in zip(columns, cells, strict=False)})
-    if wide:
-        table.warnings.append(f"Lines {listing(wide)} have too many cells. The extra ones were joined to the last.")
+    if too_wide:
+        table.warnings.append(f"Lines {listing(too_wide)} have too many cells. The extra ones were joined to the last.")
     return table if table.rows or score else None
-
-
-def _markdown_table(text: str) -> Table:
-    lines = (line.strip() for line in text.split("\n") if line.lstrip().startswith("|"))
-    heading, _, *rows = (
-        [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:]] for line in lines
-    )
-    columns = _columns(heading) if any(heading) else []
-    return Table([{name: cell or None for name, cell in zip(columns, row, strict=False)} for row in rows], "csv")
 
 
 def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | None = None) -> Table | None:
@@ -180,30 +96,107 @@ def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | No
         return None
     import pyarrow
 
-    with _as_damage("Parquet" if parquet else "Arrow", source):
+    with _explain_damage("Parquet" if parquet else "Arrow", source):
         if not parquet:
             opened = pyarrow.ipc.open_file(data) if file else pyarrow.ipc.open_stream(data)
             batches = map(opened.get_batch, range(opened.num_record_batches)) if file else opened
             return from_batches(batches, source, settings)
         opened = _open_parquet(BytesIO(data), source, settings)
-        batches = islice(opened.iter_batches(_BATCH, use_threads=False), most_rows and most_rows // _BATCH)
+        batches = islice(opened.iter_batches(_BATCH_ROWS, use_threads=False), most_rows and most_rows // _BATCH_ROWS)
         table = from_batches(batches, source, settings)
         table.whole = len(table.rows) == opened.metadata.num_rows
         return table
 
 
 def parquet_rows(opener: Opener, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
-    """No more than a batch is held at a time."""
-    with opener() as stream, _as_damage("Parquet", source):
-        batches = _open_parquet(stream, source, settings).iter_batches(_BATCH, use_threads=False)
-        for batch in _measured(batches, source, settings):
-            yield from _rows_of(batch, source, settings)
+    """Stream the rows, with one batch in memory at a time."""
+    with opener() as stream, _explain_damage("Parquet", source):
+        batches = _open_parquet(stream, source, settings).iter_batches(_BATCH_ROWS, use_threads=False)
+        for batch in _checked_batches(batches, source, settings):
+            yield from _batch_rows(batch, source, settings)
 
 
 def from_batches(batches: Iterable[Any], source: str, settings: Settings) -> Table:
-    """Arrow batches are all measured before any becomes Python values, which is slow."""
-    measured = list(_measured(batches, source, settings))
-    return Table([row for batch in measured for row in _rows_of(batch, source, settings)], "parquet")
+    """Check the size of all the Arrow batches first, as converting them to Python values is slow."""
+    checked = list(_checked_batches(batches, source, settings))
+    return Table([row for batch in checked for row in _batch_rows(batch, source, settings)], "parquet")
+
+
+def as_json(value: Any, source: str, settings: Settings) -> Any:
+    """Convert Python objects to JSON values. An object without a `type` field gets its class's name as one."""
+
+    def convert(value: Any, depth: int) -> Any:
+        if value is None or type(value) in (str, int, bool):
+            return value
+        if depth > settings.max_nesting:
+            raise too_deep(source, settings)
+        value = _to_builtin(value)
+        if isinstance(value, Mapping):
+            return {str(key): convert(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple | Set):
+            return [convert(item, depth + 1) for item in value]
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    try:
+        return convert(value, 0)
+    except RecursionError:
+        raise too_deep(source, settings) from None
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "columns") or hasattr(type(value), "column_names")
+
+
+def _best_header(
+    text: str, delimiter: str, score_header: Callable[[list[str]], int]
+) -> tuple[int, int, str, int] | None:
+    """The likeliest header with this delimiter, as (score, width, delimiter, number of rows above it)."""
+    rows = [cells for _, cells in islice(_csv_rows(text, delimiter), 40)]
+    headers = []
+    for position, cells in enumerate(rows[:15]):
+        names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
+        if len(names) < 2 or any(len(name) > 100 or _NOT_A_HEADING.search(name) for name in names):
+            continue
+        score = score_header(names)
+        fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
+        if fitting >= (max(1, len(below) * 0.8) if score < 2 else (len(below) - 1) / 2):
+            headers.append((score if score >= 2 else 0, len(names), -position))
+    if not headers:
+        return None
+    score, width, position = max(headers)
+    return score, width, delimiter, -position
+
+
+def _csv_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with the number of its last line."""
+    # A space at the start of a cell belongs to it, unless the file was typed by hand as `a, b, c`.
+    line = next((line for line in text[:2000].splitlines()[:10] if delimiter in line), "")
+    padded = bool(line) and line.count(delimiter) == line.count(delimiter + " ")
+    reader = csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=padded)
+    with suppress(csv.Error):
+        yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+
+
+def _column_names(heading: list[str]) -> list[str]:
+    last = max(position for position, cell in enumerate(heading) if cell.strip())
+    columns: dict[str, None] = {}
+    for number, cell in enumerate(heading[: last + 1], 1):
+        name = cell.strip().removeprefix("# ") or f"column {number}"
+        columns[f"{name} ({number})" if name in columns else name] = None
+    return list(columns)
+
+
+def _markdown_table(text: str) -> Table:
+    lines = (line.strip() for line in text.split("\n") if line.lstrip().startswith("|"))
+    heading, _, *rows = (
+        [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:]] for line in lines
+    )
+    columns = _column_names(heading) if any(heading) else []
+    return Table([{name: cell or None for name, cell in zip(columns, row, strict=False)} for row in rows], "csv")
+
+
+def _cut_off(line: int) -> str:
+    return f"The file is cut off in line {line:,}, inside a row. The rows before that one were read."
 
 
 def _open_parquet(stream: IO[bytes], source: str, settings: Settings) -> Any:
@@ -215,7 +208,7 @@ def _open_parquet(stream: IO[bytes], source: str, settings: Settings) -> Any:
     return opened
 
 
-def _measured(batches: Iterable[Any], source: str, settings: Settings) -> Iterator[Any]:
+def _checked_batches(batches: Iterable[Any], source: str, settings: Settings) -> Iterator[Any]:
     size = 0
     for batch in batches:
         size += batch.nbytes
@@ -224,12 +217,25 @@ def _measured(batches: Iterable[Any], source: str, settings: Settings) -> Iterat
         yield batch
 
 
-def _rows_of(batch: Any, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
-    return (_unpadded(as_json(row, source, settings)) for row in batch.to_pylist(maps_as_pydicts="lossy"))
+def _batch_rows(batch: Any, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
+    return (_without_padding(as_json(row, source, settings)) for row in batch.to_pylist(maps_as_pydicts="lossy"))
+
+
+def _without_padding(value: Any) -> Any:
+    """Drop the nulls with which Arrow gives all objects the same keys, except for a speaker's empty message."""
+    if isinstance(value, list):
+        return [_without_padding(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    filled = {key: _without_padding(item) for key, item in value.items() if item is not None}
+    is_empty_message = (
+        len(filled) < len(value) and is_message(value) and not is_message(filled) and "type" not in filled
+    )
+    return value | filled if is_empty_message else filled
 
 
 @contextmanager
-def _as_damage(kind: str, source: str) -> Iterator[None]:
+def _explain_damage(kind: str, source: str) -> Iterator[None]:
     from pyarrow import ArrowException
 
     try:
@@ -241,57 +247,46 @@ def _as_damage(kind: str, source: str) -> Iterator[None]:
         raise LogError(source, f"is a damaged or cut-off {kind} file ({cause}). Write or copy it again.") from None
 
 
-def _unpadded(value: Any) -> Any:
-    """Arrow gives each object every key that any of them has. Only a speaker's empty message is worth keeping."""
-    if isinstance(value, list):
-        return [_unpadded(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    filled = {key: _unpadded(item) for key, item in value.items() if item is not None}
-    silent = len(filled) < len(value) and is_message(value) and not is_message(filled) and "type" not in filled
-    return value | filled if silent else filled
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold something, each with the number of its last line."""
-    reader = csv.reader(StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=_padded(text, delimiter))
-    with suppress(csv.Error):
-        yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
-
-
-def _padded(text: str, delimiter: str) -> bool:
-    """Typed by hand as `a, b, c`. Otherwise a space at the start of a cell belongs to it."""
-    head = text[:2000].splitlines()[:10]
-    line = next((line for line in head if delimiter in line), "")
-    return bool(line) and line.count(delimiter) == line.count(delimiter + " ")
-
-
-def _header(text: str, delimiter: str, known: Callable[[list[str]], int]) -> tuple[int, int, str, int] | None:
-    """The likeliest header with this delimiter: its known headings, its width, the delimiter and the rows above it."""
-    rows = [cells for _, cells in islice(_rows(text, delimiter), 40)]
-    options = []
-    for position, cells in enumerate(rows[:15]):
-        names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
-        if len(names) < 2 or any(len(name) > 100 or _NO_HEADING.search(name) for name in names):
-            continue
-        score = known(names)
-        fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
-        if fitting >= (max(1, len(below) * 0.8) if score < 2 else (len(below) - 1) / 2):
-            options.append((score if score >= 2 else 0, len(names), -position))
-    if not options:
+def _to_builtin(value: Any) -> Any:
+    """Convert the outermost level of an object to a built-in type. Missing values become None, and arrays lists."""
+    if isinstance(value, Enum):
+        return _to_builtin(value.value)
+    if type(value).__name__ in ("NAType", "NaTType"):
         return None
-    score, width, position = max(options)
-    return score, width, delimiter, -position
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return str(value) if type(value).__name__ == "datetime64" else value.tolist()
+    if value is None or isinstance(value, str | int | float | Mapping | list | tuple | Set):
+        return value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode() if value.isascii() and b"\x00" not in value else f"[{len(value):,} bytes]"
+    if isinstance(value, UUID | Decimal | os.PathLike | BaseException | type) or callable(value):
+        return str(value)
+    if is_frame(value):
+        return _frame_rows(value)
+    fields = _object_fields(value)
+    return str(value) if fields is None else {"type": type(value).__name__} | fields
 
 
-def _columns(heading: list[str]) -> list[str]:
-    last = max(position for position, cell in enumerate(heading) if cell.strip())
-    columns: dict[str, None] = {}
-    for number, cell in enumerate(heading[: last + 1], 1):
-        name = cell.strip().removeprefix("# ") or f"column {number}"
-        columns[f"{name} ({number})" if name in columns else name] = None
-    return list(columns)
+def _frame_rows(frame: Any) -> list[Any]:
+    """The rows of a pandas or Polars frame, an Arrow table or a Hugging Face data set."""
+    for method in ("to_pylist", "to_dicts"):
+        if hasattr(type(frame), method):
+            return list(getattr(frame, method)())
+    if not hasattr(frame, "index"):
+        return list(frame)
+    indexed = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return list((frame.reset_index(indexed) if indexed else frame).to_dict("records"))
 
 
-def _cut_off(line: int) -> str:
-    return f"The file is cut off in line {line:,}, inside a row. The rows before that one were read."
+def _object_fields(value: Any) -> dict[str, Any] | None:
+    if hasattr(type(value), "model_dump"):
+        return dict(value)  # not model_dump, which would flatten the objects inside and lose their classes
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    for method in ("to_dict", "dict"):
+        if callable(getattr(value, method, None)) and isinstance(fields := getattr(value, method)(), dict):
+            return fields
+    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+    return public or None

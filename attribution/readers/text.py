@@ -12,61 +12,26 @@ from typing import Any
 from attribution.core import LogError, NotALogError, Settings, count, listing, one_line
 from attribution.readers.files import check_nesting, too_deep
 
-# Bytes to text.
-
-
 _FENCE = re.compile(r"\s*+```\w*+[ \r]*+\n(?=\s*+\S)")
 _CONTROL = re.compile("[\x01-\x07\x0e-\x1a\x1c-\x1f\x7f]")
-
-
-def decode(data: bytes, source: str) -> str:
-    """Read bytes as UTF-8, UTF-16 or UTF-32, or failing those as Windows-1252."""
-    encoding = json.detect_encoding(data)
-    text = data.decode(encoding, "replace")
-    if encoding == "utf-8" and (broken := text[:-1].count("\ufffd")):  # the last character may be cut in two
-        sound = len(text) - len(text.encode("ascii", "ignore")) - broken
-        if sound < broken and "\ufffd".encode() not in data:
-            text = data.decode("cp1252", "replace")
-    text = text.rstrip("\x00")  # a crash can leave the end of a file unwritten
-    head = text[:4096]
-    odd = head.count("\x00") * 10 + len(_CONTROL.findall(head)) + head[:-1].count("\ufffd")
-    if (odd > 10 and odd * 20 > len(head)) or (not text and b"\x00" in data):
-        raise NotALogError(source, "is a binary file, not a log. See docs/inputs.md for what can be read.")
-    if not text.strip():
-        raise LogError(source, "is empty. Check that the run wrote its log.")
-    return _unfenced(text.lstrip("\ufeff"))
-
-
-def _unfenced(text: str) -> str:
-    """Text that was copied from a chat or an issue comes in a Markdown code block."""
-    fence = _FENCE.match(text)
-    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
-
-
-def unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
-
-
-# Text to JSON values, also when it is JSON Lines, a Python repr, edited by hand or cut off.
-
-
-_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # line breaks may stand in strings
+_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # line breaks are allowed in strings
 _VALUE_START = re.compile(r"[^\s\ufeff,\x1e]")
 _JSON_START = re.compile(r"""\s*+(\{\s*+(["'}]|/[/*]|\Z)|\[\s*+([\[{"'\]]|/[/*]|\Z|[-\d.\s,]++\]\s*+\Z))""")
-_MAY_START = re.compile(r"""\s*+(\[?\s*+[A-Z]\w*+\(\s*+\w++=|"\s*+[\[{]|/[/*])""")
+_OTHER_START = re.compile(r"""\s*+(\[?\s*+[A-Z]\w*+\(\s*+\w++=|"\s*+[\[{]|/[/*])""")
+"""The start of an object's repr, of JSON inside a string, or of a comment."""
 _STRING = r"""\"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)|'(?:[^'\\]++|\\.)*+(?:'|\\?\Z)"""
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
-_OBJECT = re.compile(rf"({_STRING})|<([\w.]++: )?([^<>\n]{{1,200}})>", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
+_OBJECT_REPR = re.compile(rf"({_STRING})|<([\w.]++: )?([^<>\n]{{1,200}})>", re.DOTALL)
 _BRACKET = re.compile(rf"{_STRING}|([\[\]{{}}()])", re.DOTALL)
-_EDGE = re.compile(r"^([\[\]{}])\r?$", re.MULTILINE)
+_BRACKET_LINE = re.compile(r"^([\[\]{}])\r?$", re.MULTILINE)
 _NOT_STRICT = re.compile(r"['/\]})(<\\]|,\s*+[\]}]|[\w.]++[\s,:)(\]}']")
 """Where strict JSON fails on one of these, the text may be a repr, or have comments or trailing commas."""
 _BETWEEN_VALUES = re.compile(r"(?:[-=*]{3,}|event: [\w.-]+|data: \[DONE\])\s*")
 """A printed rule, or the framing of server-sent events."""
-_LONGEST_REPR = 200_000
+_MAX_REPR_LENGTH = 200_000
 _CLOSER = {"[": "]", "{": "}", "(": ")"}
-_WORDS = {"true": True, "false": False, "null": None, "nan": None, "NaN": None}
+_CONSTANTS = {"true": True, "false": False, "null": None, "nan": None, "NaN": None}
 
 
 @dataclass
@@ -75,15 +40,40 @@ class Parsed:
     """The file's one JSON value, or the list of its values when it has several."""
     warnings: list[str] = field(default_factory=list)
     damage: LogError | None = None
-    """What to say if the part that could be read turns out to hold no run."""
+    """The error to raise if the part that could be read turns out to hold no run."""
+
+
+def decode(data: bytes, source: str) -> str:
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252. Raises `LogError` for a binary or an empty file."""
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "replace")
+    # Charset detectors take UTF-8 with one bad byte for Windows-1252, which garbles all its other accents.
+    if encoding == "utf-8" and (invalid := text.count("\ufffd", 0, -1)):  # the last character may be cut in two
+        valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
+        if valid < invalid and "\ufffd".encode() not in data:
+            text = data.decode("cp1252", "replace")
+    text = text.rstrip("\x00")  # a crash can leave the end of a file unwritten
+    head = text[:4096]
+    unprintable = head.count("\x00") * 10 + len(_CONTROL.findall(head)) + head[:-1].count("\ufffd")
+    if (unprintable > 10 and unprintable * 20 > len(head)) or (not text and b"\x00" in data):
+        raise NotALogError(source, "is a binary file, not a log. See docs/inputs.md for what can be read.")
+    if not text.strip():
+        raise LogError(source, "is empty. Check that the run wrote its log.")
+    text = text.lstrip("\ufeff")
+    fence = _FENCE.match(text)  # text that was copied from a chat or an issue comes in a Markdown code block
+    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
 def parse(text: str, source: str, settings: Settings) -> Parsed | None:
     """Read text that starts like JSON or a repr; other text gives None."""
     try:
         if _JSON_START.match(text):
-            parsed = _values(text, source)
-        elif _MAY_START.match(text) and (value := nested(_lenient(text))) and not isinstance(value, str):
+            parsed = _parse_values(text, source)
+        elif _OTHER_START.match(text) and (value := nested(_parse_lenient(text))) and not isinstance(value, str):
             parsed = Parsed(value)
         else:
             return None
@@ -96,7 +86,7 @@ def parse(text: str, source: str, settings: Settings) -> Parsed | None:
 def parse_lines(text: str, source: str, settings: Settings) -> Parsed | None:
     """Read JSON values that start mid-line, have a logger's prefix, or stand among a program's other output."""
     with suppress(RecursionError):
-        if parsed := _lines(text) if _mostly_lines(text) else _blocks(text):
+        if parsed := _parse_each_line(text) if _is_json_lines(text) else _parse_blocks(text):
             check_nesting(parsed.value, source, settings)
             return parsed
     return None
@@ -111,7 +101,7 @@ def nested(value: Any) -> Any:
     """The list or object that a string holds as JSON or as a repr. Anything else is returned as it is."""
     if isinstance(value, str) and _JSON_START.match(value) and value.rstrip().endswith(("]", "}")):
         with suppress(RecursionError):
-            return value if (inner := _lenient(value)) is None else inner
+            return value if (inner := _parse_lenient(value)) is None else inner
     return value
 
 
@@ -121,104 +111,103 @@ def decoded(value: Any) -> Any:
         try:
             value = json.loads(value, strict=False)
         except (ValueError, RecursionError):
-            return nested(value) if "'" in value[:20] and len(value) <= _LONGEST_REPR else value
+            return nested(value) if "'" in value[:20] and len(value) <= _MAX_REPR_LENGTH else value
     return value
-
-
-def _values(text: str, source: str) -> Parsed:
-    values: list[Any] = []
-    position = 0
-    while found := _VALUE_START.search(text, position):
-        try:
-            value, position = _DECODER.raw_decode(text, found.start())
-        except ValueError as error:
-            return _repaired(text, found.start(), values, LogError(source, _describe(error, text)))
-        values.append(value)
-    return Parsed(_whole(values))
-
-
-def _repaired(text: str, start: int, values: list[Any], damage: LogError) -> Parsed:
-    """Read on from `start`, where strict JSON ended after `values`."""
-    rest = text[start:]
-    if _mostly_lines(text) or (values and _line_value(text.lstrip().partition("\n")[0]) is not None):
-        lines = _lines(text)
-        return Parsed(lines.value, lines.warnings, damage if lines.warnings else None)
-    if (value := _lenient(rest)) is not None:
-        return Parsed(_whole([*values, value]))
-    if (value := _lenient(_closed(rest))) is not None:
-        return Parsed(_whole([*values, value]), [cut_off(_last_line(text))], damage)
-    if not values:
-        raise damage
-    if (blocks := _blocks(text)) and isinstance(blocks.value, list) and len(blocks.value) > len(values):
-        return Parsed(blocks.value, blocks.warnings, damage)
-    line = text.count("\n", 0, start) + 1
-    return Parsed(
-        _whole(values), [f"From line {line:,} on, the file is cut off or not JSON, and was left out."], damage
-    )
-
-
-def _whole(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values
-
-
-def _mostly_lines(text: str) -> bool:
-    lines = [
-        line for line in text.lstrip().split("\n", 60)[:60] if line.strip() and not _BETWEEN_VALUES.fullmatch(line)
-    ]
-    if len(lines) < 2 or lines[0].strip() in ("[", "{"):
-        return False
-    return sum(not line[0].isspace() and _line_value(line) is not None for line in lines) * 2 >= len(lines)
-
-
-def _line_value(line: str) -> Any:
-    line = line.strip().lstrip("\ufeff")
-    if not line.endswith(("}", "]")):
-        return None
-    if not _JSON_START.match(line):
-        line = line[line.index("{") :] if "{" in line else ""
-    return _lenient(line)
-
-
-def _lines(text: str) -> Parsed:
-    values, broken, last = [], [], 0
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and not _BETWEEN_VALUES.fullmatch(line):
-            last = number
-            if (value := _line_value(line)) is None:
-                broken.append(number)
-            else:
-                values.append(value)
-    notes = [cut_off(broken.pop())] if broken[-1:] == [last] else []
-    if broken:
-        notes.append(f"Lines that are not valid JSON were left out: {listing(broken)}. What follows them moved up.")
-    return Parsed(_whole(values), notes)
-
-
-def _blocks(text: str) -> Parsed | None:
-    """Indented values whose outer brackets have lines to themselves, if they make up most of the text."""
-    values, size, start, lines = [], 0, None, text.rstrip().count("\n") + 1
-    for edge in _EDGE.finditer(text):
-        if edge[1] in "[{":
-            start = edge.start()
-        elif start is not None:
-            block, start = text[start : edge.end()], None
-            if (value := _lenient(block)) is not None:
-                values.append(value)
-                size, lines = size + len(block), lines - block.count("\n") - 1
-    if size * 2 < len(text):
-        return None
-    return Parsed(_whole(values), [f"Text between the JSON values was left out: {count(lines, 'line')}."])
 
 
 def cut_off(line: int) -> str:
     return f"The file is cut off in line {line:,}. What comes before the cut was read."
 
 
+def _parse_values(text: str, source: str) -> Parsed:
+    values: list[Any] = []
+    position = 0
+    while found := _VALUE_START.search(text, position):
+        try:
+            value, position = _DECODER.raw_decode(text, found.start())
+        except ValueError as error:
+            return _parse_damaged(text, found.start(), values, LogError(source, _describe_error(error, text)))
+        values.append(value)
+    return Parsed(_one_or_list(values))
+
+
+def _parse_damaged(text: str, start: int, values: list[Any], damage: LogError) -> Parsed:
+    """Read on from `start`, where strict JSON ended after `values`."""
+    rest = text[start:]
+    if _is_json_lines(text) or (values and _parse_line(text.lstrip().partition("\n")[0]) is not None):
+        lines = _parse_each_line(text)
+        return Parsed(lines.value, lines.warnings, damage if lines.warnings else None)
+    if (value := _parse_lenient(rest)) is not None:
+        return Parsed(_one_or_list([*values, value]))
+    if (value := _parse_lenient(_close_brackets(rest))) is not None:
+        return Parsed(_one_or_list([*values, value]), [cut_off(_last_line(text))], damage)
+    if not values:
+        raise damage
+    if (blocks := _parse_blocks(text)) and isinstance(blocks.value, list) and len(blocks.value) > len(values):
+        return Parsed(blocks.value, blocks.warnings, damage)
+    line = text.count("\n", 0, start) + 1
+    warning = f"From line {line:,} on, the file is cut off or not JSON, and was left out."
+    return Parsed(_one_or_list(values), [warning], damage)
+
+
+def _one_or_list(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _is_json_lines(text: str) -> bool:
+    lines = [
+        line for line in text.lstrip().split("\n", 60)[:60] if line.strip() and not _BETWEEN_VALUES.fullmatch(line)
+    ]
+    if len(lines) < 2 or lines[0].strip() in ("[", "{"):
+        return False
+    return sum(not line[0].isspace() and _parse_line(line) is not None for line in lines) * 2 >= len(lines)
+
+
+def _parse_line(line: str) -> Any:
+    line = line.strip().lstrip("\ufeff")
+    if not line.endswith(("}", "]")):
+        return None
+    if not _JSON_START.match(line):
+        line = line[line.index("{") :] if "{" in line else ""
+    return _parse_lenient(line)
+
+
+def _parse_each_line(text: str) -> Parsed:
+    values, broken, last = [], [], 0
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and not _BETWEEN_VALUES.fullmatch(line):
+            last = number
+            if (value := _parse_line(line)) is None:
+                broken.append(number)
+            else:
+                values.append(value)
+    notes = [cut_off(broken.pop())] if broken[-1:] == [last] else []
+    if broken:
+        notes.append(f"Lines that are not valid JSON were left out: {listing(broken)}. What follows them moved up.")
+    return Parsed(_one_or_list(values), notes)
+
+
+def _parse_blocks(text: str) -> Parsed | None:
+    """Indented values whose outer brackets have lines to themselves, if they make up most of the text."""
+    values, size, start, lines = [], 0, None, _last_line(text)
+    for bracket in _BRACKET_LINE.finditer(text):
+        if bracket[1] in "[{":
+            start = bracket.start()
+        elif start is not None:
+            block, start = text[start : bracket.end()], None
+            if (value := _parse_lenient(block)) is not None:
+                values.append(value)
+                size, lines = size + len(block), lines - block.count("\n") - 1
+    if size * 2 < len(text):
+        return None
+    return Parsed(_one_or_list(values), [f"Text between the JSON values was left out: {count(lines, 'line')}."])
+
+
 def _last_line(text: str) -> int:
     return text.rstrip().count("\n") + 1
 
 
-def _closed(text: str) -> str:
+def _close_brackets(text: str) -> str:
     """Cut unfinished text back to the last whole item of a list, and close the brackets that are open there."""
     stack: list[str] = []
     end, closers = 0, ""
@@ -237,20 +226,20 @@ def _closed(text: str) -> str:
     return text[:end] + closers
 
 
-def _lenient(text: str) -> Any:
+def _parse_lenient(text: str) -> Any:
     """JSON, JSON with comments and trailing commas, or a Python repr. None if it is none of them."""
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        # Python's parser takes many times the memory, so it is spared JSON that is merely cut off or broken.
+        # Python's parser takes many times the memory, so it is not tried on JSON that is only cut off or broken.
         if not _NOT_STRICT.match(text, error.pos):
             return None
     except ValueError:
         return None
     with suppress(ValueError):
-        return _DECODER.decode(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
-    # `<Role.USER: 'user'>` stands for its value, and `<Client object at 0x7f>` for its words.
-    text = _OBJECT.sub(lambda found: found[1] or (found[3] if found[2] else repr(found[3])), text)
+        return _DECODER.decode(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
+    # Replace `<Role.USER: 'user'>` with its value, and `<Client object at 0x7f>` with a string.
+    text = _OBJECT_REPR.sub(lambda found: found[1] or (found[3] if found[2] else repr(found[3])), text)
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text.strip(), mode="eval").body
@@ -262,7 +251,7 @@ def _lenient(text: str) -> Any:
 
 
 def _literal(node: ast.expr | None) -> Any:
-    """Nothing is run: a call becomes an object with its keyword arguments, and its name as `type`."""
+    """Convert a repr without running it: a call becomes an object of its keyword arguments, with its name as `type`."""
     match node:
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
@@ -273,21 +262,21 @@ def _literal(node: ast.expr | None) -> Any:
         case ast.Dict():
             return {str(_literal(key)): _literal(item) for key, item in zip(node.keys, node.values, strict=True)}
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
-            given = [_literal(argument) for argument in node.args]
+            arguments = [_literal(argument) for argument in node.args]
             if name == "datetime":
                 with suppress(TypeError, OverflowError):
-                    return datetime(*given).isoformat() + ("Z" if "utc" in ast.unparse(node).casefold() else "")
-            if given and (name == "array" or not node.keywords):  # UUID('...'), defaultdict(list, {...})
-                return given[-1]
+                    return datetime(*arguments).isoformat() + ("Z" if "utc" in ast.unparse(node).casefold() else "")
+            if arguments and (name == "array" or not node.keywords):  # UUID('...'), defaultdict(list, {...})
+                return arguments[-1]
             return {"type": name} | {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
-        case ast.Name(id=word) if word in _WORDS:
-            return _WORDS[word]
+        case ast.Name(id=word) if word in _CONSTANTS:
+            return _CONSTANTS[word]
         case ast.Attribute() | ast.Constant():
             return ast.unparse(node)
     raise ValueError("not a literal")
 
 
-def _describe(error: ValueError, text: str) -> str:
+def _describe_error(error: ValueError, text: str) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return f"holds a value that cannot be read ({one_line(str(error), 80)})."
     rest = text[error.pos :].strip()

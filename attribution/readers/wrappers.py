@@ -1,4 +1,4 @@
-"""Logs that are saved inside something else, or laid out in another way, turned into the usual shape."""
+"""Logs that are saved inside a notebook or a JSON field, or in an unusual layout, and data that resembles a log."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,30 @@ from attribution.readers.builder.messages import AGENT, KINDS, MESSAGE
 from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record, as_text, is_one_of
 
-# Telling from a JSON value's shape whether it is worth searching, and whether it only looks like a log.
+_OUTPUT_KEYS = ("stdout", "stderr", "console", "log", "logs", "output", "transcript", "conversation", "history", "text")
+_ROUND = ("round", "round_number", "round_id", "turn", "phase", "stage")
+_RUN_FIELDS = (*ANSWER_KEYS, "id", "run_id", "task_id", "session_id", "conversation_id")
+_NAME = re.compile(r"[^\W\d][\w.-]{0,39}(?: [A-Z\d][\w.-]{0,20}){0,2}")
+
+
+def normalize_layout(value: Any, named: bool) -> Any:
+    """Turn other layouts of steps into a list of objects, or else return the value itself.
+
+    A bare list of pairs counts only in a file that the user `named`, as much other data looks the same.
+    """
+    if isinstance(value, list):
+        return _from_rounds(value) or _last_snapshot(value) or (named and _from_pairs(value)) or value
+    if not isinstance(value, dict):
+        return value
+    if rows := _from_columns(value):
+        return rows
+    record = Record(value)
+    listed = record.get(*LISTS, "rounds", "phases", "stages")
+    if isinstance(listed, dict):
+        steps = _from_columns(listed) or _from_numbered_keys(listed)
+    else:
+        steps = _from_rounds(listed) or _from_pairs(listed) if isinstance(listed, list) else None
+    return {key: item for key, item in value.items() if item is not listed} | {"steps": steps} if steps else value
 
 
 def are_records(value: Any) -> bool:
@@ -18,34 +41,28 @@ def are_records(value: Any) -> bool:
 
 
 def may_hold_runs(value: Any) -> bool:
-    """Settings files are full of lists of names and values, which no wrapper makes a conversation."""
+    """Whether a nested value is worth searching. Lists of names and values, as in settings files, are not."""
     if isinstance(value, dict):
         return any(isinstance(item, dict | list) or "\n" in as_text(item) for item in islice(value.values(), 200))
     if not isinstance(value, list) or not value:
         return False
     first = Record(value[0])
     is_nested = any(isinstance(first.get(key), list) for key in (*LISTS, "traj", "events", "spans"))
-    is_a_list_of_lists = isinstance(value[0], list) and may_hold_runs(value[0])
-    return is_nested or is_a_list_of_lists or first.has("role", "speaker", "agent", "content", "type", "span_id")
+    is_list_of_lists = isinstance(value[0], list) and may_hold_runs(value[0])
+    return is_nested or is_list_of_lists or first.has("role", "speaker", "agent", "content", "type", "span_id")
 
 
-def only_looks_plain(value: Any, draft: RunBuilder, named: bool) -> bool:
-    """The plain format takes any record with a name and a value, and much data that is no log has those."""
+def only_looks_plain(value: Any, builder: RunBuilder, named: bool) -> bool:
+    """Whether the plain format, which takes any record with a name and a value, has read data that is no log."""
     if isinstance(value, dict):  # a line of JSON Lines by itself, or a file of settings
         return not named and not Record(value).has(*LISTS, "speaker", "agent", "content", "message")
-    first, speakers = Record(value[0]), [row.agent for row in draft.steps]
+    first, speakers = Record(value[0]), [step.agent for step in builder.steps]
     if not first.has("name", "author", "source") or first.has("speaker", "agent", "agent_name", "role", "sender"):
         return False
     if first.has("content", "message") or not first.has("value", "body", "text"):
         return False
     takes_turns = len(set(speakers)) < len(speakers)
     return first.has("value") or not (named or takes_turns)
-
-
-# Console output that was saved inside something else: a notebook, a field of a JSON object, or a list of lines.
-
-
-_OUTPUT_KEYS = ("stdout", "stderr", "console", "log", "logs", "output", "transcript", "conversation", "history", "text")
 
 
 def is_notebook(value: Any) -> bool:
@@ -57,13 +74,13 @@ def is_notebook(value: Any) -> bool:
 def cell_outputs(notebook: Any) -> list[str]:
     """What each cell printed, for the cells that did."""
     cells = (Record(cell).items("outputs") for cell in Record(notebook).items("cells"))
-    return [text for outputs in cells if (text := "".join(_output(Record(output)) for output in outputs)).strip()]
+    return [text for outputs in cells if (text := "".join(_output_text(Record(output)) for output in outputs)).strip()]
 
 
 def returned_values(notebook: Any) -> list[str]:
     """The reprs of the values that cells returned."""
     outputs = (Record(output) for cell in Record(notebook).items("cells") for output in Record(cell).items("outputs"))
-    return [_joined(output.at("data").items("text/plain")) for output in outputs if output.at("data").raw]
+    return [_join_strings(output.at("data").items("text/plain")) for output in outputs if output.at("data").raw]
 
 
 def long_texts(value: Any, depth: int = 3) -> Iterator[tuple[str, bool]]:
@@ -72,56 +89,10 @@ def long_texts(value: Any, depth: int = 3) -> Iterator[tuple[str, bool]]:
         if isinstance(item, str) and "\n" in item.strip():
             yield item, is_one_of(key, *_OUTPUT_KEYS)
         elif isinstance(item, list):
-            if is_one_of(key, *_OUTPUT_KEYS, "messages", "steps", "events") and (text := _of_lines(item)):
+            if is_one_of(key, *_OUTPUT_KEYS, "messages", "steps", "events") and (text := _join_log_lines(item)):
                 yield text, True
         elif depth:
             yield from long_texts(item, depth - 1)
-
-
-def _of_lines(items: list[Any]) -> str | None:
-    """The text that was saved line by line: as strings, or as the records of a container's or a cloud's logger."""
-    lines = []
-    for item in items:
-        line = item if isinstance(item, str) else Record(item).get("log", "message", "text_payload")
-        if not isinstance(line, str):
-            return None
-        lines.append(line.removesuffix("\n"))
-    return "\n".join(lines) if len(lines) > 1 else None
-
-
-def _output(output: Record) -> str:
-    if output.text("output_type") == "error":
-        return f"\n{output.text('ename')}: {output.text('evalue') or ''}\n"
-    return _joined(output.items("text"))
-
-
-def _joined(lines: list[Any]) -> str:
-    return "".join(line for line in lines if isinstance(line, str))
-
-
-# Other ways to lay a list of steps out in JSON, each turned into the usual list of objects.
-
-
-_ROUND = ("round", "round_number", "round_id", "turn", "phase", "stage")
-_OF_A_RUN = (*ANSWER_KEYS, "id", "run_id", "task_id", "session_id", "conversation_id")
-_NAME = re.compile(r"[^\W\d][\w.-]{0,39}(?: [A-Z\d][\w.-]{0,20}){0,2}")
-
-
-def as_usual(value: Any, named: bool) -> Any:
-    """The value itself, unless it has one of these layouts. A file that the user named is trusted further."""
-    if isinstance(value, list):
-        return _from_rounds(value) or _last_snapshot(value) or (named and _from_pairs(value)) or value
-    if not isinstance(value, dict):
-        return value
-    if rows := _from_columns(value):
-        return rows
-    record = Record(value)
-    given = record.get(*LISTS, "rounds", "phases", "stages")
-    if isinstance(given, dict):
-        steps = _from_columns(given) or _from_numbers(given)
-    else:
-        steps = _from_rounds(given) or _from_pairs(given) if isinstance(given, list) else None
-    return {key: item for key, item in value.items() if item is not given} | {"steps": steps} if steps else value
 
 
 def _from_columns(value: dict[str, Any]) -> list[Any] | None:
@@ -132,15 +103,15 @@ def _from_columns(value: dict[str, Any]) -> list[Any] | None:
     record = Record(value)
     if not (record.has(*AGENT, "role", "sender") and record.has(*MESSAGE)) and not record.at(*LISTS).has("0"):
         return None
-    columns = [_from_numbers(column) if isinstance(column, dict) else column for column in value.values()]
-    whole = [column for column in columns if isinstance(column, list) and column]
-    if len(whole) < max(2, len(columns)) or len(set(map(len, whole))) > 1:
+    columns = [_from_numbered_keys(column) if isinstance(column, dict) else column for column in value.values()]
+    filled = [column for column in columns if isinstance(column, list) and column]
+    if len(filled) < max(2, len(columns)) or len(set(map(len, filled))) > 1:
         return None
-    return [dict(zip(value, cells, strict=True)) for cells in zip(*whole, strict=True)]
+    return [dict(zip(value, cells, strict=True)) for cells in zip(*filled, strict=True)]
 
 
-def _from_numbers(value: dict[str, Any]) -> list[Any] | None:
-    """An object with a number for each key."""
+def _from_numbered_keys(value: dict[str, Any]) -> list[Any] | None:
+    """The values of an object whose keys are all numbers."""
     return list(value.values()) if all(key.isdecimal() for key in value) else None
 
 
@@ -149,17 +120,17 @@ def _from_rounds(items: list[Any]) -> list[Any] | None:
     steps = []
     for item in map(Record, items):
         messages = item.get(*LISTS, "responses")
-        if not item.has(*_ROUND) or item.has(*TASK, *_OF_A_RUN, *AGENT) or not are_records(messages):
+        if not item.has(*_ROUND) or item.has(*TASK, *_RUN_FIELDS, *AGENT) or not are_records(messages):
             return None
         steps += messages
     return steps
 
 
 def _last_snapshot(items: list[Any]) -> Any:
-    """A state that was saved after each step holds all the messages so far."""
+    """The last of a list of states that were saved after each step: it has all the messages."""
     for earlier, later in pairwise(map(Record, items)):
         before, after = earlier.get("messages"), later.get("messages")
-        if not (isinstance(before, list) and isinstance(after, list)) or later.has(*_OF_A_RUN, "response", "choices"):
+        if not (isinstance(before, list) and isinstance(after, list)) or later.has(*_RUN_FIELDS, "response", "choices"):
             return None
         if len(after) <= len(before) or after[: len(before)] != before:
             return None
@@ -179,3 +150,24 @@ def _from_pairs(items: list[Any]) -> list[Any] | None:
     are_messages = isinstance(items[0], list) and names <= KINDS.keys() if items else False  # as LangChain takes them
     in_sentences = sum(" " in step["message"] for step in steps) * 2 >= len(steps)
     return steps if len(names) > 1 and in_sentences and not are_messages else None
+
+
+def _join_log_lines(items: list[Any]) -> str | None:
+    """The text that was saved line by line: as strings, or as the records of a container's or a cloud's logger."""
+    lines = []
+    for item in items:
+        line = item if isinstance(item, str) else Record(item).get("log", "message", "text_payload")
+        if not isinstance(line, str):
+            return None
+        lines.append(line.removesuffix("\n"))
+    return "\n".join(lines) if len(lines) > 1 else None
+
+
+def _output_text(output: Record) -> str:
+    if output.text("output_type") == "error":
+        return f"\n{output.text('ename')}: {output.text('evalue') or ''}\n"
+    return _join_strings(output.items("text"))
+
+
+def _join_strings(lines: list[Any]) -> str:
+    return "".join(line for line in lines if isinstance(line, str))

@@ -6,9 +6,9 @@ from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import NOTHING, Record, as_int
 from attribution.readers.text import decoded
-from attribution.readers.traces.payloads import has_a_role, read_tool_output
+from attribution.readers.traces.payloads import has_role, read_tool_output
 from attribution.readers.traces.steps import apply_scores, read_traces
-from attribution.readers.traces.tree import FAILED, Node, NodeKind
+from attribution.readers.traces.tree import UNKNOWN_ERROR, Node, NodeKind
 
 _KINDS: dict[str, NodeKind] = {
     "generation": "model",
@@ -22,23 +22,19 @@ _KINDS: dict[str, NodeKind] = {
 def read(document: Document) -> list[RunBuilder]:
     value = document.record.get("data") or document.value
     items = value if isinstance(value, list) else [value]
-    if any(map(_is_an_observation, items[:5])):
-        drafts, paging = _read_trace(NOTHING, items), document.record.at("meta")
+    if any(map(_is_observation, items[:5])):
+        runs, paging = _read_trace(NOTHING, items), document.record.at("meta")
         if paging.get("cursor") or (as_int(paging.get("total_pages")) or 1) > 1:
-            for draft in drafts:
-                draft.warn("Steps may be missing: the export has more pages than this one. Save them all in one list.")
-        return drafts
-    if not any(_is_an_observation(first) for item in items[:5] for first in _observations(Record(item))[:1]):
+            for run in runs:
+                run.warn("Steps may be missing: the export has more pages than this one. Save them all in one list.")
+        return runs
+    if not any(_is_observation(first) for item in items[:5] for first in _observations(Record(item))[:1]):
         return []
-    exports = map(Record, items)
-    return [
-        draft
-        for export in exports
-        for draft in _read_trace(Record(export.raw | export.at("trace").raw), _observations(export))
-    ]
+    traces = ((Record(export.raw | export.at("trace").raw), _observations(export)) for export in map(Record, items))
+    return [run for trace, observations in traces for run in _read_trace(trace, observations)]
 
 
-def _is_an_observation(value: Any) -> bool:
+def _is_observation(value: Any) -> bool:
     record = Record(value)
     typed = (record.text("type") or "").casefold() in _KINDS
     return record.has("parent_observation_id") or (typed and record.has("start_time") and record.has("id"))
@@ -60,11 +56,11 @@ def _read_trace(trace: Record, observations: list[Any]) -> list[RunBuilder]:
         for node in tops:
             node.parent_id = whole.id
         nodes.append(whole)
-    drafts = read_traces(nodes) or [RunBuilder()]
-    scores = [score for item in trace.items("scores") if not (score := Record(item)).get("observation_id")]
-    for draft in drafts:
-        apply_scores(draft, [(score.name("name"), score.get("string_value", "value")) for score in scores])
-    return drafts
+    runs = read_traces(nodes) or [RunBuilder()]
+    scores = [score for score in trace.records("scores") if not score.get("observation_id")]
+    for run in runs:
+        apply_scores(run, [(score.name("name"), score.get("string_value", "value")) for score in scores])
+    return runs
 
 
 def _node(observation: Record) -> Node:
@@ -81,7 +77,7 @@ def _node(observation: Record) -> Node:
         output=observation.get("output"),
         metadata=metadata.raw,
         call_id=attributes.text("gen_ai.tool.call.id", "ai.toolCall.id"),
-        error=(observation.text("status_message") or FAILED) if failed else None,
+        error=(observation.text("status_message") or UNKNOWN_ERROR) if failed else None,
     )
     node.set_kind(observation.text("type"), _KINDS)
     node.set_times(observation.get("start_time"), observation.get("end_time"))
@@ -92,8 +88,6 @@ def _node(observation: Record) -> Node:
         node.agent = node.agent or attributes.name("graph.node.id")
     if node.name.startswith("handoff to "):
         node.hand_off(node.name.removeprefix("handoff to "))
-    elif node.kind != "model" and (
-        tool or (has_a_role(decoded(node.output)) and read_tool_output(node.output).call_id)
-    ):
+    elif node.kind != "model" and (tool or (has_role(decoded(node.output)) and read_tool_output(node.output).call_id)):
         node.kind, node.name = "tool", tool or node.name  # older clients type a tool as a plain span
     return node

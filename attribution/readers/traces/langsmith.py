@@ -7,7 +7,7 @@ from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record
 from attribution.readers.text import decoded
 from attribution.readers.traces.steps import read_traces
-from attribution.readers.traces.tree import FAILED, Node, NodeKind
+from attribution.readers.traces.tree import UNKNOWN_ERROR, Node, NodeKind
 
 _KINDS: dict[str, NodeKind] = {
     "llm": "model",
@@ -22,7 +22,7 @@ def read(document: Document) -> list[RunBuilder]:
     records = _records(document.value)
     if not any(Record(record).has("run_type") and Record(record).has("id", "inputs") for record in records[:20]):
         return []
-    runs = _merged(records)
+    runs = _merge_runs(records)
     return read_traces([_node(run_id, run, runs) for run_id, run in runs.items()]) or [RunBuilder()]
 
 
@@ -37,7 +37,7 @@ def _records(value: Any) -> list[Any]:
     return records
 
 
-def _merged(records: list[Any]) -> dict[str, Record]:
+def _merge_runs(records: list[Any]) -> dict[str, Record]:
     merged: dict[str, dict[str, Any]] = {}
     stack: list[tuple[Any, dict[str, Any]]] = [(record, {}) for record in reversed(records)]
     while stack:
@@ -47,8 +47,8 @@ def _merged(records: list[Any]) -> dict[str, Record]:
             continue
         run_id = run.text("id", "run_id") or f"#{len(merged)}"
         merged.setdefault(run_id, dict(inherited)).update({key: item for key, item in run.raw.items() if item})
-        family = {"parent_run_id": run_id, "trace_id": run.get("trace_id") or inherited.get("trace_id")}
-        stack += [(child, family) for child in reversed(run.items("child_runs"))]
+        from_parent = {"parent_run_id": run_id, "trace_id": run.get("trace_id") or inherited.get("trace_id")}
+        stack += [(child, from_parent) for child in reversed(run.items("child_runs"))]
     return {run_id: Record(run) for run_id, run in merged.items()}
 
 
@@ -64,7 +64,7 @@ def _node(run_id: str, run: Record, runs: dict[str, Record]) -> Node:
         output=run.get("outputs"),
         metadata=extra.get("metadata") or run.get("metadata"),
         call_id=extra.text("tool_call_id"),
-        error=run.text("error") or (FAILED if (run.text("status") or "").casefold() == "error" else None),
+        error=run.text("error") or (UNKNOWN_ERROR if (run.text("status") or "").casefold() == "error" else None),
     )
     node.set_kind(run.text("run_type"), _KINDS)
     node.set_times(run.get("start_time"), run.get("end_time"))

@@ -6,7 +6,7 @@ from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record, as_name
 from attribution.readers.text import decoded
-from attribution.readers.traces.otel_spans import OtelSpan, read_spans, skim_spans
+from attribution.readers.traces.otel_spans import OtelSpan, read_attributes_only, read_spans
 from attribution.readers.traces.steps import apply_scores, read_traces
 from attribution.readers.traces.tree import NodeKind
 
@@ -21,17 +21,18 @@ _KINDS: dict[str, NodeKind] = {
 
 def read(document: Document) -> list[RunBuilder]:
     value = document.record.get("traces") or document.value
-    traces = [Record(item) for item in value] if isinstance(value, list) and _is_a_trace(value[:1]) else [Record(value)]
-    if _is_a_trace([trace.raw for trace in traces[:1]]):
-        return [draft for trace in traces for draft in _read_trace(trace) or [RunBuilder()]]
-    return []
+    traces = value if isinstance(value, list) else [value]
+    if not traces or not _is_trace(Record(traces[0])):
+        return []
+    return [run for trace in traces for run in _read_trace(Record(trace)) or [RunBuilder()]]
 
 
-def claims(span: OtelSpan) -> bool:
+def matches(span: OtelSpan) -> bool:
     return "mlflow.spantype" in span.attributes or "mlflow.tracerequestid" in span.attributes
 
 
 def fill(span: OtelSpan) -> None:
+    """Fill in the span's node from its attributes."""
     node = span.node
     node.kind = _KINDS.get(as_name(decoded(span.get("mlflow.spantype"))) or "", "chain")
     node.input, node.output = span.get("mlflow.spaninputs"), span.get("mlflow.spanoutputs")
@@ -40,8 +41,8 @@ def fill(span: OtelSpan) -> None:
     node.output = None if node.output == "null" else node.output
 
 
-def _is_a_trace(values: list[Any]) -> bool:
-    return any(claims(span) for value in values for span in skim_spans(_spans(Record(value))[:5]))
+def _is_trace(trace: Record) -> bool:
+    return any(map(matches, read_attributes_only(_spans(trace)[:5])))
 
 
 def _spans(trace: Record) -> list[Any]:
@@ -56,13 +57,12 @@ def _read_trace(trace: Record) -> list[RunBuilder]:
         fill(span)
         if not span.node.parent_id and span.node.input is None:
             span.node.input = info.get("request", "request_preview")
-    drafts = read_traces([span.node for span in spans])
-    assessments = [Record(item) for item in info.items("assessments") if Record(item).get("valid") is not False]
-    for draft in drafts:
+    runs = read_traces([span.node for span in spans])
+    assessments = [item for item in info.records("assessments") if item.get("valid") is not False]
+    scores = [(item.name("assessment_name", "name"), item.at("feedback").get("value")) for item in assessments]
+    for run in runs:
         if (info.text("state", "status") or "").upper().endswith("ERROR"):
-            draft.outcome = "failed"
-        apply_scores(
-            draft, [(item.name("assessment_name", "name"), item.at("feedback").get("value")) for item in assessments]
-        )
-        draft.reference = next(filter(None, (item.at("expectation").text("value") for item in assessments)), None)
-    return drafts
+            run.outcome = "failed"
+        apply_scores(run, scores)
+        run.reference = next(filter(None, (item.at("expectation").text("value") for item in assessments)), None)
+    return runs

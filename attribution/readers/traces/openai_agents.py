@@ -19,7 +19,7 @@ def read(document: Document) -> list[RunBuilder]:
 
 def _records(item: object) -> list[Record]:
     """The exporter sends them in batches, under `data`."""
-    return [Record(record) for record in Record(item).items("data", "spans") or [item]]
+    return Record(item).records("data", "spans") or [Record(item)]
 
 
 def _node(span: Record) -> Node:

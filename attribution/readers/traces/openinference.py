@@ -5,7 +5,7 @@ from typing import Any
 
 from attribution.readers.fields import Record
 from attribution.readers.text import decoded
-from attribution.readers.traces.otel_spans import DROPPED, OtelSpan
+from attribution.readers.traces.otel_spans import DROPPED_WARNING, OtelSpan
 from attribution.readers.traces.payloads import read_prompt, read_reply
 from attribution.readers.traces.tree import NodeKind
 
@@ -14,13 +14,14 @@ _CHAINS = ("CHAIN", "GUARDRAIL", "EVALUATOR", "RERANKER", "EMBEDDING", "PROMPT")
 _HANDOFF = re.compile(r"handoff to (.+)")
 
 
-def claims(span: OtelSpan) -> bool:
+def matches(span: OtelSpan) -> bool:
     if "openinference.span.kind" in span.attributes or span.text("span_kind") in (*_KINDS, *_CHAINS):
         return True
     return any(key.startswith(("llm.input_messages", "llm.output_messages")) for key in span.attributes)
 
 
 def fill(span: OtelSpan) -> None:
+    """Fill in the span's node from its attributes."""
     node = span.node
     kind = (span.text("openinference.span.kind", "span_kind") or "LLM").upper()
     node.kind = _KINDS.get(kind, "chain")
@@ -31,30 +32,30 @@ def fill(span: OtelSpan) -> None:
     node.metadata = span.get("metadata")
     if node.kind == "model":
         node.input = _request(span)
-        reply = _messages(span.listed("llm.output_messages"))
-        node.output = reply if any(row.text or row.tool_calls for row in read_reply(reply)) else node.output or reply
+        reply = _messages(span.unflatten("llm.output_messages"))
+        node.output = reply if any(step.text or step.tool_calls for step in read_reply(reply)) else node.output or reply
     elif handoff := _HANDOFF.fullmatch(node.name):
         node.hand_off(handoff[1])
     elif node.kind == "tool":
         node.name = span.text("tool.name") or node.name
         node.call_id = span.text("tool.id", "tool_call.id")
-        if documents := _items(span.listed("retrieval.documents")):
+        if documents := _items(span.unflatten("retrieval.documents")):
             node.output = "\n\n".join(document.at("document").text("content") or "" for document in documents)
 
 
 def _request(span: OtelSpan) -> Any:
     """Past the limit on attributes the first messages are dropped, but the raw request may still be whole."""
     numbered = any(key.startswith("llm.input_messages.") for key in span.attributes)
-    if numbered and not span.get("llm.input_messages.0.message.role") and DROPPED not in span.node.warnings:
-        span.node.warnings.append(DROPPED)  # not every exporter counts what it drops
-    if DROPPED in span.node.warnings and read_prompt(span.node.input):
+    if numbered and not span.get("llm.input_messages.0.message.role") and DROPPED_WARNING not in span.node.warnings:
+        span.node.warnings.append(DROPPED_WARNING)  # not every exporter counts what it drops
+    if DROPPED_WARNING in span.node.warnings and read_prompt(span.node.input):
         return span.node.input
-    return _messages(span.listed("llm.input_messages")) or span.listed("llm.prompts") or span.node.input
+    return _messages(span.unflatten("llm.input_messages")) or span.unflatten("llm.prompts") or span.node.input
 
 
-def _messages(listed: Any) -> list[dict[str, Any]]:
+def _messages(value: Any) -> list[dict[str, Any]]:
     messages = []
-    for message in (item.at("message") for item in _items(listed)):
+    for message in (item.at("message") for item in _items(value)):
         calls = [call.get("tool_call") for call in _items(message.get("tool_calls"))]
         if name := message.text("function_call_name"):
             calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})

@@ -1,4 +1,4 @@
-"""OpenTelemetry's conventions for generative AI, and files of spans that mix them with others."""
+"""Files of OpenTelemetry spans, and its generative AI conventions: old, new, and as frameworks vary them."""
 
 from typing import Any
 
@@ -8,12 +8,9 @@ from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record, as_text
 from attribution.readers.text import decoded
 from attribution.readers.traces import mlflow, openinference
-from attribution.readers.traces.otel_spans import OtelSpan, SpanEvent, count_strays, read_spans, skim_spans
+from attribution.readers.traces.otel_spans import OtelSpan, SpanEvent, count_non_spans, read_attributes_only, read_spans
 from attribution.readers.traces.steps import read_traces
 from attribution.readers.traces.tree import NodeKind
-
-# OpenTelemetry's conventions for generative AI, old and new, and the dialects that frameworks speak.
-
 
 _AUTOGEN = "recipient_agent_class"
 _PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.", _AUTOGEN)
@@ -34,17 +31,51 @@ _ANY_INPUT = ("traceloop.entity.input", "langfuse.observation.input", "ai.toolca
 _ANY_OUTPUT = ("gen_ai.output", "traceloop.entity.output", "langfuse.observation.output", "ai.toolcall.result")
 
 
-def claims(span: OtelSpan) -> bool:
+def read_openinference(document: Document) -> list[RunBuilder]:
+    is_own = any(map(openinference.matches, read_attributes_only(document.value)))
+    return _read(read_spans(document.value), document) if is_own else []
+
+
+def read_otel_genai(document: Document) -> list[RunBuilder]:
+    spans = read_spans(document.value)
+    is_a_trace = any(span.node.id and span.node.trace and span.node.start for span in spans[:20])
+    return _read(spans, document) if is_a_trace or any(map(_matches, spans)) else []
+
+
+def _read(spans: list[OtelSpan], document: Document) -> list[RunBuilder]:
+    """One trace may mix conventions, so each span is read by its own."""
+    spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
+    for span in spans:
+        if mlflow.matches(span):
+            mlflow.fill(span)
+        elif openinference.matches(span):
+            openinference.fill(span)
+        elif _matches(span):
+            _fill(span)
+    runs = read_traces([span.node for span in spans])
+    if not runs:
+        raise LogError(
+            document.source,
+            f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
+            "Instrument the model's client too, as docs/traces.md shows.",
+        )
+    if others := count_non_spans(document.value):
+        for run in runs:
+            run.warn(f"Left out: {count(others, 'record')} in this file with no span.")
+    return runs
+
+
+def _matches(span: OtelSpan) -> bool:
     return any(key.startswith(_PREFIXES) for key in (*span.attributes, *(event.name for event in span.events)))
 
 
-def fill(span: OtelSpan) -> None:
+def _fill(span: OtelSpan) -> None:
     node = span.node
-    given, said = _from_events(span)
+    prompt, replies = _from_events(span)
     if span.get("gcp.vertex.agent.llm_response") == "{}":  # a tool's span, or content that is switched off
         span.attributes = {key: value for key, value in span.attributes.items() if ".agent.llm_re" not in key}
-    node.input = span.get(*_INPUT) or _numbered(span, "gen_ai.prompt") or given or span.get(*_ANY_INPUT)
-    node.output = span.get(*_OUTPUT) or _numbered(span, "gen_ai.completion") or said or _dialect_reply(span)
+    node.input = span.get(*_INPUT) or _numbered(span, "gen_ai.prompt") or prompt or span.get(*_ANY_INPUT)
+    node.output = span.get(*_OUTPUT) or _numbered(span, "gen_ai.completion") or replies or _vendor_reply(span)
     node.kind = _kind(span)
     node.agent = span.text("gen_ai.agent.name", "agent_name", "ai.telemetry.functionid")
     if span.text(_AUTOGEN) == "MagenticOneOrchestrator":  # it calls its model outside any agent's span
@@ -64,14 +95,14 @@ def fill(span: OtelSpan) -> None:
         name = span.text("gen_ai.tool.name", "traceloop.entity.name", "ai.toolcall.name")
         node.name = name or node.name.removeprefix("execute_tool ")
         node.call_id = span.text("gen_ai.tool.call.id", "ai.toolcall.id")
-        node.input = span.get(*_ARGUMENTS, *_ANY_INPUT) or (Record(given[0]).get("content") if given else node.input)
+        node.input = span.get(*_ARGUMENTS, *_ANY_INPUT) or (Record(prompt[0]).get("content") if prompt else node.input)
         result = span.get(*_RESULT, *_ANY_OUTPUT, "ai.toolcall.output")
-        node.output = Record(said[0]).get("content") if result is None and said else result
+        node.output = Record(replies[0]).get("content") if result is None and replies else result
 
 
 def _kind(span: OtelSpan) -> NodeKind:
-    if span.node.name.endswith(("(merged)", "(merged tools)")):  # Google ADK sums up the calls that ran together
-        return "plumbing"
+    if span.node.name.endswith(("(merged)", "(merged tools)")):  # Google ADK summarises the calls that ran together
+        return "other"
     operations = [operation for key in _OPERATION if (operation := span.text(key))]
     if kind := next((_KINDS[word.casefold()] for word in operations if word.casefold() in _KINDS), None):
         return kind
@@ -86,38 +117,38 @@ def _kind(span: OtelSpan) -> NodeKind:
 
 def _numbered(span: OtelSpan, prefix: str) -> Any:
     """`gen_ai.prompt.0.role` and so on."""
-    listed = span.listed(prefix)
-    if not isinstance(listed, list):
-        return None if Record(listed).has("name") else listed  # `gen_ai.prompt.name` names a template
+    value = span.unflatten(prefix)
+    if not isinstance(value, list):
+        return None if Record(value).has("name") else value  # `gen_ai.prompt.name` names a template
     role = "user" if prefix == "gen_ai.prompt" else "assistant"
-    return [{"role": role} | item if isinstance(item, dict) else item for item in listed]
+    return [{"role": role} | item if isinstance(item, dict) else item for item in value]
 
 
 def _from_events(span: OtelSpan) -> tuple[list[Any], list[Any]]:
     """Messages that are kept as a span's events, or as log records."""
-    given: list[Any] = []
-    said: list[Any] = []
+    prompt: list[Any] = []
+    replies: list[Any] = []
     stored = decoded(span.get("events"))  # Logfire keeps them in an attribute
-    kept = [SpanEvent(Record(e).text("event.name") or "", {}, e) for e in stored] if isinstance(stored, list) else []
-    for event in [*span.events, *kept]:
+    more = [SpanEvent(Record(e).text("event.name") or "", {}, e) for e in stored] if isinstance(stored, list) else []
+    for event in [*span.events, *more]:
         fields = Record(event.body).raw or Record(decoded(event.attributes.get("gen_ai.event.content"))).raw
         fields = fields or event.attributes
         if event.name == "gen_ai.choice":
             message = decoded(fields.get("message"))
             message = message if isinstance(message, dict) else {"content": fields.get("message")}
-            said += [{"role": "assistant"} | message] if Record(message).get(*message) else []
+            replies += [{"role": "assistant"} | message] if Record(message).get(*message) else []
         elif event.name.startswith("gen_ai.") and event.name.endswith(".message"):
             role = event.name.removeprefix("gen_ai.").removesuffix(".message")
             parts = {key: fields[key] for key in ("content", "tool_calls", "name") if key in fields}
-            given.append({"role": role, "tool_call_id": fields.get("id")} | parts)
+            prompt.append({"role": role, "tool_call_id": fields.get("id")} | parts)
         elif event.name.startswith("gen_ai."):
             details = OtelSpan(span.node, event.attributes)
-            given += filter(None, [decoded(details.get("gen_ai.input.messages", "gen_ai.prompt"))])
-            said += filter(None, [decoded(details.get("gen_ai.output.messages", "gen_ai.completion"))])
-    return given, said[:1]
+            prompt += filter(None, [decoded(details.get("gen_ai.input.messages", "gen_ai.prompt"))])
+            replies += filter(None, [decoded(details.get("gen_ai.output.messages", "gen_ai.completion"))])
+    return prompt, replies[:1]
 
 
-def _dialect_reply(span: OtelSpan) -> Any:
+def _vendor_reply(span: OtelSpan) -> Any:
     if span.get("ai.response.text", "ai.response.toolcalls", "ai.response.object"):  # Vercel
         calls = decoded(span.get("ai.response.toolcalls"))
         return {"role": "assistant", "content": span.get("ai.response.text", "ai.response.object"), "tool_calls": calls}
@@ -133,39 +164,3 @@ def _instructions(value: Any) -> str | None:
     if isinstance(parts, list):
         return "\n".join(Record(part).text("content") or as_text(part) for part in parts) or None
     return as_text(value) or None
-
-
-# Any file of OpenTelemetry spans. One trace may mix conventions, so each span is read by its own.
-
-
-def read_openinference(document: Document) -> list[RunBuilder]:
-    is_own = any(map(openinference.claims, skim_spans(document.value)))
-    return _read(read_spans(document.value), document) if is_own else []
-
-
-def read_otel_genai(document: Document) -> list[RunBuilder]:
-    spans = read_spans(document.value)
-    is_a_trace = any(span.node.id and span.node.trace and span.node.start for span in spans[:20])
-    return _read(spans, document) if is_a_trace or any(map(claims, spans)) else []
-
-
-def _read(spans: list[OtelSpan], document: Document) -> list[RunBuilder]:
-    spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
-    for span in spans:
-        if mlflow.claims(span):
-            mlflow.fill(span)
-        elif openinference.claims(span):
-            openinference.fill(span)
-        elif claims(span):
-            fill(span)
-    drafts = read_traces([span.node for span in spans])
-    if not drafts:
-        raise LogError(
-            document.source,
-            f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
-            "Instrument the model's client too, as docs/traces.md shows.",
-        )
-    if strays := count_strays(document.value):
-        for draft in drafts:
-            draft.warn(f"Left out: {count(strays, 'record')} in this file with no span.")
-    return drafts

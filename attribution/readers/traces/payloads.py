@@ -11,139 +11,36 @@ from attribution.readers.builder.run import StepBuilder
 from attribution.readers.fields import Record, as_flag, as_text
 from attribution.readers.text import decoded
 
-# What the span of a model call records: the messages that were sent, and the reply.
-
-
-HISTORY_KEYS = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
+_HISTORY = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
 _SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")
 _REPLY = ("generations", "choices", "candidates", "output", "message", "messages", "response", "outputs", "completion")
-TASK_KEYS = ("task", "question", "query", "prompt", "user_prompt", "input", "user_input", "new_message", "message", "q")
-WRAPPERS = ("inputs", "outputs", "update", "kwargs", "args")
+_TASK = ("task", "question", "query", "prompt", "user_prompt", "input", "user_input", "new_message", "message", "q")
+_ANSWER = ("final_answer", "answer", "final_output", "final_result", "output", "result", "response", "raw")
+_WRAPPERS = ("inputs", "outputs", "update", "kwargs", "args")
 _FLATTENED = re.compile(r"(?:\A|\n)(System|Human|AI|Tool): ")
-DEEPEST = 8
+_MAX_DEPTH = 8
 
 
-def has_a_role(value: Any) -> bool:
-    record = unwrap(value)
-    return bool(role(record)) or is_item(record)
-
-
-def is_from_a_person(message: StepBuilder) -> bool:
-    """Frameworks also give the role `user` to other agents' words, but under those agents' names."""
-    return message.kind == "user" and message.agent.casefold() in ("user", "human")
-
-
-def read_requests(messages: list[StepBuilder]) -> list[str]:
-    requests = [row for row in messages if row.kind == "user" and row.text.strip()]
-    return [row.text.strip() for row in list(filter(is_from_a_person, requests)) or requests[:1]]
-
-
-def read_prompt(payload: Any, known: dict[str, list[StepBuilder]] | None = None) -> list[StepBuilder]:
-    """The messages of a request to a model, in order. `known` saves reading a history again for each request."""
-    return list(_sent(decoded(payload), {} if known is None else known, 0))
-
-
-def _sent(value: Any, known: dict[str, list[StepBuilder]], depth: int) -> Iterator[StepBuilder]:
-    if isinstance(value, str):
-        yield from _read_text_prompt(value)
-    elif depth > DEEPEST:
-        return
-    elif isinstance(value, list) and not has_a_role(value):
-        for item in value:
-            if (key := repr(item)) not in known and has_a_role(item):
-                known[key] = _read_sent(unwrap(item))
-            yield from known[key] if key in known else _sent(item, known, depth + 1)
-    elif has_a_role(value):
-        yield from _read_sent(unwrap(value))
-    else:
-        request = Record(value)
-        if system := content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM)):
-            yield StepBuilder("system", "system", system)
-        if history := request.get(*HISTORY_KEYS, *TASK_KEYS, *WRAPPERS):
-            yield from _sent(history, known, depth + 1)
-
-
-def _read_sent(message: Record) -> list[StepBuilder]:
-    if role(message) == "tool" and message.at("content").has("function", "input_schema"):
-        return []  # Langfuse lists a tool's definition among the messages
-    if role(message).startswith("messagerole."):  # an enum that was saved with str()
-        word = role(message).partition(".")[2]
-        message = Record(message.raw | {"role": {"tool_call": "assistant", "tool_response": "user"}.get(word, word)})
-    return read_message(_opened(message))
-
-
-def _opened(message: Record) -> Record:
-    """A message whose calls, or whose content of blocks, were stored as JSON in a string."""
-    content, calls = decoded(message.get("content")), decoded(message.get("tool_calls"))
-    opened = {"content": content} if content == "" or _is_blocks(content) else {}
-    return Record(message.raw | opened | ({"tool_calls": calls} if isinstance(calls, list) else {}))
-
-
-def _is_blocks(value: Any) -> bool:
-    def is_a_block(block: Record) -> bool:
-        untyped = len(block.raw) == 1 and block.has("text", "tool_use", "tool_result")
-        return untyped or is_item(block) or block_type(block) in ("text", "input_text", "output_text", "thinking")
-
-    return isinstance(value, list) and bool(value) and all(is_a_block(Record(item)) for item in value)
-
-
-def _read_text_prompt(text: str) -> list[StepBuilder]:
-    """LangChain also flattens a list of messages to one text, with each role before its content."""
-    before, *parts = _FLATTENED.split(text)
-    if before:
-        return [StepBuilder("user", "user", text)] if text.strip() else []
-    roles = (word.lower().replace("human", "user") for word in parts[::2])
-    pairs = zip(roles, parts[1::2], strict=True)
-    return [row for word, content in pairs for row in read_message({"role": word, "content": content})]
+def read_prompt(payload: Any, cache: dict[str, list[StepBuilder]] | None = None) -> list[StepBuilder]:
+    """The messages of a request to a model, in order. `cache` saves parsing the history again for each request."""
+    return list(_prompt_messages(decoded(payload), {} if cache is None else cache, 0))
 
 
 def read_reply(payload: Any) -> list[StepBuilder]:
-    """A model's reply as one row, then the results of any tools that its provider ran. Empty if none is recorded."""
-    if payload is None:
-        return []
+    """A model's reply as one message, then the results of any tools that its provider ran. Empty if not recorded."""
     value = decoded(payload)
-    rows = list(_replies(value, 0))
-    if not rows and value not in (None, [], {}) and not Record(value).has("choices", "generations", "usage"):
-        rows = [StepBuilder("assistant", text=content_text(value))]  # text, or a structured answer
-    asked = [position for position, row in enumerate(rows[:-1]) if row.kind in ("user", "system")]
-    rows = rows[asked[-1] + 1 :] if asked else rows  # the reply may come with its history
+    messages = list(_reply_messages(value, 0))
+    if not messages and value not in (None, [], {}) and not Record(value).has("choices", "generations", "usage"):
+        messages = [StepBuilder("assistant", text=content_text(value))]  # text, or a structured answer
+    requests = [index for index, message in enumerate(messages[:-1]) if message.kind in ("user", "system")]
+    messages = messages[requests[-1] + 1 :] if requests else messages  # the reply may come with its history
     reply = StepBuilder("assistant")
-    for row in rows:
-        if row.kind != "tool":
-            reply.write(row.text)
-            reply.tool_calls += row.tool_calls
-            reply.error = reply.error or row.error
-    return [reply, *(row for row in rows if row.kind == "tool")] if rows else []
-
-
-def _replies(value: Any, depth: int) -> Iterator[StepBuilder]:
-    record = Record(value)
-    if depth > DEEPEST:
-        return
-    if has_a_role(value):
-        yield from read_message(_opened(unwrap(value)))
-    elif _is_blocks(value):
-        yield from read_message({"role": "assistant", "content": value})
-    elif isinstance(value, list):
-        for item in value:
-            yield from _replies(item, depth + 1)
-    elif has_a_role(record.get("content")):
-        yield from read_message(record.get("content"))
-    elif alternatives := record.items("choices", "candidates", "generations"):
-        first = alternatives[0][0] if alternatives[0] and isinstance(alternatives[0], list) else alternatives[0]
-        yield from list(_replies(first, depth + 1)) or [StepBuilder("assistant", text=Record(first).text("text") or "")]
-    elif record.has("tool_calls") or _is_blocks(record.get("content")):
-        yield from read_message(_opened(Record(record.raw | {"role": "assistant"})))
-    elif isinstance(inner := record.get(*_REPLY), str) and len(record.raw) == 1:
-        yield StepBuilder("assistant", text=inner)
-    else:
-        yield from _replies(inner, depth + 1) if inner is not None else ()
-
-
-# What the spans of tools, agents and graphs record as their input and output.
-
-
-_ANSWER = ("final_answer", "answer", "final_output", "final_result", "output", "result", "response", "raw")
+    for message in messages:
+        if message.kind != "tool":
+            reply.write(message.text)
+            reply.tool_calls += message.tool_calls
+            reply.error = reply.error or message.error
+    return [reply, *(message for message in messages if message.kind == "tool")] if messages else []
 
 
 def read_arguments(payload: Any) -> str:
@@ -164,18 +61,6 @@ def read_arguments(payload: Any) -> str:
     return as_text(value) if value not in ({}, []) else ""
 
 
-def canonical(payload: Any) -> str:
-    """The same for the same JSON, however it is spaced, ordered or wrapped in strings."""
-    return json.dumps(decoded(payload) or {}, sort_keys=True, default=str)
-
-
-def texts_in(arguments: str) -> Iterator[str]:
-    """The ways in which a call's arguments are passed on to an agent: whole, or one text among them."""
-    value = decoded(arguments)
-    parts = [arguments, json.dumps(value), *value.values()] if isinstance(value, dict) else [value]
-    return (part.strip() for part in parts if isinstance(part, str) and part.strip())
-
-
 def read_tool_output(payload: Any) -> StepBuilder:
     """What a tool returned, with the id of its call and its error where the payload has them."""
     value = original = decoded(payload)
@@ -187,7 +72,7 @@ def read_tool_output(payload: Any) -> StepBuilder:
         value = record.get("response")
     if record.has("goto", "update"):  # a LangGraph command, whose last message answers the call
         value = [value, *record.at("update").items("messages")][-1]
-    if has_a_role(value) and (result := read_message(value)[0]).kind == "tool":
+    if has_role(value) and (result := read_message(value)[0]).kind == "tool":
         return result
     if documents := record.items("documents"):
         value = documents
@@ -203,13 +88,27 @@ def read_tool_output(payload: Any) -> StepBuilder:
 def read_task(payload: Any, depth: int = 0) -> str:
     """What an agent or a whole run was asked: text, the last message from the user, or a likely field."""
     value = decoded(payload)
-    if isinstance(value, str) or depth > DEEPEST:
+    if isinstance(value, str) or depth > _MAX_DEPTH:
         return value.strip() if isinstance(value, str) else ""
-    if isinstance(value, list) or has_a_role(value):
+    if isinstance(value, list) or has_role(value):
         return next(reversed(read_requests(read_prompt(value))), "")
     state = Record(value)
-    places = (state.get(key) for key in (*TASK_KEYS, *HISTORY_KEYS, *WRAPPERS))
-    return next(filter(None, (read_task(place, depth + 1) for place in places if place)), "")
+    values = (state.get(key) for key in (*_TASK, *_HISTORY, *_WRAPPERS))
+    return next(filter(None, (read_task(inner, depth + 1) for inner in values if inner)), "")
+
+
+def read_answer(payload: Any, depth: int = 0) -> str:
+    """What an agent or a whole run returned: text, a likely field, or the last message."""
+    value = decoded(payload)
+    if isinstance(value, str | int | float) or depth > _MAX_DEPTH:
+        return as_text(value).strip()
+    if has_role(value):
+        return read_message(value)[-1].text.strip()
+    if isinstance(value, list):
+        return read_answer(value[-1], depth + 1) if value and has_role(value[-1]) else ""
+    state = Record(value)
+    values = (state.get(key) for key in (*_ANSWER, "messages", "outputs", "update"))
+    return next(filter(None, (read_answer(inner, depth + 1) for inner in values if inner is not None)), "")
 
 
 def read_state_messages(payload: Any) -> list[StepBuilder]:
@@ -217,18 +116,111 @@ def read_state_messages(payload: Any) -> list[StepBuilder]:
     state = Record(decoded(payload))
     for wrapper in ("outputs", "output", "update"):
         state = state.at(wrapper) if state.at(wrapper).raw else state
-    return read_prompt([message for message in state.items("messages") if has_a_role(message)])
+    return read_prompt([message for message in state.items("messages") if has_role(message)])
 
 
-def read_answer(payload: Any, depth: int = 0) -> str:
-    """What an agent or a whole run gave back: text, a likely field, or the last message."""
-    value = decoded(payload)
-    if isinstance(value, str | int | float) or depth > DEEPEST:
-        return as_text(value).strip()
-    if has_a_role(value):
-        return read_message(value)[-1].text.strip()
-    if isinstance(value, list):
-        return read_answer(value[-1], depth + 1) if value and has_a_role(value[-1]) else ""
-    state = Record(value)
-    places = (state.get(key) for key in (*_ANSWER, "messages", "outputs", "update"))
-    return next(filter(None, (read_answer(place, depth + 1) for place in places if place is not None)), "")
+def read_requests(messages: list[StepBuilder]) -> list[str]:
+    """The texts of the user's messages, or else of the first message with the role `user`."""
+    requests = [message for message in messages if message.kind == "user" and message.text.strip()]
+    return [message.text.strip() for message in list(filter(is_from_user, requests)) or requests[:1]]
+
+
+def has_role(value: Any) -> bool:
+    record = unwrap(value)
+    return bool(role(record)) or is_item(record)
+
+
+def is_from_user(message: StepBuilder) -> bool:
+    """Frameworks also give the role `user` to other agents' words, but under those agents' names."""
+    return message.kind == "user" and message.agent.casefold() in ("user", "human")
+
+
+def canonical(payload: Any) -> str:
+    """One spelling for equal JSON, however it is spaced, ordered or wrapped in strings."""
+    return json.dumps(decoded(payload) or {}, sort_keys=True, default=str)
+
+
+def argument_texts(arguments: str) -> Iterator[str]:
+    """The texts that an agent may be sent when it is called with these arguments: all of them, or one string."""
+    value = decoded(arguments)
+    parts = [arguments, json.dumps(value), *value.values()] if isinstance(value, dict) else [value]
+    return (part.strip() for part in parts if isinstance(part, str) and part.strip())
+
+
+def _prompt_messages(value: Any, cache: dict[str, list[StepBuilder]], depth: int) -> Iterator[StepBuilder]:
+    if isinstance(value, str):
+        yield from _read_text_prompt(value)
+    elif depth > _MAX_DEPTH:
+        return
+    elif isinstance(value, list) and not has_role(value):
+        for item in value:
+            if (key := repr(item)) not in cache and has_role(item):
+                cache[key] = _read_prompt_message(unwrap(item))
+            yield from cache[key] if key in cache else _prompt_messages(item, cache, depth + 1)
+    elif has_role(value):
+        yield from _read_prompt_message(unwrap(value))
+    else:
+        request = Record(value)
+        if system := content_text(request.get(*_SYSTEM) or request.at("config").get(*_SYSTEM)):
+            yield StepBuilder("system", "system", system)
+        if history := request.get(*_HISTORY, *_TASK, *_WRAPPERS):
+            yield from _prompt_messages(history, cache, depth + 1)
+
+
+def _read_prompt_message(message: Record) -> list[StepBuilder]:
+    if role(message) == "tool" and message.at("content").has("function", "input_schema"):
+        return []  # Langfuse lists a tool's definition among the messages
+    if role(message).startswith("messagerole."):  # an enum that was saved with str()
+        word = role(message).partition(".")[2]
+        message = Record(message.raw | {"role": {"tool_call": "assistant", "tool_response": "user"}.get(word, word)})
+    return read_message(_with_decoded_fields(message))
+
+
+def _with_decoded_fields(message: Record) -> Record:
+    """Parse a message's tool calls, and its content blocks, where they were stored as JSON in a string."""
+    content, calls = decoded(message.get("content")), decoded(message.get("tool_calls"))
+    fields = {"content": content} if content == "" or _is_blocks(content) else {}
+    return Record(message.raw | fields | ({"tool_calls": calls} if isinstance(calls, list) else {}))
+
+
+def _is_blocks(value: Any) -> bool:
+    def is_block(block: Record) -> bool:
+        untyped = len(block.raw) == 1 and block.has("text", "tool_use", "tool_result")
+        return untyped or is_item(block) or block_type(block) in ("text", "input_text", "output_text", "thinking")
+
+    return isinstance(value, list) and bool(value) and all(is_block(Record(item)) for item in value)
+
+
+def _read_text_prompt(text: str) -> list[StepBuilder]:
+    """LangChain also flattens a list of messages to one text, with each role before its content."""
+    before, *parts = _FLATTENED.split(text)
+    if before:
+        return [StepBuilder("user", "user", text)] if text.strip() else []
+    roles = (word.lower().replace("human", "user") for word in parts[::2])
+    pairs = zip(roles, parts[1::2], strict=True)
+    return [message for word, content in pairs for message in read_message({"role": word, "content": content})]
+
+
+def _reply_messages(value: Any, depth: int) -> Iterator[StepBuilder]:
+    record = Record(value)
+    if depth > _MAX_DEPTH:
+        return
+    if has_role(value):
+        yield from read_message(_with_decoded_fields(unwrap(value)))
+    elif _is_blocks(value):
+        yield from read_message({"role": "assistant", "content": value})
+    elif isinstance(value, list):
+        for item in value:
+            yield from _reply_messages(item, depth + 1)
+    elif has_role(record.get("content")):
+        yield from read_message(record.get("content"))
+    elif alternatives := record.items("choices", "candidates", "generations"):
+        first = alternatives[0][0] if alternatives[0] and isinstance(alternatives[0], list) else alternatives[0]
+        messages = list(_reply_messages(first, depth + 1))
+        yield from messages or [StepBuilder("assistant", text=Record(first).text("text") or "")]
+    elif record.has("tool_calls") or _is_blocks(record.get("content")):
+        yield from read_message(_with_decoded_fields(Record(record.raw | {"role": "assistant"})))
+    elif isinstance(inner := record.get(*_REPLY), str) and len(record.raw) == 1:
+        yield StepBuilder("assistant", text=inner)
+    elif inner is not None:
+        yield from _reply_messages(inner, depth + 1)

@@ -1,340 +1,339 @@
-"""A tree of spans to a run: its task, its steps and its outcome."""
+"""Trees of spans to runs: each one's task, steps and outcome."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from typing import Any
 
-from attribution.core import Saw, ToolCall, count
+from attribution.core import Saw, ToolCall, count, one_line
 from attribution.readers.builder.links import ASSISTANT, close_with_answer, follow_handoffs
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
 from attribution.readers.fields import as_flag, as_text
 from attribution.readers.text import decoded
 from attribution.readers.traces.agents import find_branches, name_agents, name_key, read_names
-from attribution.readers.traces.messages import Branch, Call, PromptMatcher, Transcript, text_key
 from attribution.readers.traces.payloads import canonical, read_answer, read_requests, read_state_messages, read_task
+from attribution.readers.traces.prompt_history import Branch, Call, PromptMatcher, Transcript, text_key
 from attribution.readers.traces.tree import (
-    UNFINISHED,
-    WORK,
+    EPOCH,
+    UNKNOWN_ERROR,
+    WORK_KINDS,
     Node,
-    descend,
-    drop_echoes,
-    grow_trees,
-    is_control_flow,
-    merge_wrappers,
-    moments,
-    same_error,
-    show_error,
-    timestamp,
+    build_trees,
+    drop_duplicate_calls,
+    merge_nested_calls,
+    preorder,
+    timeline,
 )
 
-# The outcome of a run, from the scores that its platform keeps. A trace that ends without an error may be wrong.
-
-
 _CORRECTNESS = {"correct", "correctness", "iscorrect", "success", "tasksuccess", "passed", "pass", "exactmatch"}
-_WORDS = {"pass": True, "correct": True, "fail": False, "incorrect": False}
-
-
-def apply_scores(draft: RunBuilder, scores: Iterable[tuple[str | None, Any]]) -> None:
-    """Only a plain yes or no on correctness counts. Scores never reach the steps."""
-    values = [value for name, value in scores if name and name_key(name) in _CORRECTNESS]
-    grades = [_WORDS.get(as_text(value).casefold(), as_flag(value)) for value in values]
-    if False in grades:
-        draft.outcome = "failed"
-    elif grades and all(grades) and draft.outcome == "unknown":
-        draft.outcome = "succeeded"
-
-
-# What a traced run was asked to do.
-
-
+_GRADES = {"pass": True, "correct": True, "fail": False, "incorrect": False}
 _HEADING = re.compile(r"\A[\w ]{1,20}:\n")
+_UNFINISHED = "unfinished: it started, and the trace records no end"
+_NO_MODEL_CALLS = "The trace has no model calls, so steps may be missing. See docs/traces.md on recording them."
+_TRACEBACK = "Traceback (most recent call last)"
+_CONTROL_FLOW = re.compile(r"(?:\w+\.)*(?:GraphInterrupt|ParentCommand)\b")
+"""The exceptions that LangGraph raises to pause a graph or hand work on, which are not errors."""
 
 
-def find_task(first: Node, models: list[Node]) -> str:
-    """The input of the outermost span around the `first` call that has one, or else what a model was asked."""
-    inputs = [decoded(node.input) for node in _ancestors(first)]
-    task = next(filter(None, map(read_task, inputs)), "") or _asked_of_the_model(models)
-    return task or as_text(next(filter(None, inputs), None))
+def read_traces(nodes: list[Node]) -> list[RunBuilder]:
+    """A run for each trace, in the file's order. Traces with no model, tool or agent are left out, with a warning."""
+    message_cache: dict[str, list[StepBuilder]] = {}
+    for node in nodes:
+        node.message_cache = message_cache
+    roots = build_trees(nodes)
+    for root in roots:
+        read_names(root)
+        merge_nested_calls(root)
+    if not any(map(_has_work, roots)):  # only the top spans were exported, so their outputs are all there is
+        for top in (node for root in roots for node in root.children if node.kind == "chain"):
+            top.kind, top.agent = "agent", top.agent or ASSISTANT
+    left_out = sum(not _has_work(root) for root in roots)
+    drop_duplicate_calls(roots)
+    runs: list[RunBuilder] = []
+    earlier_replies: set[str] = set()
+    for root in filter(_has_work, roots):
+        find_branches(root)
+        name_agents(root)
+        run = _TraceConverter(root).convert()
+        first_prompt = next((step.saw.steps for step in run.steps if step.saw), ())
+        if any(run.steps[index].text in earlier_replies for index in first_prompt):
+            run.warn("This trace goes on from an earlier one. To read them as one run, put a span around both.")
+        earlier_replies |= {step.text for step in run.steps if step.saw and len(step.text) > 15}
+        if run.steps:
+            runs.append(run)
+        else:
+            left_out += 1
+    if left_out:
+        for run in runs:
+            run.warn(f"Left out: {count(left_out, 'other trace')} in this file, with no call to a model or a tool.")
+    return runs
 
 
-def _ancestors(node: Node) -> list[Node]:
-    """The outermost first, and the node itself unless it is a call."""
-    line = [node]
-    while line[-1].parent:
-        line.append(line[-1].parent)
-    return [other for other in reversed(line) if other is not node or node.kind not in ("model", "tool")]
+def apply_scores(run: RunBuilder, scores: Iterable[tuple[str | None, Any]]) -> None:
+    """Set the outcome from a platform's scores. Only a yes or no on correctness counts, and no step shows it."""
+    values = [value for name, value in scores if name and name_key(name) in _CORRECTNESS]
+    grades = [_GRADES.get(as_text(value).casefold(), as_flag(value)) for value in values]
+    if False in grades:
+        run.outcome = "failed"
+    elif grades and all(grades) and run.outcome == "unknown":
+        run.outcome = "succeeded"
 
 
-def _asked_of_the_model(models: list[Node]) -> str:
-    """The user's last message to the first call. If that is a template, the next call may have the bare task."""
-    requests = [read_requests(node.given) for node in models[:2]]
-    first = next((texts[-1] for texts in requests if texts), "")
-    bare = (_HEADING.sub("", text) for texts in requests[1:] for text in texts[:3] if text not in requests[0])
-    return next((text for text in bare if len(text) > 15 and f"\n{text}\n" in first), first)
-
-
-# A tree of spans to steps. A model call is a step, and so is a tool's result.
-
-
-class Walk:
-    """Goes through one trace in the order of time."""
+class _TraceConverter:
+    """Goes through one trace in time order. Each model call becomes a step, and so does each tool's result."""
 
     def __init__(self, root: Node) -> None:
         self.root = root
-        self.moments = moments(root)
         self.transcript = Transcript()
-        self.rows = self.transcript.rows
-        self.warn = self.transcript.draft.warn
+        self.run, self.steps = self.transcript.run, self.transcript.steps
         self.main = Branch()
         self.branches: dict[Node | None, Branch] = {None: self.main}
         self.calls: dict[Node, Call] = {}
         self.replies: dict[int, Node] = {}
         self.recipients: dict[int, dict[str, None]] = defaultdict(dict)
-        self.busy: set[Node | None] = set()
-        """Spans that are or hold a step."""
-        self.hidden: set[Node | None] = set()
-        """Spans inside a call, which speaks for them."""
-        self.reported: dict[Node | None, str] = {}
-        """The last error that came up from within each span."""
+        self.with_steps: set[Node | None] = set()
+        """The spans that have a step somewhere below them."""
+        self.inside_calls: set[Node | None] = set()
+        """The spans inside a model or tool call, which get no step of their own."""
+        self.inner_errors: dict[Node | None, str] = {}
+        """The last error that was recorded below each span."""
 
-    def draft(self) -> RunBuilder:
-        self._open()
-        for moment in self.moments:
-            (self._begin if moment.begins else self._end)(moment.node)
-        self._close()
-        return self.transcript.draft
+    def convert(self) -> RunBuilder:
+        boundaries = timeline(self.root)
+        self._add_task([boundary.node for boundary in boundaries if boundary.is_start])
+        for boundary in boundaries:
+            (self._start_span if boundary.is_start else self._end_span)(boundary.node)
+        self._finish()
+        return self.run
 
-    def _open(self) -> None:
+    def _add_task(self, started: list[Node]) -> None:
         """The task comes first, after any earlier turns of the conversation."""
-        begun = [moment.node for moment in self.moments if moment.begins]
-        models = [node for node in begun if node.kind == "model"]
-        first = next((node for node in begun if node.kind in ("model", "tool")), begun[-1])
-        task = find_task(first, models)
-        time = timestamp(next((node.start for node in begun if node.start), None))
-        given = models[0].given if models else []
+        models = [node for node in started if node.kind == "model"]
+        first = next((node for node in started if node.kind in ("model", "tool")), started[-1])
+        task = _find_task(first, models)
+        time = _datetime(next((node.start for node in started if node.start), None))
+        prompt = models[0].prompt if models else []
         if not models:
-            self.warn("The trace has no model calls, so steps may be missing. See docs/traces.md on recording them.")
-        places = [place for place, row in enumerate(given) if row.kind == "user" and row.text.strip() == task]
-        if places and places[-1]:
+            self.run.warn(_NO_MODEL_CALLS)
+        positions = [i for i, message in enumerate(prompt) if message.kind == "user" and message.text.strip() == task]
+        if positions and positions[-1]:
             matcher = PromptMatcher(self.transcript, models[0].agent or ASSISTANT, self.main, time)
-            matcher.match(given[: places[-1]], before_the_task=True)
+            matcher.match(prompt[: positions[-1]], before_task=True)
         if task:
             self.transcript.add(StepBuilder("user", "user", task, timestamp=time), self.main)
-            self.transcript.draft.task = self.rows[-1].text
+            self.run.task = self.steps[-1].text
 
-    def _begin(self, node: Node) -> None:
-        self.transcript.draft.warnings.update(node.warnings)
-        if node.error and is_control_flow(node.error):
+    def _start_span(self, node: Node) -> None:
+        self.run.warnings.update(node.warnings)
+        if node.error and _CONTROL_FLOW.match(node.error):
             node.error = None
         parent = node.parent
         branch = self.branches[parent]
-        if parent and (parent in self.hidden or parent.kind in ("model", "tool")) and node.kind not in WORK:
-            self.hidden.add(node)
+        if parent and (parent in self.inside_calls or parent.kind in ("model", "tool")) and node.kind not in WORK_KINDS:
+            self.inside_calls.add(node)
         takes_over = parent and node.agent != parent.agent and parent.agent in branch.replies and node.kind != "tool"
         if node.kind != "tool" and (node.parallel or (takes_over and node.kind == "agent")):
-            branch = Branch(branch.parent, branch.host) if branch.last is None else Branch(branch.last, branch)
+            branch = Branch(branch.parent, branch.parent_branch) if branch.last is None else Branch(branch.last, branch)
         self.branches[node] = branch
         if node.agent and node.description:
-            self.transcript.draft.descriptions.setdefault(node.agent, node.description)
+            self.run.descriptions.setdefault(node.agent, node.description)
         if node.kind == "model":
-            self._model(node, branch)
-        elif node.kind == "tool" and not (parent and parent.kind == "tool" and not parent.thinks):
-            self._call(node, branch)
+            self._add_model_call(node, branch)
+        elif node.kind == "tool" and not (parent and parent.kind == "tool" and not parent.calls_model):
+            self._start_tool(node, branch)
 
-    def _model(self, node: Node, branch: Branch) -> None:
-        agent, time = node.agent or ASSISTANT, timestamp(node.start)
-        reply, *results = node.said or [StepBuilder(agent)]
-        row = StepBuilder(agent, text=reply.text, timestamp=time, error=self._error(node) or reply.error)
-        if node.given:
-            system = "\n\n".join(message.text for message in node.given if message.kind == "system") or None
-            row.saw = Saw(
-                steps=PromptMatcher(self.transcript, agent, branch, time).match(node.given), system_prompt=system
-            )
+    def _add_model_call(self, node: Node, branch: Branch) -> None:
+        agent, time = node.agent or ASSISTANT, _datetime(node.start)
+        reply, *results = node.reply or [StepBuilder(agent)]
+        step = StepBuilder(agent, text=reply.text, timestamp=time, error=self._error(node) or reply.error)
+        if node.prompt:
+            system = "\n\n".join(message.text for message in node.prompt if message.kind == "system") or None
+            seen = PromptMatcher(self.transcript, agent, branch, time).match(node.prompt)
+            step.saw = Saw(steps=seen, system_prompt=system)
             if system:
-                self.transcript.draft.descriptions.setdefault(agent, system)
-        self._introduce(agent, branch)
-        step = branch.replies[agent] = self.transcript.add(row, branch, reply.tool_calls)
-        self.replies[step] = node
+                self.run.descriptions.setdefault(agent, system)
+        self._address_branch(agent, branch)
+        index = branch.replies[agent] = self.transcript.add(step, branch, reply.tool_calls)
+        self.replies[index] = node
         PromptMatcher(self.transcript, agent, branch, time).match(results)
 
-    def _introduce(self, agent: str, branch: Branch) -> None:
-        """The step that starts a branch is addressed to the agent that takes it up."""
-        if branch.parent is not None and not branch.replies and agent != self.rows[branch.parent].agent:
+    def _address_branch(self, agent: str, branch: Branch) -> None:
+        """The step that starts a branch is addressed to the first agent that works in it."""
+        if branch.parent is not None and not branch.replies and agent != self.steps[branch.parent].agent:
             self.recipients[branch.parent][agent] = None
 
-    def _call(self, node: Node, branch: Branch) -> None:
-        ran = ToolCall(name=node.name, arguments=replace_blobs(node.arguments), id=node.call_id or node.result.call_id)
-        call = self.transcript.claim(ran, branch) or self._unannounced(node, ran, branch)
+    def _start_tool(self, node: Node, branch: Branch) -> None:
+        call_id = node.call_id or node.result.call_id
+        tool_call = ToolCall(name=node.name, arguments=replace_blobs(node.arguments), id=call_id)
+        call = self.transcript.match_call(tool_call, branch) or self._add_missing_call(node, tool_call, branch)
         self.calls[node] = call
         if node.recipient:
             self.recipients[call.step][node.recipient] = None
-        if node.thinks:
+        if node.calls_model:
             self.branches[node] = Branch(call.step, call.branch)
-            self.transcript.pass_on(call, self.branches[node])
+            self.transcript.index_arguments(call, self.branches[node])
 
-    def _unannounced(self, node: Node, ran: ToolCall, branch: Branch) -> Call:
-        """No reply has this call: the model asked for it in words or code, the program did, or the reply is lost."""
-        speaker = self.rows[branch.last] if branch.last is not None else None
+    def _add_missing_call(self, node: Node, tool_call: ToolCall, branch: Branch) -> Call:
+        """Add a call that is in no reply: the model asked in words or code, the program did, or the reply is lost."""
+        speaker = self.steps[branch.last] if branch.last is not None else None
         agent = node.agent or (speaker.agent if speaker and speaker.kind == "agent" else ASSISTANT)
-        step = branch.replies.get(agent)
-        if step is None or self.rows[step].error or (self.replies[step].said and ran.name not in self.rows[step].text):
-            step = self.transcript.add(StepBuilder(agent, timestamp=timestamp(node.start)), branch)
-        (call,) = self.transcript.add_calls(step, [ran], branch)
-        call.claimed = True
+        index = branch.replies.get(agent)
+        fits_reply = index is not None and (not self.replies[index].reply or tool_call.name in self.steps[index].text)
+        if index is None or self.steps[index].error or not fits_reply:
+            index = self.transcript.add(StepBuilder(agent, timestamp=_datetime(node.start)), branch)
+        (call,) = self.transcript.add_calls(index, [tool_call], branch)
+        call.has_span = True
         return call
 
-    def _end(self, node: Node) -> None:
+    def _end_span(self, node: Node) -> None:
         if node.kind == "tool":
-            self._result(node)
-        elif node.kind != "model" and node not in self.hidden:
-            self._wrap_up(node)
-        if node.kind in WORK or node in self.busy:
-            self.busy.add(node.parent)
-        if error := node.error or self.reported.get(node):
-            self.reported[node.parent] = error
+            self._add_result(node)
+        elif node.kind != "model" and node not in self.inside_calls:
+            self._end_agent_or_chain(node)
+        if node.kind in WORK_KINDS or node in self.with_steps:
+            self.with_steps.add(node.parent)
+        if error := node.error or self.inner_errors.get(node):
+            self.inner_errors[node.parent] = error
 
-    def _result(self, node: Node) -> None:
+    def _add_result(self, node: Node) -> None:
         text = node.result.text or (f"Handed off to {node.recipient}." if node.recipient else "")
-        row = StepBuilder(
-            node.name, "tool", text, timestamp=timestamp(node.end), error=self._error(node) or node.result.error
-        )
-        row.purpose = "routing" if node.recipient and not row.error else None
+        error = self._error(node) or node.result.error
+        step = StepBuilder(node.name, "tool", text, timestamp=_datetime(node.end), error=error)
+        step.purpose = "routing" if node.recipient and not step.error else None
         call = self.calls.get(node)
         if call is None:  # one tool used another
             outer = self.calls.get(node.parent) if node.parent else None
-            row.tool_calls = [ToolCall(name=node.name, arguments=replace_blobs(node.arguments))]
-            self.transcript.add(row, Branch(outer.step) if outer else self.branches[node])
+            step.tool_calls = [ToolCall(name=node.name, arguments=replace_blobs(node.arguments))]
+            self.transcript.add(step, Branch(outer.step) if outer else self.branches[node])
         elif call.result is None:
-            self.transcript.answer(call, row)
+            self.transcript.add_result(call, step)
         else:  # by the clocks, a model was given the result before the tool had ended
-            self.rows[call.result].error = self.rows[call.result].error or row.error
+            self.steps[call.result].error = self.steps[call.result].error or step.error
 
-    def _wrap_up(self, node: Node) -> None:
-        """An agent whose inside was not traced has its output for a step. An error is a step where it first shows."""
-        branch, time = self.branches[node], timestamp(node.end)
-        error = self._error(node) if node.kind != "plumbing" or node in self.busy else None
-        if node.unfinished or (error and same_error(error, self.reported.get(node))):
-            error = UNFINISHED if node.unfinished and node not in self.busy and node.kind == "agent" else None
-        if node.kind == "agent" and not node.thinks and node.agent:
-            self._output(node, node.agent, error)
+    def _end_agent_or_chain(self, node: Node) -> None:
+        """Add the output of an agent whose calls were not traced, and an error at the innermost span that has it."""
+        branch, time = self.branches[node], _datetime(node.end)
+        error = self._error(node) if node.kind != "other" or node in self.with_steps else None
+        if node.unfinished or (error and _is_same_error(error, self.inner_errors.get(node))):
+            error = _UNFINISHED if node.unfinished and node not in self.with_steps and node.kind == "agent" else None
+        if node.kind == "agent" and not node.calls_model and node.agent:
+            self._add_output(node, node.agent, error)
         elif error and node.agent:
             self.transcript.add(StepBuilder("runtime", "tool", timestamp=time, error=error), branch)
         elif error:
             self.transcript.add(StepBuilder("system", "system", timestamp=time, error=error, purpose="stop"), branch)
 
-    def _output(self, node: Node, agent: str, error: str | None) -> None:
-        branch, time = self.branches[node], timestamp(node.end)
+    def _add_output(self, node: Node, agent: str, error: str | None) -> None:
+        branch, time = self.branches[node], _datetime(node.end)
         returned = read_state_messages(node.output)
         if len(returned) > 1 or (returned and returned[0].kind == "tool"):  # a conversation, or tools' results
             PromptMatcher(self.transcript, agent, branch, time).match(returned)
             text = ""
         else:
             text = read_answer(node.output) or as_text(decoded(node.output) or None)
-        if error or (text and not (node in self.busy and text_key(text) == text_key(self.rows[-1].text))):
-            self._introduce(agent, branch)
+        if error or (text and not (node in self.with_steps and text_key(text) == text_key(self.steps[-1].text))):
+            self._address_branch(agent, branch)
             self.transcript.add(StepBuilder(agent, text=text, timestamp=time, error=error), branch)
 
     def _error(self, node: Node) -> str | None:
         if node.unfinished and not node.error:
-            self.warn("A span is unfinished: the run was cut off, or was still going when it was exported.")
-            return UNFINISHED
+            self.run.warn("A span is unfinished: the run was cut off, or was still going when it was exported.")
+            return _UNFINISHED
         return node.error
 
-    def _close(self) -> None:
-        for step, node in self.replies.items():
-            self._settle_reply(step, node)
+    def _finish(self) -> None:
+        for index, node in self.replies.items():
+            self._finish_reply(index, node)
         for node, call in self.calls.items():
             if node.output is None and call.result is not None:
-                _mark_unrecorded(self.rows[call.result], "result")
-        for row in self.rows:
-            if row.error:
-                show_error(row)
+                _mark_unrecorded(self.steps[call.result], "result")
+        for step in self.steps:
+            if step.error:
+                _format_error(step)
         if not any(node.recipient for node in self.calls):  # no span tells which handoffs took place
-            follow_handoffs(self.rows)
-        for row in self.rows:
-            unnamed = any(call.name == "transfer_to_agent" and not call.arguments for call in row.tool_calls)
-            if unnamed and row.recipient == "agent":
-                row.recipient = None  # the receiver's name is in arguments that were not recorded
-        for step, agents in self.recipients.items():
-            self.rows[step].recipient = ", ".join(agents)
-        close_with_answer(self.transcript.draft)
-        tops = [node for node in self.root.children if node.kind != "plumbing" or node in self.busy]
-        if tops and self.rows:
-            self._conclude(max(reversed(tops), key=lambda node: node.end or 0))
+            follow_handoffs(self.steps)
+        for step in self.steps:
+            unnamed = any(call.name == "transfer_to_agent" and not call.arguments for call in step.tool_calls)
+            if unnamed and step.recipient == "agent":
+                step.recipient = None  # the receiver's name is in arguments that were not recorded
+        for index, agents in self.recipients.items():
+            self.steps[index].recipient = ", ".join(agents)
+        close_with_answer(self.run)
+        tops = [node for node in self.root.children if node.kind != "other" or node in self.with_steps]
+        if tops and self.steps:
+            self._set_outcome(max(reversed(tops), key=lambda node: node.end or 0))
 
-    def _settle_reply(self, step: int, node: Node) -> None:
-        row, calls = self.rows[step], self.transcript.calls_of[step]
-        if len(calls) == 1 and calls[0].result is None and _is_an_answer(calls[0].made, node):
-            row.write(row.tool_calls.pop().arguments)
-        if not node.said and not row.text and not row.error:
-            self.warn("A model's reply is not in the trace. See docs/traces.md on how to record what is said.")
-            _mark_unrecorded(row, "reply")
+    def _finish_reply(self, index: int, node: Node) -> None:
+        step, calls = self.steps[index], self.transcript.calls_of[index]
+        if len(calls) == 1 and calls[0].result is None:  # a structured reply is often a call to a tool that never runs
+            call = calls[0].tool_call
+            if call.name == "final_result" or (node.parent and canonical(call.arguments) in node.parent.outputs):
+                step.write(step.tool_calls.pop().arguments)
+        if not node.reply and not step.text and not step.error:
+            self.run.warn("A model's reply is not in the trace. See docs/traces.md on how to record what is said.")
+            _mark_unrecorded(step, "reply")
 
-    def _conclude(self, top: Node) -> None:
+    def _set_outcome(self, top: Node) -> None:
         """A trace can show that a run failed. That it ended without an error does not show that it succeeded."""
-        draft, last = self.transcript.draft, self.rows[-1]
-        if top.error or (last.error and last.error != UNFINISHED and not last.call_id):
-            draft.outcome = "failed"
-        apply_scores(draft, top.scores)
+        run, last = self.run, self.steps[-1]
+        if top.error or (last.error and last.error != _UNFINISHED and not last.call_id):
+            run.outcome = "failed"
+        apply_scores(run, top.scores)
         answer = read_answer(top.output) if top.kind not in ("model", "tool") else ""
         if text_key(answer) not in text_key(last.text):
-            draft.final_answer = answer
+            run.final_answer = answer
 
 
-def _is_an_answer(call: ToolCall, node: Node) -> bool:
-    """A structured reply is often asked for as a call to a tool that never runs."""
-    return call.name == "final_result" or bool(node.parent and canonical(call.arguments) in node.parent.returned)
-
-
-def _mark_unrecorded(row: StepBuilder, what: str) -> None:
-    """A step that the tracer left empty is not an empty turn."""
-    if not row.text and not row.tool_calls and not row.error:
-        row.text = f"[{what} not recorded]"
-        row.fold(0, len(row.text), "not recorded")
-
-
-# The engine for traces, from end to end: the spans of a file become its runs.
-
-
-def read_traces(nodes: list[Node]) -> list[RunBuilder]:
-    """A run for each trace, in the file's order. Traces of mere plumbing are left out, and counted in the others."""
-    known: dict[str, list[StepBuilder]] = {}
-    for node in nodes:
-        node.known = known
-    roots = grow_trees(nodes)
-    for root in roots:
-        read_names(root)
-        merge_wrappers(root)
-    if not any(map(_has_work, roots)):  # only the tops were exported, so their outputs are all there is
-        for top in (node for root in roots for node in root.children if node.kind == "chain"):
-            top.kind, top.agent = "agent", top.agent or ASSISTANT
-    idle = sum(not _has_work(root) for root in roots)
-    drop_echoes(roots)
-    drafts: list[RunBuilder] = []
-    said: set[str] = set()
-    for root in filter(_has_work, roots):
-        find_branches(root)
-        name_agents(root)
-        draft = Walk(root).draft()
-        if _continues(draft, said):
-            draft.warn("This trace goes on from an earlier one. To read them as one run, put a span around both.")
-        said |= {row.text for row in draft.steps if row.saw and len(row.text) > 15}
-        if draft.steps:
-            drafts.append(draft)
-        else:
-            idle += 1
-    if idle:
-        for draft in drafts:
-            draft.warn(f"Left out: {count(idle, 'other trace')} in this file, with no call to a model or a tool.")
-    return drafts
+def _mark_unrecorded(step: StepBuilder, what: str) -> None:
+    """Mark a step that the tracer left empty, so that it is not taken for an agent's empty turn."""
+    if not step.text and not step.tool_calls and not step.error:
+        step.text = f"[{what} not recorded]"
+        step.fold(0, len(step.text), "not recorded")
 
 
 def _has_work(root: Node) -> bool:
-    return any(node.kind in WORK for node in descend(root))
+    return any(node.kind in WORK_KINDS for node in preorder(root))
 
 
-def _continues(draft: RunBuilder, said: set[str]) -> bool:
-    """Whether the first model call was given words that a model spoke in another trace."""
-    first = next((row.saw for row in draft.steps if row.saw), Saw())
-    return any(draft.steps[step].text in said for step in first.steps)
+def _find_task(first: Node, models: list[Node]) -> str:
+    """The input of the outermost span around the `first` call that has one, or else what a model was asked."""
+    spans = [first]
+    while spans[-1].parent:
+        spans.append(spans[-1].parent)
+    inputs = [decoded(node.input) for node in reversed(spans[1:] if first.kind in ("model", "tool") else spans)]
+    task = next(filter(None, map(read_task, inputs)), "") or _first_request(models)
+    return task or as_text(next(filter(None, inputs), None))
+
+
+def _first_request(models: list[Node]) -> str:
+    """The user's last message to the first call. If that is a template, the next call may have the bare task."""
+    requests = [read_requests(node.prompt) for node in models[:2]]
+    first = next((texts[-1] for texts in requests if texts), "")
+    bare = (_HEADING.sub("", text) for texts in requests[1:] for text in texts[:3] if text not in requests[0])
+    return next((text for text in bare if len(text) > 15 and f"\n{text}\n" in first), first)
+
+
+def _datetime(time: int | None) -> datetime | None:
+    """From nanoseconds. A small number counts from the start of the run, not from 1970, so it is no date."""
+    return EPOCH + timedelta(microseconds=time // 1000) if time and 1e17 <= time < 1e20 else None
+
+
+def _is_same_error(error: str, inner: str | None) -> bool:
+    """Each span that an exception passes through records it again, in slightly different words."""
+    if inner is None:
+        return False
+    one, other = (set(re.findall(r"\w+", text.partition("\n")[0][:300])) for text in (error, inner))
+    return error == UNKNOWN_ERROR or 2 * len(one & other) > min(len(one), len(other))
+
+
+def _format_error(step: StepBuilder) -> None:
+    """Shorten the error to one line. A step without text gets the whole error as its text, the traceback folded."""
+    message, found, frames = (step.error or "").partition(_TRACEBACK)
+    step.error = one_line(message.strip() or frames.strip().rpartition("\n")[2], 300)
+    if not step.text and not step.tool_calls:
+        step.write(message.strip() or step.error)
+        if found:
+            start = len(step.text)
+            step.write(found + frames)
+            step.fold(start, len(step.text), "traceback")
