@@ -59,40 +59,40 @@ def seeds(*folders):
     }
 
 
-def mutate(data, chance):
+def mutate(data, rng):
     """Cut the file off, damage its bytes or lines, or keep its JSON valid and change what that holds."""
-    kind, place = chance.randrange(8), chance.randrange(len(data) + 1)
+    kind, place = rng.randrange(8), rng.randrange(len(data) + 1)
     if kind > 3:
         with suppress(ValueError):
             values = [json.loads(line) for line in data.splitlines()] if b"}\n{" in data else [json.loads(data)]
-            for _ in range(chance.choice([1, 1, 3, 10])):
-                _change(values, chance)
+            for _ in range(rng.choice([1, 1, 3, 10])):
+                _change(values, rng)
             return "\n".join(map(json.dumps, values)).encode()
     if kind % 4 == 0:
         return data[:place]
     if kind % 4 == 1:
-        return data[:place] + chance.choice(ODD_BYTES) + data[place + chance.randrange(3) :]
+        return data[:place] + rng.choice(ODD_BYTES) + data[place + rng.randrange(3) :]
     if kind % 4 == 2:
-        return data[:place] + data[chance.randrange(len(data) + 1) :]
+        return data[:place] + data[rng.randrange(len(data) + 1) :]
     lines = data.splitlines(keepends=True) or [b""]
-    lines.insert(chance.randrange(len(lines)), lines.pop(chance.randrange(len(lines))))
+    lines.insert(rng.randrange(len(lines)), lines.pop(rng.randrange(len(lines))))
     return b"".join(lines)
 
 
-def _change(value, chance):
+def _change(value, rng):
     """Replace, remove or swap one value, at any depth."""
     places, waiting = [], [value]
     while waiting:
-        holder = waiting.pop()
-        for key in holder if isinstance(holder, dict) else range(len(holder)):
-            places.append((holder, key))
-            waiting += [holder[key]] if isinstance(holder[key], dict | list) else []
+        container = waiting.pop()
+        for key in container if isinstance(container, dict) else range(len(container)):
+            places.append((container, key))
+            waiting += [container[key]] if isinstance(container[key], dict | list) else []
     if places:
-        (holder, key), (other, other_key), kind = chance.choice(places), chance.choice(places), chance.randrange(4)
+        (container, key), (other, other_key), kind = rng.choice(places), rng.choice(places), rng.randrange(4)
         if kind == 0:
-            del holder[key]
+            del container[key]
         else:
-            holder[key] = json.loads(json.dumps(other[other_key] if kind == 1 else chance.choice(ODD_VALUES)))
+            container[key] = json.loads(json.dumps(other[other_key] if kind == 1 else rng.choice(ODD_VALUES)))
 
 
 def check(data, name):
@@ -113,10 +113,10 @@ def main(seconds, *folders):
     logs, faults, tries, end = list(seeds(*map(Path, folders)).items()), set(), 0, time.time() + float(seconds)
     first = random.randrange(10**9)
     while time.time() < end:
-        chance, tries = random.Random(first + tries), tries + 1
-        name, data = chance.choice(logs)
+        rng, tries = random.Random(first + tries), tries + 1
+        name, data = rng.choice(logs)
         try:
-            check(mutate(data, chance), name)
+            check(mutate(data, rng), name)
         except Exception as error:
             where = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)[-2:]]
             if str(where) not in faults:

@@ -18,16 +18,16 @@ FILES = {"runs/10.json": run_json("ten"), "runs/2.json": run_json("two"), "READM
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, bz2.compress, zstandard.compress])
-def test_a_compressed_log_is_told_by_its_content(compress):
+def test_a_compressed_log_is_recognised_by_its_content(compress):
     run = one_run(compress(run_json()), "run.json")
     assert (run.source, said(run)) == ("run.json", SAID)
 
 
 @pytest.mark.parametrize("data", [zipped(FILES), tarred(FILES), lzma.compress(tarred(FILES))], ids=["zip", "tar", "xz"])
 def test_an_archive_reads_like_a_folder(tmp_path, data):
-    runs, intake = opened(write_files(tmp_path, {"all.tar.xz": data}))
+    runs, result = opened(write_files(tmp_path, {"all.tar.xz": data}))
     assert [run.source for run in runs] == [f"{tmp_path}/all.tar.xz/runs/{name}.json" for name in (2, 10)]
-    assert intake.summary == "2 runs read, 1 other file skipped."
+    assert result.summary == "2 runs read, 1 other file skipped."
 
 
 def test_nothing_is_written_out_whatever_the_members_are_called(tmp_path, monkeypatch):

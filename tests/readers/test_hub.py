@@ -126,13 +126,13 @@ def test_a_folder_from_save_to_disk_is_found_inside_another(tmp_path):
     rows = datasets.Dataset.from_list([RUN, RUN | {"task": "Other"}])
     rows.save_to_disk(tmp_path / "one", num_shards=2)
     datasets.DatasetDict({"train": rows.select([0]), "test": rows.select([1])}).save_to_disk(tmp_path / "splits")
-    runs, intake = opened(tmp_path)
+    runs, imported = opened(tmp_path)
     assert [(run.source.removeprefix(f"{tmp_path}/"), run.task) for run in runs] == [
         ("one#1", RUN["task"]),
         ("one#2", "Other"),
         ("splits/train", RUN["task"]),
         ("splits/test", "Other"),
     ]
-    assert (said(runs[0]), intake.skipped) == (SAID, 0)
+    assert (said(runs[0]), imported.skipped) == (SAID, 0)
     (tmp_path / "one/state.json").write_text("{")
     assert "cannot be loaded" in opened(tmp_path / "one")[1].problems[0]

@@ -10,8 +10,8 @@ ID = one_run(run_json()).id
 
 def labelled(folder, labels, files=None):
     write_files(folder, {"labels": labels, **(files or {"logs/a.json": run_json(), "logs/b.json": run_json("Other")})})
-    runs, intake = opened(folder / "logs", labels=folder / "labels")
-    return [run.label and (run.label.agent, run.label.step) for run in runs], intake.notes
+    runs, result = opened(folder / "logs", labels=folder / "labels")
+    return [run.label and (run.label.agent, run.label.step) for run in runs], result.notes
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_runs_in_one_file_are_named_by_number_or_by_their_own_id(tmp_path):
     assert (found, notes) == ([("Planner", 0), None, ("Counter", 1)], [])
 
 
-def test_the_file_outranks_a_logs_own_label(tmp_path):
+def test_the_labels_file_overrides_a_logs_own_label(tmp_path):
     files = {"logs/a.json": run_json(label={"agent": "Planner", "step": 0})}
     assert labelled(tmp_path, "run,agent,step\na,Counter,1\n", files)[0] == [("Counter", 1)]
 
@@ -70,6 +70,6 @@ def test_a_bad_labels_file_stops_the_reading(tmp_path, labels, cause):
         ({"agent": "Count"}, "The label blames Count, who has no step in this run."),
     ],
 )
-def test_a_label_that_the_log_does_not_bear_out_is_kept_with_a_warning(label, warning):
+def test_a_label_that_does_not_fit_the_log_is_kept_with_a_warning(label, warning):
     run = one_run(run_json(label=label))
     assert (run.label.agent, run.label.step, run.warnings) == (label["agent"], label.get("step"), (warning,))

@@ -101,7 +101,7 @@ def test_a_last_line_with_an_error_stays_a_step():
     assert one_run(lines(*STEPS, {"event": "run_end", "error": "Out of memory"})).steps[3].error == "Out of memory"
 
 
-def test_runs_that_were_appended_to_one_file_part_at_their_headers():
+def test_runs_that_were_appended_to_one_file_are_split_at_their_headers():
     runs = read(lines({"task": "Book."}, *STEPS, {"task": "Again."}, *STEPS[:2], {"outcome": "failed"}))
     assert [(run.task, len(run.steps), run.outcome) for run in runs] == [
         ("Book.", 3, "unknown"),
@@ -135,7 +135,7 @@ def test_a_step_keeps_its_thought_and_action_and_names_the_text_that_it_leaves_o
     assert ["'remark'" in warning for warning in run.warnings] == [True]
 
 
-def test_messages_listed_newest_first_are_turned_round_unless_a_label_counts_them():
+def test_messages_listed_newest_first_are_reversed_unless_a_label_counts_them():
     timed = [step | {"time": {"$date": f"2026-01-31T14:05:0{n}Z"}} for n, step in enumerate(STEPS)][::-1]
     run = one_run(json.dumps(timed))
     assert (said(run), "newest message first" in run.warnings[0]) == (SAID, True)
@@ -164,11 +164,11 @@ def test_other_data_in_these_layouts_is_not_taken_for_a_log(tmp_path):
         "server.log": "".join(f"2026-01-31 14:05:00 INFO [{name}] {text}\n" for name, text in served),
         "server.jsonl": lines(*({"level": "info", "message": f"The job {n} has started."} for n in range(4))),
     }
-    runs, intake = opened(write_files(tmp_path, files))
-    assert (runs, intake.problems) == ([], [])
+    runs, result = opened(write_files(tmp_path, files))
+    assert (runs, result.problems) == ([], [])
 
 
-def test_the_task_that_a_wrapper_states_outranks_the_first_message_inside_it():
+def test_the_task_that_a_wrapper_states_overrides_the_first_message_inside_it():
     wrapped = {"task": "Book a room.", "result": {"messages": [{"role": "user", "content": "Go on."}, *STEPS]}}
     assert one_run(json.dumps(wrapped)).task == "Book a room."
 
@@ -193,7 +193,7 @@ def test_what_every_line_repeats_describes_the_run_and_stays_out_of_the_steps():
 
 
 @pytest.mark.parametrize(("status", "outcome"), [("failed", "failed"), ("success", "unknown")])
-def test_a_runs_status_can_tell_of_failure_but_not_of_success(status, outcome):
+def test_a_runs_status_can_show_failure_but_not_success(status, outcome):
     assert load_agent_log({"status": status, "steps": STEPS}).outcome == outcome
 
 

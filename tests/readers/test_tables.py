@@ -98,8 +98,8 @@ def test_a_wrong_mapping_says_what_there_is_to_pick_from():
 
 def test_a_mapping_leaves_the_other_tables_of_a_folder_alone(tmp_path):
     files = {"a.csv": as_csv(ROWS), "b.csv": "Wer,Was\nA,x\nB,y\n", "c.csv": "item,price\ntea,3\n"}
-    _, intake = opened(write_files(tmp_path, files), columns={"agent": "Wer", "text": "Was"})
-    assert intake.summary == "2 runs read, 1 other file skipped."
+    _, result = opened(write_files(tmp_path, files), columns={"agent": "Wer", "text": "Was"})
+    assert result.summary == "2 runs read, 1 other file skipped."
 
 
 def test_a_row_per_run_keeps_text_exactly_even_if_it_looks_like_json():

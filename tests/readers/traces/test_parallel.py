@@ -1,26 +1,26 @@
-"""Work that goes on side by side, from the trace to the signals and the graph."""
+"""Parallel work, from the trace to the signals and the graph."""
 
 import pytest
 
 from attribution.evidence import Evidence
-from tests.readers.spans.traces import TASK, agent, calls, function, model, read, result, tool
+from tests.readers.traces.spans import TASK, agent, calls, function, model, read, result, tool
 
 NAMES = [("north", "south"), ("worker", "worker")]
 
 
 def worker(name, brief, start, output, report, error=None):
     """Two workers a moment apart take turns in the order of time."""
-    look = calls((f"c{start}", "stock", {"item": "bolts"}))
+    search_call = calls((f"c{start}", "stock", {"item": "bolts"}))
     return agent(
         name,
-        model([brief], look, at=(start, start + 1)),
+        model([brief], search_call, at=(start, start + 1)),
         tool("stock", {"item": "bolts"}, output, at=(start + 1.1, start + 2), error=error),
-        model([brief, look, result(f"c{start}", output)], report, at=(start + 2.1, start + 3)),
+        model([brief, search_call, result(f"c{start}", output)], report, at=(start + 2.1, start + 3)),
     )
 
 
 def pair(names, briefs=("Ask the first depot.", "Ask the second depot."), error=None):
-    """They make the same call, get figures that are a slip of the pen apart, and say opposite things."""
+    """They make the same call, get figures that differ by two swapped digits, and say opposite things."""
     return (
         worker(names[0], briefs[0], 10, error or "price: 1,250 USD", "The bolts are not available today.", error),
         worker(names[1], briefs[1], 10.5, "price: 1,520 USD", "All done: the bolts are available today at 1,520 USD."),
@@ -32,8 +32,8 @@ def as_subagents(names, **options):
     ask = calls(("d0", "delegate", briefs[0]), ("d1", "delegate", briefs[1]))
     workers = pair(names, **options)
     asked = [tool("delegate", briefs[n], f"Reported {n}.", workers[n], at=(9 + n / 2, 14 + n / 2)) for n in (0, 1)]
-    given = [TASK, ask, result("d0", "Reported 0."), result("d1", "Reported 1.")]
-    return read(agent("boss", model([TASK], ask, at=(1, 2)), *asked, model(given, "Take the second.", at=(20, 21))))
+    prompt = [TASK, ask, result("d0", "Reported 0."), result("d1", "Reported 1.")]
+    return read(agent("boss", model([TASK], ask, at=(1, 2)), *asked, model(prompt, "Take the second.", at=(20, 21))))
 
 
 def as_siblings(names, **options):
@@ -57,7 +57,7 @@ def sides(run):
 @pytest.mark.parametrize("names", NAMES)
 @pytest.mark.parametrize("team", [as_subagents, as_siblings, on_one_brief])
 class TestTwoWorkers:
-    def test_hang_from_the_step_that_started_them(self, team, names):
+    def test_have_the_step_that_started_them_as_their_parent(self, team, names):
         run = team(names)
         assert {step.parent for step in run.steps if step.agent in (*names, "stock")} == {1}
         assert run.steps[1].recipient == ", ".join(dict.fromkeys(names))
@@ -109,9 +109,9 @@ def test_a_span_that_closes_late_does_not_make_the_next_agent_parallel():
     assert [step.parent for step in run.steps] == [None, None, None]
 
 
-def test_a_slip_within_a_branch_is_still_found():
-    slip = worker("south", "Ask the second depot.", 10.5, "price: 1,520 USD", "The price is 1,502 USD.")
-    run = read(function("team", pair(NAMES[0])[0], slip, input=TASK))
+def test_a_miscopied_number_within_a_branch_is_still_found():
+    mistyped = worker("south", "Ask the second depot.", 10.5, "price: 1,520 USD", "The price is 1,502 USD.")
+    run = read(function("team", pair(NAMES[0])[0], mistyped, input=TASK))
     assert [(signal.kind, run.steps[signal.step].agent) for signal in Evidence(run.trajectory).signals] == [
         ("changed", "south")
     ]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from attribution import attribute, load_agent_log, load_runs
-from tests.readers.spans.traces import TASK, told
+from tests.readers.traces.spans import TASK, steps_of
 from tests.support import ROOT
 
 LOGS = ROOT / "tests/fixtures/logs"
@@ -47,12 +47,12 @@ def times(second, start="start_time", end="end_time"):
 
 class TestLangSmith:
     def runs(self, trace="r"):
-        def node(name, round, second, said):
+        def node(name, round, second, answer):
             metadata = {"extra": {"metadata": {"langgraph_node": name, "langgraph_step": round}}}
             run = {"id": f"{trace}{name}", "name": name, "run_type": "chain", "parent_run_id": trace} | metadata
             asked = {"inputs": {"prompts": [f"System: You are {name}.\nHuman: {TASK}"]}}
             call = {"id": f"{trace}{name}!", "run_type": "llm", "parent_run_id": run["id"]} | asked | metadata
-            return [run | times(second), call | {"outputs": {"generations": [[{"text": said}]]}} | times(second)]
+            return [run | times(second), call | {"outputs": {"generations": [[{"text": answer}]]}} | times(second)]
 
         root = {"id": trace, "name": "LangGraph", "run_type": "chain", "inputs": {"question": TASK}} | times(0)
         return [root, *node("north", 1, 1, "Acme."), *node("south", 1, 2, "Bolt."), *node("judge", 2, 3, trace)]
@@ -68,12 +68,12 @@ class TestLangSmith:
         posts = [run | {"end_time": None, "outputs": None} for run in runs]
         patches = [{key: run.get(key) for key in (*ended, "inputs")} | {"inputs": None} for run in runs]
         flat = load_agent_log(runs)
-        assert told(flat) == [("user", TASK), ("north", "Acme."), ("south", "Bolt."), ("judge", "r")]
+        assert steps_of(flat) == [("user", TASK), ("north", "Acme."), ("south", "Bolt."), ("judge", "r")]
         assert flat.trajectory.descriptions["north"] == "You are north."
         for shape in (nested(runs[0]), posts + patches, {"post": posts, "patch": patches}):
             assert (load_agent_log(shape).steps, load_agent_log(shape).warnings) == (flat.steps, ())
 
-    def test_the_nodes_of_one_round_are_branches_however_quick(self):
+    def test_the_nodes_of_one_round_are_parallel_even_if_their_times_do_not_overlap(self):
         assert [step.parent for step in load_agent_log(self.runs()).steps] == [None, 0, 0, None]
 
     @pytest.mark.parametrize("with_ids", [True, False])
@@ -99,13 +99,13 @@ class TestLangSmith:
 
     def test_a_root_without_its_children_still_has_the_messages_that_it_returned(self):
         asked = {"type": "human", "content": TASK}
-        said = [
+        answer = [
             asked,
             {"type": "ai", "name": "north", "content": "Acme."},
             {"type": "ai", "name": "judge", "content": "No."},
         ]
-        root = {"id": "1", "run_type": "chain", "inputs": {"messages": [asked]}, "outputs": {"messages": said}}
-        assert told(load_agent_log(root)) == [("user", TASK), ("north", "Acme."), ("judge", "No.")]
+        root = {"id": "1", "run_type": "chain", "inputs": {"messages": [asked]}, "outputs": {"messages": answer}}
+        assert steps_of(load_agent_log(root)) == [("user", TASK), ("north", "Acme."), ("judge", "No.")]
 
 
 class TestLangfuse:
@@ -136,7 +136,7 @@ class TestLangfuse:
             whole,
         ):
             run = load_agent_log(shape)
-            assert told(run) == [("user", TASK), ("buyer", "search({})"), ("search", "no answer"), ("buyer", "t")]
+            assert steps_of(run) == [("user", TASK), ("buyer", "search({})"), ("search", "no answer"), ("buyer", "t")]
             assert (run.format, run.steps[2].error, run.warnings) == ("langfuse", "timed out", ())
 
     def test_observations_of_several_traces_are_several_runs(self):
@@ -218,7 +218,7 @@ class TestAgentsSDK:
         ]
         assert "reply is not in the trace" in run.warnings[0]
 
-    def test_response_spans_that_were_saved_with_their_input_and_response(self):
+    def test_response_spans_that_were_saved_with_their_input_and_response_are_read(self):
         def response(item):
             return {
                 "input": [{"role": "user", "content": TASK}],

@@ -14,8 +14,8 @@ ENTRIES = json.loads(INDEX.read_text("utf-8")) if INDEX.exists() else [{"path": 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["path"])
 def test_a_real_export_gives_its_agents_steps_and_task(shared, entry):
-    runs, intake = opened(shared / "traces" / entry["path"])
-    assert intake.problems == []
+    runs, result = opened(shared / "traces" / entry["path"])
+    assert result.problems == []
     run, expect = runs[0], entry["expect"]
     text = "\n".join(step.content for step in run.steps)
     assert set(expect["agents"]) <= set(run.trajectory.speakers)
@@ -29,7 +29,7 @@ def test_a_real_export_gives_its_agents_steps_and_task(shared, entry):
 
 
 def test_the_folder_of_exports_opens_without_an_error_and_misses_no_file(shared):
-    runs, intake = opened(shared / "traces")
+    runs, result = opened(shared / "traces")
     files = [source for source, _ in groupby(run.source.partition("#")[0] for run in runs)]
-    assert intake.problems == []
+    assert result.problems == []
     assert sorted(files) == sorted(str(shared / "traces" / entry["path"]) for entry in ENTRIES)

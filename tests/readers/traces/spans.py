@@ -19,12 +19,12 @@ def agent(name, *children, **more):
     return span(f"invoke_agent {name}", attributes, *children, **more)
 
 
-def model(given, said, *children, name="chat", **more):
+def model(prompt, answer, *children, name="chat", **more):
     attributes = {"gen_ai.operation.name": "chat"}
-    if given:
-        attributes["gen_ai.input.messages"] = json.dumps([user(item) if type(item) is str else item for item in given])
-    if said is not None:
-        attributes["gen_ai.output.messages"] = json.dumps([reply(said) if type(said) is str else said])
+    if prompt:
+        attributes["gen_ai.input.messages"] = json.dumps([user(item) if type(item) is str else item for item in prompt])
+    if answer is not None:
+        attributes["gen_ai.output.messages"] = json.dumps([reply(answer) if type(answer) is str else answer])
     return span(name, attributes, *children, **more)
 
 
@@ -68,8 +68,8 @@ def flat(*tops, trace="a1"):
     def add(node, parent):
         own, start = f"{next(ids):016x}", next(clock)
         times = [add(child, own) for child in node["children"]]
-        given = [time for time, explicit in times if explicit]
-        around = (min(first for first, _ in given) - 0.01, max(last for _, last in given) + 0.01) if given else None
+        fixed = [time for time, explicit in times if explicit]
+        around = (min(first for first, _ in fixed) - 0.01, max(last for _, last in fixed) + 0.01) if fixed else None
         start, end = node["at"] or around or (start, next(clock))
         spans.append(
             {
@@ -94,5 +94,5 @@ def read(*tops):
     return load_agent_log(flat(*tops))
 
 
-def told(run):
+def steps_of(run):
     return [(step.agent, step.content) for step in run.steps]

@@ -8,7 +8,7 @@ import pytest
 from attribution import load_agent_log, load_runs
 from attribution.core import LogError
 from attribution.evidence import Evidence
-from tests.readers.spans.traces import (
+from tests.readers.traces.spans import (
     TASK,
     agent,
     calls,
@@ -20,25 +20,25 @@ from tests.readers.spans.traces import (
     reply,
     result,
     span,
-    told,
+    steps_of,
     tool,
 )
 
-LOOK = calls(("c1", "search", {"q": "Acme"}))
+SEARCH = calls(("c1", "search", {"q": "Acme"}))
 
 
 def searcher(output="Acme: 40 USD", **tool_options):
     return agent(
         "buyer",
-        model([message("system", "You buy things."), TASK], LOOK),
+        model([message("system", "You buy things."), TASK], SEARCH),
         tool("search", {"q": "Acme"}, output, **tool_options),
-        model([message("system", "You buy things."), TASK, LOOK, result("c1", "Acme: 40 USD")], "Acme it is."),
+        model([message("system", "You buy things."), TASK, SEARCH, result("c1", "Acme: 40 USD")], "Acme it is."),
     )
 
 
 def test_a_call_its_result_and_what_each_model_saw_reach_the_steps():
     run = read(searcher())
-    assert told(run) == [
+    assert steps_of(run) == [
         ("user", TASK),
         ("buyer", 'search({"q": "Acme"})'),
         ("search", "Acme: 40 USD"),
@@ -74,7 +74,7 @@ def test_zero_or_equal_times_keep_the_order_of_the_file(time):
     }
 
 
-def test_each_trace_in_a_file_is_a_run_and_those_of_mere_plumbing_are_counted():
+def test_each_trace_in_a_file_is_a_run_and_those_without_calls_are_counted():
     spans = flat(model(["First?"], "One.")) + flat(span("GET", {"http.method": "GET"}), trace="b")
     runs = list(load_runs(spans + flat(model(["Second?"], "Two."), trace="c")))
     assert [run.task for run in runs] == ["First?", "Second?"]
@@ -89,7 +89,7 @@ def test_a_trace_that_goes_on_from_another_says_how_to_join_them():
     assert "put a span around both" in second.warnings[0]
 
 
-def test_a_file_of_plumbing_alone_is_refused_with_advice():
+def test_a_file_without_calls_is_refused_with_advice():
     with pytest.raises(LogError, match="holds 1 span, but none that records a model call"):
         read(span("GET", {"http.method": "GET"}))
 
@@ -98,7 +98,7 @@ class TestHistory:
     @pytest.mark.parametrize("second", [["u1", reply("a1"), "u2"], ["u2"]])
     def test_is_not_repeated_whether_it_is_sent_whole_or_not_at_all(self, second):
         run = read(model(["u1"], "a1"), model(second, "a2"))
-        assert told(run) == [("user", "u1"), ("assistant", "a1"), ("user", "u2"), ("assistant", "a2")]
+        assert steps_of(run) == [("user", "u1"), ("assistant", "a1"), ("user", "u2"), ("assistant", "a2")]
 
     @pytest.mark.parametrize("window", [99, 3, 1])
     def test_keeps_a_user_who_says_the_same_again(self, window):
@@ -113,9 +113,9 @@ class TestHistory:
     def test_keeps_a_real_loop_and_ties_each_result_to_its_own_call(self, ids):
         history, spans = [TASK], []
         for id in ids:
-            look = calls((id, "search", {"q": "Acme"}))
-            spans += [model(history, look), tool("search", {"q": "Acme"}, "nothing", id=id)]
-            history = [*history, look, result(id, "nothing")]
+            search_call = calls((id, "search", {"q": "Acme"}))
+            spans += [model(history, search_call), tool("search", {"q": "Acme"}, "nothing", id=id)]
+            history = [*history, search_call, result(id, "nothing")]
         run = read(agent("buyer", *spans, model(history, "I give up.")))
         assert [step.agent for step in run.steps] == ["user", *["buyer", "search"] * 3, "buyer"]
         assert run.steps[-1].saw.steps == tuple(range(7))
@@ -128,9 +128,9 @@ class TestHistory:
         assert [step.text for step in run.steps].count("Be brief.") == 1
 
     def test_supplies_results_and_replies_that_have_no_span(self):
-        history = [TASK, LOOK, result("c1", "40 USD"), reply("Shall I order?"), "Yes."]
-        run = read(agent("buyer", model([TASK], LOOK), model(history, "Ordered.")))
-        assert told(run)[2:] == [
+        history = [TASK, SEARCH, result("c1", "40 USD"), reply("Shall I order?"), "Yes."]
+        run = read(agent("buyer", model([TASK], SEARCH), model(history, "Ordered.")))
+        assert steps_of(run)[2:] == [
             ("search", "40 USD"),
             ("buyer", "Shall I order?"),
             ("user", "Yes."),
@@ -141,17 +141,17 @@ class TestHistory:
         run = read(searcher(at=(60, 61), error="too slow"))
         assert [(step.text, step.error) for step in run.steps if step.kind == "tool"] == [("Acme: 40 USD", "too slow")]
 
-    def test_knows_an_agents_words_when_they_come_back_as_the_users(self):
+    def test_recognises_an_agents_words_when_they_come_back_as_the_users(self):
         run = read(function("team", agent("a", model([TASK], "Acme.")), agent("b", model([TASK, "Acme."], "Agreed."))))
-        assert told(run) == [("user", TASK), ("a", "Acme."), ("b", "Agreed.")]
+        assert steps_of(run) == [("user", TASK), ("a", "Acme."), ("b", "Agreed.")]
         assert run.steps[2].saw.steps == (0, 1)
 
-    def test_in_a_template_is_replaced_by_pointers(self):
+    def test_in_a_template_is_replaced_by_references(self):
         found = "Acme charges 40 USD a box."
         review = model([f"Question: {TASK}\nFindings:\n{found}\nPick the cheapest."], "Acme.")
         write = model([f"Question: {TASK}\n\nFindings: {found}"], "Buy from Acme.")
         run = read(function("team", agent("a", model([TASK], found)), agent("b", review), agent("c", write)))
-        assert told(run)[2:] == [
+        assert steps_of(run)[2:] == [
             ("prompt", "Question: [step 0]\nFindings:\n[step 1]\nPick the cheapest."),
             ("b", "Acme."),
             ("c", "Buy from Acme."),
@@ -174,7 +174,7 @@ class TestHistory:
         run = read(model([TASK], code), model([TASK, reply(code), "Observation:\n42"], "It is 42."))
         assert [step.kind for step in run.steps] == ["user", "agent", "tool", "agent"]
 
-    def test_that_opens_with_a_set_greeting_credits_it_to_no_agent(self):
+    def test_that_opens_with_a_fixed_greeting_credits_it_to_no_agent(self):
         run = read(model([reply("Ask me anything!"), TASK], "Acme."))
         assert [step.agent for step in run.steps] == ["prompt", "user", "assistant"]
 
@@ -184,16 +184,16 @@ class TestHistory:
         assert run.task == TASK
 
 
-class TestDoubles:
+class TestDuplicates:
     def test_a_call_inside_a_wrapper_is_one_step(self):
         run = read(agent("a", model([TASK], None, span("POST", {}, model([TASK], "Acme.", name="openai.chat")))))
-        assert told(run) == [("user", TASK), ("a", "Acme.")]
+        assert steps_of(run) == [("user", TASK), ("a", "Acme.")]
 
     @pytest.mark.parametrize("trace", ["a1", "another"])
     def test_a_call_that_two_tracers_record_apart_is_one_step(self, trace):
-        echo = flat(model([TASK], "Acme.", name="ChatCompletion", at=(2, 3)), trace=trace)[0] | {"span_id": "ff"}
-        run = load_agent_log([*flat(agent("a", model([TASK], "Acme.", at=(1, 4)))), echo])
-        assert (told(run), run.warnings) == ([("user", TASK), ("a", "Acme.")], ())
+        duplicate = flat(model([TASK], "Acme.", name="ChatCompletion", at=(2, 3)), trace=trace)[0] | {"span_id": "ff"}
+        run = load_agent_log([*flat(agent("a", model([TASK], "Acme.", at=(1, 4)))), duplicate])
+        assert (steps_of(run), run.warnings) == ([("user", TASK), ("a", "Acme.")], ())
 
     def test_samples_that_agree_are_each_a_step(self):
         run = read(function("vote", model([TASK], "Acme.", at=(1, 4)), model([TASK], "Acme.", at=(2, 3))))
@@ -204,8 +204,8 @@ class TestDoubles:
 
     def test_a_tool_inside_a_tool_of_the_same_name_is_one_step(self):
         inner = tool("search", {"q": "Acme"}, "40 USD")
-        run = read(agent("a", model([TASK], LOOK), tool("search", {"q": "Acme"}, None, inner)))
-        assert told(run)[2:] == [("search", "40 USD")]
+        run = read(agent("a", model([TASK], SEARCH), tool("search", {"q": "Acme"}, None, inner)))
+        assert steps_of(run)[2:] == [("search", "40 USD")]
 
     def test_a_span_that_was_exported_twice_counts_once(self):
         assert load_agent_log(flat(searcher()) * 2).id == read(searcher()).id
@@ -246,11 +246,11 @@ class TestAgents:
 
     def test_an_agent_with_no_traced_calls_has_its_output_for_a_step(self):
         remote = span("remote", {"traceloop.span.kind": "agent", "traceloop.entity.output": '{"answer": "Bolt."}'})
-        assert told(read(function("team", remote, input=TASK))) == [("user", TASK), ("remote", "Bolt.")]
+        assert steps_of(read(function("team", remote, input=TASK))) == [("user", TASK), ("remote", "Bolt.")]
 
     def test_a_tool_that_the_program_calls_gets_a_call(self):
         run = read(agent("a", tool("search", {"q": "Acme"}, "[]"), model([TASK], "Nothing.")))
-        assert told(run)[1:3] == [("a", 'search({"q": "Acme"})'), ("search", "[]")]
+        assert steps_of(run)[1:3] == [("a", 'search({"q": "Acme"})'), ("search", "[]")]
 
     def test_a_structured_reply_is_no_unanswered_call(self):
         router = function("parse", model([TASK], calls(("c", "Route", {"next": "b"}))), output='{"next": "b"}')
@@ -265,7 +265,7 @@ class TestAgents:
 class TestFailures:
     def test_an_exception_shows_once_where_it_arose_and_fails_the_run(self):
         failed = tool("search", {"q": "Acme"}, None, error="the index is down")
-        buyer = agent("buyer", model([TASK], LOOK), failed, error="OSError: the index is down")
+        buyer = agent("buyer", model([TASK], SEARCH), failed, error="OSError: the index is down")
         run = read(function("main", buyer, error="OSError: the index is down"))
         assert [(step.agent, step.error) for step in run.steps if step.error] == [("search", "the index is down")]
         assert run.outcome == "failed"
@@ -296,7 +296,7 @@ class TestFailures:
         assert read(function("team", sender, agent("b", model([], None)))).steps[0].recipient is None
 
     def test_a_span_with_no_end_is_unfinished(self):
-        spans = flat(agent("a", model([TASK], LOOK), tool("search", {"q": "Acme"}, None)))
+        spans = flat(agent("a", model([TASK], SEARCH), tool("search", {"q": "Acme"}, None)))
         spans[1]["end_time"] = None
         run = load_agent_log(spans)
         assert "unfinished" in run.steps[-1].error
@@ -328,4 +328,4 @@ class TestBrokenTrees:
         call, wrapper, top = flat(agent("a", function("wrap", model([TASK], "Acme."))))
         chain = [wrapper | {"span_id": f"w{depth}", "parent_span_id": f"w{depth - 1}"} for depth in range(1, 3000)]
         run = load_agent_log([top | {"span_id": "w0"}, *chain, call | {"parent_span_id": "w2999"}])
-        assert told(run) == [("user", TASK), ("a", "Acme.")]
+        assert steps_of(run) == [("user", TASK), ("a", "Acme.")]

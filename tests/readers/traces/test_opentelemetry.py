@@ -1,4 +1,4 @@
-"""OpenTelemetry's envelopes and conventions."""
+"""OpenTelemetry's export formats and conventions."""
 
 import base64
 import csv
@@ -9,18 +9,18 @@ from datetime import UTC, datetime
 import pytest
 
 from attribution import load_agent_log
-from tests.readers.spans.traces import TASK, agent, calls, flat, model, read, result, span, told, tool
+from tests.readers.traces.spans import TASK, agent, calls, flat, model, read, result, span, steps_of, tool
 
-LOOK = calls(("c1", "search", {"q": "Acme"}))
+SEARCH = calls(("c1", "search", {"q": "Acme"}))
 SPANS = flat(
     agent(
         "buyer",
-        model([TASK], LOOK),
+        model([TASK], SEARCH),
         tool("search", {"q": "Acme"}, "no answer", error="timed out"),
-        model([TASK, LOOK, result("c1", "no answer")], "Acme it is."),
+        model([TASK, SEARCH, result("c1", "no answer")], "Acme it is."),
     )
 )
-TOLD = [("user", TASK), ("buyer", 'search({"q": "Acme"})'), ("search", "no answer"), ("buyer", "Acme it is.")]
+EXPECTED = [("user", TASK), ("buyer", 'search({"q": "Acme"})'), ("search", "no answer"), ("buyer", "Acme it is.")]
 
 
 def typed(value):
@@ -35,7 +35,7 @@ def pairs(attributes):
     return [{"key": key, "value": typed(value)} for key, value in attributes.items()]
 
 
-def moment(nanoseconds):
+def iso_time(nanoseconds):
     return datetime.fromtimestamp(nanoseconds / 1e9, UTC)
 
 
@@ -92,8 +92,8 @@ def console(item):
         "name": item["name"],
         "context": {"trace_id": f"0x{item['trace_id']}", "span_id": f"0x{item['span_id']}"},
         "parent_id": item["parent_span_id"] and f"0x{item['parent_span_id']}",
-        "start_time": moment(item["start_time"]).isoformat(),
-        "end_time": moment(item["end_time"]).isoformat(),
+        "start_time": iso_time(item["start_time"]).isoformat(),
+        "end_time": iso_time(item["end_time"]).isoformat(),
         "status": {"status_code": "ERROR" if thrown else "UNSET"},
         "attributes": item["attributes"],
         "events": thrown,
@@ -115,7 +115,7 @@ def javascript(item):
 
 def clickhouse(item):
     return {
-        "Timestamp": moment(item["start_time"]).strftime("%Y-%m-%d %H:%M:%S.%f000"),
+        "Timestamp": iso_time(item["start_time"]).strftime("%Y-%m-%d %H:%M:%S.%f000"),
         "TraceId": item["trace_id"],
         "SpanId": item["span_id"],
         "ParentSpanId": item["parent_span_id"] or "",
@@ -150,7 +150,7 @@ def lines(values, **layout):
     return "\n".join(json.dumps(value, **layout) for value in values)
 
 
-ENVELOPES = {
+EXPORTERS = {
     "OTLP": lambda spans: json.dumps(otlp(spans)),
     "OTLP with base64 ids": lambda spans: json.dumps(
         otlp(spans, lambda id: base64.b64encode(bytes.fromhex(id)).decode())
@@ -170,27 +170,27 @@ ENVELOPES = {
 }
 
 
-@pytest.mark.parametrize("envelope", ENVELOPES)
-def test_every_envelope_gives_the_same_steps(envelope, tmp_path):
-    (path := tmp_path / "trace.json").write_text(ENVELOPES[envelope](SPANS))
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_every_export_format_gives_the_same_steps(exporter, tmp_path):
+    (path := tmp_path / "trace.json").write_text(EXPORTERS[exporter](SPANS))
     run = load_agent_log(path)
-    assert (run.format, run.warnings, told(run)) == ("otel_genai", (), TOLD)
+    assert (run.format, run.warnings, steps_of(run)) == ("otel_genai", (), EXPECTED)
     assert run.steps[2].error == "timed out"
     assert run.steps == load_agent_log(SPANS).steps
 
 
 def test_records_that_hold_no_span_are_counted():
     run = load_agent_log([{"resourceMetrics": [{}]}, otlp(SPANS)])
-    assert (told(run), run.warnings) == (TOLD, ("Left out: 1 record in this file with no span.",))
+    assert (steps_of(run), run.warnings) == (EXPECTED, ("Left out: 1 record in this file with no span.",))
 
 
 def test_numbered_attributes_are_sorted_as_numbers():
-    said = [f"Turn {number}." for number in range(11)]
+    answer = [f"Turn {number}." for number in range(11)]
     attributes = {"gen_ai.completion.0.content": '""', "gen_ai.completion.0.tool_calls.0.name": "stop"}
     for number in sorted(range(11), key=str):
         attributes[f"gen_ai.prompt.{number}.role"] = "assistant" if number % 2 else "user"
-        attributes[f"gen_ai.prompt.{number}.content"] = said[number]
-    assert [step.content for step in read(span("openai.chat", attributes)).steps] == [*said, "stop()"]
+        attributes[f"gen_ai.prompt.{number}.content"] = answer[number]
+    assert [step.content for step in read(span("openai.chat", attributes)).steps] == [*answer, "stop()"]
 
 
 EVENTS = [
@@ -213,16 +213,16 @@ def test_messages_may_be_events_or_log_records(kept):
     events = [{"name": name, "attributes": {"gen_ai.event.content": json.dumps(body)}} for name, body in EVENTS]
     files = {"as events": [call | {"events": events}], "as log records": [otlp([call]), logs]}
     run = load_agent_log(files.get(kept, logs))
-    assert told(run) == [("user", TASK), ("assistant", "search({})"), ("search", "40 USD"), ("assistant", "Acme.")]
+    assert steps_of(run) == [("user", TASK), ("assistant", "search({})"), ("search", "40 USD"), ("assistant", "Acme.")]
     assert run.steps[-1].saw.system_prompt == "You buy things."
 
 
 def test_several_calls_may_be_logged_inside_one_agents_span():
     (buyer,) = flat(agent("buyer"))
-    said = [{"index": 0, "message": {"content": "Acme."}}, {"index": 1, "message": {"content": "Unused."}}]
+    answer = [{"index": 0, "message": {"content": "Acme."}}, {"index": 1, "message": {"content": "Unused."}}]
     ids = {"timeUnixNano": "0", "traceId": "a1", "spanId": buyer["span_id"], "eventName": "gen_ai.choice"}
-    logs = [ids | {"body": body} for body in (*said, {"message": {"content": "No, Bolt."}})]
-    assert told(load_agent_log([buyer, *logs])) == [("buyer", "Acme."), ("buyer", "No, Bolt.")]
+    logs = [ids | {"body": body} for body in (*answer, {"message": {"content": "No, Bolt."}})]
+    assert steps_of(load_agent_log([buyer, *logs])) == [("buyer", "Acme."), ("buyer", "No, Bolt.")]
 
 
 def test_log_records_with_no_time_keep_the_order_of_the_file():
@@ -238,7 +238,7 @@ def test_messages_may_be_structured_values_in_place_of_json():
     call["attributes"] = {
         key: json.loads(value) if "messages" in key else value for key, value in call["attributes"].items()
     }
-    assert told(load_agent_log(otlp([call]))) == [("user", TASK), ("assistant", "Acme.")]
+    assert steps_of(load_agent_log(otlp([call]))) == [("user", TASK), ("assistant", "Acme.")]
 
 
 BLOCKS = [{"type": "text", "text": "Looking."}, {"type": "tool_use", "id": "c", "name": "search", "input": {"q": 1}}]
@@ -260,7 +260,7 @@ CALLS = [{"id": "c", "type": "function", "function": {"name": "search", "argumen
 @pytest.mark.parametrize("write", [json.dumps, repr])
 def test_a_reply_in_any_shape_keeps_its_words_and_its_call(output, write):
     run = read(span("llm", {"langfuse.observation.type": "generation", "langfuse.observation.output": write(output)}))
-    assert told(run) == [("assistant", 'Looking.\nsearch({"q": 1})')]
+    assert steps_of(run) == [("assistant", 'Looking.\nsearch({"q": 1})')]
 
 
 @pytest.mark.parametrize(
@@ -268,10 +268,10 @@ def test_a_reply_in_any_shape_keeps_its_words_and_its_call(output, write):
 )
 def test_a_structured_answer_is_kept_whole(answer):
     run = read(span("llm", {"langfuse.observation.type": "generation", "langfuse.observation.output": answer}))
-    assert told(run) == [("assistant", answer)]
+    assert steps_of(run) == [("assistant", answer)]
 
 
-def test_the_vercel_sdk():
+def test_the_vercel_sdks_spans_are_read():
     made = json.dumps([{"toolCallId": "c1", "toolName": "search", "input": '{"q": "Acme"}'}])
     prompt = json.dumps([{"role": "user", "content": [{"type": "text", "text": TASK}]}])
     inner = {"ai.operationId": "ai.generateText.doGenerate", "gen_ai.request.model": "m"}
@@ -286,10 +286,10 @@ def test_the_vercel_sdk():
             span("doGenerate", inner | {"ai.response.text": "Acme it is."}),
         )
     )
-    assert told(run) == TOLD
+    assert steps_of(run) == EXPECTED
 
 
-def test_google_adk_retells_other_agents_steps_without_repeating_them():
+def test_steps_that_google_adk_restates_are_not_repeated():
     def call(contents, *parts):
         request, response = {"contents": contents}, {"content": {"role": "model", "parts": parts}}
         attributes = {
@@ -307,7 +307,7 @@ def test_google_adk_retells_other_agents_steps_without_repeating_them():
             agent("clerk", call([asked, retold], {"text": "Sent."})),
         )
     )
-    assert told(run) == [("user", TASK), ("buyer", "Acme."), ("clerk", "Sent.")]
+    assert steps_of(run) == [("user", TASK), ("buyer", "Acme."), ("clerk", "Sent.")]
     assert run.steps[2].saw.steps == (0, 1)
 
 
@@ -352,7 +352,7 @@ class TestOpenInference:
         ]
 
     @pytest.mark.parametrize("saved", [None, "csv", "parquet", "json"])
-    def test_phoenixs_data_frame(self, saved, tmp_path):
+    def test_a_phoenix_data_frame_is_read(self, saved, tmp_path):
         import numpy
         import pandas
 
@@ -403,4 +403,4 @@ class TestOpenInference:
                 path, **{"orient": "records", "date_format": "iso"} if saved == "json" else {}
             )
         run = load_agent_log(path if saved else frame)
-        assert (run.format, told(run), run.steps[2].error) == ("openinference", TOLD, "timed out")
+        assert (run.format, steps_of(run), run.steps[2].error) == ("openinference", EXPECTED, "timed out")

@@ -69,5 +69,5 @@ def test_a_subagents_file_is_read_once_as_part_of_its_parent(tmp_path, packed):
             ("user", "Count them"), ("assistant", "Seven"), isSidechain=True, agentId="1"
         ),
     }
-    [run], intake = opened(write_files(tmp_path, {"all.zip": zipped(files)} if packed else files))
-    assert (("counter", "Seven") in said(run), intake.summary) == (True, "1 run read.")
+    [run], result = opened(write_files(tmp_path, {"all.zip": zipped(files)} if packed else files))
+    assert (("counter", "Seven") in said(run), result.summary) == (True, "1 run read.")
