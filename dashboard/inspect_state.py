@@ -9,10 +9,11 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from attribution import figures
 from attribution.core import Correction, Edge, Run, Verdict, clean, one_line
 from attribution.evidence import Evidence, Hit, preview, trace
-from attribution.figures import Pick, picks_of
+from attribution.figures.layout import signal_names
+from attribution.figures.statements import Pick, picks_of
+from attribution.figures.timeline import timeline
 from attribution.workspace import RunQuery
 from dashboard import session
 from dashboard.session import Cursor, is_blind
@@ -46,7 +47,7 @@ class PreparedRun:
         return trace(self.run.trajectory, query)
 
     def _timeline(self, picks: tuple[Pick, ...], window: range, until: int | None) -> go.Figure:
-        return figures.timeline(self.evidence, picks, window, until)
+        return timeline(self.evidence, picks, window, until)
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ def transcript_rows(evidence: Evidence) -> dict[str, Any]:
             one_line(step.recipient or "", 40),
             "routing" if step.purpose == "routing" else step.kind,
             preview(step, 90),
-            [signal.name for signal in evidence.signals_by_step.get(step.index, ())],
+            signal_names(evidence, step.index),
             depths[step.index],
         ]
         for step in evidence.trajectory.steps

@@ -1,13 +1,1 @@
-"""Pure functions from evidence and verdicts to plotly figures and pyvis graphs."""
-
-from attribution.figures.graphs import (
-    agent_graph,
-    blame_graph,
-    blame_path,
-    failure_step,
-    overlay,
-    path_graph,
-    run_graph,
-)
-from attribution.figures.layout import Pick, picks_of
-from attribution.figures.timeline import timeline, window_around
+"""What reports and the dashboard draw, as pure functions. Only `timeline` and `score_charts` load plotly."""

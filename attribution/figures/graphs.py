@@ -1,4 +1,8 @@
-"""Graphs of steps and of agents, and the blame graph, as pyvis networks with every position fixed."""
+"""Graphs of steps and of agents, and the blame graph, as pyvis networks with every position fixed.
+
+Use only a network's `nodes` and `edges`: the HTML that pyvis writes fetches from a CDN and lets a title run as script.
+Each node and edge has a `tone`, which the renderer maps to a colour.
+"""
 
 import heapq
 import math
@@ -8,18 +12,24 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from attribution.core import Edge, Graph, count, one_line, printable
-from attribution.evidence import Evidence, preview
-from attribution.figures.layout import Pick, lanes
+from attribution.evidence import Evidence
+from attribution.figures.layout import lanes, signal_names, step_tooltip
+from attribution.figures.statements import Pick, blamed_step
 
-# The blame graph: what a model inferred laid over what the log shows, and the way from a fault to the failure.
+if TYPE_CHECKING:
+    from pyvis.network import Network
+
+_PATH_STEPS = 7
+_MOST_ON_PATH = 600
+_COLUMN, _ROW = 62, 62
 
 
 def overlay(observed: Graph, inferred: Graph | None) -> Graph:
-    """An edge that both have counts as observed. Mere order is no evidence beside a model's reading."""
+    """Merge a model's edges with the log's. One in both is observed, and one that rests on order alone is dropped."""
     if inferred is None:
         return observed
-    seen = [edge for edge in observed.edges if edge.probability > 0.5]
-    edges = {(edge.step, edge.source, edge.relation): edge for edge in (*inferred.edges, *seen)}
+    certain = [edge for edge in observed.edges if edge.probability > 0.5]
+    edges = {(edge.step, edge.source, edge.relation): edge for edge in (*inferred.edges, *certain)}
     return Graph(edges=[edges[key] for key in sorted(edges)], findings=inferred.findings)
 
 
@@ -31,7 +41,7 @@ def failure_step(evidence: Evidence) -> int:
 
 def blame_path(evidence: Evidence, graph: Graph, blamed: int) -> list[int]:
     """The likeliest chain of uses from the blamed step to the failure, or as far towards it as the graph leads."""
-    faulty = {(found.step, found.source) for found in graph.findings if found.kind != "repair"}
+    faulty = {(finding.step, finding.source) for finding in graph.findings if finding.kind != "repair"}
     failure = failure_step(evidence)
     best: dict[int, tuple[float, int]] = {blamed: (1.0, blamed)}
     for edge in sorted(graph.edges, key=lambda edge: edge.step):
@@ -42,19 +52,6 @@ def blame_path(evidence: Evidence, graph: Graph, blamed: int) -> list[int]:
     while path[-1] != blamed:
         path.append(best[path[-1]][1])
     return path[::-1]
-
-
-# Graphs of steps and of agents, as pyvis networks with every position fixed. Only the networks' `nodes` and `edges` are
-# meant for use: the HTML that pyvis writes fetches from a CDN and lets a title run as script. Each node and edge has a
-# `tone`, which whoever draws it maps to a colour.
-
-
-if TYPE_CHECKING:
-    from pyvis.network import Network
-
-_PATH_STEPS = 7
-_MOST_ON_PATH = 600
-_COLUMN, _ROW = 62, 62
 
 
 def path_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], step: int) -> "Network":
@@ -74,17 +71,16 @@ def path_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], step: in
 
 
 def blame_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], last: int) -> "Network":
-    """The way from the blamed step to the failure, with the sources that the blamed step itself used."""
+    """The path from the blamed step to the failure, with the sources that the blamed step itself used."""
     path = _marked_path(evidence, graph, picks)
     sources = [edge for edge in graph.edges if path and edge.step == path[0]]
     nearest = [edge.source for edge in sorted(sources, key=lambda edge: -edge.probability)[:2]]
-    return _step_graph(
-        evidence, graph, picks, sorted(step for step in {*nearest, *path[:_MOST_ON_PATH]} if step <= last)
-    )
+    shown = sorted(step for step in {*nearest, *path[:_MOST_ON_PATH]} if step <= last)
+    return _step_graph(evidence, graph, picks, shown)
 
 
 def run_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], steps: range) -> "Network":
-    """All of these steps, but for bookkeeping that nothing points to."""
+    """All of these steps, except bookkeeping steps that have no edge and no pick."""
     wanted = {pick.step for pick in picks} | {index for edge in graph.edges for index in (edge.step, edge.source)}
     shown = [index for index in steps if evidence.trajectory.steps[index].purpose != "routing" or index in wanted]
     return _step_graph(evidence, graph, picks, shown)
@@ -117,10 +113,8 @@ def agent_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], last: i
     for (source, user), times in flows.items():
         if source != user:
             title = printable(f"{user} builds on {source} {count(times, 'time')}")
-            width = 1 + math.log2(times) / 2
-            network.add_edge(
-                ids[source], ids[user], label=str(times), title=title, width=width, tone="depends_on", bend=0.15
-            )
+            style = {"width": 1 + math.log2(times) / 2, "tone": "depends_on", "bend": 0.15}
+            network.add_edge(ids[source], ids[user], label=str(times), title=title, **style)
     return network
 
 
@@ -131,25 +125,24 @@ def _network() -> "Network":
 
 
 def _marked_path(evidence: Evidence, graph: Graph, picks: Sequence[Pick]) -> list[int]:
-    return blame_path(evidence, graph, picks[0].step) if picks and picks[0].kind == "verdict" else []
+    return [] if (blamed := blamed_step(picks)) is None else blame_path(evidence, graph, blamed)
 
 
 def _step_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], shown: list[int]) -> "Network":
-    """Arrows run the way information does, from the earlier step to the later."""
+    """Arrows follow the flow of information, from the earlier step to the later."""
     network = _network()
     names, lane_of = lanes(evidence.trajectory)
     rows = {lane: row for row, lane in enumerate(sorted({lane_of[index] for index in shown}))}
-    blamed = picks[0].step if picks and picks[0].kind == "verdict" else None
+    blamed = blamed_step(picks)
     columns = {index: column for column, index in enumerate(shown)}
     for index in shown:
         step = evidence.trajectory.steps[index]
-        flags = [signal.name for signal in evidence.signals_by_step.get(index, ())]
         network.add_node(
             index,
             label=f"{index}\nblamed" if index == blamed else f" {index} ",
-            title=printable(f"{index} · {', '.join([one_line(step.agent, 40), *flags])}\n{preview(step, 160)}"),
+            title=printable(step_tooltip(evidence, step, 160)),
             shape="box" if index == blamed or step.kind == "tool" else "circle",
-            tone="blamed" if index == blamed else "signal" if flags else "plain",
+            tone="blamed" if index == blamed else "signal" if signal_names(evidence, index) else "plain",
             step=index,
             steps=[index],
             lane=printable(one_line(names[lane_of[index]], 24)),
@@ -157,25 +150,24 @@ def _step_graph(evidence: Evidence, graph: Graph, picks: Sequence[Pick], shown: 
             y=rows[lane_of[index]] * _ROW,
         )
     on_path = set(pairwise(_marked_path(evidence, graph, picks)))
-    findings = {(found.source, found.step): found for found in graph.findings}
+    findings = {(finding.source, finding.step): finding for finding in graph.findings}
     joined = {(edge.source, edge.step) for edge in graph.edges}
     drawn: Counter[tuple[int, int]] = Counter()
-    audited = [Edge(step=step, source=source, observed=False) for source, step in sorted(findings.keys() - joined)]
-    for edge in [*graph.edges, *audited]:
+    unjoined = [Edge(step=step, source=source, observed=False) for source, step in sorted(findings.keys() - joined)]
+    for edge in [*graph.edges, *unjoined]:
         pair = edge.source, edge.step
         if edge.step in columns and edge.source in columns:
-            found = findings.pop(pair, None)
+            finding = findings.pop(pair, None)
+            kind, sentence = (finding.kind, finding.sentence) if finding else ("", "")
             relation = edge.relation.replace("_", " ")
             basis = "observed" if edge.observed else f"inferred, {edge.probability:.0%}"
-            lines = [f"{edge.step} {relation} {edge.source} ({basis})", edge.why, found.sentence if found else ""]
+            lines = [f"{edge.step} {relation} {edge.source} ({basis})", edge.why, sentence]
             skips = lane_of[edge.step] == lane_of[edge.source] and columns[edge.step] - columns[edge.source] > 1
             network.add_edge(
                 *pair,
                 title=printable("\n".join(filter(None, lines))),
-                label=", ".join(
-                    filter(None, [relation * (edge.relation != "depends_on"), found.kind if found else ""])
-                ),
-                tone=found.kind if found else edge.relation,
+                label=", ".join(filter(None, [relation * (edge.relation != "depends_on"), kind])),
+                tone=kind or edge.relation,
                 dashes=not edge.observed,
                 width=1.6 if edge.probability > 0.5 else 0.7,
                 bend=0.25 * (skips + drawn[pair]),

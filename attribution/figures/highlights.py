@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -23,32 +23,44 @@ def find_marks(text: str, pattern: re.Pattern[str] | None, kind: str) -> list[Ma
     return [Mark(*found.span(), kind) for found in islice(pattern.finditer(text), _MOST_MARKS)] if pattern else []
 
 
+def find_quotes(text: str, quotes: Iterable[str]) -> list[Mark]:
+    """A mark on the first occurrence of each quote."""
+    return [Mark(start, start + len(quote), "quote") for quote in quotes if (start := text.find(quote)) >= 0]
+
+
 def blocks(step: Step, marks: list[Mark], raw: bool) -> list[dict[str, Any]]:
-    """Of a huge step, only the stretch around the first mark is given, with a note."""
+    """The step as blocks of text, code, output and noise. A huge step is cut to the part around the first mark."""
     content = step.content
     first = max(0, min(marks[0].start - 2000, len(content) - _LONGEST)) if marks else 0
     found = []
-    for start, end, kind, label in [(0, len(content), "raw", "")] if raw else _stretches(step):
+    for start, end, kind, label in [(0, len(content), "raw", "")] if raw else _segments(step):
         start, end = max(start, first), min(end, first + _LONGEST)
         if not raw:
             start += len(content[start:end]) - len(content[start:end].lstrip("\r\n"))
             end = start + len(content[start:end].rstrip())
         if start < end:
-            found.append(
-                {"kind": kind, "label": label, "size": end - start, "parts": _parts(content, start, end, marks)}
-            )
+            parts = split_at_marks(content, start, end, marks)
+            found.append({"kind": kind, "label": label, "size": end - start, "parts": parts})
     if len(content) > _LONGEST:
         note = f"Showing {_LONGEST:,} of {len(content):,} characters. A search looks through all, and moves here."
         found.insert(0, {"kind": "note", "parts": [[note, ""]]})
     return found
 
 
+def split_at_marks(content: str, start: int, end: int, marks: list[Mark]) -> list[list[str]]:
+    """Pairs of a text and the kinds of the marks that cover it, from `start` to `end`."""
+    inside = [mark for mark in marks if mark.start < end and mark.end > start]
+    edges = sorted({start, end} | {edge for mark in inside for edge in mark[:2] if start < edge < end})
+    return [
+        [content[left:right], " ".join({mark.kind: None for mark in inside if mark.start <= left < mark.end})]
+        for left, right in pairwise(edges)
+    ]
+
+
 def word_diff(earlier: str, later: str) -> list[list[str]]:
-    """Runs of text, each marked `removed`, `added` or nothing."""
+    """Pairs of a text and its change: `removed`, `added` or empty."""
     old, new = (re.findall(r"\S+\s*", text[:20_000]) for text in (earlier, later))
-    matcher = difflib.SequenceMatcher(
-        None, [word.strip() for word in old], [word.strip() for word in new], len(old) > 800
-    )
+    matcher = difflib.SequenceMatcher(None, [*map(str.strip, old)], [*map(str.strip, new)], autojunk=len(old) > 800)
     parts = []
     for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         if change != "equal":
@@ -57,10 +69,10 @@ def word_diff(earlier: str, later: str) -> list[list[str]]:
     return [part for part in parts if part[0]]
 
 
-def _stretches(step: Step) -> Iterator[tuple[int, int, str, str]]:
-    """The author's words come first, then its calls, then what they returned."""
+def _segments(step: Step) -> Iterator[tuple[int, int, str, str]]:
+    """Each block's start, end, kind and label: the agent's text first, then its tool calls, then their output."""
     output = next((span.start for span in step.spans if span.kind == "output"), len(step.text))
-    pieces = list(_text_stretches(step))
+    pieces = list(_text_segments(step))
     yield from (piece for piece in pieces if piece[0] < output)
     position = len(step.text) + bool(step.text)
     for call in step.tool_calls:
@@ -69,7 +81,7 @@ def _stretches(step: Step) -> Iterator[tuple[int, int, str, str]]:
     yield from (piece for piece in pieces if piece[0] >= output)
 
 
-def _text_stretches(step: Step) -> Iterator[tuple[int, int, str, str]]:
+def _text_segments(step: Step) -> Iterator[tuple[int, int, str, str]]:
     for offset, text, span in step.pieces():
         if span:
             yield span.start, span.end, span.kind, span.label
@@ -79,14 +91,5 @@ def _text_stretches(step: Step) -> Iterator[tuple[int, int, str, str]]:
             yield offset + position, offset + fence.start(), "text", ""
             yield offset + fence.start(), offset + fence.end(), "code", ""
             position = fence.end()
-        plain = "code" if step.kind == "tool" or step.purpose == "routing" else "text"
-        yield offset + position, offset + len(text), plain, ""
-
-
-def _parts(content: str, start: int, end: int, marks: list[Mark]) -> list[list[str]]:
-    inside = [mark for mark in marks if mark.start < end and mark.end > start]
-    edges = sorted({start, end} | {edge for mark in inside for edge in mark[:2] if start < edge < end})
-    return [
-        [content[left:right], " ".join({mark.kind: None for mark in inside if mark.start <= left < mark.end})]
-        for left, right in pairwise(edges)
-    ]
+        kind = "code" if step.kind == "tool" or step.purpose == "routing" else "text"
+        yield offset + position, offset + len(text), kind, ""

@@ -1,20 +1,43 @@
-"""What the figures share: each step's lane, the steps marked as blamed, and text made safe for plotly."""
+"""What the figures share: each step's lane and title, the timeline's layout, and the style of plotly charts."""
 
 import html
 from collections import Counter
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from attribution.core import Correction, Run, Trajectory, Verdict, printable
+from attribution.core import Step, Trajectory, one_line, printable
+from attribution.evidence import Evidence, preview
+from attribution.figures.statements import Pick
 
-# Which row of a figure each step goes in.
-
+GREY, GRID = "#7f879b", "rgba(128,135,155,0.18)"
+FIXED_AXIS = {"zeroline": False, "fixedrange": True}
+FIXED_CHART = {"template": "none", "hovermode": "closest", "dragmode": False}
 
 _MOST_LANES = 8
 
 
+class TimelinePoint(NamedTuple):
+    step: Step
+    row: int
+    kind: str
+    """The kind of the step's first signal, or else `routing` or `plain`."""
+
+
+def timeline_layout(
+    evidence: Evidence, picks: Sequence[Pick], shown: range
+) -> tuple[list[tuple[str, str]], list[TimelinePoint]]:
+    """The rows as (name, kind of pick), with the agents' lanes above a row for each pick, and a point for each step."""
+    names, lane_of = lanes(evidence.trajectory)
+    points = []
+    for step in evidence.trajectory.steps[shown.start : shown.stop]:
+        signals = evidence.signals_by_step.get(step.index)
+        kind = signals[0].kind if signals else "routing" if step.purpose == "routing" else "plain"
+        points.append(TimelinePoint(step, lane_of[step.index], kind))
+    return [(name, "") for name in names] + [(pick.name, pick.kind) for pick in picks], points
+
+
 def lanes(trajectory: Trajectory) -> tuple[list[str], list[int]]:
-    """The lanes' names, and each step's lane. Several tools share a lane, as do the quietest of a large team."""
+    """The lanes' names, and each step's lane. Tools share a lane, as do the least active agents of a large team."""
     tools = {step.agent for step in trajectory.steps if step.kind == "tool"} - set(trajectory.agents)
     turns = Counter(step.agent for step in trajectory.steps if step.agent not in tools)
     own = set(turns) if len(turns) <= _MOST_LANES else {name for name, _ in turns.most_common(_MOST_LANES - 1)}
@@ -27,49 +50,15 @@ def lanes(trajectory: Trajectory) -> tuple[list[str], list[int]]:
     return names, [lane[step.agent] for step in trajectory.steps]
 
 
-# The steps that a figure marks as blamed.
+def signal_names(evidence: Evidence, step: int) -> list[str]:
+    return [signal.name for signal in evidence.signals_by_step.get(step, ())]
 
 
-_LEAST_ODDS = 0.005
+def step_tooltip(evidence: Evidence, step: Step, width: int) -> str:
+    heading = ", ".join([one_line(step.agent, 40), *signal_names(evidence, step.index)])
+    return f"{step.index} · {heading}\n{preview(step, width)}"
 
 
-@dataclass(frozen=True)
-class Pick:
-    """The step that a method, the label or a person blames."""
-
-    name: str
-    kind: Literal["verdict", "label", "correction"]
-    step: int
-    others: tuple[int, ...] = ()
-    """Runners-up, or other acceptable steps."""
-    odds: tuple[tuple[int, float], ...] = ()
-    """A verdict's steps with their probabilities, but for those too small to see."""
-
-
-def picks_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | None) -> tuple[Pick, ...]:
-    """The leading verdict comes first. A verdict without a step, or a label outside the run, is left out."""
-    picks = [
-        Pick(
-            name,
-            "verdict",
-            verdict.step,
-            tuple(other.step for other in verdict.runners_up),
-            tuple((ranked.step, ranked.probability) for ranked in verdict.ranking if ranked.probability >= _LEAST_ODDS),
-        )
-        for name, verdict in verdicts.items()
-        if verdict.status == "ok" and verdict.step is not None
-    ]
-    if run.label and run.label.step in range(len(run.steps)):
-        others = tuple(step for step in run.label.other_steps if step in range(len(run.steps)))
-        picks.append(Pick("label", "label", run.label.step or 0, others))
-    if correction and correction.step is not None:
-        picks.append(Pick("correction", "correction", correction.step, correction.other_steps))
-    return tuple(picks)
-
-
-# Text from logs in a plotly figure.
-
-
-def plain(text: str) -> str:
+def escape_for_plotly(text: str) -> str:
     """Plotly reads some HTML, live links included, and LaTeX between dollar signs."""
     return html.escape(printable(text), quote=False).replace("$", "&#36;")

@@ -1,4 +1,4 @@
-"""What is handed to others: reports in HTML, Markdown and JUnit, and corrections as labelled runs."""
+"""Reports in HTML, Markdown and JUnit, and exports of corrections as labelled runs."""
 
 from attribution.reports.exports import EXPORT_FORMATS, ExportFormat, labelled_runs, write_export, write_folder
 from attribution.reports.output import (

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from attribution.core import Run
+from attribution.core import Correction, Label, Run
 from attribution.readers.formats.exports import VERSION
 from attribution.workspace import RunQuery, Workspace
 
@@ -25,17 +25,16 @@ EXPORT_FORMATS: dict[ExportFormat, str] = {
 }
 """Each with the usual suffix of its file."""
 
-_BATCH = 200
-_IN_ORDER = 2_000_000
+_PARQUET_BATCH = 200
+_BYTES_IN_ORDER = 2_000_000
+"""How many bytes at the start of an export keep their order, whatever fields they fill."""
 
 
 def labelled_runs(workspace: Workspace, query: RunQuery) -> Iterator[Record]:
     """Each run with its correction as the label, or else its own. A run that is left with no label is left out."""
     for run, correction in workspace.runs(query):
-        label = correction.label if correction else run.label
-        if label:
-            signed = {"corrected_by": correction.author, "corrected_at": _time(correction.time)} if correction else {}
-            yield _record(run.model_copy(update={"label": label})) | signed
+        if label := correction.label if correction else run.label:
+            yield _record(run, label, correction)
 
 
 def write_export(records: Iterable[Record], format: ExportFormat, file: IO[bytes], lines: bool = False) -> None:
@@ -60,24 +59,22 @@ def write_folder(records: Iterable[Record], folder: Path) -> None:
         (folder / f"{number}.json").write_bytes(_json(_who_and_when(record), indent=2) + b"\n")
 
 
-def _record(run: Run) -> Record:
+def _record(run: Run, label: Label, correction: Correction | None) -> Record:
     """The run in the plain format, with all that a reader needs to give it back unchanged."""
-    assert run.label
-    trajectory = run.trajectory
     return {
         "misstep": VERSION,
         "id": run.id,
         "task": run.task,
-        "task_id": trajectory.task_id or "",
+        "task_id": run.trajectory.task_id or "",
         "system": run.system,
         "outcome": run.outcome,
         "expected_answer": run.reference or "",
-        "final_answer": trajectory.final_answer or "",
+        "final_answer": run.trajectory.final_answer or "",
         "symptom": run.symptom or "",
-        "label": run.label.model_dump(mode="json"),
-        "corrected_by": "",
-        "corrected_at": "",
-        "agents": [{"name": name, "description": about} for name, about in trajectory.descriptions.items()],
+        "label": label.model_dump(mode="json"),
+        "corrected_by": correction.author if correction else "",
+        "corrected_at": _time(correction.time) if correction else "",
+        "agents": [{"name": name, "description": about} for name, about in run.trajectory.descriptions.items()],
         "steps": [
             step.model_dump(mode="json", exclude={"index"}) | {"timestamp": _time(step.timestamp)} for step in run.steps
         ],
@@ -85,7 +82,7 @@ def _record(run: Run) -> Record:
 
 
 def _time(moment: datetime | None) -> str | None:
-    """Always with a fraction, or Arrow would take some for times and others for text."""
+    """Always with microseconds, or Arrow would read some as timestamps and others as text."""
     return moment.isoformat(timespec="microseconds") if moment else None
 
 
@@ -95,9 +92,9 @@ def _every_field_early(records: Iterable[Record]) -> Iterator[Record]:
     size = 0
     with tempfile.TemporaryFile() as later:
         for record in records:
-            line, filled = _json(record) + b"\n", set(_filled(record))
+            line, filled = _json(record) + b"\n", set(_filled_fields(record))
             size += len(line)
-            if size < _IN_ORDER or not filled <= seen:
+            if size < _BYTES_IN_ORDER or not filled <= seen:
                 seen |= filled
                 yield record
             else:
@@ -106,25 +103,26 @@ def _every_field_early(records: Iterable[Record]) -> Iterator[Record]:
         yield from map(json.loads, later)
 
 
-def _filled(value: object, path: str = "") -> Iterator[str]:
+def _filled_fields(value: object, path: str = "") -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _filled(item, f"{path}.{key}")
+            yield from _filled_fields(item, f"{path}.{key}")
     elif isinstance(value, list):
         for item in value:
-            yield from _filled(item, path)
+            yield from _filled_fields(item, path)
     elif value not in (None, ""):
         yield path
 
 
 def _mistake(record: Record) -> Record:
+    """The label in Who&When's fields."""
     label = record["label"]
     step = "" if label["step"] is None else str(label["step"])
     return {"mistake_agent": label["agent"] or "", "mistake_step": step, "mistake_reason": label["reason"] or ""}
 
 
 def _who_and_when(record: Record) -> Record:
-    """Its scripts take the speaker from `name` in one subset and from `role` in the other, so both hold it."""
+    """Who&When's scripts take the speaker from `name` in one subset and from `role` in the other, so both hold it."""
     names = {"task": "question", "task_id": "question_ID", "expected_answer": "ground_truth", "steps": "history"}
     history = [
         {"name": step["agent"], "role": step["agent"], "content": step["text"]}
@@ -136,7 +134,7 @@ def _who_and_when(record: Record) -> Record:
 
 
 def _json(value: object, indent: int | None = None) -> bytes:
-    """Some readers of JSON Lines would break a line at the three characters that are spelt out."""
+    """U+0085, U+2028 and U+2029 are escaped, as some readers of JSON Lines would break a line at them."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
     return text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
 
@@ -183,5 +181,5 @@ def _write_parquet(records: Iterator[Record], file: IO[bytes]) -> None:
         | {"agents": pa.list_(pa.struct(texts("name", "description"))), "steps": pa.list_(pa.struct(step))},
     )
     with parquet.ParquetWriter(file, schema) as writer:
-        while batch := list(islice(records, _BATCH)):
+        while batch := list(islice(records, _PARQUET_BATCH)):
             writer.write_table(pa.Table.from_pylist(batch, schema))

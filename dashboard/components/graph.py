@@ -7,9 +7,9 @@ from typing import Any
 
 import streamlit as st
 
-from attribution import figures
 from attribution.core import Edge, Graph, digest
-from attribution.figures import Pick
+from attribution.figures import graphs
+from attribution.figures.statements import Pick, blamed_step
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState, PreparedRun
 
@@ -24,9 +24,9 @@ def graph(scene: InspectState) -> None:
     stretch = range(first, min(first + _MOST_STEPS, scene.last + 1))
     focus = stretch if cursor.scope == "run" else cursor.step if cursor.scope == "path" else scene.last
     # A replay must not show what a model inferred from the whole run.
-    graphs = {name: v.graph for name, v in scene.verdicts.items() if v.graph and scene.until is None}
-    name = max(graphs, key=lambda name: bool(graphs[name].findings), default="")  # BLADE's, if it has findings
-    inferred = graphs.get(name)
+    by_name = {name: v.graph for name, v in scene.verdicts.items() if v.graph and scene.until is None}
+    name = max(by_name, key=lambda name: bool(by_name[name].findings), default="")  # BLADE's, if it has findings
+    inferred = by_name.get(name)
     stamp = digest(prepared.stamp, name, inferred and inferred.model_dump_json())
     mount("graph", _drawing(prepared, inferred, stamp, cursor.scope, focus, scene.picks) | {"inferredBy": name})
 
@@ -36,23 +36,23 @@ def _drawing(
     _prepared: PreparedRun, _inferred: Graph | None, stamp: str, scope: str, focus: int | range, picks: tuple[Pick, ...]
 ) -> dict[str, Any]:
     evidence, note, reasons = _prepared.evidence, "", []
-    graph = figures.overlay(evidence.graph, _inferred)
-    blames = bool(picks) and picks[0].kind == "verdict"
+    graph = graphs.overlay(evidence.graph, _inferred)
+    blames = blamed_step(picks) is not None
     if isinstance(focus, range):
-        network = figures.run_graph(evidence, graph, picks, focus)
+        network = graphs.run_graph(evidence, graph, picks, focus)
         note = f"Steps {focus.start} to {focus.stop - 1}. " * (len(focus) < len(_prepared.run.steps))
     elif scope == "path":
-        network = figures.path_graph(evidence, graph, picks, focus)
+        network = graphs.path_graph(evidence, graph, picks, focus)
         reasons = [[found.source, found.sentence] for found in graph.findings if found.step == focus]
         reasons += [[edge.source, _reason(edge)] for edge in graph.edges if edge.step == focus]
     elif scope == "blame" and blames and picks[0].step <= focus:
-        network = figures.blame_graph(evidence, graph, picks, focus)
-        path = [step for step in figures.blame_path(evidence, graph, picks[0].step) if step <= focus]
+        network = graphs.blame_graph(evidence, graph, picks, focus)
+        path = [step for step in graphs.blame_path(evidence, graph, picks[0].step) if step <= focus]
         reasons = [[found.step, found.sentence] for found in graph.findings if found.step in path]
-        if path[-1] < figures.failure_step(evidence) <= focus:
-            note = f"No edge leads on from step {path[-1]} to the failure at step {figures.failure_step(evidence)}. "
+        if path[-1] < graphs.failure_step(evidence) <= focus:
+            note = f"No edge leads on from step {path[-1]} to the failure at step {graphs.failure_step(evidence)}. "
     else:
-        scope, network = "agents", figures.agent_graph(evidence, graph, picks, focus)
+        scope, network = "agents", graphs.agent_graph(evidence, graph, picks, focus)
     return {
         "scope": scope,
         "nodes": network.nodes,

@@ -5,7 +5,7 @@ from typing import Any
 
 from attribution.core import Step, one_line
 from attribution.evidence import pattern_for, preview
-from attribution.figures.highlights import Mark, blocks, find_marks, word_diff
+from attribution.figures.highlights import Mark, blocks, find_marks, find_quotes, word_diff
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState
 
@@ -49,11 +49,7 @@ def _marks(scene: InspectState, step: Step) -> list[Mark]:
     """The first is the one to scroll to: what the user just asked for, else what a verdict quotes."""
     content, cursor = step.content, scene.cursor
     quotes = [quote.text for verdict in scene.verdicts.values() for quote in verdict.quotes if quote.step == step.index]
-    quoted = [
-        Mark(start, start + len(text), "quote")
-        for text in ([cursor.quote] if cursor.quote else quotes)
-        if (start := content.find(text)) >= 0
-    ]
+    quoted = find_quotes(content, [cursor.quote] if cursor.quote else quotes)
     hits = find_marks(content, pattern_for(scene.query), "hit")
     asked_for, offered = (hits, []) if cursor.find else ([], hits)
     if cursor.condition is not None:

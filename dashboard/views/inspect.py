@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from attribution.core import MisstepError, count, digest
-from attribution.figures import window_around
+from attribution.figures.timeline import window_around
 from attribution.pipeline import Job, Runner
 from attribution.workspace import ListPosition, RunQuery
 from dashboard import components, inspect_state, session

@@ -7,8 +7,8 @@ import streamlit as st
 from attribution.core import clean, count, one_line, printable
 from attribution.evaluation import Pair, align
 from attribution.evidence import preview
-from attribution.figures import picks_of
 from attribution.figures.highlights import word_diff
+from attribution.figures.statements import picks_of
 from attribution.workspace import RunQuery
 from dashboard import components, session
 from dashboard.components.tables import short_name

@@ -2,8 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attribution.core import Label, Ranked, Run, Verdict
-from attribution.figures import Pick, picks_of, timeline, window_around
 from attribution.figures.layout import lanes
+from attribution.figures.statements import Pick, picks_of
+from attribution.figures.timeline import timeline, window_around
 from tests.evidence.scenes import call, evidence, result, say
 from tests.support import trajectory
 
@@ -41,7 +42,7 @@ def test_a_replay_draws_nothing_after_its_last_step():
     assert clickable(timeline(evidence(*FAILED_CALL), picks, range(4), until=1)) == {0, 1}
 
 
-def test_a_long_run_shows_a_window_and_a_strip_that_reaches_a_far_pick():
+def test_a_long_run_shows_a_window_and_an_overview_row_with_the_picks_outside_it():
     found = evidence(*[say("AB"[turn % 2], "Hm.") for turn in range(1000)])
     figure = timeline(found, [Pick("judge", "verdict", 777)], window_around(0, 1000))
     assert len(points(figure, "step")) == 150
@@ -49,8 +50,8 @@ def test_a_long_run_shows_a_window_and_a_strip_that_reaches_a_far_pick():
 
 
 @given(st.integers(1, 50_000).flatmap(lambda length: st.tuples(st.integers(0, length - 1), st.just(length))))
-def test_the_window_holds_the_selected_step_and_is_as_full_as_it_can_be(place):
-    step, length = place
+def test_the_window_contains_the_selected_step_and_is_as_full_as_it_can_be(selection):
+    step, length = selection
     window = window_around(step, length)
     assert step in window
     assert (len(window), window.stop <= length) == (min(length, 150), True)
@@ -71,14 +72,14 @@ def test_long_names_that_differ_only_at_the_end_are_told_apart():
     assert len(set(timeline(evidence(say("A", "Hm.")), picks, range(1)).layout.yaxis.ticktext)) == 3
 
 
-def test_a_large_team_keeps_lanes_for_its_busiest():
+def test_a_large_team_keeps_lanes_for_its_most_active_agents():
     quiet = [say(f"Quiet{number}", "Hm.") for number in range(40)]
     names, lane_of = lanes(trajectory(*quiet, say("Busy", "A"), say("Busy", "B"), result("a", ""), result("b", "")))
     assert len(names) == 9
     assert [names[lane] for lane in lane_of[-5:]] == ["others", "Busy", "Busy", "tools", "tools"]
 
 
-def test_only_what_points_at_a_step_of_the_run_is_a_pick():
+def test_only_a_statement_that_blames_a_step_of_the_run_is_a_pick():
     run = Run(trajectory=trajectory(*FAILED_CALL), source="", format="", system="", label=Label(step=4))
     ranking = [Ranked(step=1, probability=0.9), Ranked(step=3, probability=0.099), Ranked(step=0, probability=0.001)]
     verdicts = {status: Verdict(status=status, reason="") for status in ("abstained", "pending", "error")}

@@ -23,7 +23,7 @@ def exported(workspace, path, query=None):
     return path
 
 
-def told(runs):
+def contents(runs):
     return {run.id: (run.label, run.steps, run.trajectory.task_key, run.reference, run.system) for run in runs}
 
 
@@ -51,7 +51,7 @@ def corrected():
 @pytest.mark.parametrize("name", FILES)
 def test_an_export_reads_back_with_the_same_ids_steps_and_labels(corrected, tmp_path, name):
     workspace, runs = corrected
-    assert told(load_runs(exported(workspace, tmp_path / name))) == told(runs)
+    assert contents(load_runs(exported(workspace, tmp_path / name))) == contents(runs)
 
 
 def test_datasets_reads_every_format(corrected, tmp_path):
@@ -102,15 +102,15 @@ def test_the_command_writes_a_folder_in_the_shape_of_who_and_when(tmp_path):
 def test_the_command_adds_labelled_runs_on_request_and_can_replace_its_own_file(tmp_path):
     for _ in range(2):
         assert misstep("export", SAMPLES, "--include-labelled", "--out", tmp_path / "all.parquet").returncode == 0
-    assert told(load_runs(tmp_path / "all.parquet")) == told(load_runs(SAMPLES))
+    assert contents(load_runs(tmp_path / "all.parquet")) == contents(load_runs(SAMPLES))
 
 
-def test_who_and_when_survives_every_format(shared, tmp_path):
+def test_who_and_when_reads_back_the_same_in_every_format(shared, tmp_path):
     workspace, runs = Workspace(), list(load_runs(shared / "data/who-and-when"))[::6]
     for run in runs:
         list(import_logs(Runner(workspace), Logs([run], collection="logs"), methods=()))
     for name in FILES:
-        assert told(load_runs(exported(workspace, tmp_path / name, RunQuery()))) == told(runs)
+        assert contents(load_runs(exported(workspace, tmp_path / name, RunQuery()))) == contents(runs)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -125,9 +125,9 @@ def test_an_export_from_a_newer_version_is_refused_once(corrected, tmp_path, nam
     with whole_file(tmp_path / name) as file:
         records = labelled_runs(corrected[0], RunQuery(reviewed=True))
         write_export((record | {"misstep": 2} for record in records), FILES[name], file)
-    runs, intake = opened(tmp_path / name)
-    assert (runs, len(intake.problems)) == ([], 1)
-    assert f"{name}: was written by a newer Misstep, in format 2" in intake.problems[0]
+    runs, result = opened(tmp_path / name)
+    assert (runs, len(result.problems)) == ([], 1)
+    assert f"{name}: was written by a newer Misstep, in format 2" in result.problems[0]
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from attribution.core import Fault, Label, Quote, Span, ToolCall, UsageError, one_line, printable
 from attribution.reports import Report, check_target, whole_file, write_report
-from attribution.reports.markdown_junit import text
+from attribution.reports.markdown_junit import escape
 from attribution.workspace import RunQuery, Workspace
 from tests.support import SAMPLES, misstep, write_json
 from tests.workspace.made import TEAM, add, correct, judge
@@ -62,8 +62,15 @@ def test_log_text_stays_text_in_html_which_refers_to_nothing_outside_itself(mark
     page = Page(written(marked_up, "html"))
     assert not page.tags & {"img", "script", "iframe"}
     assert printable(MARKUP) in page.text
-    places = {f"#{value}" for name, value in page.attributes if name == "id"}
-    assert {value for name, value in page.attributes if name in ("href", "src")} <= places | {"data:,"}
+    anchors = {f"#{value}" for name, value in page.attributes if name == "id"}
+    assert {value for name, value in page.attributes if name in ("href", "src")} <= anchors | {"data:,"}
+
+
+def test_overlapping_quotes_are_each_marked_once_in_html():
+    workspace = Workspace()
+    quotes = [Quote(step=1, text=text) for text in ("is ready", "sum is", "um")]
+    judge(workspace, add(workspace), "m", 1, quotes=quotes)
+    assert "The <mark>sum is</mark><mark> ready</mark>." in written(workspace, "html")
 
 
 def test_log_text_stays_text_in_markdown(marked_up):
@@ -88,14 +95,14 @@ def test_log_text_stays_text_in_markdown(marked_up):
 
 
 @given(st.lists(st.sampled_from([*"\\`*_[]()<>|~&$#!@:.-a1 \n", "http://", "www.", "&amp;"])).map("".join))
-def test_any_text_reads_as_written_in_a_markdown_table(value):
-    page = Page(MARKDOWN.render(f"| {text(value)} |\n| --- |"))
+def test_any_text_is_shown_literally_in_a_markdown_table(value):
+    page = Page(MARKDOWN.render(f"| {escape(value)} |\n| --- |"))
     assert page.tags <= {"table", "thead", "tr", "th", "code"}
     assert page.text.strip() == one_line(value, 1500)
 
 
 def test_markdown_mentions_nobody_and_links_nowhere():
-    assert text("Ask @ops about #12 at https://example.com/a") == "Ask `@ops` about `#12` at `https://example.com/a`"
+    assert escape("Ask @ops about #12 at https://example.com/a") == "Ask `@ops` about `#12` at `https://example.com/a`"
 
 
 def test_log_text_stays_text_in_xml(marked_up):
@@ -198,7 +205,7 @@ KEY, PASSWORD = "sk-proj-Zq81LmPw44Rt7Yx02Ab9", "Tr0ub4dor9horse"
 
 
 @pytest.fixture
-def leaky():
+def with_secrets():
     """Credentials where a report shows them whole, cuts them, marks a part of them, or repeats them bare."""
     workspace = Workspace()
     for number in range(2):
@@ -214,8 +221,8 @@ def leaky():
 
 
 @pytest.mark.parametrize("format", ["html", "markdown", "junit"])
-def test_a_report_masks_credentials_and_keeps_the_runs_ids(leaky, format, monkeypatch):
-    workspace, run = leaky
+def test_a_report_masks_credentials_and_keeps_the_runs_ids(with_secrets, format, monkeypatch):
+    workspace, run = with_secrets
     report = written(workspace, format)
     assert (KEY[8:14] in report, PASSWORD[:6] in report) == (False, False)
     assert ("secret" in report, run.id in report) == (True, True)
@@ -223,6 +230,6 @@ def test_a_report_masks_credentials_and_keeps_the_runs_ids(leaky, format, monkey
     assert PASSWORD in written(workspace, format)
 
 
-def test_masking_keeps_what_is_folded_in_its_place(leaky):
-    [step, _] = next(Report(leaky[0], RunQuery()).chapters()).run.steps
+def test_masking_moves_a_span_with_its_text(with_secrets):
+    [step, _] = next(Report(with_secrets[0], RunQuery()).sections()).run.steps
     assert [text for _, text, span in step.pieces() if span] == ["Page of [secret]."]
