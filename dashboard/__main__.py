@@ -23,39 +23,39 @@ from attribution.readers import ImportResult, ReadOptions
 from attribution.workspace import Workspace
 from dashboard import session
 
-POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'; form-action 'self'"
-"""The page may load nothing from elsewhere, whatever a log holds."""
+_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'none'; form-action 'self'"
+"""The page may load nothing from elsewhere, whatever a log contains."""
 
 _HERE = Path(__file__).resolve().parent
 
 
-def with_policy(app: ASGIApp) -> ASGIApp:
-    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_policy(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Content-Security-Policy"] = POLICY
-            await send(message)
-
-        await app(scope, receive, send_with_policy)
-
-    return respond
-
-
 def main() -> None:
     launch = json.loads(sys.stdin.readline())
-    session.LAUNCH = ImportResult(**launch["result"])
+    session.INITIAL_IMPORT = ImportResult(**launch["result"])
     load_plugins(load_settings().plugins)  # the command has warned of those that are broken
-    watch = session.WATCH = FolderWatcher(Workspace())
-    watch.add(launch["stamps"], ReadOptions(**launch["options"]), launch["include_succeeded"])
-    watch.start()
+    watcher = session.WATCHER = FolderWatcher(Workspace())
+    watcher.add(launch["stamps"], ReadOptions(**launch["options"]), launch["include_succeeded"])
+    watcher.start()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    # Streamlit would look for this file beside the launcher. It is in the package once installed, else in the checkout.
+    # Streamlit would look for this file beside the command. It is in the package once installed, else in the checkout.
     file = next(path for folder in (_HERE, _HERE.parent) if (path := folder / ".streamlit/config.toml").exists())
     config = dict(_flattened(tomllib.loads(file.read_text("utf-8"))))
     config |= {"server.port": launch["port"], "server.maxUploadSize": max(1, round(load_settings().max_file_mb))}
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=config["server.allowedHosts"])
     with suppress(KeyboardInterrupt):
-        st.App(_HERE / "app.py", middleware=[hosts, Middleware(with_policy)]).run(config=config)
+        st.App(_HERE / "app.py", middleware=[hosts, Middleware(_with_policy)]).run(config=config)
+
+
+def _with_policy(app: ASGIApp) -> ASGIApp:
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["Content-Security-Policy"] = _POLICY
+            await send(message)
+
+        await app(scope, receive, send_with_policy)
+
+    return respond
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

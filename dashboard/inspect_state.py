@@ -1,16 +1,15 @@
-"""The run and step that the Inspect page shows, kept in step with the address bar."""
+"""The run and step that the Inspect page shows, synchronised with the address bar and the page's script."""
 
 import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from attribution.core import Correction, Edge, Run, Verdict, clean, one_line
-from attribution.evidence import Evidence, Hit, preview, trace
+from attribution.evidence import Evidence, preview, trace
 from attribution.figures.layout import signal_names
 from attribution.figures.statements import Pick, picks_of
 from attribution.figures.timeline import timeline
@@ -18,21 +17,24 @@ from attribution.workspace import RunQuery
 from dashboard import session
 from dashboard.session import Cursor, is_blind
 
-# A run made ready for the Inspect page. All that does not depend on the selected step is worked out once.
+_ADDRESS_KEYS = ("run", "step", "find")
+_DEEPEST_INDENT = 3
 
 
 class PreparedRun:
+    """A run with all that does not depend on the selected step, computed once and shared by all tabs."""
+
     def __init__(self, run: Run, stamp: str, evidence: Evidence) -> None:
         self.run = run
         self.stamp = run.id + stamp
         self.evidence = evidence
-        self.hits = lru_cache(8)(self._hits)
-        self.timeline = lru_cache(8)(self._timeline)
+        self.hits = lru_cache(8)(partial(trace, run.trajectory))
+        self.timeline = lru_cache(8)(partial(timeline, evidence))
 
     @cached_property
     def transcript(self) -> bytes:
         """As JSON, which Streamlit would otherwise write out twice on every click."""
-        return json.dumps({"run": self.stamp} | transcript_rows(self.evidence)).encode()
+        return json.dumps({"run": self.stamp} | _transcript_rows(self.evidence)).encode()
 
     @cached_property
     def edges_at(self) -> dict[int, list[Edge]]:
@@ -43,19 +45,13 @@ class PreparedRun:
             edges[edge.source].append(edge)
         return edges
 
-    def _hits(self, query: str) -> list[Hit]:
-        return trace(self.run.trajectory, query)
-
-    def _timeline(self, picks: tuple[Pick, ...], window: range, until: int | None) -> go.Figure:
-        return timeline(self.evidence, picks, window, until)
-
 
 @dataclass(frozen=True)
 class InspectState:
-    """All that the panes draw on one pass. In blind mode it holds no verdict, label or correction."""
+    """All that the panes draw in one script run. In blind mode it has no verdict, label or correction."""
 
     prepared: PreparedRun
-    cursor: session.Cursor
+    cursor: Cursor
     until: int | None
     blind: bool
     verdicts: dict[str, Verdict]
@@ -88,31 +84,18 @@ def prepare(run_id: str) -> PreparedRun | None:
     return _prepared(*current) if current else None
 
 
-@st.cache_resource(max_entries=12, show_spinner=False)
-def _prepared(run_id: str, stamp: str) -> PreparedRun | None:
-    run = session.workspace().run(run_id)
-    return PreparedRun(run, stamp, session.workspace().evidence(run)) if run else None
-
-
-# The selected run and step: one cursor, kept in step with the address bar and the page's script.
-
-
-_ADDRESS = ("run", "step", "find")
-
-
-def current_scene() -> tuple[InspectState | None, list[str]]:
-    """Settle which run and step to show. Also returns what was wrong with the link, if anything."""
+def current_state() -> tuple[InspectState | None, list[str]]:
+    """Decide which run and step to show. Also returns what was wrong with the link, if anything."""
     state, workspace = session.state(), session.workspace()
-    given = {key: clean(st.query_params[key]) for key in _ADDRESS if key in st.query_params}
-    # The address is news only if a link or Back changed it. With a message from the script, it may just lag behind.
+    address = {key: clean(st.query_params[key]) for key in _ADDRESS_KEYS if key in st.query_params}
+    # Obey the address only if a link or Back changed it. After a message from the script, it may just be out of date.
     known = (state.address, st.session_state.get("address-before-amending"))
-    arrived = not st.session_state.pop("messaged", False) and given not in known
-    asked = given if arrived else {}
-    run_id = asked.get("run") or _last_open()
+    navigated = not st.session_state.pop("messaged", False) and address not in known
+    requested = address if navigated else {}
+    run_id = requested.get("run") or _last_open()
     prepared = prepare(run_id) if run_id else None
     if prepared is None:
-        missing = f"This workspace has no run with the id {one_line(run_id or '', 40)}. Open its log on the Runs page."
-        return None, [missing] if run_id else []
+        return None, [no_such_run(run_id)] if run_id else []
 
     run = prepared.run
     blind = is_blind() and run.id not in state.revealed
@@ -120,44 +103,18 @@ def current_scene() -> tuple[InspectState | None, list[str]]:
     correction = None if blind else workspace.correction(run.id)
     picks = () if blind else picks_of(run, verdicts, correction)
     if state.cursor is None or state.cursor.run != run.id or state.cursor.step >= len(run.steps):
-        view = state.cursor or Cursor(run.id, 0)
-        state.cursor = Cursor(run.id, picks[0].step if picks else 0, view=view.view, scope=view.scope)
+        previous = state.cursor or Cursor(run.id, 0)
+        state.cursor = Cursor(run.id, picks[0].step if picks else 0, view=previous.view, scope=previous.scope)
         state.until = None
-    problems = _follow(asked, prepared, state.cursor) if asked else []
+    problems = _apply_address(requested, prepared, state.cursor) if requested else []
     cursor = state.cursor
     state.until = max(state.until or 0, cursor.step) if st.session_state.get("replay") else None
-    _write_address(cursor, given, arrived)
+    _write_address(cursor, address, navigated)
     return InspectState(prepared, replace(cursor), state.until, blind, verdicts, correction, picks), problems
 
 
-def _last_open() -> str | None:
-    """The run that this tab was on, or else the first that was opened, unless it has been removed since."""
-    state, workspace = session.state(), session.workspace()
-    run_id = state.cursor.run if state.cursor else state.intake.first
-    if run_id and workspace.current(run_id):
-        return run_id
-    return next((run.id for run in workspace.list_runs(RunQuery(), limit=1)), None)
-
-
-def _write_address(cursor: Cursor, given: dict[str, str], arrived: bool) -> None:
-    """A move to another step goes into the browser's history. Any other change is made in place, by the script."""
-    state = session.state()
-    moved = not arrived and (state.address.get("run"), state.address.get("step")) != (cursor.run, str(cursor.step))
-    state.address = {"run": cursor.run, "step": str(cursor.step)} | ({"find": cursor.find} if cursor.find else {})
-    st.session_state["address-before-amending"] = None if moved else given
-    if moved:
-        st.query_params.from_dict(state.address | ({"blind": "1"} if state.blind else {}))
-
-
-def _follow(asked: dict[str, str], prepared: PreparedRun, cursor: Cursor) -> list[str]:
-    cursor.find, cursor.quote = asked.get("find"), None
-    step, length = asked.get("step"), len(prepared.run.steps)
-    if step is None:
-        return []
-    if step.isdecimal() and len(step) < 10 and int(step) < length:
-        cursor.step = int(step)
-        return []
-    return [f"The link asks for step {one_line(step, 20)}, but this run's steps are 0 to {length - 1}."]
+def no_such_run(run_id: str) -> str:
+    return f"This workspace has no run with the id {one_line(run_id, 40)}. Open its log on the Runs page."
 
 
 def open_run(run_id: str | None) -> None:
@@ -165,9 +122,9 @@ def open_run(run_id: str | None) -> None:
         st.query_params.from_dict({"run": run_id})
 
 
-def hear(state: session.State, message: dict[str, Any]) -> None:
-    """Take a click or key press from the page's script."""
-    state.heard = message["number"]
+def receive_message(state: session.State, message: dict[str, Any]) -> None:
+    """Apply a click or key press from the page's script."""
+    state.acknowledged = message["number"]
     if state.cursor and message["run"] == state.cursor.run:
         changes: dict[str, Any] = {
             key: clean(value) if isinstance(value, str) else value for key, value in message["changes"].items()
@@ -176,14 +133,46 @@ def hear(state: session.State, message: dict[str, Any]) -> None:
     st.session_state["messaged"] = True
 
 
-_DEEPEST = 3
-"""How far a subagent's rows are indented at most."""
+@st.cache_resource(max_entries=12, show_spinner=False)
+def _prepared(run_id: str, stamp: str) -> PreparedRun | None:
+    run = session.workspace().run(run_id)
+    return PreparedRun(run, stamp, session.workspace().evidence(run)) if run else None
 
 
-def transcript_rows(evidence: Evidence) -> dict[str, Any]:
+def _last_open() -> str | None:
+    """The run that this tab was on, or else the first that was opened, unless it has been removed since."""
+    state, workspace = session.state(), session.workspace()
+    run_id = state.cursor.run if state.cursor else state.imported.first
+    if run_id and workspace.current(run_id):
+        return run_id
+    return next((run.id for run in workspace.list_runs(RunQuery(), limit=1)), None)
+
+
+def _write_address(cursor: Cursor, address: dict[str, str], navigated: bool) -> None:
+    """A move to another step goes into the browser's history. Any other change is made in place, by the script."""
+    state = session.state()
+    moved = not navigated and (state.address.get("run"), state.address.get("step")) != (cursor.run, str(cursor.step))
+    state.address = {"run": cursor.run, "step": str(cursor.step)} | ({"find": cursor.find} if cursor.find else {})
+    st.session_state["address-before-amending"] = None if moved else address
+    if moved:
+        st.query_params.from_dict(state.address | ({"blind": "1"} if state.blind else {}))
+
+
+def _apply_address(requested: dict[str, str], prepared: PreparedRun, cursor: Cursor) -> list[str]:
+    cursor.find, cursor.quote = requested.get("find"), None
+    step, length = requested.get("step"), len(prepared.run.steps)
+    if step is None:
+        return []
+    if step.isdecimal() and len(step) < 10 and int(step) < length:
+        cursor.step = int(step)
+        return []
+    return [f"The link asks for step {one_line(step, 20)}, but this run's steps are 0 to {length - 1}."]
+
+
+def _transcript_rows(evidence: Evidence) -> dict[str, Any]:
     depths: list[int] = []
     for step in evidence.trajectory.steps:
-        depths.append(0 if step.parent is None else min(depths[step.parent] + 1, _DEEPEST))
+        depths.append(0 if step.parent is None else min(depths[step.parent] + 1, _DEEPEST_INDENT))
     rows = [
         [
             one_line(step.agent, 60),

@@ -1,7 +1,7 @@
 """Corrections as labelled runs. Reading an export gives the same run ids and labels."""
 
+import codecs
 import csv
-import io
 import json
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -140,15 +140,13 @@ def _json(value: object, indent: int | None = None) -> bytes:
 
 
 def _write_csv(records: Iterable[Record], file: IO[bytes]) -> None:
+    writer = csv.writer(codecs.getwriter("utf-8")(file), quoting=csv.QUOTE_ALL)
     for number, record in enumerate(records):
         flat = {key: value for key, value in record.items() if not isinstance(value, dict | list)} | _mistake(record)
         row = flat | {key: _json(value).decode() for key, value in record.items() if key not in flat}
-        text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_ALL)
         if number == 0:
             writer.writerow(row.keys())
         writer.writerow(map(_cell, row.values()))
-        file.write(text.getvalue().encode())
 
 
 def _cell(value: object) -> str:

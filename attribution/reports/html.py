@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache
 from itertools import islice
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from attribution.core import Graph, Step, count, one_line, printable
@@ -26,10 +25,20 @@ _LABEL_WIDTH, _PLOT_WIDTH, _ROW_HEIGHT, _TOP = 170, 880, 20, 30
 _NARROWEST_STEP = 7
 _NODE_RADIUS = 13
 
+_TEMPLATES = Environment(
+    loader=PackageLoader("attribution.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
+)
+_TEMPLATES.filters |= {"one_line": one_line, "counted": count}
+
 
 def html(report: Report) -> Iterator[str]:
     rows = {section.id: _row(section, number) for number, section in enumerate(report.sections())}
-    yield from _template().generate(
+    yield from _TEMPLATES.get_template("report.html").generate(
         report=report,
         rows=rows,
         sections=map(_section_variables, islice(report.sections(), _MOST_SECTIONS)),
@@ -37,20 +46,6 @@ def html(report: Report) -> Iterator[str]:
         titles=FACET_TITLES,
         now=datetime.now(UTC),
     )
-
-
-@cache
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader("attribution.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
-    )
-    environment.filters |= {"one_line": one_line, "counted": count}
-    return environment.get_template("report.html")
 
 
 def _row(section: RunSection, number: int) -> dict[str, Any]:

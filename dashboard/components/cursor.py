@@ -10,30 +10,30 @@ from dashboard.inspect_state import InspectState
 from dashboard.session import snapshot
 
 
-def cursor(scene: InspectState, heard: int, on_message: Callable[[dict[str, Any]], None]) -> None:
-    """Send the selection down, and take clicks and key presses back."""
+def cursor(page: InspectState, acknowledged: int, on_message: Callable[[dict[str, Any]], None]) -> None:
+    """Send the selection to the browser, and receive its clicks and key presses."""
     data = {
-        "cursor": asdict(scene.cursor),
-        "heard": heard,
-        "until": scene.until,
-        "length": len(scene.run.steps),
-        "blamed": scene.picks[0].step if scene.picks else None,
+        "cursor": asdict(page.cursor),
+        "acknowledged": acknowledged,
+        "until": page.until,
+        "length": len(page.run.steps),
+        "blamed": page.picks[0].step if page.picks else None,
     }
     mount("cursor", data, on_message_change=lambda: on_message(snapshot()["cursor"]["message"]))
 
 
-def marks(scene: InspectState) -> None:
+def marks(page: InspectState) -> None:
     """Send what is marked on the transcript: picks, the trail of the traced value, and a condition's mentions."""
-    steps, conditions = scene.run.steps, scene.evidence.conditions
-    hits = [hit for hit in scene.prepared.hits(scene.query) if hit.step <= scene.last]
-    chosen = conditions[scene.cursor.condition] if scene.cursor.condition is not None else None
+    steps, conditions = page.run.steps, page.evidence.conditions
+    hits = [hit for hit in page.prepared.hits(page.query) if hit.step <= page.last]
+    chosen = conditions[page.cursor.condition] if page.cursor.condition is not None else None
     data = {
-        "run": scene.prepared.stamp,
-        "query": scene.query,
-        "hits": [[hit.step, hit.count, scene.cursor.find and _excerpt(steps[hit.step].content, hit)] for hit in hits],
-        "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in scene.picks],
+        "run": page.prepared.stamp,
+        "query": page.query,
+        "hits": [[hit.step, hit.count, page.cursor.find and _excerpt(steps[hit.step].content, hit)] for hit in hits],
+        "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in page.picks],
         "condition": chosen
-        and {"mentions": [step for step in chosen.mentions if step <= scene.last], "dropped": chosen.dropped_at},
+        and {"mentions": [step for step in chosen.mentions if step <= page.last], "dropped": chosen.dropped_at},
     }
     mount("marks", data)
 

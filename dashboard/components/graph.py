@@ -16,19 +16,19 @@ from dashboard.inspect_state import InspectState, PreparedRun
 _MOST_STEPS = 600
 
 
-def graph(scene: InspectState) -> None:
-    prepared, cursor = scene.prepared, scene.cursor
+def graph(page: InspectState) -> None:
+    prepared, cursor = page.prepared, page.cursor
     with st.container(key="graph-library"):
         st.components.v2.component("misstep_vis", js=_library(), isolate_styles=False)(key="vis")
     first = cursor.step // _MOST_STEPS * _MOST_STEPS
-    stretch = range(first, min(first + _MOST_STEPS, scene.last + 1))
-    focus = stretch if cursor.scope == "run" else cursor.step if cursor.scope == "path" else scene.last
+    window = range(first, min(first + _MOST_STEPS, page.last + 1))
+    focus = window if cursor.scope == "run" else cursor.step if cursor.scope == "path" else page.last
     # A replay must not show what a model inferred from the whole run.
-    by_name = {name: v.graph for name, v in scene.verdicts.items() if v.graph and scene.until is None}
+    by_name = {name: v.graph for name, v in page.verdicts.items() if v.graph and page.until is None}
     name = max(by_name, key=lambda name: bool(by_name[name].findings), default="")  # BLADE's, if it has findings
     inferred = by_name.get(name)
     stamp = digest(prepared.stamp, name, inferred and inferred.model_dump_json())
-    mount("graph", _drawing(prepared, inferred, stamp, cursor.scope, focus, scene.picks) | {"inferredBy": name})
+    mount("graph", _drawing(prepared, inferred, stamp, cursor.scope, focus, page.picks) | {"inferredBy": name})
 
 
 @st.cache_resource(max_entries=16, show_spinner="Drawing the graph…", hash_funcs={range: str, Pick: hash})
@@ -71,7 +71,7 @@ def _reason(edge: Edge) -> str:
 
 @cache
 def _library() -> str:
-    """Sent apart from the drawing, so that the browser gets its 470 kB once."""
+    """Sent separately from the drawing, so that the browser gets its 470 kB once."""
     spec = find_spec("pyvis")
     assert spec
     assert spec.origin

@@ -1,4 +1,4 @@
-"""The case header: the task with its conditions, the answers, and the ending."""
+"""The Inspect page's header: the task with its conditions, the answers, and the ending."""
 
 from attribution.core import listing, one_line
 from attribution.evidence import Condition
@@ -8,26 +8,26 @@ from dashboard.inspect_state import InspectState
 _LONGEST_TASK = 20_000
 
 
-def header(scene: InspectState) -> None:
-    run, evidence = scene.run, scene.evidence
+def header(page: InspectState) -> None:
+    run, evidence = page.run, page.evidence
     task, position = [], 0
     for number, condition in enumerate(evidence.conditions):
         dropped = (
-            condition.dropped_at if condition.dropped_at is not None and condition.dropped_at <= scene.last else None
+            condition.dropped_at if condition.dropped_at is not None and condition.dropped_at <= page.last else None
         )
         chip = {"number": number, "dropped": dropped, "firm": condition.firm}
         task += [{"text": run.task[position : condition.start]}, {"text": condition.text} | chip]
         position = condition.end
     task.append({"text": run.task[position:_LONGEST_TASK] + "…" * (len(run.task) > _LONGEST_TASK)})
-    chosen = scene.cursor.condition
+    chosen = page.cursor.condition
     answer, ending = evidence.answer, evidence.ending
     reference = one_line(run.reference or "", 300)
-    replaying = scene.last < len(run.steps) - 1
+    replaying = page.last < len(run.steps) - 1
     data = {
-        "run": scene.prepared.stamp,
+        "run": page.prepared.stamp,
         "task": task if run.task else [],
         "condition": chosen,
-        "tracked": None if chosen is None else _story(evidence.conditions[chosen], scene.last),
+        "tracked": None if chosen is None else _mentions_summary(evidence.conditions[chosen], page.last),
         "replaying": replaying,
         "answer": answer
         and not replaying
@@ -39,12 +39,12 @@ def header(scene: InspectState) -> None:
     mount("header", data)
 
 
-def _story(condition: Condition, last: int) -> str:
+def _mentions_summary(condition: Condition, last: int) -> str:
     mentions = [step for step in condition.mentions if step <= last]
     if not mentions:
         return f"No agent mentions “{condition.text}”."
-    story = f"“{condition.text}” is mentioned in step{'s' * (len(mentions) > 1)} {listing(mentions, 10)}."
+    summary = f"“{condition.text}” is mentioned in step{'s' * (len(mentions) > 1)} {listing(mentions, 10)}."
     if condition.dropped_at is None or condition.dropped_at > last:
-        return story
+        return summary
     who = "instruction" if mentions[-1] > condition.dropped_at else "agent"
-    return f"{story} From step {condition.dropped_at} on, no {who} mentions it."
+    return f"{summary} From step {condition.dropped_at} on, no {who} mentions it."

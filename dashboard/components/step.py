@@ -10,18 +10,18 @@ from dashboard.components import mount
 from dashboard.inspect_state import InspectState
 
 
-def step_pane(scene: InspectState) -> None:
-    evidence, steps = scene.evidence, scene.run.steps
-    step = steps[scene.cursor.step]
+def step_pane(page: InspectState) -> None:
+    evidence, steps = page.evidence, page.run.steps
+    step = steps[page.cursor.step]
     signals = evidence.signals_by_step.get(step.index, [])
     repeated = next((signal.other for signal in signals if signal.kind == "repeat"), None)
-    view = "text" if scene.cursor.view == "diff" and repeated is None else scene.cursor.view
+    view = "text" if page.cursor.view == "diff" and repeated is None else page.cursor.view
     data: dict[str, Any] = {
         "step": step.index,
         "agent": step.agent,
         "recipient": step.recipient,
         "time": step.timestamp and step.timestamp.isoformat(" ", "seconds"),
-        "picks": [{"kind": pick.kind, "name": pick.name} for pick in scene.picks if pick.step == step.index],
+        "picks": [{"kind": pick.kind, "name": pick.name} for pick in page.picks if pick.step == step.index],
         "view": view,
         "repeats": repeated,
     }
@@ -29,15 +29,15 @@ def step_pane(scene: InspectState) -> None:
         asked = evidence.asked.get(step.index)
         data["asked"] = asked is not None and _link(steps[asked], 260) | {"called": step.kind == "tool"}
         data["signals"] = [{"name": s.name, "kind": s.kind, "detail": s.detail, "other": s.other} for s in signals]
-        edges = scene.prepared.edges_at.get(step.index, [])
+        edges = page.prepared.edges_at.get(step.index, [])
         data["sources"] = [[e.source, e.relation, e.why] for e in edges if e.step == step.index]
-        data["uses"] = [[e.step, e.relation, e.why] for e in edges if step.index < e.step <= scene.last][:40]
+        data["uses"] = [[e.step, e.relation, e.why] for e in edges if step.index < e.step <= page.last][:40]
     if view in ("text", "raw"):
-        data["blocks"] = blocks(step, _marks(scene, step), raw=view == "raw")
+        data["blocks"] = blocks(step, _marks(page, step), raw=view == "raw")
     elif view == "diff" and repeated is not None:
         data["diff"] = word_diff(steps[repeated].content, step.content)
     elif view == "given":
-        data["given"] = _given(scene, step)
+        data["given"] = _given(page, step)
     mount("step", data)
 
 
@@ -45,22 +45,22 @@ def _link(step: Step, width: int) -> dict[str, Any]:
     return {"step": step.index, "agent": one_line(step.agent, 40), "text": preview(step, width)}
 
 
-def _marks(scene: InspectState, step: Step) -> list[Mark]:
+def _marks(page: InspectState, step: Step) -> list[Mark]:
     """The first is the one to scroll to: what the user just asked for, else what a verdict quotes."""
-    content, cursor = step.content, scene.cursor
-    quotes = [quote.text for verdict in scene.verdicts.values() for quote in verdict.quotes if quote.step == step.index]
+    content, cursor = step.content, page.cursor
+    quotes = [quote.text for verdict in page.verdicts.values() for quote in verdict.quotes if quote.step == step.index]
     quoted = find_quotes(content, [cursor.quote] if cursor.quote else quotes)
-    hits = find_marks(content, pattern_for(scene.query), "hit")
-    asked_for, offered = (hits, []) if cursor.find else ([], hits)
+    hits = find_marks(content, pattern_for(page.query), "hit")
+    searched, suggested = (hits, []) if cursor.find else ([], hits)
     if cursor.condition is not None:
-        cue = re.compile(scene.evidence.conditions[cursor.condition].cue, re.IGNORECASE)
-        asked_for = find_marks(content, cue, "mention") + asked_for
-    marks = quoted + asked_for if cursor.quote else asked_for + quoted
-    return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:], *offered] if marks else offered
+        cue = re.compile(page.evidence.conditions[cursor.condition].cue, re.IGNORECASE)
+        searched = find_marks(content, cue, "mention") + searched
+    marks = quoted + searched if cursor.quote else searched + quoted
+    return [marks[0]._replace(kind=f"{marks[0].kind} target"), *marks[1:], *suggested] if marks else suggested
 
 
-def _given(scene: InspectState, step: Step) -> dict[str, Any]:
-    trajectory = scene.run.trajectory
+def _given(page: InspectState, step: Step) -> dict[str, Any]:
+    trajectory = page.run.trajectory
     system = next((other.text for other in trajectory.steps[: step.index] if other.kind == "system"), None)
     prompt = (step.saw and step.saw.system_prompt) or trajectory.descriptions.get(step.agent) or system
     return {

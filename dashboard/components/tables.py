@@ -6,33 +6,27 @@ from typing import Any
 
 from attribution.core import one_line, printable
 from attribution.evaluation import tables
-from attribution.workspace import RunSummary
 from dashboard.components import mount
 
-Sheet = dict[str, Any]
-"""`title`, `headings`, `rows`, `note` and `look`. See scripts/sheets.js for what a cell can have."""
+TableData = dict[str, Any]
+"""`title`, `headings`, `rows`, `note` and CSS `classes`. See scripts/tables.js for what a cell can have."""
 
 
-def sheets(drawn: Sequence[Sheet], key: str) -> Any:
-    """Returns the `pick` of the cell that was just clicked, if one was."""
-    return mount("sheets", drawn, key, on_pick_change=lambda: None).get("pick")
+def show_tables(data: Sequence[TableData], key: str) -> Any:
+    """Returns the `click` value of the cell or row that was just clicked, if any."""
+    return mount("tables", data, key, on_click_change=lambda: None).get("click")
 
 
-def score_sheet(table: tables.Table, look: str = "") -> Sheet:
-    """In the `wide` look, a share that has an interval is also drawn on a scale."""
+def score_table(table: tables.Table, classes: str = "") -> TableData:
+    """With the class `wide`, a share that has an interval is also drawn on a scale."""
 
-    def cell(made: tables.Cell) -> dict[str, Any]:
-        scale = {"share": made.share, "interval": made.interval} if made.interval and look == "wide" else {}
-        return {"text": made.text, "aside": made.aside, "pick": made.behind} | scale
+    def cell(score: tables.Cell) -> dict[str, Any]:
+        scale = {"share": score.share, "interval": score.interval} if score.interval and classes == "wide" else {}
+        return {"text": score.text, "aside": score.aside, "click": score.behind} | scale
 
     rows = [{"cells": list(map(cell, row.cells)), "dim": row.baseline} for row in table.rows]
-    return {
-        "title": table.title,
-        "headings": table.headings,
-        "rows": rows,
-        "note": table.note,
-        "look": f"scores {look}",
-    }
+    texts = {"title": table.title, "headings": table.headings, "note": table.note}
+    return texts | {"rows": rows, "classes": f"scores {classes}"}
 
 
 def short_name(path: str) -> str:
@@ -41,15 +35,11 @@ def short_name(path: str) -> str:
 
 
 def run_cell(run_id: str, source: str, under: str = "") -> dict[str, Any]:
-    return {"text": short_name(source), "under": under, "title": source, "pick": {"run": run_id}, "link": True}
-
-
-def summary_cell(run: RunSummary) -> dict[str, Any]:
-    return run_cell(run.id, run.source, one_line(run.task, 200))
+    return {"text": short_name(source), "under": under, "title": source, "click": {"run": run_id}, "link": True}
 
 
 def step_cell(run_id: str, agent: str | None, step: int | None, tone: str = "", sign: str = "") -> dict[str, Any]:
-    """It opens the run at that step."""
-    pick = {"run": run_id} | ({} if step is None else {"step": step})
+    """A click opens the run at that step."""
+    click = {"run": run_id} | ({} if step is None else {"step": step})
     text = "no step" if step is None else f"step {step}"
-    return {"text": f"{text} {sign}".strip(), "under": one_line(agent or "", 40), "tone": tone, "pick": pick}
+    return {"text": f"{text} {sign}".strip(), "under": one_line(agent or "", 40), "tone": tone, "click": click}

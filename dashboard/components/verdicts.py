@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from attribution.core import MODES, Lead, Stage, Verdict, count, listing, one_line
+from attribution.core import Lead, Stage, Verdict, count, listing, one_line
+from attribution.figures.layout import signal_names
+from attribution.figures.statements import mode_names
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState
 
@@ -10,30 +12,29 @@ _NO_STEP = {"abstained": "Abstained", "pending": "Pending", "error": "No verdict
 _MOST_LEADS = 40
 
 
-def verdict_cards(scene: InspectState) -> None:
-    run = scene.run
-    cards = [_verdict(scene, name, verdict) for name, verdict in scene.verdicts.items()]
-    if run.label and not scene.blind:
+def verdict_cards(page: InspectState) -> None:
+    run = page.run
+    cards = [_verdict(page, name, verdict) for name, verdict in page.verdicts.items()]
+    if run.label and not page.blind:
         label = run.label
         step = label.step if label.step in range(len(run.steps)) else None
         card = {"kind": "label", "name": "label", "title": label.summary, "step": step, "aside": label.origin}
         cards.append(card | {"reason": label.reason, "others": _acceptable(label.other_steps)})
-    if correction := scene.correction:
+    if correction := page.correction:
         signed = f"{correction.author}, {correction.time.astimezone():%d %b %Y %H:%M}" + ", blind" * correction.blind
         card = {"kind": "correction", "name": "correction", "title": correction.summary, "step": correction.step}
         cards.insert(
             0, card | {"aside": signed, "reason": correction.reason, "others": _acceptable(correction.other_steps)}
         )
-    mount("verdicts", {"summary": _summary(scene), "cards": cards})
+    mount("verdicts", {"summary": _summary(page), "cards": cards})
 
 
-def _verdict(scene: InspectState, name: str, verdict: Verdict) -> dict[str, Any]:
-    steps, signals = scene.run.steps, scene.evidence.signals_by_step
+def _verdict(page: InspectState, name: str, verdict: Verdict) -> dict[str, Any]:
     runners_up = [
         {
             "step": other.step,
             "text": f"{other.step}" + f" · {other.probability:.0%}" * (other.probability <= (verdict.confidence or 1)),
-            "title": ", ".join([steps[other.step].agent, *(signal.name for signal in signals.get(other.step, ()))]),
+            "title": ", ".join([page.run.steps[other.step].agent, *signal_names(page.evidence, other.step)]),
         }
         for other in verdict.runners_up
     ]
@@ -43,11 +44,11 @@ def _verdict(scene: InspectState, name: str, verdict: Verdict) -> dict[str, Any]
         "title": f"{one_line(verdict.agent or '', 60)}, step {verdict.step}"
         if verdict.status == "ok"
         else _NO_STEP[verdict.status],
-        "run": scene.run.id,
+        "run": page.run.id,
         "failed": verdict.status != "ok",
         "fix": verdict.fix,
-        "modes": ", ".join(dict.fromkeys(MODES.get(fault.mode, fault.mode) for fault in verdict.faults)),
-        "working": [stage.model_dump() for stage in _brief(verdict.working)],
+        "modes": ", ".join(mode_names(fault.mode for fault in verdict.faults)),
+        "working": [stage.model_dump() for stage in _shortened(verdict.working)],
         "usage": verdict.usage.summary if verdict.usage.calls else "",
         "step": verdict.step,
         "confidence": verdict.confidence,
@@ -58,7 +59,7 @@ def _verdict(scene: InspectState, name: str, verdict: Verdict) -> dict[str, Any]
     }
 
 
-def _brief(working: tuple[Stage, ...]) -> list[Stage]:
+def _shortened(working: tuple[Stage, ...]) -> list[Stage]:
     def leads(stage: Stage) -> tuple[Lead, ...]:
         more = len(stage.leads) - _MOST_LEADS
         return (*stage.leads[:_MOST_LEADS], *[Lead(text=f"and {more:,} more")] * (more > 0))
@@ -70,15 +71,15 @@ def _acceptable(steps: tuple[int, ...]) -> dict[str, Any] | None:
     return {"title": "Also acceptable", "steps": [{"step": s, "text": str(s)} for s in steps]} if steps else None
 
 
-def _summary(scene: InspectState) -> str:
-    if scene.blind:
+def _summary(page: InspectState) -> str:
+    if page.blind:
         return "Blind: the label and the verdicts stay hidden until you save your call."
-    if not scene.verdicts:
+    if not page.verdicts:
         return "No verdict yet. Choose Run methods."
-    steps = sorted({pick.step for pick in scene.picks})
-    if len(scene.picks) < 2:
+    steps = sorted({pick.step for pick in page.picks})
+    if len(page.picks) < 2:
         return ""
-    methods = [pick.name for pick in scene.picks if pick.kind == "verdict"]
+    methods = [pick.name for pick in page.picks if pick.kind == "verdict"]
     who = [count(len(methods), "method")] if len(methods) > 1 else methods
-    who += [f"the {pick.name}" for pick in scene.picks if pick.kind != "verdict"]
+    who += [f"the {pick.name}" for pick in page.picks if pick.kind != "verdict"]
     return f"{listing(who)} agree" if len(steps) == 1 else f"{listing(who)} disagree: steps {listing(steps)}"

@@ -19,15 +19,14 @@ from attribution.core import (
 from attribution.workspace import ListPosition, Workspace
 from dashboard import components, inspect_state, session
 from dashboard.inspect_state import InspectState
-from dashboard.session import snapshot
 
 _CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
 _MODES = {"": "None"} | MODES
 
 
-def correction_form(scene: InspectState, place: ListPosition) -> None:
-    run, step = scene.run, scene.cursor.step
-    leading = _leading(scene)
+def correction_form(page: InspectState, position: ListPosition) -> None:
+    run, step = page.run, page.cursor.step
+    leading = next((verdict for verdict in page.verdicts.values() if verdict.step is not None), None)
     with st.container(key="your-call", gap="xsmall"):
         call = st.segmented_control(
             "Your call",
@@ -40,7 +39,7 @@ def correction_form(scene: InspectState, place: ListPosition) -> None:
         )
         step = leading.step if call == "agree" and leading and leading.step is not None else step
         blames = call in ("agree", "blame")
-        suggested = suggested_mode(scene.verdicts, step) if blames else None
+        suggested = suggested_mode(page.verdicts, step) if blames else None
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             st.text_input("Reason", key=f"reason-{run.id}", placeholder="Reason", label_visibility="collapsed")
             with st.popover("More", disabled=not blames):
@@ -61,14 +60,19 @@ def correction_form(scene: InspectState, place: ListPosition) -> None:
                     key=f"mode-{run.id}-{suggested}",
                 )
         notes = [f"Failure mode: {MODES[mode]}{' (suggested)' * (mode == suggested)}."] if mode and blames else []
-        given = None if scene.blind else run.label
-        if blames and given and given.step is not None and step not in (given.step, *given.other_steps):
-            notes.append(f"This disputes the label, step {given.step}.")
-        slot = st.empty()  # always there, or the buttons below would be made anew and lose the focus
+        shown_label = None if page.blind else run.label
+        if (
+            blames
+            and shown_label
+            and shown_label.step is not None
+            and step not in (shown_label.step, *shown_label.other_steps)
+        ):
+            notes.append(f"This disputes the label, step {shown_label.step}.")
+        slot = st.empty()  # always there, or the buttons below would be recreated and lose the focus
         if notes:
             slot.caption(" ".join(notes))
         kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
-        save = partial(_save, session.workspace(), scene, kind, step, mode)
+        save = partial(_save, session.workspace(), page, kind, step, mode)
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             label = f"Save: blame step {step}" if blames else "Save"
             st.button(label, key="save", type="primary", width="stretch", on_click=save, args=(None,))
@@ -77,7 +81,7 @@ def correction_form(scene: InspectState, place: ListPosition) -> None:
                 key="save-next",
                 shortcut="Mod+Enter",
                 on_click=save,
-                args=(place.next_unreviewed,),
+                args=(position.next_unreviewed,),
                 help="Save, and open the next run that has no correction (Ctrl+Enter).",
             )
         components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
@@ -85,26 +89,22 @@ def correction_form(scene: InspectState, place: ListPosition) -> None:
 
 def suggested_mode(verdicts: dict[str, Verdict], step: int) -> str | None:
     """The failure mode that the most trusted verdict on this step gives its agent."""
-    said = ((verdict, fault) for verdict in verdicts.values() if verdict.step == step for fault in verdict.faults)
-    return next((f.mode for verdict, f in said if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
+    faults = ((verdict, fault) for verdict in verdicts.values() if verdict.step == step for fault in verdict.faults)
+    return next((f.mode for verdict, f in faults if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
 
 
-def _leading(scene: InspectState) -> Verdict | None:
-    return next((verdict for verdict in scene.verdicts.values() if verdict.step is not None), None)
-
-
-def _save(workspace: Workspace, scene: InspectState, call: Call, step: int, mode: str, then: str | None) -> None:
-    run, form = scene.run, snapshot()
+def _save(workspace: Workspace, page: InspectState, call: Call, step: int, mode: str, next_run: str | None) -> None:
+    run, form = page.run, session.snapshot()
     try:
         correction = make_correction(
             run.trajectory,
             call,
             step=step,
             agent=form.get(f"agent-{run.id}"),
-            other_steps=_steps(form.get(f"others-{run.id}", "")) if call == "blame" else (),
+            other_steps=_parse_steps(form.get(f"others-{run.id}", "")) if call == "blame" else (),
             mode=mode or None,
             reason=form.get(f"reason-{run.id}", ""),
-            blind=scene.blind,
+            blind=page.blind,
         )
         workspace.add_correction(run.id, correction)
     except MisstepError as error:
@@ -112,10 +112,10 @@ def _save(workspace: Workspace, scene: InspectState, call: Call, step: int, mode
         return
     session.state().revealed.add(run.id)
     st.toast("Your call is saved.", icon=":material/check:", duration="short")
-    inspect_state.open_run(then)
+    inspect_state.open_run(next_run)
 
 
-def _steps(text: str) -> list[int]:
+def _parse_steps(text: str) -> list[int]:
     words = re.findall(r"[^\s,;]+", text)
     if not all(word.isdecimal() and len(word) < 10 for word in words):
         raise UsageError("Give the other steps as numbers with commas between them, such as 4, 7.")

@@ -6,7 +6,8 @@ import streamlit as st
 
 from attribution.core import MisstepError, count, digest
 from attribution.figures.timeline import window_around
-from attribution.pipeline import Job, Runner
+from attribution.methods import next_check
+from attribution.pipeline import Job
 from attribution.workspace import ListPosition, RunQuery
 from dashboard import components, inspect_state, session
 from dashboard.components.cursor import cursor, marks
@@ -16,141 +17,80 @@ from dashboard.components.step import step_pane
 from dashboard.components.tables import short_name
 from dashboard.components.verdicts import verdict_cards
 from dashboard.inspect_state import InspectState
-from dashboard.session import interruptibly, overview, snapshot
+from dashboard.session import interruptibly, overview_of, snapshot
+from dashboard.views import widgets
 from dashboard.views.correction_form import correction_form
-from dashboard.views.launcher import begin_paste, going_to, is_busy, launcher, start_job
+from dashboard.views.launcher import destination_notice, is_busy, launcher, start_job, start_paste
 from dashboard.views.sidebar import current_runner, current_settings
-from dashboard.views.widgets import blind_toggle, report_menu
-
-# Under a verdict that is in doubt: the next check, with its price.
-
-
-def offer(scene: InspectState) -> None:
-    settings, run_id = current_settings(), scene.run.id
-    leading = next(iter(scene.verdicts.values()), None)
-    if leading is None or (leading.confidence or 0) >= settings.cascade_threshold or is_busy(run_id):
-        return
-    tried = {verdict.method for verdict in scene.verdicts.values() if verdict.status in ("ok", "abstained")}
-    if not settings.model:
-        if not tried & {"all-at-once", "fused"} and _offered(
-            "In doubt. Any chat can check it, with no key.", "Copy prompt"
-        ):
-            begin_paste(run_id, ["fused"])
-            st.rerun()
-        return
-    runner = current_runner()
-    try:
-        if name := interruptibly(lambda: _next_check(runner, tried)):
-            job = Job(runner, [name], [run_id])
-            price = _price(job, digest(scene.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
-            if _offered(f"In doubt. {price}", f"Run {name}"):
-                start_job(job)
-                st.rerun()
-    except MisstepError:  # the launcher tells what is wrong with the settings
-        return
-
-
-def _next_check(runner: Runner, tried: set[str]) -> str | None:
-    """The same ladder as `cascade` climbs."""
-    ladder = ["fused"] * ("all-at-once" not in tried)
-    if not runner.service.model.decides:
-        ladder.append("replay" if runner.settings.replay else "counterfactual")
-    return next((name for name in ladder if name not in tried), None)
-
-
-@st.cache_data(max_entries=64, show_spinner=False)
-def _price(_job: Job, stamp: str) -> str:
-    [usage] = interruptibly(_job.estimate).values()
-    return f"The next check takes at most {usage.summary}. {going_to(_job)}"
-
-
-def _offered(text: str, label: str) -> bool:
-    with st.container(key="offer", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
-        components.mount("line", {"text": text}, key="offer-text")
-        return st.button(label, key="take-offer")
-
-
-# The Inspect page: who broke the run, where and why.
 
 
 def inspect_page() -> None:
     state = session.state()
-    scene, problems = inspect_state.current_scene()
-    if scene is None:
+    page, problems = inspect_state.current_state()
+    if page is None:
         components.notice(problems or ["No run is open yet."], key="no-run")
         st.page_link(state.pages["runs"], label="Open a log or the samples", icon=":material/folder_open:")
         return
-    run = scene.run
-    place = overview(state.query).place(run.id)
-    if scene.cursor.run == state.intake.first:
-        problems += state.intake.problems[:3]
-        problems += ["The Runs page lists the other files that could not be read."] * (len(state.intake.problems) > 3)
+    run = page.run
+    position = overview_of(state.query).position(run.id)
+    if page.cursor.run == state.imported.first:
+        problems += state.imported.problems[:3]
+        problems += ["The Runs page lists the other files that could not be read."] * (len(state.imported.problems) > 3)
 
     with st.container(key="feeds"):
-        cursor(scene, state.heard, partial(inspect_state.hear, state))
-        marks(scene)
+        cursor(page, state.acknowledged, partial(inspect_state.receive_message, state))
+        marks(page)
     with st.container(key="case", gap="xsmall"):
-        _bar(scene, place)
+        _title_bar(page, position)
         facts, symptom = st.columns([3.4, 1], gap="small")
         with facts:
-            header(scene)
+            header(page)
         with symptom:
-            _symptom(scene)
+            _symptom(page)
     with st.container(key="notices", gap="xsmall"):
         components.notice(problems, key="problems")
-        components.notice([text for text in run.warnings if not (scene.blind and "label" in text)], key="warnings")
-    figure = scene.prepared.timeline(scene.picks, window_around(scene.cursor.step, len(run.steps)), scene.until)
+        components.notice([text for text in run.warnings if not (page.blind and "label" in text)], key="warnings")
+    figure = page.prepared.timeline(page.picks, window_around(page.cursor.step, len(run.steps)), page.until)
     with st.container(key="timeline"):
         options = {"displayModeBar": False, "doubleClick": False}
         st.plotly_chart(figure, config=options, height=figure.layout.height, alt="The run's steps, in a lane per agent")
     with st.container(key="panes"):
         left, middle, right = st.columns([1, 1.42, 1.05], gap="small")
     with left:
-        components.mount("transcript", scene.prepared.transcript)
+        components.mount("transcript", page.prepared.transcript)
     with middle, st.container(key="step-pane", gap=None):
-        step_pane(scene)
-        if scene.cursor.view == "graph":
-            graph(scene)
+        step_pane(page)
+        if page.cursor.view == "graph":
+            graph(page)
     with right, st.container(key="verdict-pane", gap="xsmall"):
-        verdict_cards(scene)
-        next_check = st.container(key="offer-place")
-        correction_form(scene, place)
-    with next_check:  # last, as the first price takes a while
-        offer(scene)
+        verdict_cards(page)
+        under_verdicts = st.container(key="next-check-slot")
+        correction_form(page, position)
+    with under_verdicts:  # drawn last, as the first estimate takes a while
+        _next_check(page)
 
 
-def _bar(scene: InspectState, place: ListPosition) -> None:
-    run = scene.run
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
-        for label, icon, target in (
-            ("Previous run", "chevron_left", place.previous),
-            ("Next run", "chevron_right", place.next),
-        ):
-            st.button(
-                label,
-                icon=f":material/{icon}:",
-                key=label.lower().replace(" ", "-"),
-                disabled=target is None,
-                on_click=inspect_state.open_run,
-                args=(target,),
-            )
-        sizes = f"{count(len(run.steps), 'step')}, {count(len(scene.evidence.rounds), 'round')}"
-        title = {
-            "name": short_name(run.source),
-            "source": run.source,
-            "facts": f"run {place.number:,} of {place.total:,} · {sizes}",
-        }
-        components.mount("title", title)
-        st.toggle(
-            "Replay to here", key="replay", help="Hide all that comes after the selected step. Step on to reveal it."
-        )
-        blind_toggle()
-        report_menu(RunQuery(ids=(run.id,)), disabled=scene.blind)
+def _title_bar(page: InspectState, position: ListPosition) -> None:
+    run = page.run
+    with widgets.toolbar():
+        _neighbour_button("Previous run", "previous-run", ":material/chevron_left:", position.previous)
+        _neighbour_button("Next run", "next-run", ":material/chevron_right:", position.next)
+        sizes = f"{count(len(run.steps), 'step')}, {count(len(page.evidence.rounds), 'round')}"
+        facts = f"run {position.number:,} of {position.total:,} · {sizes}"
+        components.mount("title", {"name": short_name(run.source), "source": run.source, "facts": facts})
+        hint = "Hide all that comes after the selected step. Step on to reveal it."
+        st.toggle("Replay to here", key="replay", help=hint)
+        widgets.blind_toggle()
+        widgets.report_menu(RunQuery(ids=(run.id,)), disabled=page.blind)
         launcher(lambda: [run.id])
 
 
-def _symptom(scene: InspectState) -> None:
-    run, workspace = scene.run, session.workspace()
+def _neighbour_button(label: str, key: str, icon: str, run_id: str | None) -> None:
+    st.button(label, icon=icon, key=key, disabled=run_id is None, on_click=inspect_state.open_run, args=(run_id,))
+
+
+def _symptom(page: InspectState) -> None:
+    run, workspace = page.run, session.workspace()
     key = f"symptom-{run.id}"
     stored = workspace.symptom(run.id)
     st.text_area(
@@ -162,3 +102,41 @@ def _symptom(scene: InspectState) -> None:
         height=68,
         on_change=lambda: workspace.set_symptom(run.id, snapshot()[key]),
     )
+
+
+def _next_check(page: InspectState) -> None:
+    """If the leading verdict is in doubt, suggest the method that would check it, with its cost."""
+    settings, run_id = current_settings(), page.run.id
+    leading = next(iter(page.verdicts.values()), None)
+    if leading is None or (leading.confidence or 0) >= settings.cascade_threshold or is_busy(run_id):
+        return
+    tried = {verdict.method for verdict in page.verdicts.values() if verdict.status in ("ok", "abstained")}
+    if not settings.model:
+        advice = "In doubt. Any chat can check it, with no key."
+        if not tried & {"all-at-once", "fused"} and _suggestion(advice, "Copy prompt"):
+            start_paste(run_id, ["fused"])
+            st.rerun()
+        return
+    runner = current_runner()
+    try:
+        can_repair = interruptibly(lambda: not runner.service.model.decides)
+        if name := next_check(settings, tried, can_repair=can_repair):
+            job = Job(runner, [name], [run_id])
+            price = _price(job, digest(page.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
+            if _suggestion(f"In doubt. {price}", f"Run {name}"):
+                start_job(job)
+                st.rerun()
+    except MisstepError:  # the launcher reports what is wrong with the settings
+        return
+
+
+@st.cache_data(max_entries=64, show_spinner=False)
+def _price(_job: Job, stamp: str) -> str:
+    [usage] = interruptibly(_job.estimate).values()
+    return f"The next check takes at most {usage.summary}. {destination_notice(_job)}"
+
+
+def _suggestion(text: str, label: str) -> bool:
+    with st.container(key="offer", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
+        components.mount("line", {"text": text}, key="next-check-text")
+        return st.button(label, key="run-next-check")

@@ -1,4 +1,4 @@
-"""The Patterns page: what keeps going wrong?"""
+"""The Patterns page: the agents, handoffs, signals and reasons that are blamed most often."""
 
 from typing import Any
 
@@ -8,11 +8,12 @@ from attribution.core import count, one_line, printable
 from attribution.evaluation import ReasonGroup
 from attribution.workspace import FACET_TITLES, Facet, Patterns, Share, Whose
 from dashboard import components
-from dashboard.components.tables import Sheet, sheets
-from dashboard.session import MOST_WORDINGS, overview
-from dashboard.views.widgets import bar, filters, may_show_verdicts, report_menu, runs_behind
+from dashboard.components.tables import TableData, show_tables
+from dashboard.session import MOST_WORDINGS, overview_of
+from dashboard.views import widgets
 
-_FEW, _MANY = 8, 100
+_SHORT_LIST, _LONG_LIST = 8, 100
+_FACETS: tuple[Facet, ...] = ("agent", "handoff", "signal", "position", "mode")
 _WHOSE: dict[tuple[Whose, str | None], str] = {
     ("best", None): "Corrections, else leading verdicts",
     ("correction", None): "Corrections only",
@@ -22,103 +23,94 @@ _NO_MODES = "None yet. Methods that use a model suggest one, and a correction ca
 
 
 def patterns_page() -> None:
-    if not may_show_verdicts():
+    if not widgets.may_show_verdicts():
         return
-    with bar():
-        seen = overview(filters())
-        choices = dict(_WHOSE)
-        for name in seen.survey.variants:
-            choices["verdict", name] = printable(f"Verdicts of {name}")
-        whose, variant = st.selectbox(
-            "Whose blame",
-            choices,
-            format_func=choices.__getitem__,
-            key="whose",
-            label_visibility="collapsed",
-            width=270,
-            persist_state="session",
-        )
-        report_menu(seen.query, disabled=not seen.survey.total)
-    patterns = seen.patterns(whose, variant)
-    if not seen.survey.total or patterns.total < 2:
-        st.info(_too_few(seen.survey.total, patterns.total, whose))
+    with widgets.toolbar():
+        overview = overview_of(widgets.filters())
+        total, variants = overview.statistics.total, overview.statistics.variants
+        titles = dict(_WHOSE)
+        for name in variants:
+            titles["verdict", name] = printable(f"Verdicts of {name}")
+        whose, variant = widgets.dropdown("Whose blame", titles, format_func=titles.__getitem__, key="whose", width=270)
+        widgets.report_menu(overview.query, disabled=not total)
+    patterns = overview.patterns(whose, variant)
+    if not total or patterns.total < 2:
+        st.info(_too_few_message(total, patterns.total, whose))
         return
     colours = " Green is what a person decided." * any(share.corrected for share in patterns.shares["agent"])
-    blamed = f"{patterns.total:,} of {count(seen.survey.total, 'run')} have a blame."
-    components.mount(
-        "headline", {"text": f"{blamed} {patterns.checks.summary}", "aside": f"Click a line for its runs.{colours}"}
-    )
-    drawing = st.container()
-    themes, more = seen.themes(whose, variant)
-    longest = max(len(themes), *map(len, patterns.shares.values()))
-    most = _MANY if longest > _FEW and st.toggle("Longer lists", key="longer") else _FEW
+    blamed = f"{patterns.total:,} of {count(total, 'run')} have a blame."
+    hint = f"Click a line for its runs.{colours}"
+    components.mount("headline", {"text": f"{blamed} {patterns.checks.summary}", "aside": hint})
+    above_toggle = st.container()
+    groups, truncated = overview.reason_groups(whose, variant)
+    longest = max(len(groups), *map(len, patterns.shares.values()))
+    limit = _LONG_LIST if longest > _SHORT_LIST and st.toggle("Longer lists", key="longer") else _SHORT_LIST
     tone = "label" if whose == "label" else "verdict"
-    drawn = [_facet(patterns, facet, most, tone) for facet in ("agent", "handoff", "signal", "position", "mode")]
-    with drawing:
-        pick = sheets([*drawn[:2], _themes(themes[:most], more, patterns, tone), *drawn[2:]], "patterns")
-    if pick and "facet" in pick:
-        what = f"{FACET_TITLES[pick['facet']]}: {pick['name']}"
-        runs_behind(what, {"": patterns.runs_behind(pick["facet"], pick["value"])}, seen.survey.variants)
-    elif pick:
-        found = [run for theme in themes if theme.example == pick["example"] for run in theme.runs]
-        runs_behind(f"Reasons like: {pick['example']}", {"": found}, seen.survey.variants)
+    tables = [_facet_table(patterns, facet, limit, tone) for facet in _FACETS]
+    tables.insert(2, _reasons_table(groups[:limit], truncated, patterns, tone))
+    with above_toggle:
+        click = show_tables(tables, "patterns")
+    if click and "facet" in click:
+        found = patterns.runs_behind(click["facet"], click["value"])
+        widgets.runs_behind(f"{FACET_TITLES[click['facet']]}: {click['name']}", {"": found}, variants)
+    elif click:
+        found = [run for group in groups if group.example == click["example"] for run in group.runs]
+        widgets.runs_behind(f"Reasons like: {click['example']}", {"": found}, variants)
 
 
-def _too_few(runs: int, blamed: int, whose: Whose) -> str:
+def _too_few_message(runs: int, blamed: int, whose: Whose) -> str:
     if not runs:
         return "No run matches these filters."
     if runs == 1:
         return "A pattern takes more than one run. Open a folder of logs on the Runs page."
     advice = {"label": "Open logs that have labels.", "correction": "Correct some runs on the Review page."}
-    found = "only one is" if blamed else "none is"
-    return (
-        f"A pattern takes several blamed runs, and {found} blamed here. {advice.get(whose, 'Run a method on Compare.')}"
-    )
+    found, next_step = "only one is" if blamed else "none is", advice.get(whose, "Run a method on Compare.")
+    return f"A pattern takes several blamed runs, and {found} blamed here. {next_step}"
 
 
-def _facet(patterns: Patterns, facet: Facet, most: int, tone: str) -> Sheet:
+def _facet_table(patterns: Patterns, facet: Facet, limit: int, tone: str) -> TableData:
     shares = patterns.shares[facet]
     top = max((share.runs for share in shares), default=1)
 
     def row(share: Share) -> dict[str, Any]:
-        pick = {"facet": facet, "value": share.value, "name": share.name} if share.runs else None
+        click = {"facet": facet, "value": share.value, "name": share.name} if share.runs else None
         cells: list[dict[str, Any]] = [
-            {"text": one_line(share.name, 90), "title": one_line(share.name, 300), "pick": pick},
+            {"text": one_line(share.name, 90), "title": one_line(share.name, 300), "click": click},
             {"bar": [[share.corrected / top, "correction"], [(share.runs - share.corrected) / top, tone]]},
-            *_counted(share.runs, patterns),
+            *_count_cells(share.runs, patterns),
         ]
         rate = {"text": share.rate, "title": f"{count(share.runs, 'blame')} in {count(share.steps, 'step')}"}
-        return {"cells": cells + [rate] * (facet == "agent"), "pick": pick}
+        return {"cells": cells + [rate] * (facet == "agent"), "click": click}
 
-    rest = shares[most:]
+    rest = shares[limit:]
     note = f"And {len(rest):,} more, with {count(sum(share.runs for share in rest), 'run')}." * bool(rest)
     if facet == "mode":
         note = f"A method's failure mode is only a suggestion. {note}" if shares else _NO_MODES
     return {
         "title": "" if shares else FACET_TITLES[facet],
         "headings": [FACET_TITLES[facet], "", "Runs", "Share", *["Per 100 steps"] * (facet == "agent")],
-        "rows": list(map(row, shares[:most])),
+        "rows": list(map(row, shares[:limit])),
         "note": note if shares or facet == "mode" else "None of these blames names a step.",
-        "look": "tally",
+        "classes": "tally",
     }
 
 
-def _themes(themes: list[ReasonGroup], more: bool, patterns: Patterns, tone: str) -> Sheet:
+def _reasons_table(groups: list[ReasonGroup], truncated: bool, patterns: Patterns, tone: str) -> TableData:
     rows = []
-    for theme in themes:
-        pick, runs = {"example": theme.example}, len(theme.runs)
-        cells = [{"text": theme.example, "pick": pick}, {"bar": [[runs / len(themes[0].runs), tone]]}]
-        rows.append({"cells": cells + _counted(runs, patterns), "pick": pick})
+    for group in groups:
+        click, runs = {"example": group.example}, len(group.runs)
+        cells = [{"text": group.example, "click": click}, {"bar": [[runs / len(groups[0].runs), tone]]}]
+        rows.append({"cells": cells + _count_cells(runs, patterns), "click": click})
     note = "Grouped by wording, with names and values left out." if rows else "No two reasons are alike."
-    note += f" Only the {MOST_WORDINGS:,} commonest wordings are counted here; a report counts all." * more
+    note += f" Only the {MOST_WORDINGS:,} commonest wordings are counted here; a report counts all." * truncated
     return {
         "title": "" if rows else "Recurring reasons",
         "headings": ["Recurring reasons, by example", "", "Runs", "Share"],
         "rows": rows,
         "note": note,
-        "look": "tally themes wide",
+        "classes": "tally reasons wide",
     }
 
 
-def _counted(runs: int, patterns: Patterns) -> list[dict[str, Any]]:
+def _count_cells(runs: int, patterns: Patterns) -> list[dict[str, Any]]:
     return [{"text": f"{runs:,}"}, {"text": f"{runs / patterns.total:.0%}", "tone": "dim"}]

@@ -1,6 +1,5 @@
-"""The Review page: which runs need a person's eye, and what people have decided."""
+"""The Review page: the queue of runs to review, the history of corrections, disputed labels, and training."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
@@ -10,26 +9,75 @@ import streamlit as st
 
 from attribution.core import MODES, MisstepError, Verdict, count, load_settings, make_correction, one_line
 from attribution.evidence import preview
+from attribution.figures.layout import signal_names
+from attribution.figures.statements import statements_of
 from attribution.learning import KINDS
 from attribution.workspace import HistoryEntry, RunQuery, RunSummary, Workspace
 from dashboard import components, session
-from dashboard.components.tables import run_cell, sheets, short_name, step_cell, summary_cell
+from dashboard.components.tables import run_cell, short_name, show_tables, step_cell
 from dashboard.inspect_state import PreparedRun, prepare
-from dashboard.session import Overview, overview, snapshot
+from dashboard.session import Overview, overview_of, snapshot
+from dashboard.views import widgets
 from dashboard.views.correction_form import suggested_mode
-from dashboard.views.widgets import bar, blind_toggle, export_menu, filters, follow, has_runs, pager
 
 if TYPE_CHECKING:
     from attribution.learning.training import TrainingReport
 
-# One run of the review queue, with every step that someone blames, to be decided from the keyboard.
-
-
+_PAGE = 25
 _MOST_CHOICES = 9
-_WITH_RUNNERS_UP = 4
+_FILL_WITH_RUNNERS_UP_TO = 4
+_TRAINING_RUNS = RunQuery(only="judged", with_removed=True)
+_ABOUT_METHODS = {
+    "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
+    "stepfinder": "A network over step embeddings. It needs PyTorch, takes minutes, and wants hundreds of labels.",
+    "ascon": "A graph network that also learns failure modes. It needs PyTorch, minutes, and hundreds of labels.",
+}
 
 
-def desk(summary: RunSummary, queue: RunQuery) -> None:
+def review_page() -> None:
+    if not widgets.has_runs():
+        return
+    with widgets.toolbar():
+        overview = overview_of(widgets.filters())
+        widgets.blind_toggle()
+        corrected = replace(overview.query, only="corrected", with_removed=True)
+        widgets.export_menu(corrected, disabled=not overview.count(corrected))
+    components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
+    views = {"Queue": _queue_tab, "History": _history_tab, "Disputed labels": _disputes_tab, "Train": _train_tab}
+    widgets.lazy_tabs(views, "review-tab", overview)
+
+
+def _queue_tab(overview: Overview) -> None:
+    queue = replace(overview.query, only="waiting", sort="doubt", descending=True)
+    waiting, reviewed = overview.count(queue), overview.count(replace(overview.query, reviewed=True))
+    if not waiting:
+        all_done = "Every failed run here has been reviewed. See the History tab."
+        st.info(all_done if reviewed else "No failed run matches these filters.")
+        return
+    blind = session.is_blind()
+    left, right = st.columns([1, 2.7], gap="small")
+    with left, widgets.paged(waiting, _PAGE, f"{waiting:,} to review, {reviewed:,} done", queue) as offset:
+        runs = overview.workspace.list_runs(queue, offset, _PAGE)
+        chosen = replace(queue, ids=(st.session_state.get("under-review") or "",))
+        current = next(iter(overview.workspace.list_runs(chosen) or runs), None)
+        rows = []
+        for run in runs:
+            cell = run_cell(run.id, run.source, one_line(run.task, 80) if blind else run.why) | {"link": False}
+            rows.append({"cells": [cell], "current": not blind and run == current, "click": {"run": run.id}})
+        click = show_tables([{"rows": rows, "classes": "wide queue"}], "queue")
+    if blind:
+        right.info("In blind mode a run opens on Inspect, where Ctrl+Enter saves your call and opens the next.")
+        widgets.open_clicked_run(click, queue)
+    elif click:
+        st.session_state["under-review"] = click["run"]
+        st.rerun()
+    elif current:
+        with right:
+            _review_card(current, queue)
+
+
+def _review_card(summary: RunSummary, queue: RunQuery) -> None:
+    """One run of the queue, with every step that someone blames, to be decided from the keyboard."""
     if (prepared := prepare(summary.id)) is None:
         st.rerun()  # it was removed just now
     run, evidence = prepared.run, prepared.evidence
@@ -48,113 +96,167 @@ def desk(summary: RunSummary, queue: RunQuery) -> None:
         "choices": _choices(prepared, session.workspace().verdicts(run.id)),
         "length": len(run.steps),
         "modes": list(MODES.items()),
-        "last": last and last["told"],
+        "last": last and last["message"],
     }
-    act = partial(_act, session.workspace(), queue)
-    sent = components.mount("desk", data, on_act_change=act, on_open_change=lambda: None)
-    follow(sent.get("open"), queue)
+    on_action = partial(_on_action, session.workspace(), queue)
+    sent = components.mount("review_card", data, "review-card", on_action_change=on_action, on_open_change=lambda: None)
+    widgets.open_clicked_run(sent.get("open"), queue)
 
 
-def undo(workspace: Workspace, run_id: str, number: int) -> None:
+def _undo(workspace: Workspace, run_id: str, number: int) -> None:
     try:
         workspace.undo(run_id, number)
     except MisstepError as error:
         st.session_state["unsaved"] = [f"Not undone. {error}"]
     else:
-        st.session_state["on-desk"] = run_id
+        st.session_state["under-review"] = run_id
     st.session_state.pop("last-call", None)
 
 
-def _act(workspace: Workspace, queue: RunQuery) -> None:
+def _on_action(workspace: Workspace, queue: RunQuery) -> None:
     form = snapshot()
-    act = form["desk"]["act"]
-    if act["do"] == "undo":
+    action = form["review-card"]["action"]
+    if action["type"] == "undo":
         if last := form.get("last-call"):
-            undo(workspace, last["run"], last["number"])
+            _undo(workspace, last["run"], last["number"])
         return
     try:
-        if act["do"] == "save":
-            _save(workspace, act)
+        if action["type"] == "save":
+            _save(workspace, action)
     except MisstepError as error:
         st.session_state["unsaved"] = [f"Not saved. {error}"]
     else:
-        st.session_state["on-desk"] = workspace.place(queue, act["run"]).next_unreviewed
+        st.session_state["under-review"] = workspace.place(queue, action["run"]).next_unreviewed
 
 
-def _save(workspace: Workspace, act: dict[str, Any]) -> None:
-    if (run := workspace.run(act["run"])) is None:
+def _save(workspace: Workspace, action: dict[str, Any]) -> None:
+    if (run := workspace.run(action["run"])) is None:
         raise MisstepError("That run has been removed from the workspace.")
-    made = make_correction(
-        run.trajectory, act["call"], step=act["step"], mode=act["mode"] or None, reason=act["reason"]
-    )
-    number = workspace.add_correction(run.id, made)
-    told = f"Saved for {PurePath(run.source).name}: {one_line(made.summary, 60)}."
-    st.session_state["last-call"] = {"run": run.id, "number": number, "told": told}
+    mode, reason = action["mode"] or None, action["reason"]
+    correction = make_correction(run.trajectory, action["call"], step=action["step"], mode=mode, reason=reason)
+    number = workspace.add_correction(run.id, correction)
+    message = f"Saved for {PurePath(run.source).name}: {one_line(correction.summary, 60)}."
+    st.session_state["last-call"] = {"run": run.id, "number": number, "message": message}
 
 
 def _choices(prepared: PreparedRun, verdicts: dict[str, Verdict]) -> list[dict[str, Any]]:
-    """The steps that are blamed, with who says so and why, and then the leading verdict's runners-up."""
+    """The steps that are blamed, with who blames them and why, and then the leading verdict's runners-up."""
     run = prepared.run
     answers = {name: verdict for name, verdict in verdicts.items() if verdict.status == "ok"}
-    says: dict[int, list[dict[str, Any]]] = {}
-    for name, verdict in answers.items():
-        if verdict.step is not None:
-            sure = "" if verdict.confidence is None else f"{verdict.confidence:.0%} sure"
-            says.setdefault(verdict.step, []).append(_saying("verdict", name, sure, verdict.reason))
-    if run.label and run.label.step is not None and 0 <= run.label.step < len(run.steps):
-        says.setdefault(run.label.step, []).append(_saying("label", "label", run.label.agent, run.label.reason))
+    by_step: dict[int, list[dict[str, Any]]] = {}
+    for statement in statements_of(run, answers, None):
+        if statement.step is not None:
+            aside = run.label.agent if run.label and statement.kind == "label" else statement.aside
+            texts = {"name": statement.name, "aside": aside, "reason": one_line(statement.reason, 500)}
+            by_step.setdefault(statement.step, []).append({"kind": statement.kind} | texts)
     for name, verdict in list(answers.items())[:1]:
         for other in verdict.runners_up:
-            if other.step not in says and len(says) < _WITH_RUNNERS_UP:
-                says[other.step] = [_saying("", f"runner-up of {name}", f"{other.probability:.0%}", "")]
+            if len(by_step) < _FILL_WITH_RUNNERS_UP_TO:
+                runner_up = {"kind": "", "name": f"runner-up of {name}", "aside": f"{other.probability:.0%}"}
+                by_step.setdefault(other.step, [runner_up])
     return [
         {
             "step": step,
             "agent": one_line(run.steps[step].agent, 60),
             "text": preview(run.steps[step], 1500),
-            "signals": [signal.name for signal in prepared.evidence.signals_by_step.get(step, ())],
-            "says": sayings,
+            "signals": signal_names(prepared.evidence, step),
+            "statements": statements,
             "mode": suggested_mode(answers, step),
         }
-        for step, sayings in list(says.items())[:_MOST_CHOICES]
+        for step, statements in list(by_step.items())[:_MOST_CHOICES]
     ]
 
 
-def _saying(kind: str, name: str, aside: str | None, reason: str | None) -> dict[str, Any]:
-    return {"kind": kind, "name": name, "aside": aside, "reason": one_line(reason or "", 500)}
+def _history_tab(overview: Overview) -> None:
+    query = replace(overview.query, with_removed=True)
+    total = overview.workspace.count_history(query)
+    if not total:
+        st.info("No correction yet. Each one is listed here with its author and time, and can be undone.")
+        return
+    caption = f"{total:,} in the history. An undo is a new entry: nothing is ever erased."
+    with widgets.paged(total, _PAGE, caption, ("history", query)) as offset:
+        rows = [{"cells": _entry_cells(entry)} for entry in overview.workspace.history(query, offset, _PAGE)]
+        headings = ["Run", "Call", "By", "", "Reason"]
+        click = show_tables([{"headings": headings, "rows": rows, "classes": "wide runs prose"}], "history")
+    if click and "undo" in click:
+        _undo(overview.workspace, *click["undo"])
+        st.rerun()
+    widgets.open_clicked_run(click, replace(overview.query, reviewed=True))
 
 
-# Training on the workspace's labels and corrections.
+def _entry_cells(entry: HistoryEntry) -> list[dict[str, Any]]:
+    correction = entry.correction
+    call = {"text": one_line(correction.summary, 60), "tone": "correction" if entry.stands else "struck"}
+    if correction.call == "undo":
+        call = {"text": "Undo", "under": f"of {one_line(entry.undone.summary, 60)}" if entry.undone else ""}
+    elif correction.other_steps:
+        call["under"] = f"also {', '.join(map(str, correction.other_steps))}"
+    time = f"{correction.time.astimezone():%d %b %Y %H:%M}"
+    author = {"text": correction.author, "aside": "blind" * correction.blind, "under": time}
+    undo = {"text": "Undo", "tone": "action", "click": {"undo": [entry.run_id, entry.number]}}
+    reason = {"text": one_line(correction.reason, 400), "under": MODES.get(correction.mode or "", "")}
+    return [run_cell(entry.run_id, entry.source), call, author, undo if entry.stands else {"text": ""}, reason]
 
 
-_JUDGED = RunQuery(only="judged", with_removed=True)
-_ABOUT = {
-    "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
-    "stepfinder": "A network over step embeddings. It needs PyTorch, takes minutes, and wants hundreds of labels.",
-    "ascon": "A graph network that also learns failure modes. It needs PyTorch, minutes, and hundreds of labels.",
-}
+def _disputes_tab(overview: Overview) -> None:
+    if session.is_blind():
+        st.info("This tab shows labels, which blind mode hides.")
+        return
+    disputed, suspect = replace(overview.query, only="disputed"), replace(overview.query, only="suspect")
+    if not overview.count(disputed):
+        st.info(
+            "No label is disputed. A correction that goes against a data set's label is listed here. The label is kept."
+        )
+    _labels_table(overview, disputed, "Labels that a person disputes", "Correction")
+    _labels_table(overview, suspect, "Labels worth a second look", "Leading verdict")
 
 
-def training_panel() -> None:
+def _labels_table(overview: Overview, query: RunQuery, title: str, heading: str) -> None:
+    if not (total := overview.count(query)):
+        return
+    with widgets.paged(total, _PAGE, count(total, "run"), query) as offset:
+        runs = overview.workspace.list_runs(query, offset, _PAGE)
+        rows = [{"cells": _label_cells(overview.workspace, run), "click": {"run": run.id}} for run in runs]
+        headings = ["Run", "Label", heading, "Why"]
+        table = {"title": title, "headings": headings, "rows": rows, "classes": "wide runs prose"}
+        widgets.open_clicked_run(show_tables([table], f"labels-{query.only}"), query)
+
+
+def _label_cells(workspace: Workspace, run: RunSummary) -> list[dict[str, Any]]:
+    """The run, its label, the correction or verdict that goes against the label, and why."""
+    label = step_cell(run.id, run.label_agent, run.label_step, "label")
+    if run.review and (correction := workspace.correction(run.id)):
+        rival = step_cell(run.id, correction.agent, correction.step, "correction")
+        rival |= {} if correction.label else {"text": correction.summary}
+        signed = f"{correction.author}, {correction.time.astimezone():%d %b %Y}"
+        why = {"text": one_line(correction.reason, 400), "under": signed}
+    else:
+        rival = step_cell(run.id, run.blamed_agent, run.blamed_step)
+        outvoted = f"All {run.verdicts} methods blame another step."
+        why = {"text": "The label contradicts the log." if run.label_flawed else outvoted}
+    return [run_cell(run.id, run.source, one_line(run.task, 200)), label, rival, why]
+
+
+def _train_tab(overview: Overview) -> None:
     with st.container(width=760):
-        _panel()
+        _training_form()
 
 
-def _panel() -> None:
-    judged = session.workspace().count_runs(_JUDGED)
+def _training_form() -> None:
+    labelled = session.workspace().count_runs(_TRAINING_RUNS)
     st.caption(
-        f"This learns from the workspace's {count(judged, 'labelled or corrected run')}, whatever the filters. Each "
+        f"This learns from the workspace's {count(labelled, 'labelled or corrected run')}, whatever the filters. Each "
         "agent system gets its own model, scored on tasks it never saw and kept only if no worse than the one before."
     )
     with st.container(horizontal=True, vertical_alignment="bottom", gap="small"):
         method = st.selectbox("Method to train", list(KINDS), key="train-method", width=200)
-        pressed = st.button("Train", type="primary", disabled=not judged, key="train")
-    st.caption(_ABOUT[method])
+        pressed = st.button("Train", type="primary", disabled=not labelled, key="train")
+    st.caption(_ABOUT_METHODS[method])
     if pressed:
         _train(method)
     reports, problem = st.session_state.get("trained", ([], None))
     for number, report in enumerate(reports):
-        _show(report, f"trained-{number}")
+        _show_training(report, f"trained-{number}")
     if problem:
         with st.container(border=True):
             st.badge("Not trained", color="orange")
@@ -162,7 +264,7 @@ def _panel() -> None:
 
 
 def _train(method: str) -> None:
-    """Leaving the page stops the work, and what was not finished changes no model."""
+    """Leaving the page stops the training. A model is replaced only when its training has finished."""
     from attribution.learning import training
 
     reports: list[TrainingReport] = []
@@ -176,7 +278,7 @@ def _train(method: str) -> None:
             bar.progress(percent, stage)
 
     try:
-        examples = training.examples_of(session.workspace().runs(_JUDGED))
+        examples = training.examples_of(session.workspace().runs(_TRAINING_RUNS))
         for report in training.train(method, examples, load_settings().home.expanduser(), progress=progress):
             reports.append(report)
     except MisstepError as error:
@@ -184,7 +286,7 @@ def _train(method: str) -> None:
     bar.empty()
 
 
-def _show(report: "TrainingReport", key: str) -> None:
+def _show_training(report: "TrainingReport", key: str) -> None:
     """A system's name may come from a log, so it is shown as plain text only."""
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center", gap="small"):
@@ -192,153 +294,5 @@ def _show(report: "TrainingReport", key: str) -> None:
             st.text(report.title)
         if cells := report.table():
             rows = [{"cells": [{"text": text} for text in row]} for row in cells[1:]]
-            sheets([{"headings": cells[0], "rows": rows, "look": "scores"}], key)
+            show_tables([{"headings": cells[0], "rows": rows, "classes": "scores"}], key)
         st.caption(" ".join([report.conclusion, *report.caveats]))
-
-
-# The Review page: which runs need a person's eye, and what people have decided.
-
-
-_PAGE = 25
-
-
-def review_page() -> None:
-    if not has_runs():
-        return
-    with bar():
-        seen = overview(filters())
-        blind_toggle()
-        corrected = replace(seen.query, only="corrected", with_removed=True)
-        export_menu(corrected, disabled=not seen.count(corrected))
-    components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
-    views: dict[str, Callable[[Overview], None]] = {
-        "Queue": _queue,
-        "History": _history,
-        "Disputed labels": _disputes,
-        "Train": lambda _: training_panel(),
-    }
-    for tab, view in zip(st.tabs(list(views), key="review-tab", on_change="rerun"), views.values(), strict=True):
-        if tab.open:
-            with tab:
-                view(seen)
-
-
-def _queue(seen: Overview) -> None:
-    queue = replace(seen.query, only="waiting", sort="doubt", descending=True)
-    waiting, reviewed = seen.count(queue), seen.count(replace(seen.query, reviewed=True))
-    if not waiting:
-        st.info(
-            "Every failed run here has been reviewed. See the History tab."
-            if reviewed
-            else "No failed run matches these filters."
-        )
-        return
-    blind = session.state().blind
-    left, right = st.columns([1, 2.7], gap="small")
-    with left:
-        table = st.container()
-        offset = pager(waiting, _PAGE, f"{waiting:,} to review, {reviewed:,} done", queue)
-    runs = seen.workspace.list_runs(queue, offset, _PAGE)
-    chosen = replace(queue, ids=(st.session_state.get("on-desk") or "",))
-    current = next(iter(seen.workspace.list_runs(chosen) or runs), None)
-    rows = [
-        {"cells": [_queue_cell(run, blind)], "current": not blind and run == current, "pick": {"run": run.id}}
-        for run in runs
-    ]
-    with table:
-        pick = sheets([{"rows": rows, "look": "wide queue"}], "queue")
-    if blind:
-        right.info("In blind mode a run opens on Inspect, where Ctrl+Enter saves your call and opens the next.")
-        follow(pick, queue)
-    elif pick:
-        st.session_state["on-desk"] = pick["run"]
-        st.rerun()
-    elif current:
-        with right:
-            desk(current, queue)
-
-
-def _queue_cell(run: RunSummary, blind: bool) -> dict[str, Any]:
-    return run_cell(run.id, run.source, one_line(run.task, 80) if blind else run.why) | {"link": False}
-
-
-def _history(seen: Overview) -> None:
-    query = replace(seen.query, with_removed=True)
-    total = seen.workspace.count_history(query)
-    if not total:
-        st.info("No correction yet. Each one is listed here with its author and time, and can be undone.")
-        return
-    table = st.container()
-    offset = pager(
-        total,
-        _PAGE,
-        f"{total:,} in the history. An undo is a new entry: nothing is ever erased.",
-        ("history", query),
-    )
-    rows = [{"cells": _entry_cells(entry)} for entry in seen.workspace.history(query, offset, _PAGE)]
-    with table:
-        headings = ["Run", "Call", "By", "", "Reason"]
-        pick = sheets([{"headings": headings, "rows": rows, "look": "wide runs prose"}], "history")
-    if pick and "undo" in pick:
-        undo(seen.workspace, *pick["undo"])
-        st.rerun()
-    follow(pick, replace(seen.query, reviewed=True))
-
-
-def _entry_cells(entry: HistoryEntry) -> list[dict[str, Any]]:
-    made = entry.correction
-    call = {"text": one_line(made.summary, 60), "tone": "correction" if entry.stands else "struck"}
-    if made.call == "undo":
-        call = {"text": "Undo", "under": f"of {one_line(entry.undone.summary, 60)}" if entry.undone else ""}
-    elif made.other_steps:
-        call["under"] = f"also {', '.join(map(str, made.other_steps))}"
-    return [
-        run_cell(entry.run_id, entry.source),
-        call,
-        {"text": made.author, "aside": "blind" * made.blind, "under": f"{made.time.astimezone():%d %b %Y %H:%M}"},
-        {"text": "Undo", "tone": "action", "pick": {"undo": [entry.run_id, entry.number]}}
-        if entry.stands
-        else {"text": ""},
-        {"text": one_line(made.reason, 400), "under": MODES.get(made.mode or "", "")},
-    ]
-
-
-def _disputes(seen: Overview) -> None:
-    if session.state().blind:
-        st.info("This tab shows labels, which blind mode hides.")
-        return
-    disputed, suspect = replace(seen.query, only="disputed"), replace(seen.query, only="suspect")
-    if not seen.count(disputed):
-        st.info(
-            "No label is disputed. A correction that goes against a data set's label is listed here. The label is kept."
-        )
-    _labels(seen, disputed, "Labels that a person disputes", "Correction")
-    _labels(seen, suspect, "Labels worth a second look", "Leading verdict")
-
-
-def _labels(seen: Overview, query: RunQuery, title: str, heading: str) -> None:
-    if not (total := seen.count(query)):
-        return
-    table = st.container()
-    rows = []
-    for run in seen.workspace.list_runs(query, pager(total, _PAGE, count(total, "run"), query), _PAGE):
-        cells = [summary_cell(run), step_cell(run.id, run.label_agent, run.label_step, "label")]
-        if made := seen.workspace.correction(run.id) if run.review else None:
-            call = step_cell(run.id, made.agent, made.step, "correction") | (
-                {} if made.label else {"text": made.summary}
-            )
-            cells += [
-                call,
-                {"text": one_line(made.reason, 400), "under": f"{made.author}, {made.time.astimezone():%d %b %Y}"},
-            ]
-        else:
-            why = (
-                "The label contradicts the log."
-                if run.label_flawed
-                else f"All {run.verdicts} methods blame another step."
-            )
-            cells += [step_cell(run.id, run.blamed_agent, run.blamed_step), {"text": why}]
-        rows.append({"cells": cells, "pick": {"run": run.id}})
-    sheet = {"title": title, "headings": ["Run", "Label", heading, "Why"], "rows": rows, "look": "wide runs prose"}
-    with table:
-        follow(sheets([sheet], f"labels-{query.only}"), query)

@@ -3,6 +3,7 @@ from streamlit.testing.v1 import AppTest
 
 from attribution.core import Fault, Label
 from attribution.workspace import Workspace
+from tests.support import ROOT
 from tests.workspace.made import add, correct, judge
 
 TABS = {
@@ -14,7 +15,7 @@ TABS = {
 
 def advice(page, **address):
     """All that the page's tabs tell the user, none of which may fail."""
-    told = []
+    messages = []
     for tab in TABS[page]:
         app = AppTest.from_string(
             "from dashboard import session\nimport streamlit as st\n"
@@ -26,12 +27,19 @@ def advice(page, **address):
         app.session_state[f"{page}-tab"] = tab
         app.query_params.update(address)
         assert not app.run().exception
-        told += [box.value for box in app.info]
-    return " ".join(told)
+        messages += [box.value for box in app.info]
+    return " ".join(messages)
+
+
+def test_an_empty_workspace_points_to_the_runs_page():
+    app = AppTest.from_file(ROOT / "dashboard/app.py", default_timeout=300).run()
+    assert not app.exception
+    [link] = app.get("page_link")
+    assert (link.proto.label, link.proto.page) == ("Open a log or the samples", "runs")
 
 
 @pytest.mark.parametrize("page", TABS)
-def test_with_no_runs_a_page_says_so(page):
+def test_with_no_runs_a_page_shows_a_message(page):
     assert "No runs yet" in advice(page)
 
 
@@ -43,7 +51,7 @@ def test_with_no_verdicts_the_pages_point_to_the_methods():
     assert "No correction yet" in advice("review")
 
 
-def test_an_address_that_says_blind_hides_the_patterns():
+def test_blind_in_the_address_hides_the_patterns():
     add(Workspace())
     assert "blind mode hides" in advice("patterns", blind="1")
 

@@ -2,14 +2,14 @@
 
 const SAVE_BUTTONS = [".st-key-save button", ".st-key-save-next button"];
 const RUN_BUTTONS = { "[": "previous-run", "]": "next-run" };
-const PATIENCE = 10_000;
+const TIMEOUT = 10_000;
 const sent = (bus.sent ??= { number: 0, at: 0, changes: {}, timer: null });
 
 export default function ({ data, setTriggerValue }) {
-  // While a move of ours is on its way, the server's idea of the cursor is out of date.
+  // While a move is on its way to the server, the server's cursor is out of date.
   const sameRun = bus.feeds.cursor?.run === data.cursor.run;
-  if (!sameRun || data.heard >= sent.number || Date.now() - sent.at > PATIENCE) sent.changes = {};
-  sent.number = Math.max(sent.number, data.heard);
+  if (!sameRun || data.acknowledged >= sent.number || Date.now() - sent.at > TIMEOUT) sent.changes = {};
+  sent.number = Math.max(sent.number, data.acknowledged);
 
   const announce = () => {
     const cursor = { ...data.cursor, ...sent.changes };
@@ -34,7 +34,7 @@ export default function ({ data, setTriggerValue }) {
   amendAddress({ run, step, find, blind: bus.blind ? "1" : null });
   bus.go = move;
   document.onkeydown = (event) => onKey(event, data);
-  const isBehind = () => data.heard < sent.number && Date.now() - sent.at < PATIENCE;
+  const isBehind = () => data.acknowledged < sent.number && Date.now() - sent.at < TIMEOUT;
   const hold = (event) => isBehind() && holdSave(event, run);
   sent.holding?.abort(); // new data runs this function again, and does not call what it returned last time
   const { signal } = (sent.holding = new AbortController());
@@ -79,7 +79,7 @@ function onKey(event, data) {
   event.preventDefault();
 }
 
-/** Until the server has heard of a move, Save would blame the step before it. So the press is put off. */
+/** Until the server has received a move, Save would blame the step before it. So the press is delayed. */
 function holdSave(event, run) {
   const shortcut = event.key === "Enter" && (event.ctrlKey || event.metaKey);
   const pressed = event.type === "click" && SAVE_BUTTONS.find((button) => event.target.closest?.(button));
@@ -137,7 +137,7 @@ function markTimeline(length) {
 
 const rowHeight = (chart, area) => area.height / chart.layout.yaxis.tickvals.length;
 
-/** A click selects the step of its column. In the strip for the whole run, columns are too thin, so points win. */
+/** A click selects the step of its column. In the strip for the whole run, columns are too thin, so a clicked point is used. */
 function takeClicks(chart, length) {
   chart.removeAllListeners("plotly_click"); // a redraw may or may not have dropped ours
   chart.on("plotly_click", ({ points }) => (chart.clicked = points[0].customdata));

@@ -1,21 +1,21 @@
-// Where Streamlit would leave the keyboard behind: a menu opens at the end of the page, and the sidebar's buttons vanish.
+// Moves the focus where Streamlit does not: into a menu that opens, and on from a sidebar button that disappears.
 
 const MENU = "[data-testid=stPopoverBody]";
-const LEADS_TO = {
+const FOCUS_AFTER = {
   "[data-testid=stPopoverButton][aria-expanded=false]": `${MENU} :is(input, button):enabled:not([aria-label^=Help])`,
   "[data-testid=stExpandSidebarButton]": ".st-key-setting-model input",
   "[data-testid=stSidebarCollapseButton]": "[data-testid=stExpandSidebarButton]",
 };
 
 export default function () {
-  if (bus.leadsFocus) return;
-  bus.leadsFocus = true;
+  if (bus.managesFocus) return;
+  bus.managesFocus = true;
   document.addEventListener("keydown", onKey, true);
 }
 
 function onKey(event) {
-  const pressed = Object.keys(LEADS_TO).find((selector) => event.target.closest?.(selector));
-  if (pressed && ["Enter", " "].includes(event.key)) focusOnceThere(LEADS_TO[pressed], event.target);
+  const pressed = Object.keys(FOCUS_AFTER).find((selector) => event.target.closest?.(selector));
+  if (pressed && ["Enter", " "].includes(event.key)) focusWhenPresent(FOCUS_AFTER[pressed], event.target);
   const menu = event.key === "Tab" && event.target.closest?.(MENU);
   if (!menu) return;
   const stops = [...menu.querySelectorAll(CONTROLS)].filter((stop) => stop.tabIndex >= 0 && !stop.disabled && stop.checkVisibility());
@@ -25,12 +25,12 @@ function onKey(event) {
   to.focus();
 }
 
-/** It gives up if the user moves on first. */
-function focusOnceThere(selector, from, tries = 200) {
+/** Gives up if the user moves the focus first. */
+function focusWhenPresent(selector, from, tries = 200) {
   setTimeout(() => {
     if (![from, document.body].includes(document.activeElement) || !tries) return;
     const target = document.querySelector(selector);
     target?.focus({ preventScroll: true });
-    if (document.activeElement !== target) focusOnceThere(selector, from, tries - 1);
+    if (document.activeElement !== target) focusWhenPresent(selector, from, tries - 1);
   }, 50);
 }

@@ -42,7 +42,7 @@ function draw(root, data, vis, colour, face) {
     color: { color: tones[edge.tone], highlight: tones[edge.tone] },
     font: { color: tones[edge.tone], face, size: 12, strokeColor: paper, strokeWidth: 5 },
     arrows: { to: { enabled: true, scaleFactor: 0.55 } },
-    // Only a curve can have a band behind it, be it ever so flat.
+    // vis-network draws a background only behind a curve, so a straight edge on the path is a flat curve.
     smooth: edge.bend || edge.on_path ? { type: "curvedCW", roundness: edge.bend } : false,
     background: { enabled: Boolean(edge.on_path), color: `${tones.blamed}38`, size: 9 },
   }));

@@ -1,7 +1,7 @@
 // Two runs side by side, a row for each pair of steps.
 
 export default function ({ data, parentElement, setTriggerValue }) {
-  const open = (run, step) => () => setTriggerValue("pick", step == null ? { run: run.id } : { run: run.id, step });
+  const open = (run, step) => () => setTriggerValue("click", step == null ? { run: run.id } : { run: run.id, step });
 
   const heading = (run) =>
     el("div", null, el("button.ms-who", { onclick: open(run) }, run.name), el("p.ms-dim", null, run.facts));
@@ -16,8 +16,8 @@ export default function ({ data, parentElement, setTriggerValue }) {
     return el("div", null, el(".ms-tags", null, name, tags), el("p", null, words));
   };
 
-  const row = ({ sides, same, parting }) => [
-    parting && el(".parting", null, "First divergence"),
+  const row = ({ sides, same, diverges }) => [
+    diverges && el(".parting", null, "First divergence"),
     el(`.row.${same ? "same" : ""}`, null, sides.map(side)),
   ];
 

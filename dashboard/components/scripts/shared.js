@@ -16,10 +16,10 @@ function watch(name, watcher) {
   return () => bus.watchers.get(name) === watcher && bus.watchers.delete(name);
 }
 
-/** Move the cursor. The page answers at once, and the server hears of it after `delay` milliseconds. */
+/** Move the cursor. The page answers at once, and sends it to the server after `delay` milliseconds. */
 const go = (changes, delay = 0) => bus.go?.(changes, delay);
 
-/** Set or remove parts of the address in place. The server can only add to the history, which would trap Back. */
+/** Set or remove parts of the address in place. The server can only add to the history, which would break Back. */
 function amendAddress(parts) {
   const address = new URL(location.href);
   for (const [name, value] of Object.entries(parts)) {
@@ -59,16 +59,16 @@ function rootOf(parent, name) {
 
 const CONTROLS = "button, a[href], input, select, summary, [tabindex]";
 
-/** Replace what is in a node. The keyboard keeps its place: on the like-named control, or else on the nearest. */
+/** Replace what is in a node. The focus stays on the control with the same class and text, or else on the nearest. */
 function fill(node, ...children) {
   const controls = () => [...node.querySelectorAll(CONTROLS)];
-  const had = document.activeElement;
-  const place = node.contains(had) ? controls().indexOf(had) : -1;
+  const focused = document.activeElement;
+  const position = node.contains(focused) ? controls().indexOf(focused) : -1;
   node.replaceChildren(...nodes(children));
-  if (place < 0 || had.matches("input")) return; // a field that took the focus back would swallow the page's keys
+  if (position < 0 || focused.matches("input")) return; // a field that took the focus back would swallow the page's keys
   const now = controls();
-  const alike = (control) => control?.className === had.className && control.textContent === had.textContent;
-  (alike(now[place]) ? now[place] : (now.find(alike) ?? now[place] ?? now.at(-1)))?.focus({ preventScroll: true });
+  const alike = (control) => control?.className === focused.className && control.textContent === focused.textContent;
+  (alike(now[position]) ? now[position] : (now.find(alike) ?? now[position] ?? now.at(-1)))?.focus({ preventScroll: true });
 }
 
 /** Whether the data differs from what was last drawn. Drawing the same again would lose scrolling and open folds. */
@@ -112,11 +112,11 @@ function withArrowKeys(table) {
   return table;
 }
 
-/** Show things over the page, until Escape, a click beside them or any button among them. */
-function showOver(root, label, heading, ...children) {
-  const top = el(".ms-over-top", null, heading, el("button.ms-chip", null, "Close"));
+/** Show a modal dialog. Escape, a click outside it or any button in it closes it. */
+function showDialog(root, label, heading, ...children) {
+  const top = el(".ms-dialog-top", null, heading, el("button.ms-chip", null, "Close"));
   const onclick = ({ target }) => (target === dialog || target.closest("button")) && dialog.close();
-  const dialog = el("dialog.ms-over", { "aria-label": label, onclick, onclose: () => dialog.remove() }, top, children);
+  const dialog = el("dialog.ms-dialog", { "aria-label": label, onclick, onclose: () => dialog.remove() }, top, children);
   root.appendChild(dialog).showModal();
 }
 

@@ -81,7 +81,7 @@ function signal({ name, kind, detail, other }) {
 
 const marked = (parts) => parts.map(([text, kinds]) => (kinds ? el(`mark.${kinds.replaceAll(" ", ".")}`, null, text) : text));
 
-/** Output that only folds interrupt stays one box. A short request stays in view while its output scrolls by. */
+/** Outputs with only folded noise between them share one box. A short request stays in view while its output scrolls by. */
 function blocks(all) {
   const drawn = [];
   for (const item of all) {

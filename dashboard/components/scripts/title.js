@@ -20,7 +20,7 @@ export default function ({ data, parentElement }) {
     setTimeout(() => (target.textContent = "Copy link"), 1500);
   };
   const line = ([keys, does]) => [el("dt", null, keys.split(" ").map((key) => el("kbd", null, key))), el("dd", null, does)];
-  const showKeys = () => showOver(root, "Keys", el("b", null, "Keys"), el("dl.ms-keys", null, KEYS.map(line)));
+  const showKeys = () => showDialog(root, "Keys", el("b", null, "Keys"), el("dl.ms-keys", null, KEYS.map(line)));
   if (isNew(root, data)) {
     fill(
       root,

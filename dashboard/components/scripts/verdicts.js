@@ -10,7 +10,7 @@ export default function ({ data, parentElement }) {
 
 function sideBySide(root, data) {
   const cards = el(".ms-wide-cards", { style: `--cards: ${Math.min(4, data.cards.length)}` }, data.cards.map(card));
-  showOver(root, "Verdicts side by side", el("p.ms-summary", null, data.summary), cards);
+  showDialog(root, "Verdicts side by side", el("p.ms-summary", null, data.summary), cards);
 }
 
 function card({ run, kind, name, title, step, failed, confidence, aside, reason, fix, modes, usage, others, ...lists }) {
