@@ -1,4 +1,4 @@
-"""Counting what is spent, and holding it within the limits."""
+"""Counting calls, tokens and cost, and keeping them within the user's limits."""
 
 import asyncio
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Budget:
     def __init__(self, max_calls: int | None, max_cost: float | None) -> None:
         self.max_calls, self.max_cost = max_calls, max_cost
         self.spent = Meter()
-        self._held: list[float] = []
+        self._reserved: list[float] = []
         self._settled = asyncio.Event()
 
     def covers(self, calls: int, cost: float | None) -> bool:
@@ -41,20 +41,20 @@ class Budget:
         return within_calls and (self.max_cost is None or (self.spent.cost or 0) + (cost or 0) <= self.max_cost)
 
     async def reserve(self, cost: float) -> None:
-        """Calls under way usually cost less than they reserved, so wait for them before giving up."""
-        while not self.covers(len(self._held) + 1, sum(self._held) + cost):
+        """Raises `Pending` if the budget is spent. Calls in flight may cost less than reserved, so wait for them."""
+        while not self.covers(len(self._reserved) + 1, sum(self._reserved) + cost):
             if not self.covers(1, cost):
-                raise Pending(f"{self._limit(cost)} Run again to go on: the answers so far are kept.")
+                raise Pending(f"{self._limit_message(cost)} Run again to go on: the answers so far are kept.")
             self._settled.clear()
             await self._settled.wait()
-        self._held.append(cost)
+        self._reserved.append(cost)
 
     def settle(self, reserved: float, calls: int, tokens: int, cost: float | None) -> None:
-        self._held.remove(reserved)
+        self._reserved.remove(reserved)
         self.spent.add(calls, tokens, cost)
         self._settled.set()
 
-    def _limit(self, cost: float) -> str:
+    def _limit_message(self, cost: float) -> str:
         if self.max_calls is not None and self.spent.calls >= self.max_calls:
             return f"The budget of {count(self.max_calls, 'call')} is spent."
         return f"The next call could cost {dollars(cost)}, more than is left of the budget of {dollars(self.max_cost)}."

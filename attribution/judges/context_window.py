@@ -12,30 +12,30 @@ from attribution.judges.models import count_tokens
 from attribution.judges.questions import ModelError, State
 from attribution.judges.templates import Templates
 
-# The tokens that one step's text may take. With few rungs, requests on one run stay alike, so prefix caches hit.
-_CAPS = [round(20 * 1.2**rung) for rung in range(64)]
-_LEAST, _IN_A_WINDOW = _CAPS[5], _CAPS[11]
-_GAP = 14
+# The possible limits on one step's tokens. With few of them, requests on one run stay alike, so prefix caches hit.
+_CAPS = [round(20 * 1.2**level) for level in range(64)]
+_MIN_CAP, _WINDOW_CAP = _CAPS[5], _CAPS[11]
+_GAP_TOKENS = 14  # tokens for the line that stands for steps that are not shown
 _OUR_TAGS = re.compile(r"<(?=/?(?:step|log|task|agents)\b)")
 
 
 @dataclass(frozen=True)
 class View:
-    """A state as text."""
+    """A state as text, with the steps whose noise was folded and those that were cut."""
 
     text: str
     steps: Sequence[int]
     tokens: int
-    folded: frozenset[int] = frozenset()
-    cut: frozenset[int] = frozenset()
+    folded: frozenset[int]
+    cut: frozenset[int]
 
     @cached_property
     def stamp(self) -> str:
         return digest(self.text)
 
 
-class Fitter:
-    """The task is never cut, and a step keeps its number whatever is left out."""
+class LogFitter:
+    """Renders states of one run. The task is never cut, and a step keeps its number whatever is left out."""
 
     def __init__(
         self,
@@ -45,57 +45,55 @@ class Fitter:
         reference: str | None,
         symptom: str | None,
     ) -> None:
-        self.trajectory = trajectory
-        self.mask = mask
-        self._templates = templates
-        told = {"task": trajectory.task, "reference": reference, "symptom": symptom}
-        self._told = {name: self._safe(text or "") for name, text in told.items()}
+        self.trajectory, self.mask, self._templates = trajectory, mask, templates
+        header = {"task": trajectory.task, "reference": reference, "symptom": symptom}
+        self._header = {name: self._escape(text or "") for name, text in header.items()}
         self._text, self._size, self._tag = cache(self._step_text), cache(self._step_size), cache(self._step_tag)
-        self._agents = cache(self._team)
+        self._agents = cache(self._agent_descriptions)
 
     def fit(self, state: State, room: int, tightly: bool = False) -> View | None:
-        """None if the steps would have to be cut too short to judge. Cutting `tightly` goes further."""
-        left = self._left(state, room)
+        """The state in `room` tokens, or None if steps would be too short to judge. `tightly` allows shorter ones."""
+        left = self._room_for_steps(state, room)
         for folded in (False, True):
-            if self._within(state, left, folded, None):
+            if self._fits(state, left, folded, None):
                 return self._view(state, room, folded, None)
-        caps = _CAPS if tightly else _CAPS[_CAPS.index(_LEAST) :]
-        too_wide = bisect_left(caps, True, key=lambda cap: not self._within(state, left, True, cap))
+        caps = _CAPS if tightly else _CAPS[_CAPS.index(_MIN_CAP) :]
+        too_wide = bisect_left(caps, True, key=lambda cap: not self._fits(state, left, True, cap))
         return self._view(state, room, True, caps[too_wide - 1]) if too_wide else None
 
-    def blocks(self, state: State, room: int, share: float, most: int) -> list[list[int]]:
-        """Split the steps into stretches that each take about this share of the room, and hold `most` at most."""
-        limit = self._left(state, room) * share
+    def blocks(self, state: State, room: int, share: float, max_steps: int) -> list[list[int]]:
+        """Split the steps into consecutive blocks that each take about this share of the room."""
+        limit = self._room_for_steps(state, room) * share
         blocks: list[list[int]] = [[]]
         used = 0
         for index in state.steps:
-            size = self._taken(state, index, True, _IN_A_WINDOW)
-            if len(blocks[-1]) >= 2 and (used + size > limit or len(blocks[-1]) == most):
+            size = self._tokens(state, index, True, _WINDOW_CAP)
+            if len(blocks[-1]) >= 2 and (used + size > limit or len(blocks[-1]) == max_steps):
                 blocks.append([])
                 used = 0
             blocks[-1].append(index)
             used += size
         return blocks
 
-    def _left(self, state: State, room: int) -> int:
-        """The room for steps."""
+    def _room_for_steps(self, state: State, room: int) -> int:
+        """The tokens that are left for steps."""
         frame = count_tokens(self._render(state, room, ["(no steps)"], []))
         gaps = sum(after != before + 1 for before, after in zip([-1, *state.steps], state.steps, strict=False))
-        if frame + _LEAST > room:
+        if frame + _MIN_CAP > room:
             raise ModelError(
                 "The task and the question alone fill the model's context, and the task is never cut. "
                 "Use a model with a larger context, or give its true size with --context-tokens."
             )
-        return room - frame - gaps * _GAP
+        return room - frame - gaps * _GAP_TOKENS
 
-    def _within(self, state: State, left: int, folded: bool, cap: int | None) -> bool:
+    def _fits(self, state: State, left: int, folded: bool, cap: int | None) -> bool:
         for index in state.steps:
-            left -= self._taken(state, index, folded, cap)
+            left -= self._tokens(state, index, folded, cap)
             if left < 0:
                 return False
         return True
 
-    def _taken(self, state: State, index: int, folded: bool, cap: int | None) -> int:
+    def _tokens(self, state: State, index: int, folded: bool, cap: int | None) -> int:
         size = self._size(index, folded, state.summaries.get(index))
         remark = count_tokens(state.remarks[index]) if index in state.remarks else 0
         return self._tag(index)[1] + remark + (size if cap is None else min(size, self._cap(state, index, cap)))
@@ -112,59 +110,57 @@ class Fitter:
                 lines.append(f"(steps {expected} to {index - 1} are not shown)")
             text = self._text(index, folded, state.summaries.get(index))
             if cap is not None and self._size(index, folded, state.summaries.get(index)) > self._cap(state, index, cap):
-                text = clip(text, self._cap(state, index, cap))
+                text = _clip(text, self._cap(state, index, cap))
                 cut.add(index)
             lines.append(f"{self._tag(index)[0]}\n{text}\n</step>")
             expected = index + 1
         text = self._render(state, room, lines, [state.remarks[i] for i in state.steps if i in state.remarks])
-        changed = frozenset(
-            i for i in state.steps if folded and self._text(i, True, None) != self._text(i, False, None)
-        )
-        return View(text, state.steps, count_tokens.__wrapped__(text), changed, frozenset(cut))
+        changed = (i for i in state.steps if folded and self._text(i, True, None) != self._text(i, False, None))
+        return View(text, state.steps, count_tokens.__wrapped__(text), frozenset(changed), frozenset(cut))
 
     def _render(self, state: State, room: int, steps: list[str], remarks: list[str]) -> str:
         trajectory = self.trajectory
         ends = bool(state.steps) and state.steps[-1] == len(trajectory.steps) - 1
         return self._templates.render(
             "log",
-            **self._told,
+            **self._header,
             agents=self._agents(room // 8),
             steps=steps,
-            final_answer=clip(self._safe(trajectory.final_answer or ""), 300) if ends else "",
+            final_answer=_clip(self._escape(trajectory.final_answer or ""), 300) if ends else "",
             appendix=self.mask(state.appendix),
             remarks=[self.mask(remark) for remark in remarks],
         )
 
-    def _team(self, room: int) -> dict[str, str]:
+    def _agent_descriptions(self, room: int) -> dict[str, str]:
         described = list(self.trajectory.descriptions.items())[: room // 50]
         each = min(2000, 2 ** (room // max(1, len(described))).bit_length() // 2)
-        return {self._safe(one_line(name, 60)): clip(self._safe(text), each) for name, text in described}
+        return {self._escape(one_line(name, 60)): _clip(self._escape(text), each) for name, text in described}
 
     def _step_tag(self, index: int) -> tuple[str, int]:
         step = self.trajectory.steps[index]
-        marks = {"agent": step.agent, "kind": step.kind != "agent" and step.kind, "to": step.recipient}
-        shown = "".join(f" {name}={json.dumps(one_line(v, 80), ensure_ascii=False)}" for name, v in marks.items() if v)
-        tag = f"<step n={index}{self._safe(shown)}{'' if step.parent is None else f' started-by={step.parent}'}>"
+        fields = {"agent": step.agent, "kind": step.kind != "agent" and step.kind, "to": step.recipient}
+        shown = "".join(f" {name}={json.dumps(one_line(v, 80), ensure_ascii=False)}" for name, v in fields.items() if v)
+        tag = f"<step n={index}{self._escape(shown)}{'' if step.parent is None else f' started-by={step.parent}'}>"
         return tag, count_tokens(tag) + 6
 
     def _step_text(self, index: int, folded: bool, summary: str | None) -> str:
         if summary is not None:
-            return f"[summary] {self._safe(summary)}"
+            return f"[summary] {self._escape(summary)}"
         step = self.trajectory.steps[index]
         if folded and not any(span.kind == "noise" for span in step.spans):
             return self._text(index, False, None)
-        return self._safe(_body(step, folded))
+        return self._escape(_step_body(step, folded))
 
     def _step_size(self, index: int, folded: bool, summary: str | None) -> int:
         return count_tokens.__wrapped__(self._text(index, folded, summary))
 
-    def _safe(self, text: str) -> str:
-        """A log cannot close its own tag, or pass for another step."""
+    def _escape(self, text: str) -> str:
+        """Mask credentials, and break up tags with which a log could close its step or imitate another."""
         return _OUR_TAGS.sub("< ", self.mask(text))
 
 
-def clip(text: str, tokens: int) -> str:
-    """Keep the head and the tail."""
+def _clip(text: str, tokens: int) -> str:
+    """Cut the middle out of a text until it fits in this many tokens."""
     keep = min(len(text), tokens * 4)
     while keep > 0:
         head, tail = keep * 3 // 5, keep * 2 // 5
@@ -176,7 +172,7 @@ def clip(text: str, tokens: int) -> str:
     return "…" if text else ""
 
 
-def _body(step: Step, folded: bool) -> str:
+def _step_body(step: Step, folded: bool) -> str:
     parts = [
         f"[{span.label} folded]" if folded and span and span.kind == "noise" else text
         for _, text, span in step.pieces()

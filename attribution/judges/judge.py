@@ -4,45 +4,53 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import wait
 from dataclasses import replace
+from functools import cache
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
 from pydantic import BaseModel
 
 from attribution.core import SHORTENED, Settings, Step, Trajectory, Usage, UsageError, count, digest, listing
-from attribution.judges import client
-from attribution.judges.batch import Deferred, DeferredLine
+from attribution.judges.batch import Deferred, DeferredTransport
 from attribution.judges.budget import Budget, Meter
-from attribution.judges.client import Live
-from attribution.judges.context_window import Fitter
+from attribution.judges.client import LiveTransport
+from attribution.judges.context_window import LogFitter
 from attribution.judges.masking import mask
 from attribution.judges.models import find_model
+from attribution.judges.planner import Planner
 from attribution.judges.questions import (
     YES_OR_NO,
     Answer,
-    Ask,
+    Cancelled,
     Choice,
+    ContextOverflow,
     ModelError,
-    Overflow,
+    Pending,
     PickStep,
+    Query,
     Question,
     State,
-    Unreadable,
+    UnreadableReply,
     Write,
 )
-from attribution.judges.request_formats import Chat, Decision, schema_of
-from attribution.judges.requests import Planner, QuestionBatch, RequestFormat, Transport
+from attribution.judges.request_formats import ChatFormat, DecisionFormat, QuestionBatch, schema_of
 from attribution.judges.templates import Templates
 
-# Where a model's answers are kept.
+T = TypeVar("T")
+Written = TypeVar("Written", bound=BaseModel)
+
+_SHRINK = 0.7
+"""After the server rejects a request as too long, the next is fitted to this share of its size."""
+_LOOP_LOCK = threading.Lock()
 
 
 class AnswerCache(Protocol):
     def get(self, keys: Collection[str]) -> dict[str, str]:
-        """Those of the keys that it holds, with their values."""
+        """The cached answers among these keys."""
 
     def put(self, answers: Mapping[str, str], /) -> None: ...
 
@@ -60,9 +68,6 @@ class MemoryCache:
         self._answers.update(answers)
 
 
-# One model as all the judges of a launch share it: its cache, its budget and the way to reach it.
-
-
 class CachedAnswer(BaseModel, frozen=True):
     """An answer as it is cached, with its share of what its request cost."""
 
@@ -74,105 +79,86 @@ class CachedAnswer(BaseModel, frozen=True):
 
 
 class ModelService:
+    """One model, with the cache, the budget and the transport that all of a runner's judges share."""
+
     def __init__(
         self, settings: Settings, templates: Templates, cache: AnswerCache, key: str | None, deferred: Deferred | None
     ) -> None:
         assert settings.model
-        self.settings, self.templates, self.cache = settings, templates, cache
+        self.settings, self.templates, self.cache, self._deferred = settings, templates, cache, deferred
         self.model = find_model(settings.model, settings)
         if settings.max_cost is not None and not self.model.priced:
             raise UsageError(f"{self.model.name} has no known price, so --max-cost cannot be kept. Use --max-calls.")
         if deferred and self.model.decides:
             raise UsageError(f"A batch file is for a chat model, and {self.model.name} is a decision model.")
-        self.wire: RequestFormat = Decision(templates) if self.model.decides else Chat(self.model, templates)
+        self.format = DecisionFormat(templates) if self.model.decides else ChatFormat(self.model, templates)
         self.budget = Budget(settings.max_calls, settings.max_cost)
-        self._line: Transport = (
-            DeferredLine(deferred, self.model, self.budget)
-            if deferred
-            else Live(self.model, self.wire.function, settings, key, self.budget)
-        )
-        self._busy: dict[str, asyncio.Event] = {}
+        self._live = LiveTransport(self.model, self.format.litellm_function, settings, key, self.budget)
+        self._transport = DeferredTransport(deferred, self.model, self.budget) if deferred else self._live
+        self._in_flight: dict[str, asyncio.Event] = {}
 
     def revive(self) -> None:
-        self._line.revive()
+        """Allow calls again after a failure that stopped them all, since the user may have fixed its cause."""
+        self._live.fatal_error = None
 
-    def keys(self, pack: QuestionBatch) -> dict[str, str]:
+    def keys(self, batch: QuestionBatch) -> dict[str, str]:
         """Each question's key in the cache."""
-        stamp = (self.model.name, self.wire.stamp, pack.view.stamp)
-        return {name: digest(stamp, _described(question)) for name, question in pack.questions.items()}
+        stamp = (self.model.name, self.format.stamp, batch.view.stamp)
+        return {name: digest(stamp, _as_json(question)) for name, question in batch.questions.items()}
 
     def cached(self, keys: dict[str, str]) -> dict[str, CachedAnswer]:
         found = self.cache.get(keys.values())
         return {name: CachedAnswer.model_validate_json(found[key]) for name, key in keys.items() if key in found}
 
     async def answer(
-        self, pack: QuestionBatch, keys: dict[str, str], paid: dict[str, CachedAnswer], unpaid: Meter
+        self, batch: QuestionBatch, keys: dict[str, str], cached: dict[str, CachedAnswer], wasted: Meter
     ) -> dict[str, CachedAnswer]:
-        """Ask for what `paid`, the cached answers, lacks. Calls that bring no answer are counted on `unpaid`."""
-        while busy := next((self._busy[key] for key in keys.values() if key in self._busy), None):
-            await busy.wait()  # another method is asking the same
-            paid = self.cached(keys)
+        """Ask the questions that `cached` lacks, and return all answers. Calls that bring none count on `wasted`."""
+        while in_flight := next((self._in_flight[key] for key in keys.values() if key in self._in_flight), None):
+            await in_flight.wait()  # another method is asking the same question
+            cached = self.cached(keys)
         done = asyncio.Event()
-        self._busy.update(dict.fromkeys(keys.values(), done))
+        self._in_flight.update(dict.fromkeys(keys.values(), done))
+        request_id, meter = f"misstep-{digest(keys)}", Meter()
+        problem: UnreadableReply | None = None
         try:
-            return await self._answer(pack, keys, dict(paid), unpaid)
-        finally:
-            self._busy = {key: event for key, event in self._busy.items() if event is not done}
-            done.set()
-
-    async def _answer(
-        self, pack: QuestionBatch, keys: dict[str, str], paid: dict[str, CachedAnswer], unpaid: Meter
-    ) -> dict[str, CachedAnswer]:
-        name = f"misstep-{digest(keys)}"
-        problem: Unreadable | None = None
-        meter = Meter()
-        try:
-            for _ in range(self._line.attempts):
-                if len(paid) == len(keys):
+            for _ in range(self._transport.attempts):
+                if len(cached) == len(keys):
                     break
-                rest = replace(pack, questions={n: q for n, q in pack.questions.items() if n not in paid})
-                read = self.wire.read(await self._line.send(self.wire.request(rest, problem), name, meter), rest)
-                problem = next((result for result in read.values() if isinstance(result, Unreadable)), None)
-                if answers := {n: result for n, result in read.items() if isinstance(result, Answer)}:
-                    paid |= self._keep(answers, keys, meter)
+                rest = replace(batch, questions={n: q for n, q in batch.questions.items() if n not in cached})
+                response = await self._transport.send(self.format.request(rest, problem), request_id, meter)
+                results = self.format.read(response, rest)
+                problem = next((result for result in results.values() if isinstance(result, UnreadableReply)), None)
+                if answers := {name: result for name, result in results.items() if isinstance(result, Answer)}:
+                    cached = cached | self._store(answers, keys, meter)
                     meter = Meter()
         finally:
-            unpaid.count(meter)
+            wasted.count(meter)
+            self._in_flight = {key: event for key, event in self._in_flight.items() if event is not done}
+            done.set()
         if problem:
-            raise ModelError(f"The model's reply {problem}. {self._line.advice}")
-        self._line.close(name)
-        return paid
+            raise ModelError(f"The model's reply {problem}. {self._transport.advice}")
+        if self._deferred:
+            self._deferred.waiting.pop(request_id, None)
+        return cached
 
-    def _keep(self, answers: dict[str, Answer], keys: dict[str, str], meter: Meter) -> dict[str, CachedAnswer]:
+    def _store(self, answers: dict[str, Answer], keys: dict[str, str], meter: Meter) -> dict[str, CachedAnswer]:
         share = {"tokens": meter.tokens / len(answers), "cost": meter.cost and meter.cost / len(answers)}
         request = uuid4().hex[:12]
-        paid = {
+        entries = {
             name: CachedAnswer(answer=answer, request=request, calls=meter.calls, **share)
             for name, answer in answers.items()
         }
-        self.cache.put({keys[name]: entry.model_dump_json(exclude_defaults=True) for name, entry in paid.items()})
-        return paid
+        self.cache.put({keys[name]: entry.model_dump_json(exclude_defaults=True) for name, entry in entries.items()})
+        return entries
 
 
-def _described(question: Question) -> str:
-    fields = vars(question) | ({"schema": schema_of(question, ())} if isinstance(question, Write) else {})
-    return json.dumps({name: value for name, value in fields.items() if name != "about"})
-
-
-# The judge that a method puts its questions to.
-
-
-Written = TypeVar("Written", bound=BaseModel)
-
-_TIGHTER = 0.7
-
-
-class _Uncached(Exception):
+class _CacheMiss(Exception):
     """Raised in place of a call when only the cache may answer."""
 
 
 class Judge:
-    """Answers for one verdict on one run, and keeps account of what that took and what was shortened."""
+    """Answers the questions for one verdict on one run, and records their usage and how the log was shortened."""
 
     def __init__(
         self,
@@ -183,51 +169,52 @@ class Judge:
         cancel: threading.Event | None = None,
     ) -> None:
         self._service, self._cancel = service, cancel or threading.Event()
-        self.writes = service.wire.writes
-        self._paid: dict[str, CachedAnswer] = {}
-        self._unpaid = Meter()
+        self.can_write = not service.model.decides
+        self._answers: dict[str, CachedAnswer] = {}
+        self._wasted = Meter()
         self._folded: set[int] = set()
         self._cut: set[int] = set()
         self._windowed = self._masked = False
-        fitter = Fitter(trajectory, service.templates, self._mask, reference, symptom)
-        self._planner = Planner(fitter, service.wire, service.templates)
+        fitter = LogFitter(trajectory, service.templates, self._mask, reference, symptom)
+        self._planner = Planner(fitter, service.format, service.templates)
 
     def ask(self, state: State, questions: Sequence[Question]) -> list[Answer]:
-        """The answers, in order. Requests go side by side, and cached answers cost nothing."""
-        return client.run(self._ask(state, questions), self._cancel)
+        """The answers, in order. Requests are sent concurrently, and cached answers cost nothing."""
+        return _run(self._ask(state, questions), self._cancel)
 
-    def ask_each(self, asks: Iterable[Ask]) -> list[list[Answer]]:
-        """Several states at once."""
-        return client.run(client.together(self._ask(*ask) for ask in asks), self._cancel)
+    def ask_each(self, queries: Iterable[Query]) -> list[list[Answer]]:
+        """`ask` for several states, concurrently."""
+        return _run(_gather(self._ask(*query) for query in queries), self._cancel)
 
-    def ask_until(self, asks: Iterable[tuple[State, Question]], enough: Callable[[Answer], bool]) -> list[Answer]:
-        """The answers up to the first that is `enough`, as if asked one by one, though a window goes at a time."""
+    def ask_until(self, queries: Iterable[Query], stop: Callable[[Answer], bool]) -> list[Answer]:
+        """The answers to one-question queries, up to the first that meets `stop`. They go out in concurrent groups."""
         answers: list[Answer] = []
-        waiting = iter(asks)
-        while window := list(islice(waiting, self._service.settings.concurrency)):
-            if client.run(self._window(window, enough, answers), self._cancel):
+        waiting = iter(queries)
+        while group := list(islice(waiting, self._service.settings.concurrency)):
+            answers += _run(self._ask_group(group, stop), self._cancel)
+            if stop(answers[-1]):
                 break
         return answers
 
     def write(self, state: State, text: str, schema: type[Written], about: tuple[int, ...] = ()) -> Written:
+        """Ask one `Write` question, and return the answer as an instance of its schema."""
         return schema.model_validate(self.ask(state, [Write(text, schema, about=about)])[0].written)
 
     def estimate(self, state: State, questions: Sequence[Question]) -> Usage:
-        """What asking would take with an empty cache and the longest replies, if no call has to be repeated."""
+        """The usage of `ask` with an empty cache and the longest replies, if no call has to be repeated."""
         model, meter = self._service.model, Meter()
         for request in self._planner.requests(state, questions, model.context):
-            tokens = request.input_tokens, request.output_tokens
-            meter.add(1, sum(tokens), model.cost(*tokens))
+            meter.add(1, request.size, model.cost(request.input_tokens, request.output_tokens))
         return meter.usage
 
     @property
     def usage(self) -> Usage:
         """Cached answers count as if they were paid for again."""
-        calls_by_request = {paid.request: paid.calls for paid in self._paid.values()}
+        calls_by_request = {entry.request: entry.calls for entry in self._answers.values()}
         meter = Meter(calls=sum(calls_by_request.values()))
-        for paid in self._paid.values():
-            meter.add(0, paid.tokens, paid.cost)
-        meter.count(self._unpaid)
+        for entry in self._answers.values():
+            meter.add(0, entry.tokens, entry.cost)
+        meter.count(self._wasted)
         return meter.usage
 
     @property
@@ -237,82 +224,77 @@ class Judge:
             f"{SHORTENED}: noise folded in {count(len(self._folded), 'step')}": self._folded,
             f"{SHORTENED}: {'steps' if len(cut) > 1 else 'step'} {listing(cut, 4)} cut to head and tail": cut,
             f"{SHORTENED}: judged in windows": self._windowed,
-            "credentials masked in the prompt": self._masked and (self._paid or self._unpaid.calls),
+            "credentials masked in the prompt": self._masked and (self._answers or self._wasted.calls),
         }
         return tuple(note for note, applies in notes.items() if applies)
 
-    async def _window(
-        self, window: list[tuple[State, Question]], enough: Callable[[Answer], bool], answers: list[Answer]
-    ) -> bool:
-        """What the cache already settles is not asked again. A failure past the answer that is enough does no harm."""
-        for calling in (False, True):
-            works = (self._ask(state, [question], calling=calling) for state, question in window)
-            found: list[Answer] = []
-            for result in await asyncio.gather(*works, return_exceptions=True):
-                if isinstance(result, _Uncached):
+    async def _ask_group(self, group: list[Query], stop: Callable[[Answer], bool]) -> list[Answer]:
+        """Try the cache alone first. A failure after the first answer that meets `stop` is ignored."""
+        for cache_only in (True, False):
+            tasks = (self._ask(*query, cache_only=cache_only) for query in group)
+            answers: list[Answer] = []
+            for result in await asyncio.gather(*tasks, return_exceptions=True):
+                if isinstance(result, _CacheMiss):
                     break
                 if isinstance(result, BaseException):
                     raise result
-                found += result
-                if enough(found[-1]) or len(found) == len(window):
-                    answers += found
-                    return enough(found[-1])
+                answers += result
+                if stop(answers[-1]) or len(answers) == len(group):
+                    return answers
         raise AssertionError("a call either answers or raises")
 
     async def _ask(
-        self, state: State, questions: Sequence[Question], context: int | None = None, calling: bool = True
+        self, state: State, questions: Sequence[Question], context: int | None = None, cache_only: bool = False
     ) -> list[Answer]:
         context = context or self._service.model.context
-        plan = self._planner.plan(state, questions, context)
+        batches, windowed = self._planner.plan(state, questions, context)
         answers: dict[int, Answer] = {}
 
-        async def direct(pack: QuestionBatch, places: list[int]) -> None:
-            self._windowed |= len(pack.view.steps) < len(state.steps)
-            asked = [questions[place] for place in places]
-            answers.update(zip(places, await self._answer(pack, state, asked, calling), strict=True))
+        async def ask_directly(batch: QuestionBatch, positions: list[int]) -> None:
+            self._windowed |= len(batch.view.steps) < len(state.steps)
+            asked = [questions[position] for position in positions]
+            answers.update(zip(positions, await self._answer(batch, state, asked, cache_only), strict=True))
 
-        async def windowed(place: int) -> None:
+        async def ask_in_windows(position: int) -> None:
             self._windowed = True
-            windows = self._planner.windows(state, questions[place], context)
-            picks = await client.together(self._finalists(*window, context, calling) for window in windows)
-            [answers[place]] = await self._ask(*self._planner.final(state, questions[place], picks), context, calling)
+            windows = self._planner.windows(state, questions[position], context)
+            picks = await _gather(self._finalists(*window, context, cache_only) for window in windows)
+            final_round = self._planner.final_round(state, questions[position], picks)
+            [answers[position]] = await self._ask(*final_round, context, cache_only)
 
-        await client.together([*(direct(*pack) for pack in plan.packs), *map(windowed, plan.windowed)])
-        return [answers[place] for place in range(len(questions))]
+        await _gather([*(ask_directly(*batch) for batch in batches), *map(ask_in_windows, windowed)])
+        return [answers[position] for position in range(len(questions))]
 
-    async def _finalists(self, state: State, pick: PickStep, context: int, calling: bool) -> list[int]:
-        [answer] = await self._ask(state, [pick], context, calling)
+    async def _finalists(self, state: State, pick: PickStep, context: int, cache_only: bool) -> list[int]:
+        [answer] = await self._ask(state, [pick], context, cache_only)
         return list(answer.steps)[: pick.top]
 
     async def _answer(
-        self, pack: QuestionBatch, state: State, questions: list[Question], calling: bool
+        self, batch: QuestionBatch, state: State, questions: list[Question], cache_only: bool
     ) -> list[Answer]:
-        """Answer one request. If the server finds it too long, ask its questions again on a tighter fit."""
+        """Answer one batch. If the server finds it too long, ask its questions again with a smaller context."""
         service = self._service
-        keys = service.keys(pack)
-        paid = service.cached(keys)
-        too_long = digest("too long", keys, pack.context)
+        keys = service.keys(batch)
+        cached = service.cached(keys)
+        too_long_key = digest("too long", keys, batch.context)
         try:
-            if len(paid) < len(keys):
-                if service.cache.get([too_long]):
-                    raise Overflow("the server turned it down before")
-                if not calling:
-                    raise _Uncached
-                paid = await service.answer(pack, keys, paid, self._unpaid)
-        except Overflow as overflow:
-            request = service.wire.request(pack)
-            tighter = int(min(pack.context, request.input_tokens + request.output_tokens + 400) * _TIGHTER)
-            if tighter < 512:
-                raise ModelError(
-                    f"Even the shortest form of this log is too long for the server ({overflow})."
-                ) from None
-            answers = await self._ask(state, questions, tighter, calling)
-            service.cache.put({too_long: "true"})  # so that a repeat goes straight to the answers that it has
+            if len(cached) < len(keys):
+                if service.cache.get([too_long_key]):
+                    raise ContextOverflow("the server turned it down before")
+                if cache_only:
+                    raise _CacheMiss
+                cached = await service.answer(batch, keys, cached, self._wasted)
+        except ContextOverflow as error:
+            smaller = int(min(batch.context, service.format.request(batch).size + 400) * _SHRINK)
+            if smaller < 512:
+                raise ModelError(f"Even the shortest form of this log is too long for the server ({error}).") from None
+            answers = await self._ask(state, questions, smaller, cache_only)
+            service.cache.put({too_long_key: "true"})  # so that a repeat skips the call that would be rejected
             return answers
-        self._paid.update({keys[name]: entry for name, entry in paid.items()})
-        self._folded |= pack.view.folded
-        self._cut |= pack.view.cut
-        return [paid[name].answer for name in pack.questions]
+        self._answers.update({keys[name]: entry for name, entry in cached.items()})
+        self._folded |= batch.view.folded
+        self._cut |= batch.view.cut
+        return [cached[name].answer for name in batch.questions]
 
     def _mask(self, text: str) -> str:
         masked = mask(text) if self._service.settings.mask_secrets else text
@@ -320,11 +302,8 @@ class Judge:
         return masked
 
 
-# Trying out a model before any log is sent to it.
-
-
 def check_connection(service: ModelService) -> str:
-    """Put one small question to the model, and say how it went. A failure raises."""
+    """Try a model with one small question, before any log is sent. Returns a summary, or raises."""
     greeting = Step(index=0, agent="Tester", text=f"Hello. ({uuid4().hex[:8]})")  # never in the cache
     started = time.perf_counter()
     judge = Judge(service, Trajectory(task="Say hello.", steps=[greeting]))
@@ -333,3 +312,41 @@ def check_connection(service: ModelService) -> str:
     seconds, kind = time.perf_counter() - started, "decision" if model.decides else "chat"
     outcome = f"It answered in {seconds:.1f} s, as a {kind} model with {model.context:,} tokens."
     return outcome if model.priced else f"{outcome} Its price is unknown."
+
+
+def _as_json(question: Question) -> str:
+    """What a cache key holds of a question."""
+    fields = vars(question) | ({"schema": schema_of(question, ())} if isinstance(question, Write) else {})
+    return json.dumps({name: value for name, value in fields.items() if name != "about"})
+
+
+def _run(work: Coroutine[Any, Any, T], cancel: threading.Event) -> T:
+    """Block until the work is done. Setting `cancel`, or Ctrl+C, abandons its calls at once."""
+    if cancel.is_set():
+        work.close()
+        raise Cancelled
+    with _LOOP_LOCK:
+        future = asyncio.run_coroutine_threadsafe(work, _event_loop())
+    try:
+        while not wait([future], timeout=0.1).done:
+            if cancel.is_set():
+                raise Cancelled
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def _gather(tasks: Iterable[Awaitable[T]]) -> list[T]:
+    """Let all tasks end, so that each answer is cached or deferred. Then raise any error, or else any `Pending`."""
+    results = await asyncio.gather(*tasks, return_exceptions=True)
+    if failures := [result for result in results if isinstance(result, BaseException)]:
+        raise min(failures, key=lambda failure: isinstance(failure, Pending))
+    return [result for result in results if not isinstance(result, BaseException)]
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """The loop on which all model calls run. It has its own thread, so a notebook's loop is never touched."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="misstep-judges", daemon=True).start()
+    return loop

@@ -5,7 +5,7 @@ import re
 
 MASK = "[secret]"
 
-_SHAPES = re.compile(
+_KEY_FORMATS = re.compile(
     r"""-----BEGIN[A-Z ]{0,30}PRIVATE[ ]KEY-----(?:[A-Za-z0-9+/=\s]|\\n)*(?:-----END[A-Z ]{0,30}PRIVATE[ ]KEY-----)?
     |(?:(?<![A-Za-z0-9_-])|(?<=\\n))(?:
         [spr]k[-_](?=[\w-]{0,60}[\dA-Z])[\w-]{16,}      # OpenAI, Anthropic, Langfuse, Stripe
@@ -17,8 +17,8 @@ _SHAPES = re.compile(
     )""",
     re.VERBOSE,
 )
-# A value that its name gives away. It must hold a digit or be quoted, so that prose and code stay as they are.
-_NAMED = re.compile(
+# A value after a name such as "password". It must hold a digit or be quoted, so that prose and code are left alone.
+_NAMED_SECRETS = re.compile(
     r"""(?P<name>(?:api[-_ ]?key|access[-_]?key|secret(?:[-_]?key)?|token|password|passwd)\\?["']?[ ]?[:=][ ]?
             (?:\\?["']|(?=[^\s"'\\,;&()\[\]]{0,80}\d))
         |\b(?:Bearer|Authorization:[ ]Basic)[ ](?=[\w.+/=-]{0,80}[\d=])
@@ -30,13 +30,13 @@ _NAMED = re.compile(
 
 def mask(text: str) -> str:
     """Replace what looks like a key, token or password."""
-    return _NAMED.sub(lambda found: (found["name"] or found["login"]) + MASK, _SHAPES.sub(MASK, text))
+    return _NAMED_SECRETS.sub(lambda found: (found["name"] or found["login"]) + MASK, _KEY_FORMATS.sub(MASK, text))
 
 
 def without_keys(text: str, key: str | None) -> str:
     """Remove the user's own keys, whatever they look like, from what a server sent back."""
-    kept = [value.strip() for name, value in os.environ.items() if name.endswith(("_API_KEY", "_TOKEN", "_ACCESS_KEY"))]
-    for secret in [key or "", *kept]:
+    keys = [value.strip() for name, value in os.environ.items() if name.endswith(("_API_KEY", "_TOKEN", "_ACCESS_KEY"))]
+    for secret in [key or "", *keys]:
         if len(secret) >= 6:
             text = text.replace(secret, MASK)
     return text

@@ -1,4 +1,4 @@
-"""What is known of a model: its provider, kind, context and price. The facts come from the list that litellm ships."""
+"""What is known of a model: its provider, kind, context and price. These come from litellm's model list."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from attribution.core import Settings, UsageError
 
 _UNKNOWN_CONTEXT = 32_000
 _JEV_CONTEXT = 32_000  # the list gives the limit of a whole request; the state has to fit in half of that
-_THINKING = 8_000
+_MAX_REASONING_TOKENS = 8_000
 
 
 @cache
@@ -40,7 +40,7 @@ def warm_up() -> None:
 
 @lru_cache(maxsize=8192)
 def count_tokens(text: str) -> int:
-    """By OpenAI's tokenizer, rounded up for others'. It goes piece by piece, as one endless word would stall it."""
+    """OpenAI's count, with a margin for other tokenizers. Counted in pieces, since one very long word is slow."""
     pieces = (text[start : start + 4000] for start in range(0, len(text), 4000))
     tokens = sum(len(litellm().encode(model="gpt-4", text=piece)) for piece in pieces)
     return 1 + int(max(tokens * 1.08, len(text) / 3.9))
@@ -51,32 +51,33 @@ class Model:
     name: str
     """As the user gave it."""
     route: str
-    """As litellm is given it."""
+    """The name that is passed to litellm."""
     provider: str | None
     api_base: str | None
     decides: bool
     """A decision model, which gives probabilities and writes no text."""
     context: int
-    facts: dict[str, Any] = field(repr=False)
+    info: dict[str, Any] = field(repr=False)
+    """Its entry in litellm's model list; empty if it has none."""
 
     @property
-    def variable(self) -> str:
-        """How the names of its provider's variables begin."""
+    def env_prefix(self) -> str:
+        """The prefix of its provider's environment variables, such as `OPENAI`."""
         return (self.provider or "openai").upper().removesuffix("_CHAT")
 
     @property
     def address(self) -> str | None:
-        """Its server, unless that is the provider's own."""
-        return self.api_base or os.getenv(f"{self.variable}_API_BASE") or os.getenv(f"{self.variable}_BASE_URL")
+        """The URL of its server, unless that is the provider's own."""
+        return self.api_base or os.getenv(f"{self.env_prefix}_API_BASE") or os.getenv(f"{self.env_prefix}_BASE_URL")
 
     @property
-    def thinking(self) -> int:
+    def reasoning_tokens(self) -> int:
         """The tokens allowed for reasoning that is not part of the reply."""
-        return min(_THINKING, self.context // 4) if self.facts.get("supports_reasoning") else 0
+        return min(_MAX_REASONING_TOKENS, self.context // 4) if self.info.get("supports_reasoning") else 0
 
     @property
     def priced(self) -> bool:
-        return self.facts.get("input_cost_per_token") is not None
+        return self.info.get("input_cost_per_token") is not None
 
     def cost(self, input_tokens: float, output_tokens: float) -> float | None:
         """At list price, with no discount for cached input or batches."""
@@ -86,49 +87,49 @@ class Model:
 
     def _rate(self, side: str, input_tokens: float) -> float:
         """Some models charge more for every token of a long request."""
-        tiers = (re.fullmatch(rf"{side}_cost_per_token(?:_above_(\d+)k_tokens)?", name) for name in self.facts)
-        reached = [self.facts[tier[0]] or 0 for tier in tiers if tier and input_tokens >= int(tier[1] or 0) * 1000]
+        tiers = (re.fullmatch(rf"{side}_cost_per_token(?:_above_(\d+)k_tokens)?", name) for name in self.info)
+        reached = [self.info[tier[0]] or 0 for tier in tiers if tier and input_tokens >= int(tier[1] or 0) * 1000]
         return float(max(reached, default=0))
 
 
 def find_model(name: str, settings: Settings) -> Model:
-    """A name that litellm cannot place is taken for a model on an OpenAI-compatible server, if an address is given."""
+    """If an address is given, a name that litellm does not know means a model on an OpenAI-compatible server."""
     library, route = litellm(), name
     address = settings.api_base
-    if address and not host_of(address):
+    if address and not _host_of(address):
         raise UsageError("The model's address has to be a URL, such as http://127.0.0.1:8080/v1.")
     prefix, _, rest = name.partition("/")
     provider, bare = (prefix, rest) if rest and prefix in library.provider_list else (None, name)
-    facts = library.model_cost.get(name) or library.model_cost.get(bare) or {}
-    if provider and name not in library.model_cost and provider not in str(facts.get("litellm_provider")):
-        facts = {}
-    if provider is None and facts:
-        provider = str(facts["litellm_provider"])
+    info = library.model_cost.get(name) or library.model_cost.get(bare) or {}
+    if provider and name not in library.model_cost and provider not in str(info.get("litellm_provider")):
+        info = {}
+    if provider is None and info:
+        provider = str(info["litellm_provider"])
     elif provider is None and (address or settings.model_kind == "decision"):
         provider = "typesafe" if settings.model_kind == "decision" else "openai"
         route = f"{provider}/{name}"
-    listed_to_decide = provider == "typesafe" or facts.get("mode") in ("evaluation", "decisions")
-    decides = listed_to_decide if settings.model_kind == "auto" else settings.model_kind == "decision"
-    context = facts.get("max_input_tokens") or _UNKNOWN_CONTEXT
+    listed_as_decision = provider == "typesafe" or info.get("mode") in ("evaluation", "decisions")
+    decides = listed_as_decision if settings.model_kind == "auto" else settings.model_kind == "decision"
+    context = info.get("max_input_tokens") or _UNKNOWN_CONTEXT
     context = min(context, _JEV_CONTEXT) if "jev" in name.casefold() else context
-    return Model(name, route, provider, address, decides, settings.context_tokens or int(context), facts)
-
-
-def host_of(address: str) -> str | None:
-    try:
-        parts = urlsplit(address)
-        return parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
-    except ValueError:
-        return None
+    return Model(name, route, provider, address, decides, settings.context_tokens or int(context), info)
 
 
 def destination(model: Model) -> tuple[str, bool]:
-    """Where logs go, in words, and whether that is off this machine."""
-    default = "localhost" if model.variable == "OLLAMA" else None
-    host = host_of(model.address) if model.address else default
+    """Where logs are sent, in words for the user, and whether that is another machine."""
+    default = "localhost" if model.env_prefix == "OLLAMA" else None
+    host = _host_of(model.address) if model.address else default
     if host is None:
         return f"the API of {model.provider or model.name}", True
     try:
         return host, not ip_address(host).is_loopback
     except ValueError:
         return host, host != "localhost"
+
+
+def _host_of(address: str) -> str | None:
+    try:
+        parts = urlsplit(address)
+        return parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
+    except ValueError:
+        return None

@@ -1,4 +1,7 @@
-"""What a method can ask, what it gets back, and the ways in which a question can go unanswered."""
+"""What a method can ask, what it gets back, and the errors raised when a question goes unanswered.
+
+A question's fields, with their names and order, are hashed into cache keys, and an `Answer` is cached as JSON.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -7,36 +10,6 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
 
 from attribution.core import MODES, MisstepError
-
-# The ways in which a question can go unanswered. The runner turns each into a verdict that blames nobody.
-
-
-class ModelError(MisstepError):
-    """The model or its server failed."""
-
-
-class Unreadable(ModelError):
-    """A reply that does not answer the question. The message completes "The reply ..."."""
-
-
-class CutOff(Unreadable):
-    """A reply that ran into its limit of tokens."""
-
-
-class Overflow(ModelError):
-    """A request that is longer than the server takes."""
-
-
-class Pending(MisstepError):
-    """The answer is still to come: it was deferred, or the budget is spent. Running again goes on from here."""
-
-
-class Cancelled(Exception):
-    """The user stopped the work. No verdict comes of it."""
-
-
-# What a method can ask, and what it gets back.
-
 
 NONE = "none"
 """The label for "no step", where a `PickStep` allows that."""
@@ -87,16 +60,16 @@ class Choice(_Question):
 @dataclass(frozen=True)
 class Write(_Question):
     schema: type[BaseModel]
-    """Its fields use the types below, which bound a reply's length and tie its steps to the log."""
+    """Its fields use the types below, which limit a reply's length and allow only steps that were shown."""
 
 
 Question = PickStep | Choice | Write
-Ask = tuple[State, Sequence[Question]]
+Query = tuple[State, Sequence[Question]]
 
 
 class Answer(BaseModel, frozen=True):
     probabilities: dict[str, float] = {}
-    """By label, or by step number; the best comes first."""
+    """By label or by step number, the likeliest first."""
     weighed: bool = True
     """False when the model named its choice but gave no probability."""
     reason: str = ""
@@ -111,37 +84,61 @@ class Answer(BaseModel, frozen=True):
 
     @property
     def steps(self) -> dict[int, float]:
-        return {int(label): chance for label, chance in self.probabilities.items() if label != NONE}
+        return {int(label): probability for label, probability in self.probabilities.items() if label != NONE}
 
 
-def _shown(step: int, info: ValidationInfo) -> int:
+class ModelError(MisstepError):
+    """The model or its server failed. The runner turns this, like `Pending`, into a verdict that blames nobody."""
+
+
+class UnreadableReply(ModelError):
+    """A reply that does not answer the question. The message completes "The reply ..."."""
+
+
+class TruncatedReply(UnreadableReply):
+    """A reply that reached its token limit."""
+
+
+class ContextOverflow(ModelError):
+    """A request that is longer than the server accepts."""
+
+
+class Pending(MisstepError):
+    """No answer yet: the request was deferred, or the budget is spent. Running again resumes from here."""
+
+
+class Cancelled(Exception):
+    """The user stopped the work. No verdict is made."""
+
+
+def _check_shown(step: int, info: ValidationInfo) -> int:
     if info.context and step not in info.context["steps"]:
         raise ValueError(f"there is no step {step} in the log shown")
     return step
 
 
-def _not_a_flag(value: Any) -> Any:
+def _reject_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("a step is a number")
     return value
 
 
-def _mode(value: Any) -> str | None:
-    """A failure mode is only a suggestion, so an unknown one costs nothing but itself."""
+def _parse_mode(value: Any) -> str | None:
+    """A failure mode is only a suggestion, so an unknown one is dropped and the rest of the answer is kept."""
     code = str(value).strip().partition(" ")[0].rstrip(":").casefold()
     return next((mode for mode in MODES if mode.casefold() == code), None)
 
 
-# The bounds are in the schema for constrained decoding. A longer text or list from another server is no fault.
+# Length limits are only for servers with constrained decoding. A longer text or list is still accepted.
 StepNumber = Annotated[
-    int, BeforeValidator(_not_a_flag), AfterValidator(_shown), Field(json_schema_extra={"is_step": True})
+    int, BeforeValidator(_reject_bool), AfterValidator(_check_shown), Field(json_schema_extra={"is_step": True})
 ]
 Percent = Annotated[float, Field(ge=0, le=100, json_schema_extra={"type": "integer"})]
-Prose = Annotated[str, Field(json_schema_extra={"maxLength": 500})]
-Phrase = Annotated[str, Field(json_schema_extra={"maxLength": 200})]
-Mode = Annotated[Literal[*MODES] | None, BeforeValidator(_mode)]  # type: ignore[valid-type]
+LongText = Annotated[str, Field(json_schema_extra={"maxLength": 500})]
+ShortText = Annotated[str, Field(json_schema_extra={"maxLength": 200})]
+Mode = Annotated[Literal[*MODES] | None, BeforeValidator(_parse_mode)]  # type: ignore[valid-type]
 
 
-def list_of(most: int, least: int = 0) -> Any:
-    """The default for a list field of a `Write` schema."""
-    return Field(min_length=least, json_schema_extra={"maxItems": most})
+def list_of(max_items: int, min_items: int = 0) -> Any:
+    """Declare a list field of a `Write` schema, with limits on its length."""
+    return Field(min_length=min_items, json_schema_extra={"maxItems": max_items})

@@ -1,4 +1,4 @@
-"""Reading what a chat model wrote. Lenient about the wrapping, strict about the meaning: nothing is guessed."""
+"""Parsing a chat model's reply. Any wrapping is accepted, but an unclear answer is an error and never a guess."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from attribution.core import clean, one_line, same_agent
-from attribution.judges.questions import NONE, Answer, Choice, Mode, PickStep, Question, Unreadable, Write
+from attribution.judges.questions import NONE, Answer, Choice, Mode, PickStep, Question, UnreadableReply, Write
 
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\xad]")
 _THINKING = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
@@ -29,26 +29,27 @@ def split_reply(text: str, names: Collection[str]) -> dict[str, Any]:
     named = [{name: found[name] for name in names if name in found} for found in objects]
     parts = [part for part in named if part]
     if not parts and len(names) == 1:
-        parts = [dict.fromkeys(names, value) for value in objects or _prose(text)]
+        parts = [dict.fromkeys(names, value) for value in objects or _read_prose(text)]
     if not parts:
-        raise Unreadable(f"does not hold the JSON that was asked for: {one_line(text, 80)!r}")
+        raise UnreadableReply(f"does not hold the JSON that was asked for: {one_line(text, 80)!r}")
     merged = {name: value for part in parts for name, value in part.items()}
     if any(merged[name] != value for part in parts for name, value in part.items()):
-        raise Unreadable("gives two different answers to one question")
+        raise UnreadableReply("gives two different answers to one question")
     return merged
 
 
 def read_answer(value: Any, question: Question, shown: Sequence[int], speakers: Sequence[str]) -> Answer:
+    """One question's part of a reply as an answer. Raises `UnreadableReply` if it is not one."""
     if isinstance(question, Write):
-        return _written(value, question, shown)
+        return _read_written(value, question, shown)
     fields = {key.casefold(): item for key, item in value.items()} if isinstance(value, dict) else {"answer": value}
     agent = fields.get("agent")
     if agent and not any(same_agent(str(agent), speaker) for speaker in speakers):
-        raise Unreadable(f"names the agent {one_line(str(agent), 60)!r}, who is not in this run")
-    stated = _choice(fields, question) if isinstance(question, Choice) else _picks(fields, question)
+        raise UnreadableReply(f"names the agent {one_line(str(agent), 60)!r}, who is not in this run")
+    stated = _read_choice(fields, question) if isinstance(question, Choice) else _read_picks(fields, question)
     labels = list(question.labels) if isinstance(question, Choice) else labels_of(question)
     return Answer(
-        probabilities=_spread(stated, labels),
+        probabilities=_distribution(stated, labels),
         weighed=None not in stated.values(),
         reason=_text(fields.get("reason")),
         quote=_text(fields.get("quote")),
@@ -71,66 +72,67 @@ def _json_objects(text: str) -> list[dict[str, Any]]:
         except (ValueError, RecursionError):
             if objects:
                 break
-            raise Unreadable(f"holds broken or unfinished JSON: {one_line(text[start.start() :], 80)!r}") from None
+            raise UnreadableReply(f"holds broken or unfinished JSON: {one_line(text[start.start() :], 80)!r}") from None
         objects.append(json.loads(clean(json.dumps(value, ensure_ascii=False)).replace("\\u0000", "\\ufffd")))
     return objects
 
 
-def _prose(text: str) -> list[Any]:
+def _read_prose(text: str) -> list[Any]:
+    """The answer in a reply without JSON: a single word, or fields such as `Step: 4`. Empty if there is none."""
     if re.fullmatch(r"[\w-]+\.?", text):
         return [text.rstrip(".")]
-    marks = list(_FIELD.finditer(text))
+    matches = list(_FIELD.finditer(text))
     fields: dict[str, str] = {}
-    for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), len(text)], strict=False):
-        name, value = mark[1].casefold(), text[mark.end() : end].strip()
+    for match, end in zip(matches, [*(match.start() for match in matches[1:]), len(text)], strict=False):
+        name, value = match[1].casefold(), text[match.end() : end].strip()
         if name != "reason":
             value = re.split(r"\.\s|\n", value)[0].strip("*.,; \r")
         if fields.setdefault(name, value) != value and name != "reason":
-            raise Unreadable(f"gives more than one {name}")
+            raise UnreadableReply(f"gives more than one {name}")
     return [fields] if fields.keys() - {"reason"} else []
 
 
-def _picks(fields: dict[str, Any], question: PickStep) -> dict[str, float | None]:
+def _read_picks(fields: dict[str, Any], question: PickStep) -> dict[str, float | None]:
     """An unknown runner-up is dropped. An unknown first choice is an error."""
     top = fields["top"] if isinstance(fields.get("top"), list) else [fields]
     stated: dict[str, float | None] = {}
     for pick in top:
         pick = pick if isinstance(pick, dict) else {"step": pick}
         if not pick.keys() & {"step", "answer"}:
-            raise Unreadable("names no step")
-        stated.setdefault(_step(pick.get("step", pick.get("answer"))), _chance(pick))
+            raise UnreadableReply("names no step")
+        stated.setdefault(_read_step(pick.get("step", pick.get("answer"))), _read_probability(pick))
     if not stated:
-        raise Unreadable("names no step")
+        raise UnreadableReply("names no step")
     if None in stated.values():
         stated = {next(iter(stated)): None}
     best, labels = max(stated, key=lambda label: stated[label] or 0), set(labels_of(question))
     if best not in labels:
         named = "no step" if best == NONE else f"step {best}, which is not among the steps that it could pick"
-        raise Unreadable(f"names {named}")
-    return {label: chance for label, chance in stated.items() if label in labels}
+        raise UnreadableReply(f"names {named}")
+    return {label: p for label, p in stated.items() if label in labels}
 
 
-def _step(value: Any) -> str:
+def _read_step(value: Any) -> str:
     text = NONE if value is None else str(value).strip().casefold()
     if text in (NONE, "null"):
         return NONE
     if found := re.fullmatch(r"(?:step )?(-?\d{1,9})(?:\.0)?", text):
         return str(int(found[1]))
-    raise Unreadable(f"gives {one_line(text, 40)!r} where one step number should be")
+    raise UnreadableReply(f"gives {one_line(text, 40)!r} where one step number should be")
 
 
-def _choice(fields: dict[str, Any], question: Choice) -> dict[str, float | None]:
-    said = fields.get("label", fields.get("answer"))
-    said = ("yes" if said else "no") if isinstance(said, bool) else str(said).strip()
-    label = next((label for label in question.labels if label.casefold() == said.casefold()), None)
+def _read_choice(fields: dict[str, Any], question: Choice) -> dict[str, float | None]:
+    given = fields.get("label", fields.get("answer"))
+    given = ("yes" if given else "no") if isinstance(given, bool) else str(given).strip()
+    label = next((label for label in question.labels if label.casefold() == given.casefold()), None)
     if label is None:
-        raise Unreadable(f"gives {one_line(said, 40)!r} where one of {', '.join(question.labels)} should be")
-    chance = _chance(fields)
-    # The label is the answer, however unsure the model says it is.
-    return {label: None if chance is None else max(chance, 1 / len(question.labels) + 0.01)}
+        raise UnreadableReply(f"gives {one_line(given, 40)!r} where one of {', '.join(question.labels)} should be")
+    p = _read_probability(fields)
+    # The chosen label has to come out likeliest, however unsure the model says it is.
+    return {label: None if p is None else max(p, 1 / len(question.labels) + 0.01)}
 
 
-def _chance(fields: Mapping[str, Any]) -> float | None:
+def _read_probability(fields: Mapping[str, Any]) -> float | None:
     name = next((name for name in ("percent", "probability", "confidence") if fields.get(name) is not None), None)
     if name is None:
         return None
@@ -139,29 +141,29 @@ def _chance(fields: Mapping[str, Any]) -> float | None:
     except ValueError:
         return None
     if not math.isfinite(number) or not 0 <= number <= 100:
-        raise Unreadable(f"gives {number:g} as a {name}")
+        raise UnreadableReply(f"gives {number:g} as a {name}")
     is_fraction = number < 1 or (number == 1 and name != "percent")
     return max(number if is_fraction else number / 100, 0.001)
 
 
-def _spread(stated: Mapping[str, float | None], labels: Sequence[str]) -> dict[str, float]:
-    """Share what is left among the labels that were not named, but keep each below those that were."""
-    named = {label: 1.0 if chance is None else chance for label, chance in stated.items()}
+def _distribution(stated: Mapping[str, float | None], labels: Sequence[str]) -> dict[str, float]:
+    """Share the remaining probability among the labels not named, keeping each below those that were."""
+    named = {label: 1.0 if p is None else p for label, p in stated.items()}
     rest = [label for label in labels if label not in named]
     each = min(max(0.0, 1 - sum(named.values())) / len(rest), min(named.values()) * 0.98) if rest else 0
     total = sum(named.values()) + each * len(rest)
-    chances = dict(sorted(named.items(), key=lambda item: -item[1])) | dict.fromkeys(rest if each > 1e-9 else (), each)
-    return {label: round(chance / total, 6) for label, chance in chances.items()}
+    weights = dict(sorted(named.items(), key=lambda item: -item[1])) | dict.fromkeys(rest if each > 1e-9 else (), each)
+    return {label: round(p / total, 6) for label, p in weights.items()}
 
 
-def _written(value: Any, question: Write, shown: Sequence[int]) -> Answer:
+def _read_written(value: Any, question: Write, shown: Sequence[int]) -> Answer:
     try:
         written = question.schema.model_validate(value, context={"steps": set(shown)})
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "its top"
         cause = problem["msg"].removeprefix("Value error, ").lower()
-        raise Unreadable(f"does not have the form that was asked for (at {where}: {cause})") from None
+        raise UnreadableReply(f"does not have the form that was asked for (at {where}: {cause})") from None
     return Answer(written=written.model_dump(mode="json"))
 
 

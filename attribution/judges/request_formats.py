@@ -1,9 +1,10 @@
-"""Wording a request for a chat model or a decision model, and the shape of the reply."""
+"""How questions become a request for a chat model or a decision model, and how its response becomes answers."""
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -11,30 +12,29 @@ from typing import Any
 from pydantic import BaseModel
 
 from attribution.core import MODES, one_line
+from attribution.judges.context_window import View
 from attribution.judges.models import Model, count_tokens
 from attribution.judges.questions import (
     NONE,
     YES_OR_NO,
     Answer,
     Choice,
-    CutOff,
     ModelError,
     PickStep,
     Question,
-    Unreadable,
+    TruncatedReply,
+    UnreadableReply,
     Write,
 )
 from attribution.judges.replies import labels_of, read_answer, split_reply
-from attribution.judges.requests import QuestionBatch, Request
 from attribution.judges.templates import Templates
-
-# The shape of a chat model's reply: as a JSON schema for the server, and as a sketch for the prompt.
-
 
 Schema = dict[str, Any]
 
-_LONGEST_ENUM = 40  # OpenAI takes 1,000 enum values in all
-_UNBOUNDED_TEXT = 2000
+_RETRY_REASONING_TOKENS = 4000
+_FRAME = 120  # tokens for the role markers, the outer schema and the retry note
+_MAX_ENUM_VALUES = 40  # OpenAI takes 1,000 enum values in all
+_UNBOUNDED_TEXT_TOKENS = 2000
 _PERCENT = {"type": "integer", "minimum": 1, "maximum": 100}
 _EXPLANATION: dict[str, Schema] = {
     "reason": {"type": "string", "maxLength": 500, "description": "why, in one or two sentences"},
@@ -43,159 +43,105 @@ _EXPLANATION: dict[str, Schema] = {
 }
 
 
-def schema_of(question: Question, shown: Sequence[int]) -> Schema:
-    """A reason comes before the choice, so that the model thinks first."""
-    if isinstance(question, Write):
-        whole = _json_schema(question.schema)
-        return _strict(whole, whole.get("$defs", {}), shown)
-    explanation = _EXPLANATION if question.explain else {}
-    if isinstance(question, Choice):
-        return object_of(
-            explanation | {"label": {"type": "string", "enum": list(question.labels)}, "percent": _PERCENT}
-        )
-    step = _one_of(question.candidates)
-    pick = object_of({"step": {"anyOf": [step, {"type": "null"}]} if question.or_none else step, "percent": _PERCENT})
-    most = min(question.top, len(question.candidates) + question.or_none)
-    return object_of(explanation | {"top": {"type": "array", "items": pick, "minItems": 1, "maxItems": most}})
+@dataclass(frozen=True)
+class QuestionBatch:
+    """Questions, by name, that go into one request."""
+
+    view: View
+    questions: Mapping[str, Question]
+    speakers: Sequence[str]
+    context: int
 
 
-def object_of(properties: dict[str, Any]) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+@dataclass(frozen=True)
+class Request:
+    body: dict[str, Any]
+    input_tokens: int
+    output_tokens: int
+    """The most that the reply may take."""
+
+    @property
+    def size(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def tokens_used(self, response: Mapping[str, Any]) -> tuple[int, int]:
+        """Input and output tokens as the server counted them, or our own count if it gave none."""
+        usage = response.get("usage") or {}
+        if prompt_tokens := usage.get("prompt_tokens") or usage.get("input_tokens"):
+            return int(prompt_tokens), int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
+        messages = (choice.get("message") or {} for choice in response.get("choices") or ())
+        written = "".join(str(message.get("content") or "") for message in messages)
+        return self.input_tokens, min(count_tokens(written), self.output_tokens)
 
 
-def sketch(schema: Schema) -> str:
-    """`{"label": <"yes" or "no">, "percent": <1-100>}`"""
-    if "anyOf" in schema:
-        return f"<{' or '.join(sketch(option).strip('<>') for option in schema['anyOf'])}>"
-    match schema["type"]:
-        case "object":
-            return "{" + ", ".join(f'"{name}": {sketch(part)}' for name, part in schema["properties"].items()) + "}"
-        case "array":
-            return f"[{sketch(schema['items'])}, ... {schema.get('minItems', 0)} to {schema['maxItems']} of these]"
-        case "integer":
-            return "<step number>" if schema.get("title") == "step" else f"<{schema['minimum']}-{schema['maximum']}>"
-        case "string" if "description" not in schema and "enum" in schema:
-            return "<a label>" if len(schema["enum"]) > 8 else f"<{' or '.join(map(json.dumps, schema['enum']))}>"
-        case "string":
-            return f'"<{schema.get("description", "text")}>"'
-    return "<true or false>" if schema["type"] == "boolean" else "<null>"
+class ChatFormat:
+    """For a chat model: the log first and the questions last, answered in JSON."""
 
-
-def longest_reply(schema: Schema) -> int:
-    """In tokens, at three characters each for text. A reply that needs more gets a second try."""
-    if "anyOf" in schema:
-        return max(map(longest_reply, schema["anyOf"]))
-    match schema["type"]:
-        case "object":
-            return 4 + sum(8 + longest_reply(part) for part in schema["properties"].values())
-        case "array":
-            return 4 + int(schema["maxItems"]) * longest_reply(schema["items"])
-        case "string" if "enum" not in schema:
-            return 4 + int(schema["maxLength"]) // 3 if "maxLength" in schema else _UNBOUNDED_TEXT
-    return 9 if "enum" in schema else 4
-
-
-def _one_of(steps: Sequence[int]) -> Schema:
-    low, high = min(steps, default=0), max(steps, default=0)
-    if len(steps) <= _LONGEST_ENUM and len(steps) not in (0, high - low + 1):
-        return {"type": "integer", "title": "step", "enum": list(steps)}
-    return {"type": "integer", "title": "step", "minimum": low, "maximum": high}
-
-
-@cache
-def _json_schema(model: type[BaseModel]) -> Schema:
-    return model.model_json_schema()
-
-
-def _strict(schema: Schema, definitions: Schema, shown: Sequence[int]) -> Schema:
-    """Pydantic's schema in the narrow dialect that all servers take: no references, defaults or optional keys."""
-    if "$ref" in schema:
-        return _strict(definitions[schema["$ref"].rpartition("/")[2]], definitions, shown)
-    if schema.get("is_step"):
-        return _one_of(shown)
-    if "anyOf" in schema:
-        options = [_strict(option, definitions, shown) for option in schema["anyOf"]]
-        return _EXPLANATION["mode"] if options[0].get("enum") == list(MODES) else {"anyOf": options}
-    if schema["type"] == "object":
-        return object_of({name: _strict(part, definitions, shown) for name, part in schema["properties"].items()})
-    plain = {key: value for key, value in schema.items() if key not in ("title", "default")}
-    return plain | ({"items": _strict(schema["items"], definitions, shown)} if "items" in schema else {})
-
-
-# Questions for a chat model: the log first and the questions last, answered in JSON.
-
-
-_ROOM_TO_THINK = 4000
-_FRAME = 120  # the roles' markers, the outer schema, and the line that asks again
-
-
-class Chat:
-    function = "acompletion"
-    writes = True
-    most_questions = 20
-    most_labels = 1_000_000
+    litellm_function = "acompletion"
+    max_questions = 20
+    max_labels = 1_000_000
 
     def __init__(self, model: Model, templates: Templates) -> None:
         self._model, self._templates = model, templates
         self._system = templates.render("system")
         self.stamp = templates.stamp("system", "questions")
-        self.overhead = count_tokens(self._system) + count_tokens(self._asking({}, {})) + _FRAME + model.thinking
+        """Part of each cache key: it changes when the same question would be worded differently."""
+        self._empty_size = count_tokens(self._render({}, {}))
+        self.overhead = count_tokens(self._system) + self._empty_size + _FRAME + model.reasoning_tokens
+        """The tokens that a request takes whatever it asks."""
 
     def size(self, question: Question) -> int:
+        """The tokens that a question and its answer add to a request."""
         schema = schema_of(question, ())
-        asking = count_tokens(self._asking({"q10": question}, {"q10": schema})) - count_tokens(self._asking({}, {}))
-        return asking + count_tokens(_compact(schema)) + longest_reply(schema) + 12
+        tokens = count_tokens(self._render({"q10": question}, {"q10": schema})) - self._empty_size
+        return tokens + _schema_tokens(schema) + _max_reply_tokens(schema) + 12
 
-    def request(self, pack: QuestionBatch, problem: Unreadable | None = None) -> Request:
-        schemas = {name: schema_of(question, pack.view.steps) for name, question in pack.questions.items()}
-        whole, asking = object_of(schemas), self._asking(pack.questions, schemas)
+    def request(self, batch: QuestionBatch, problem: UnreadableReply | None = None) -> Request:
+        """`problem` is what was wrong with the previous reply, if this is a second try."""
+        schemas = {name: schema_of(question, batch.view.steps) for name, question in batch.questions.items()}
+        whole, text = _object_of(schemas), self._render(batch.questions, schemas)
         if problem:
-            asking += "\n" + self._templates.render("retry", problem=one_line(str(problem), 140))
-        taken = pack.view.tokens + sum(map(count_tokens, (self._system, asking, _compact(whole)))) + 30
-        reply = longest_reply(whole) + self._model.thinking
-        if isinstance(problem, CutOff):
-            reply = max(reply, min(2 * reply + _ROOM_TO_THINK, pack.context - taken))
-        reply = min(reply, self._model.facts.get("max_output_tokens") or reply)
+            text += "\n" + self._templates.render("retry", problem=one_line(str(problem), 140))
+        tokens = batch.view.tokens + count_tokens(self._system) + count_tokens(text) + _schema_tokens(whole) + 30
+        limit = _max_reply_tokens(whole) + self._model.reasoning_tokens
+        if isinstance(problem, TruncatedReply):
+            limit = max(limit, min(2 * limit + _RETRY_REASONING_TOKENS, batch.context - tokens))
+        limit = min(limit, self._model.info.get("max_output_tokens") or limit)
+        prompt = f"{batch.view.text}\n\n{text}"
+        json_schema = {"name": "answers", "strict": True, "schema": whole}
         body = {
-            "messages": [
-                {"role": "system", "content": self._system},
-                {"role": "user", "content": f"{pack.view.text}\n\n{asking}"},
-            ],
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "answers", "strict": True, "schema": whole},
-            },
-            "max_tokens": reply,
+            "messages": [{"role": "system", "content": self._system}, {"role": "user", "content": prompt}],
+            "response_format": {"type": "json_schema", "json_schema": json_schema},
+            "max_tokens": limit,
         }
-        return Request(body | ({} if self._model.thinking else {"temperature": 0}), taken, reply)
+        return Request(body | ({} if self._model.reasoning_tokens else {"temperature": 0}), tokens, limit)
 
-    def read(self, response: Mapping[str, Any], pack: QuestionBatch) -> dict[str, Answer | Unreadable]:
+    def read(self, response: Mapping[str, Any], batch: QuestionBatch) -> dict[str, Answer | UnreadableReply]:
         choice = (response.get("choices") or [{}])[0]
-        message, ending = choice.get("message") or {}, choice.get("finish_reason")
+        message, finish_reason = choice.get("message") or {}, choice.get("finish_reason")
         refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal")
-        if refusal or ending in ("content_filter", "refusal"):
+        if refusal or finish_reason in ("content_filter", "refusal"):
             words = f" ({one_line(str(refusal), 120)!r})" if refusal else ""
             raise ModelError(f"The model refused to judge this log{words}. Try another model.")
         text = message.get("content")
         try:
             if not isinstance(text, str) or not text.strip():
-                raise Unreadable("is empty")
-            if ending == "length" and not text.rstrip("`\n ").endswith("}"):
-                raise Unreadable("is unfinished")
-            parts = split_reply(text, pack.questions)
-        except Unreadable as error:
-            return dict.fromkeys(
-                pack.questions, CutOff("is cut off at its limit of tokens") if ending == "length" else error
-            )
-        return {name: _chat_answer(name, parts, pack) for name in pack.questions}
+                raise UnreadableReply("is empty")
+            if finish_reason == "length" and not text.rstrip("`\n ").endswith("}"):
+                raise UnreadableReply("is unfinished")
+            parts = split_reply(text, batch.questions)
+        except UnreadableReply as error:
+            problem = TruncatedReply("is cut off at its limit of tokens") if finish_reason == "length" else error
+            return dict.fromkeys(batch.questions, problem)
+        return {name: _chat_answer(name, parts, batch) for name in batch.questions}
 
-    def _asking(self, questions: Mapping[str, Question], schemas: Mapping[str, Schema]) -> str:
-        """Labels and forms that several questions share are spelt out once."""
+    def _render(self, questions: Mapping[str, Question], schemas: Mapping[str, Schema]) -> str:
+        """The questions as text. Labels and answer forms that several questions share are written once."""
         forms: dict[str, list[str]] = defaultdict(list)
         first_with: dict[str, str] = {}
         asked = []
         for name, question in questions.items():
-            forms[sketch(schemas[name])].append(name)
+            forms[_form(schemas[name])].append(name)
             labels = question.labels if isinstance(question, Choice) else {}
             first = first_with.setdefault(json.dumps(labels), name) if any(labels.values()) else name
             asked.append(
@@ -212,33 +158,12 @@ class Chat:
         return self._templates.render("questions", questions=asked, forms=forms, modes=modes)
 
 
-def _chat_answer(name: str, parts: Mapping[str, Any], pack: QuestionBatch) -> Answer | Unreadable:
-    if name not in parts:
-        return Unreadable(f"leaves question {name} unanswered")
-    try:
-        return read_answer(parts[name], pack.questions[name], pack.view.steps, pack.speakers)
-    except Unreadable as error:
-        return error
+class DecisionFormat:
+    """For a decision model, such as Jev, which answers with probabilities and writes no text."""
 
-
-def _ranges(steps: Sequence[int]) -> str:
-    """`0 to 4, 7`"""
-    stretches = ([step for _, step in group] for _, group in groupby(enumerate(steps), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{each[0]} to {each[-1]}" if len(each) > 1 else str(each[0]) for each in stretches)
-
-
-def _compact(schema: Schema) -> str:
-    return json.dumps(schema, separators=(",", ":"))
-
-
-# Questions for a decision model, such as Jev, which answers with probabilities and writes no text.
-
-
-class Decision:
-    function = "asystemone"
-    writes = False
-    most_questions = 50
-    most_labels = 254  # and one more for "none"
+    litellm_function = "asystemone"
+    max_questions = 50
+    max_labels = 254  # and one more for "none"
 
     def __init__(self, templates: Templates) -> None:
         self._system = templates.render("system")
@@ -246,21 +171,122 @@ class Decision:
         self.overhead = count_tokens(self._system) + 40
 
     def size(self, question: Question) -> int:
-        return count_tokens(json.dumps(_typed(question))) + 6
+        return count_tokens(json.dumps(_decision_question(question))) + 6
 
-    def request(self, pack: QuestionBatch, problem: Unreadable | None = None) -> Request:
+    def request(self, batch: QuestionBatch, problem: UnreadableReply | None = None) -> Request:
         body = {
-            "state": f"{self._system}\n\n{pack.view.text}",
-            "questions": {name: _typed(question) for name, question in pack.questions.items()},
+            "state": f"{self._system}\n\n{batch.view.text}",
+            "questions": {name: _decision_question(question) for name, question in batch.questions.items()},
         }
-        return Request(body, self.overhead + pack.view.tokens + sum(map(self.size, pack.questions.values())), 0)
+        return Request(body, self.overhead + batch.view.tokens + sum(map(self.size, batch.questions.values())), 0)
 
-    def read(self, response: Mapping[str, Any], pack: QuestionBatch) -> dict[str, Answer | Unreadable]:
+    def read(self, response: Mapping[str, Any], batch: QuestionBatch) -> dict[str, Answer | UnreadableReply]:
         answers = response.get("answers") or {}
-        return {name: _decision_answer(name, answers.get(name), question) for name, question in pack.questions.items()}
+        return {name: _decision_answer(name, answers.get(name), question) for name, question in batch.questions.items()}
 
 
-def _typed(question: Question) -> dict[str, Any]:
+RequestFormat = ChatFormat | DecisionFormat
+
+
+def schema_of(question: Question, shown: Sequence[int]) -> Schema:
+    """The JSON schema of a chat model's answer. The reason comes before the choice, so that the model thinks first."""
+    if isinstance(question, Write):
+        whole = _json_schema(question.schema)
+        return _strict(whole, whole.get("$defs", {}), shown)
+    explanation = _EXPLANATION if question.explain else {}
+    if isinstance(question, Choice):
+        return _object_of(
+            explanation | {"label": {"type": "string", "enum": list(question.labels)}, "percent": _PERCENT}
+        )
+    step = _step_schema(question.candidates)
+    pick = _object_of({"step": {"anyOf": [step, {"type": "null"}]} if question.or_none else step, "percent": _PERCENT})
+    max_items = min(question.top, len(question.candidates) + question.or_none)
+    return _object_of(explanation | {"top": {"type": "array", "items": pick, "minItems": 1, "maxItems": max_items}})
+
+
+def _object_of(properties: dict[str, Any]) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _form(schema: Schema) -> str:
+    """A schema as the prompt shows it, such as `{"label": <"yes" or "no">, "percent": <1-100>}`."""
+    if "anyOf" in schema:
+        return f"<{' or '.join(_form(option).strip('<>') for option in schema['anyOf'])}>"
+    match schema["type"]:
+        case "object":
+            return "{" + ", ".join(f'"{name}": {_form(part)}' for name, part in schema["properties"].items()) + "}"
+        case "array":
+            return f"[{_form(schema['items'])}, ... {schema.get('minItems', 0)} to {schema['maxItems']} of these]"
+        case "integer":
+            return "<step number>" if schema.get("title") == "step" else f"<{schema['minimum']}-{schema['maximum']}>"
+        case "string" if "description" not in schema and "enum" in schema:
+            return "<a label>" if len(schema["enum"]) > 8 else f"<{' or '.join(map(json.dumps, schema['enum']))}>"
+        case "string":
+            return f'"<{schema.get("description", "text")}>"'
+    return "<true or false>" if schema["type"] == "boolean" else "<null>"
+
+
+def _max_reply_tokens(schema: Schema) -> int:
+    """The most tokens that a reply should need, at three characters a token. A longer one gets a second try."""
+    if "anyOf" in schema:
+        return max(map(_max_reply_tokens, schema["anyOf"]))
+    match schema["type"]:
+        case "object":
+            return 4 + sum(8 + _max_reply_tokens(part) for part in schema["properties"].values())
+        case "array":
+            return 4 + int(schema["maxItems"]) * _max_reply_tokens(schema["items"])
+        case "string" if "enum" not in schema:
+            return 4 + int(schema["maxLength"]) // 3 if "maxLength" in schema else _UNBOUNDED_TEXT_TOKENS
+    return 9 if "enum" in schema else 4
+
+
+def _step_schema(steps: Sequence[int]) -> Schema:
+    low, high = min(steps, default=0), max(steps, default=0)
+    if len(steps) <= _MAX_ENUM_VALUES and len(steps) not in (0, high - low + 1):
+        return {"type": "integer", "title": "step", "enum": list(steps)}
+    return {"type": "integer", "title": "step", "minimum": low, "maximum": high}
+
+
+@cache
+def _json_schema(model: type[BaseModel]) -> Schema:
+    return model.model_json_schema()
+
+
+def _strict(schema: Schema, definitions: Schema, shown: Sequence[int]) -> Schema:
+    """Reduce pydantic's schema to what all servers accept: no references, defaults or optional keys."""
+    if "$ref" in schema:
+        return _strict(definitions[schema["$ref"].rpartition("/")[2]], definitions, shown)
+    if schema.get("is_step"):
+        return _step_schema(shown)
+    if "anyOf" in schema:
+        options = [_strict(option, definitions, shown) for option in schema["anyOf"]]
+        return _EXPLANATION["mode"] if options[0].get("enum") == list(MODES) else {"anyOf": options}
+    if schema["type"] == "object":
+        return _object_of({name: _strict(part, definitions, shown) for name, part in schema["properties"].items()})
+    plain = {key: value for key, value in schema.items() if key not in ("title", "default")}
+    return plain | ({"items": _strict(schema["items"], definitions, shown)} if "items" in schema else {})
+
+
+def _chat_answer(name: str, parts: Mapping[str, Any], batch: QuestionBatch) -> Answer | UnreadableReply:
+    if name not in parts:
+        return UnreadableReply(f"leaves question {name} unanswered")
+    try:
+        return read_answer(parts[name], batch.questions[name], batch.view.steps, batch.speakers)
+    except UnreadableReply as error:
+        return error
+
+
+def _ranges(steps: Sequence[int]) -> str:
+    """Step numbers in short, such as `0 to 4, 7`."""
+    spans = ([step for _, step in group] for _, group in groupby(enumerate(steps), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def _schema_tokens(schema: Schema) -> int:
+    return count_tokens(json.dumps(schema, separators=(",", ":")))
+
+
+def _decision_question(question: Question) -> dict[str, Any]:
     if isinstance(question, PickStep):
         criteria = {label: "no step" if label == NONE else None for label in labels_of(question)}
         return {"type": "choice", "instructions": f"{question.text} The labels are step numbers.", "criteria": criteria}
@@ -272,17 +298,17 @@ def _typed(question: Question) -> dict[str, Any]:
     return {"type": "choice", "instructions": question.text, "criteria": criteria}
 
 
-def _decision_answer(name: str, answer: Mapping[str, Any] | None, question: Question) -> Answer | Unreadable:
+def _decision_answer(name: str, answer: Mapping[str, Any] | None, question: Question) -> Answer | UnreadableReply:
     if not answer:
-        return Unreadable(f"leaves question {name} unanswered")
-    labels = _typed(question).get("criteria", YES_OR_NO)
+        return UnreadableReply(f"leaves question {name} unanswered")
+    labels = _decision_question(question).get("criteria", YES_OR_NO)
     yes = answer.get("noul")
-    chances = (answer.get("probabilities") or {}) if yes is None else {"no": 1 - yes, "yes": yes}
-    if not all(math.isfinite(chance) and chance >= 0 for chance in chances.values()) or not any(chances.values()):
-        return Unreadable("gives no usable probabilities")
-    ranked = sorted(chances, key=lambda label: -chances[label])
+    probabilities = (answer.get("probabilities") or {}) if yes is None else {"no": 1 - yes, "yes": yes}
+    if not all(math.isfinite(p) and p >= 0 for p in probabilities.values()) or not any(probabilities.values()):
+        return UnreadableReply("gives no usable probabilities")
+    ranked = sorted(probabilities, key=lambda label: -probabilities[label])
     if ranked[0] not in labels:
         noun = "step" if isinstance(question, PickStep) else "label"
-        return Unreadable(f"names {noun} {one_line(ranked[0], 40)}, which is not among those that it could pick")
-    total = sum(chances[label] for label in ranked if label in labels)
-    return Answer(probabilities={label: round(chances[label] / total, 6) for label in ranked if label in labels})
+        return UnreadableReply(f"names {noun} {one_line(ranked[0], 40)}, which is not among those that it could pick")
+    total = sum(probabilities[label] for label in ranked if label in labels)
+    return Answer(probabilities={label: round(probabilities[label] / total, 6) for label in ranked if label in labels})

@@ -32,7 +32,7 @@ class Templates:
         return self._render(name, values)
 
     def stamp(self, *names: str) -> str:
-        """Changes when one of these templates does; with no names, when any does."""
+        """A hash of these templates, or of all of them if none is named."""
         return digest([self._sources[name] for name in names or self._sources])
 
     def _render(self, name: str, values: dict[str, object] | None) -> str:

@@ -1,11 +1,10 @@
 """`all-at-once` (arXiv 2505.00212): one question on the whole log."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from attribution.core import Trajectory, Verdict
-from attribution.judges import Ask, PickStep
-from attribution.methods.asking import blame, whole
+from attribution.judges import PickStep, Query, State
+from attribution.methods.asking import blame
 from attribution.methods.base import Context, Method
 
 _HINTED_STEPS = 10
@@ -13,23 +12,19 @@ _HINTED_STEPS = 10
 
 def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
     hints = context.run("ascon").ranking if context.settings.ascon_hints else ()
-    [answer] = context.judge.ask(*_ask(trajectory, context, {hint.step: hint.probability for hint in hints}))
+    [answer] = context.judge.ask(*_query(context, {hint.step: hint.probability for hint in hints}))
     return blame(context, answer.steps, answer)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
-    hints = {}
+def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
     if context.settings.ascon_hints:
         yield "ascon"
-        hints = dict.fromkeys(range(len(trajectory.steps)), 0.5)
-    yield _ask(trajectory, context, hints)
+    yield _query(context, dict.fromkeys(context.step_range, 0.5) if context.settings.ascon_hints else {})
 
 
-def _ask(trajectory: Trajectory, context: Context, hints: Mapping[int, float]) -> Ask:
-    state = whole(trajectory)
-    if hints:
-        best = list(hints.items())[: min(_HINTED_STEPS, max(3, len(hints) // 2))]
-        state = replace(state, appendix=context.prompt("all-at-once-hints", hints=best))
+def _query(context: Context, hints: Mapping[int, float]) -> Query:
+    best = list(hints.items())[: min(_HINTED_STEPS, max(3, len(hints) // 2))]
+    state = State(context.step_range, appendix=context.prompt("all-at-once-hints", hints=best) if best else "")
     return state, [PickStep(context.prompt("all-at-once"), state.steps, top=4, explain=True)]
 
 
@@ -39,6 +34,6 @@ ALL_AT_ONCE = Method(
     "One call on the whole log, for the likeliest steps with probabilities.",
     needs="model",
     options=("ascon_hints",),
-    worst_case=worst_case,
+    worst_case=_worst_case,
     stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.settings.ascon_hints else "",
 )

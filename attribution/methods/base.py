@@ -9,13 +9,11 @@ from typing import Literal, Protocol
 
 from attribution.core import Run, Settings, Trajectory, Usage, Verdict
 from attribution.evidence import Evidence
-from attribution.judges import Ask, Judge, ModelError, Pending, Templates
-
-# What a method may use besides the trajectory.
+from attribution.judges import Judge, ModelError, Pending, Query, Templates
 
 
 class Host(Protocol):
-    """The runner, as far as one run goes. Nothing in it hands over a label."""
+    """What the pipeline does for a method on one run. No member reveals the run's label."""
 
     def judge(self) -> Judge: ...
 
@@ -27,7 +25,7 @@ class Host(Protocol):
         """The verdicts that the workspace has on this run, by variant."""
 
     def ranker_weight(self) -> tuple[float, int] | None:
-        """The weight that fits the labels of other tasks of this system, and how many they are; None if too few."""
+        """The ranker's weight as fitted to this system's other tasks, and the number of labels. None if too few."""
 
     def keep(self, replayed: Run) -> bool:
         """Store a run that a method made, if there is a workspace."""
@@ -35,7 +33,7 @@ class Host(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """Made anew for each verdict. A user's own method is promised `run` alone."""
+    """Created for each verdict. Only `run` is public API for plug-ins."""
 
     evidence: Evidence
     system: str
@@ -53,8 +51,13 @@ class Context:
 
     @cached_property
     def parts(self) -> dict[str, Verdict]:
-        """The verdicts that `run` has fetched. What they took counts towards this verdict's usage."""
+        """The verdicts that `run` has fetched. Their usage counts towards this verdict's."""
         return {}
+
+    @property
+    def step_range(self) -> range:
+        """The numbers of all the run's steps."""
+        return range(len(self.evidence.trajectory.steps))
 
     @property
     def judged(self) -> bool:
@@ -73,9 +76,6 @@ class Context:
         return verdict
 
 
-# How a method describes itself.
-
-
 @dataclass(frozen=True)
 class Method:
     name: str
@@ -83,11 +83,11 @@ class Method:
     summary: str
     needs: Literal["model", "chat model"] | None = None
     options: tuple[str, ...] = ()
-    """The settings that it reads, itself or through a method that it runs. A stored verdict is kept apart by these."""
-    worst_case: Callable[[Trajectory, Context], Iterable[Ask | str]] | None = None
-    """All that it asks a model at worst, and the names of the methods that it runs: its cost is estimated from this."""
+    """The settings that it reads, itself or through a method that it runs. They are part of its variant."""
+    worst_case: Callable[[Trajectory, Context], Iterable[Query | str]] | None = None
+    """The most that it could ask a model, and the names of the methods that it runs, for a cost estimate."""
     stamp: Callable[[Trajectory, Context], str] | None = None
-    """Changes with whatever else shapes its answer, such as trained weights."""
+    """A string that changes with anything else that affects its verdict, such as trained weights."""
     reusable: bool = True
     """False if the answer depends on the user's code or on other verdicts, so that a stored one may be out of date."""
 

@@ -1,81 +1,24 @@
-"""The methods that combine others: `fused` and `cascade`."""
+"""The methods that combine others.
+
+`fused` pools one `all-at-once` call with the ranker, or pools the verdicts that are already stored. `cascade` runs a
+free method first, a model only if that is unsure, and a costlier check only if doubt remains.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
 
 from attribution.core import Lead, Settings, Stage, Trajectory, Usage, Verdict, count, listing, ranking_of, softmax
 from attribution.methods.base import Context, Method
-from attribution.methods.model_free import best_free, familiar_ranker
-
-# Several verdicts as one: a weighted sum of their log probabilities.
-
-
-_FLOOR = 0.02
-"""Spread over all steps, so that no single verdict can rule a step out."""
-_UNWEIGHED = 0.5
-"""What a pick counts for when it comes with no probability."""
-
-
-def log_chances(verdict: Verdict, length: int) -> list[float]:
-    """What a ranking leaves over is shared among the steps that it does not name."""
-    assert verdict.step is not None
-    named = {ranked.step: ranked.probability for ranked in verdict.ranking}
-    if verdict.confidence is None or not named:
-        named = {verdict.step: verdict.confidence or _UNWEIGHED}
-    rest = max(0.0, 1 - sum(named.values())) / max(1, length - len(named))
-    rest = min(rest, 0.98 * named.get(verdict.step, 1))
-    return [math.log(named.get(step, rest) + _FLOOR / length) for step in range(length)]
-
-
-def pooled(logs: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
-    scores = [sum(w * log for w, log in zip(weights, step, strict=True)) for step in zip(*logs, strict=True)]
-    return softmax(scores)
-
-
-def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verdict:
-    """The reason is that of the first part to blame the same step. Probabilities are tempered to weights of sum 1."""
-    verdicts, total = [verdict for verdict, _ in parts], sum(weight for _, weight in parts)
-    logs = [log_chances(verdict, len(trajectory.steps)) for verdict in verdicts]
-    ranking = ranking_of(pooled(logs, [weight / total for _, weight in parts]))
-    step = ranking[0].step
-    backer = next((verdict for verdict in verdicts if verdict.step == step), None)
-    agreed = len({verdict.step for verdict in verdicts}) == 1
-    picks = listing([f"{verdict.ran} blames step {verdict.step}" for verdict in verdicts])
-    base = backer or Verdict(
-        reason="This step is no part's first choice, but it stands highest in all of them together."
-    )
-    leads = [
-        Lead(
-            step=verdict.step,
-            text=f"{verdict.variant}, with a weight of {weight:.2g}.",
-            dropped=None if verdict.step == step else "outweighed",
-        )
-        for verdict, weight in parts
-    ]
-    return Verdict(
-        agent=trajectory.steps[step].agent,
-        step=step,
-        reason=base.reason if agreed else f"{base.reason}\nThe parts disagree: {picks}.",
-        confidence=ranking[0].probability,
-        ranking=ranking,
-        quotes=base.quotes,
-        faults=base.faults,
-        fix=next((verdict.fix for verdict in verdicts if verdict.step == step and verdict.fix), None),
-        working=(Stage(title="Parts", leads=leads),),
-        notes=(
-            "the parts agree" if agreed else "the parts disagree",
-            *dict.fromkeys(note for verdict in verdicts for note in verdict.shortenings),
-        ),
-    )
-
-
-# `fused`: one `all-at-once` call together with the ranker, or any verdicts that are stored already.
-
+from attribution.methods.model_free import best_free_method, familiar_ranker
 
 RANKER_WEIGHT = 0.5
-"""Beside 1 for the model."""
+"""The ranker's default weight in `fused`, where the model's is 1."""
 WEIGHTS = (0.0, 0.125, 0.25, RANKER_WEIGHT, 0.75, 1.0, 1.5, 2.0, 4.0)
-"""Those that a refit may choose from."""
+"""The ranker weights that fitting to labels chooses from."""
+_FLOOR = 0.02
+"""Spread over all steps, so that no single verdict can rule a step out."""
+_DEFAULT_PROBABILITY = 0.5
+"""The probability of a blamed step whose verdict has no confidence."""
 
 
 def fused(trajectory: Trajectory, context: Context) -> Verdict:
@@ -90,14 +33,8 @@ def fused(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update={"notes": (*verdict.notes, refitted)})
 
 
-def chances_of_truth(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
-    """The probability that fusing gives to the right step, under each of `WEIGHTS`."""
-    logs = [log_chances(judged, length), log_chances(ranked, length)]
-    return [pooled(logs, [1 / (1 + weight), weight / (1 + weight)])[truth] for weight in WEIGHTS]
-
-
 def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
-    """The models together weigh 1, and the free methods together as much as the ranker would."""
+    """Pool the stored verdicts. Those from models share a weight of 1, and the free ones share `RANKER_WEIGHT`."""
     usable = [
         verdict
         for verdict in context.host.stored().values()
@@ -116,36 +53,21 @@ def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
     return pool(trajectory, parts).model_copy(update={"with_reference": any(v.with_reference for v in usable)})
 
 
-FUSED = Method(
-    "fused",
-    fused,
-    "all-at-once and the ranker together, for the price of one call.",
-    needs="model",
-    options=("ascon_hints",),
-    worst_case=lambda trajectory, context: ["all-at-once"],
-    reusable=False,
-)
-OF_STORED = Method("fused", fuse_stored, "The stored verdicts together.", options=("fuse_stored",), reusable=False)
-
-
-# `cascade`: the free methods first, a model only if they are unsure, and a dearer check only if doubt remains.
-
-
 def cascade(trajectory: Trajectory, context: Context) -> Verdict:
-    verdict = context.run(best_free(trajectory, context))
-    if not _goes_to_a_model(context, verdict):
+    verdict = context.run(best_free_method(trajectory, context))
+    if not _needs_model(context, verdict):
         saved = context.host.estimate("all-at-once")
-        return _told(context, verdict, f"no model was asked, which saved up to {saved.summary}", saved)
+        return _with_stages(context, verdict, f"no model was asked, which saved up to {saved.summary}", saved)
     verdict = context.run("fused")
-    check = _check(context)
+    check = _second_check(context)
     if _is_sure(context, verdict) or check is None:
-        return _told(context, verdict, "sent to the model", None)
+        return _with_stages(context, verdict, "sent to the model")
     checked = context.run(check)
     if checked.status == "ok" and check == "replay":
         verdict = checked
     elif checked.status == "ok":
         verdict = pool(trajectory, [(verdict, 1), (checked, 1)]).model_copy(update={"ran": "fused"})
-    return _told(context, verdict, f"sent to the model, then checked by {check}", None)
+    return _with_stages(context, verdict, f"sent to the model, then checked by {check}")
 
 
 def next_check(settings: Settings, tried: Collection[str], *, can_repair: bool) -> str | None:
@@ -159,16 +81,72 @@ def next_check(settings: Settings, tried: Collection[str], *, can_repair: bool) 
     return next((name for name in checks if name not in tried), None)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
-    if _goes_to_a_model(context, context.run(best_free(trajectory, context))):
-        check = _check(context)
-        if check != "replay":  # which starts from that same verdict
+def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verdict:
+    """Merge verdicts by a weighted mean of log probabilities. The first that blames the winner gives the reason."""
+    verdicts, total = [verdict for verdict, _ in parts], sum(weight for _, weight in parts)
+    logs = [_log_probabilities(verdict, len(trajectory.steps)) for verdict in verdicts]
+    ranking = ranking_of(_weighted_softmax(logs, [weight / total for _, weight in parts]))
+    step = ranking[0].step
+    agreeing = [verdict for verdict in verdicts if verdict.step == step]
+    agreed = len({verdict.step for verdict in verdicts}) == 1
+    picks = listing([f"{verdict.ran} blames step {verdict.step}" for verdict in verdicts])
+    compromise = "This step is no part's first choice, but it stands highest in all of them together."
+    base = agreeing[0] if agreeing else Verdict(reason=compromise)
+    leads = [
+        Lead(
+            step=verdict.step,
+            text=f"{verdict.variant}, with a weight of {weight:.2g}.",
+            dropped=None if verdict.step == step else "outweighed",
+        )
+        for verdict, weight in parts
+    ]
+    shortenings = dict.fromkeys(note for verdict in verdicts for note in verdict.shortenings)
+    return Verdict(
+        agent=trajectory.steps[step].agent,
+        step=step,
+        reason=base.reason if agreed else f"{base.reason}\nThe parts disagree: {picks}.",
+        confidence=ranking[0].probability,
+        ranking=ranking,
+        quotes=base.quotes,
+        faults=base.faults,
+        fix=next((verdict.fix for verdict in agreeing if verdict.fix), None),
+        working=(Stage(title="Parts", leads=leads),),
+        notes=("the parts agree" if agreed else "the parts disagree", *shortenings),
+    )
+
+
+def chances_of_truth(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
+    """The probability that fusing gives to the right step, under each of `WEIGHTS`."""
+    logs = [_log_probabilities(judged, length), _log_probabilities(ranked, length)]
+    return [_weighted_softmax(logs, [1 / (1 + weight), weight / (1 + weight)])[truth] for weight in WEIGHTS]
+
+
+def _log_probabilities(verdict: Verdict, length: int) -> list[float]:
+    """One for each step. The steps that the ranking does not name share the remaining probability."""
+    assert verdict.step is not None
+    named = {ranked.step: ranked.probability for ranked in verdict.ranking}
+    if verdict.confidence is None or not named:
+        named = {verdict.step: verdict.confidence or _DEFAULT_PROBABILITY}
+    rest = max(0.0, 1 - sum(named.values())) / max(1, length - len(named))
+    rest = min(rest, 0.98 * named.get(verdict.step, 1))
+    return [math.log(named.get(step, rest) + _FLOOR / length) for step in range(length)]
+
+
+def _weighted_softmax(logs: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
+    scores = [sum(w * log for w, log in zip(weights, step, strict=True)) for step in zip(*logs, strict=True)]
+    return softmax(scores)
+
+
+def _cascade_worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
+    if _needs_model(context, context.run(best_free_method(trajectory, context))):
+        check = _second_check(context)
+        if check != "replay":  # replay's own worst case includes fused
             yield "fused"
         if check:
             yield check
 
 
-def _goes_to_a_model(context: Context, free: Verdict) -> bool:
+def _needs_model(context: Context, free: Verdict) -> bool:
     if context.settings.cascade_filter == "rule-fired":
         return bool(context.evidence.suspicions)
     return not _is_sure(context, free)
@@ -178,31 +156,40 @@ def _is_sure(context: Context, verdict: Verdict) -> bool:
     return (verdict.confidence or 0) >= context.settings.cascade_threshold
 
 
-def _check(context: Context) -> str | None:
+def _second_check(context: Context) -> str | None:
     """What follows `fused`. A replay function is used with any model, since the user may have given the repairs."""
-    return next_check(context.settings, {"fused"}, can_repair=bool(context.settings.replay) or context.judge.writes)
+    return next_check(context.settings, {"fused"}, can_repair=bool(context.settings.replay) or context.judge.can_write)
 
 
-def _told(context: Context, verdict: Verdict, note: str, avoided: Usage | None) -> Verdict:
+def _with_stages(context: Context, verdict: Verdict, note: str, avoided: Usage | None = None) -> Verdict:
     leads = [_lead(part, verdict) for part in context.parts.values()]
-    told = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
-    return told.model_copy(update={"ran": verdict.ran, "avoided": avoided})
+    staged = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
+    return staged.model_copy(update={"ran": verdict.ran, "avoided": avoided})
 
 
 def _lead(part: Verdict, final: Verdict) -> Lead:
     outcome = part.status if part.confidence is None else f"{part.confidence:.0%} sure"
     why_not = "a later stage decided" if part.status == "ok" else "no step"
-    return Lead(
-        step=part.step, text=f"{part.variant}: {outcome}.", dropped=None if part.step == final.step else why_not
-    )
+    dropped = None if part.step == final.step else why_not
+    return Lead(step=part.step, text=f"{part.variant}: {outcome}.", dropped=dropped)
 
 
+FUSED = Method(
+    "fused",
+    fused,
+    "all-at-once and the ranker together, for the price of one call.",
+    needs="model",
+    options=("ascon_hints",),
+    worst_case=lambda trajectory, context: ["all-at-once"],
+    reusable=False,
+)
+FUSED_STORED = Method("fused", fuse_stored, "The stored verdicts together.", options=("fuse_stored",), reusable=False)
 CASCADE = Method(
     "cascade",
     cascade,
     "The free methods first; a model, and then a check, only where doubt remains.",
     needs="model",
     options=("cascade_threshold", "cascade_filter"),
-    worst_case=worst_case,
+    worst_case=_cascade_worst_case,
     reusable=False,
 )

@@ -5,33 +5,33 @@ from collections.abc import Iterator
 from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Stage, Trajectory, Verdict
-from attribution.judges import Answer, Ask, Mode, Percent, Phrase, Prose, StepNumber, Write, list_of
-from attribution.methods.asking import blame, whole
+from attribution.judges import Answer, LongText, Mode, Percent, Query, ShortText, State, StepNumber, Write, list_of
+from attribution.methods.asking import blame
 from attribution.methods.base import Context, Method
 
 
 class ImaginedTrial(BaseModel):
     step: StepNumber
-    cause: Prose = Field(description="what is wrong in the step, and the hidden cause behind it")
-    quote: Phrase = Field("", description="a few words copied exactly from the step")
+    cause: LongText = Field(description="what is wrong in the step, and the hidden cause behind it")
+    quote: ShortText = Field("", description="a few words copied exactly from the step")
     mode: Mode = None
-    fix: Phrase = Field(description="the smallest corrected action")
-    outcome: Phrase = Field(description="how the next turns would then go")
+    fix: ShortText = Field(description="the smallest corrected action")
+    outcome: ShortText = Field(description="how the next turns would then go")
     percent: Percent
 
 
 class ImaginedTrials(BaseModel):
-    trials: list[ImaginedTrial] = list_of(3, least=1)
+    trials: list[ImaginedTrial] = list_of(3, min_items=1)
 
 
 def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
-    written = context.judge.write(whole(trajectory), context.prompt("counterfactual"), ImaginedTrials)
+    written = context.judge.write(State(context.step_range), context.prompt("counterfactual"), ImaginedTrials)
     trials = dict(sorted({trial.step: trial for trial in reversed(written.trials)}.items()))
-    # The decisive step is the earliest whose repair works: this one's does, and no earlier one's.
-    chances, unsaved = {}, 1.0
+    # A step is decisive if its repair works and no earlier repair does.
+    chances, remaining = {}, 1.0
     for step, trial in trials.items():
-        chances[step] = unsaved * trial.percent / 100
-        unsaved -= chances[step]
+        chances[step] = remaining * trial.percent / 100
+        remaining -= chances[step]
     best = trials[max(chances, key=chances.__getitem__)]
     working = (Stage(title="Imagined repairs", leads=[_lead(trial, best) for trial in trials.values()]),)
     if not best.percent:
@@ -43,8 +43,8 @@ def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update={"fix": best.fix.strip() or None, "working": working, "notes": notes})
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    yield whole(trajectory), [Write(context.prompt("counterfactual"), ImaginedTrials)]
+def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+    yield State(context.step_range), [Write(context.prompt("counterfactual"), ImaginedTrials)]
 
 
 def _lead(trial: ImaginedTrial, best: ImaginedTrial) -> Lead:
@@ -58,5 +58,5 @@ COUNTERFACTUAL = Method(
     counterfactual,
     "Imagines the run with a step corrected, and so suggests a fix.",
     needs="chat model",
-    worst_case=worst_case,
+    worst_case=_worst_case,
 )

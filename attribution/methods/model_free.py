@@ -9,13 +9,13 @@ from attribution.learning import KINDS, Chosen, FoldModel, LearningError, choose
 from attribution.learning.ranker import deciding, mean_weights, phrases, probabilities, table_of
 from attribution.methods.base import Context, Method
 
-# `heuristic`: rank every step by its position and by the rules that it trips.
-
-
-_SUREST_GUESS = 0.3
+_MAX_GUESS_CONFIDENCE = 0.3
+_MAX_UNFAMILIAR_CONFIDENCE = 0.4
+"""A trained model's probabilities are calibrated on its own system only, so on another they are capped."""
 
 
 def heuristic(trajectory: Trajectory, context: Context) -> Verdict:
+    """Rank every step by its position and by the rules that fire on it."""
     evidence = context.evidence
     ranking = ranking_of(evidence.probabilities)
     best, confidence = ranking[0].step, ranking[0].probability
@@ -23,71 +23,12 @@ def heuristic(trajectory: Trajectory, context: Context) -> Verdict:
     return Verdict(
         agent=trajectory.steps[best].agent,
         step=best,
-        reason=" ".join(suspicion.reason for suspicion in fired) if fired else _guess(evidence, best),
-        confidence=confidence if fired else min(confidence, _SUREST_GUESS),
+        reason=" ".join(suspicion.reason for suspicion in fired) if fired else _guess_reason(evidence, best),
+        confidence=confidence if fired else min(confidence, _MAX_GUESS_CONFIDENCE),
         ranking=ranking,
         quotes=evidence.quotes_for(best, fired),
         notes=() if fired else ("guess from position",),
     )
-
-
-def _guess(evidence: Evidence, step: int) -> str:
-    opening = "No rule fired here, and those that did elsewhere are weak" if evidence.suspicions else "No rule fired"
-    if evidence.answer and step == evidence.answer_origin:
-        where = f"the answer's “{one_line(evidence.answer.terms[0], 60)}” first comes in with this step"
-    elif evidence.reading.passages[step].is_work:
-        where = "it is early work that the rest of the run builds on"
-    else:
-        where = "the log shows no work by an agent"
-    return f"{opening}, so this is only a guess from position: {where}."
-
-
-HEURISTIC = Method("heuristic", heuristic, "A rule-based baseline: instant, but blind to most faults of reasoning.")
-
-
-# What the methods that learn have in common: the model that answers, and the verdict made from its probabilities.
-
-
-_SUREST_STRANGER = 0.4
-"""A model's probabilities were checked on its own system only, so on another they are not taken at their word."""
-
-
-def members_of(chosen: Chosen, trajectory: Trajectory) -> tuple[FoldModel, ...]:
-    members = chosen.model.members_for(trajectory)
-    if not members:
-        raise LearningError(f"Every member of {chosen.stored.path} was trained on this task. Train the model again.")
-    return members
-
-
-def stamp_of(method: str, trajectory: Trajectory, context: Context) -> str:
-    """Changes with the files of the models that answer for this run."""
-    models = [choose(kind, trajectory, context.system, context.home) for kind in KINDS[method]]
-    return " ".join(part for chosen in models for part in (chosen.stored.stamp, *chosen.skipped))
-
-
-def verdict_of(chosen: Chosen, evidence: Evidence, chances: Sequence[float], reason: str) -> Verdict:
-    """What the heuristic's rules found in the blamed step is added to the reason, with its quotes."""
-    ranking = ranking_of(chances)
-    best, confidence = ranking[0].step, ranking[0].probability
-    fired = evidence.strongest_suspicions(best)
-    sentences = [reason, *(suspicion.reason for suspicion in fired)]
-    notes = [f"{chosen.name}, {count(chosen.model.runs, 'run')}"]
-    if not chosen.familiar:
-        sentences.append("This run is unlike those that the model was trained on, so trust the verdict less.")
-        notes.append(UNFAMILIAR)
-        confidence = min(confidence, _SUREST_STRANGER)
-    return Verdict(
-        agent=evidence.trajectory.steps[best].agent,
-        step=best,
-        reason=" ".join(sentences),
-        confidence=confidence,
-        ranking=ranking,
-        quotes=evidence.quotes_for(best, fired),
-        notes=(*notes, *chosen.skipped),
-    )
-
-
-# `ranker`: the heuristic's ranking, corrected by what one agent system's labels have taught.
 
 
 def ranker(trajectory: Trajectory, context: Context) -> Verdict:
@@ -106,38 +47,81 @@ def ranker(trajectory: Trajectory, context: Context) -> Verdict:
         reason = f"Like the faulty steps in the training runs, this step {why}."
     else:
         reason = "The heuristic ranks this step high, and training gives no cause to prefer another."
-    return verdict_of(chosen, context.evidence, chances, reason)
-
-
-def familiar_ranker(trajectory: Trajectory, context: Context) -> Chosen | None:
-    """The model that would answer, if it knows runs like this one."""
-    try:
-        chosen = choose("ranker", trajectory, context.system, context.home)
-    except LearningError:  # `ranker` itself tells what is wrong
-        return None
-    return chosen if chosen.familiar else None
-
-
-RANKER = Method(
-    "ranker",
-    ranker,
-    "The heuristic, corrected by what one agent system's labels have taught.",
-    stamp=partial(stamp_of, "ranker"),
-)
-
-
-# `auto`: the best method that is at hand. With a model, the registry gives `fused` in its place.
+    return learned_verdict(chosen, context.evidence, chances, reason)
 
 
 def auto(trajectory: Trajectory, context: Context) -> Verdict:
-    return context.run(best_free(trajectory, context))
+    """With a model, the registry returns `fused` in place of this."""
+    return context.run(best_free_method(trajectory, context))
 
 
-def best_free(trajectory: Trajectory, context: Context) -> str:
+def best_free_method(trajectory: Trajectory, context: Context) -> str:
     """`ranker`, if the run is familiar to a model that beat the heuristic out-of-fold, on real runs."""
     chosen = familiar_ranker(trajectory, context)
     proven = chosen and chosen.record.score > chosen.record.baseline and not chosen.record.injected
     return "ranker" if proven else "heuristic"
 
 
+def familiar_ranker(trajectory: Trajectory, context: Context) -> Chosen | None:
+    """The trained ranker for this run, if it was trained on runs like it."""
+    try:
+        chosen = choose("ranker", trajectory, context.system, context.home)
+    except LearningError:  # running `ranker` itself reports the error
+        return None
+    return chosen if chosen.familiar else None
+
+
+def members_of(chosen: Chosen, trajectory: Trajectory) -> tuple[FoldModel, ...]:
+    members = chosen.model.members_for(trajectory)
+    if not members:
+        raise LearningError(f"Every member of {chosen.stored.path} was trained on this task. Train the model again.")
+    return members
+
+
+def model_stamp(method: str, trajectory: Trajectory, context: Context) -> str:
+    """A string that changes with the files of the trained models that this method uses for this run."""
+    models = [choose(kind, trajectory, context.system, context.home) for kind in KINDS[method]]
+    return " ".join(part for chosen in models for part in (chosen.stored.stamp, *chosen.skipped))
+
+
+def learned_verdict(chosen: Chosen, evidence: Evidence, chances: Sequence[float], reason: str) -> Verdict:
+    """A trained model's verdict. What the rules found in the blamed step is added to the reason and the quotes."""
+    ranking = ranking_of(chances)
+    best, confidence = ranking[0].step, ranking[0].probability
+    fired = evidence.strongest_suspicions(best)
+    sentences = [reason, *(suspicion.reason for suspicion in fired)]
+    notes = [f"{chosen.name}, {count(chosen.model.runs, 'run')}"]
+    if not chosen.familiar:
+        sentences.append("This run is unlike those that the model was trained on, so trust the verdict less.")
+        notes.append(UNFAMILIAR)
+        confidence = min(confidence, _MAX_UNFAMILIAR_CONFIDENCE)
+    return Verdict(
+        agent=evidence.trajectory.steps[best].agent,
+        step=best,
+        reason=" ".join(sentences),
+        confidence=confidence,
+        ranking=ranking,
+        quotes=evidence.quotes_for(best, fired),
+        notes=(*notes, *chosen.skipped),
+    )
+
+
+def _guess_reason(evidence: Evidence, step: int) -> str:
+    opening = "No rule fired here, and those that did elsewhere are weak" if evidence.suspicions else "No rule fired"
+    if evidence.answer and step == evidence.answer_origin:
+        where = f"the answer's “{one_line(evidence.answer.terms[0], 60)}” first comes in with this step"
+    elif evidence.reading.passages[step].is_work:
+        where = "it is early work that the rest of the run builds on"
+    else:
+        where = "the log shows no work by an agent"
+    return f"{opening}, so this is only a guess from position: {where}."
+
+
+HEURISTIC = Method("heuristic", heuristic, "A rule-based baseline: instant, but blind to most faults of reasoning.")
+RANKER = Method(
+    "ranker",
+    ranker,
+    "The heuristic, corrected by what one agent system's labels have taught.",
+    stamp=partial(model_stamp, "ranker"),
+)
 AUTO = Method("auto", auto, "The best at hand: fused with a model, else ranker on a familiar system, else heuristic.")

@@ -1,4 +1,4 @@
-"""Methods that users write."""
+"""Registering and loading methods that users write, and checking their verdicts."""
 
 import re
 import sys
@@ -47,7 +47,7 @@ def register_method(name: str, *, uses: Sequence[str] = ()) -> Callable[[Functio
     def register(function: Function) -> Function:
         METHODS[name] = Method(
             name,
-            partial(_checked, name, function),
+            partial(_run_checked, name, function),
             one_line((function.__doc__ or "A method of your own.").strip().partition("\n")[0], 200),
             needs="chat model" if "chat model" in needs else "model" if "model" in needs else None,
             worst_case=(lambda trajectory, context: uses) if needs - {None} or "auto" in uses else None,
@@ -71,12 +71,12 @@ def load_plugins(modules: str = "") -> tuple[str, ...]:
         try:
             load()
         except (Exception, SystemExit) as error:
-            warnings.append(f"The plug-in {name} is left out ({_described(error)}). Repair or remove it.")
+            warnings.append(f"The plug-in {name} is left out ({_describe(error)}). Repair or remove it.")
     return tuple(warnings)
 
 
 def _load_entry_point(name: str, load: Callable[[], object]) -> None:
-    """It may point at a module or function that registers itself, or at a plain function."""
+    """An entry point may name a module or function that registers itself, or a plain function."""
     before = len(METHODS)
     loaded = load()
     if len(METHODS) == before and callable(loaded) and (name in BUILT_IN or name not in METHODS):
@@ -89,16 +89,16 @@ def _import(module: str) -> None:
     import_module(module)
 
 
-def _checked(
+def _run_checked(
     name: str, function: Callable[[Trajectory, Context], Verdict], trajectory: Trajectory, context: Context
 ) -> Verdict:
-    """Hold a plug-in to what every verdict promises."""
+    """Run a plug-in, and check and complete its verdict so that it is as safe to store and show as a built-in's."""
     try:
         verdict = function(trajectory, context)
     except (MisstepError, Cancelled):
         raise
     except (Exception, SystemExit) as error:
-        raise MisstepError(f"The method {name} failed ({_described(error)}). Repair its code.") from None
+        raise MisstepError(f"The method {name} failed ({_describe(error)}). Repair its code.") from None
     if not isinstance(verdict, Verdict):
         raise MisstepError(f"The method {name} returned a {type(verdict).__name__}. It has to return a Verdict.")
     if verdict.status != "ok":
@@ -113,21 +113,21 @@ def _checked(
         raise MisstepError(f"The method {name} gives a probability outside 0 to 1. Repair its code.")
     quotes = (find_quote(trajectory, quote.text, quote.step) for quote in verdict.quotes)
     ranking = sorted(verdict.ranking, key=lambda ranked: -ranked.probability)
-    alone = Ranked(step=verdict.step, probability=1 if verdict.confidence is None else verdict.confidence)
+    only_step = Ranked(step=verdict.step, probability=1 if verdict.confidence is None else verdict.confidence)
     changes = {
         "ran": "",
         "agent": verdict.agent or trajectory.steps[verdict.step].agent,
         "reason": clean(verdict.reason),
         "fix": verdict.fix and clean(verdict.fix),
         "notes": tuple(map(clean, verdict.notes)),
-        "ranking": tuple(ranking or [alone]),
+        "ranking": tuple(ranking or [only_step]),
         "quotes": tuple(filter(None, quotes)),
     }
     return verdict.model_copy(update=changes)
 
 
 def _steps_named(verdict: Verdict) -> set[int]:
-    """Pages look each of these up in the run."""
+    """Every step number in a verdict. The dashboard looks each of them up in the run."""
     graph = verdict.graph or Graph()
     links: list[Edge | Finding] = [*graph.edges, *graph.findings]
     named = [verdict.step, *(ranked.step for ranked in verdict.ranking)]
@@ -136,5 +136,5 @@ def _steps_named(verdict: Verdict) -> set[int]:
     return {step for step in named if step is not None}
 
 
-def _described(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return one_line(f"{type(error).__name__}: {error}", 200)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from attribution.core import Settings, UsageError
 from attribution.methods.all_at_once import ALL_AT_ONCE
 from attribution.methods.base import Context, Method
-from attribution.methods.combined import CASCADE, FUSED, OF_STORED
+from attribution.methods.combined import CASCADE, FUSED, FUSED_STORED
 from attribution.methods.counterfactual import COUNTERFACTUAL
-from attribution.methods.model_free import AUTO, HEURISTIC, RANKER, best_free
+from attribution.methods.model_free import AUTO, HEURISTIC, RANKER, best_free_method
 from attribution.methods.papers.blade import BLADE
 from attribution.methods.papers.errorprobe import ERRORPROBE
 from attribution.methods.papers.falat import FALAT
@@ -17,33 +17,18 @@ from attribution.methods.papers.triage import TRIAGE
 from attribution.methods.papers.who_and_when import BINARY_SEARCH, HYBRID, STEP_BY_STEP
 from attribution.methods.replay import REPLAY
 
-_BUILT_IN = (
-    AUTO,
-    HEURISTIC,
-    RANKER,
-    STEPFINDER,
-    ASCON,
-    ALL_AT_ONCE,
-    STEP_BY_STEP,
-    BINARY_SEARCH,
-    HYBRID,
-    BLADE,
-    TRIAGE,
-    FALAT,
-    TRAJDEBUG,
-    ERRORPROBE,
-    COUNTERFACTUAL,
-    REPLAY,
-    FUSED,
-    CASCADE,
-)
-"""In the order in which users see them."""
-METHODS: dict[str, Method] = {method.name: method for method in _BUILT_IN}
+_MODEL_FREE = (AUTO, HEURISTIC, RANKER, STEPFINDER, ASCON)
+_MODEL_BASED = (ALL_AT_ONCE, STEP_BY_STEP, BINARY_SEARCH, HYBRID, BLADE, TRIAGE, FALAT, TRAJDEBUG, ERRORPROBE)
+_REPAIRING = (COUNTERFACTUAL, REPLAY)
+_COMBINED = (FUSED, CASCADE)
+
+METHODS: dict[str, Method] = {method.name: method for method in _MODEL_FREE + _MODEL_BASED + _REPAIRING + _COMBINED}
+"""In the order in which users see them. Plug-ins are added at the end."""
 BUILT_IN = frozenset(METHODS)
 
 
 def get_method(name: str, settings: Settings | None = None) -> Method:
-    """Some settings change whether a method needs a model."""
+    """The method of this name. With `settings`, the form of it that they select, which may need a model or not."""
     if name not in METHODS:
         raise UsageError(f"No method is called {name!r}. Pick from: {', '.join(METHODS)}.")
     method = METHODS[name]
@@ -52,7 +37,7 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
     if name == "auto" and settings.model:
         return FUSED
     if name == "fused" and settings.fuse_stored:
-        return OF_STORED
+        return FUSED_STORED
     if name == "replay" and settings.replay_fixes:
         return replace(method, needs=None, worst_case=None)
     if name == "ascon" and settings.ascon_graph == "blade":
@@ -62,6 +47,6 @@ def get_method(name: str, settings: Settings | None = None) -> Method:
 
 
 def resolve(name: str, context: Context) -> Method:
-    """The method that answers to this name on this run."""
+    """Like `get_method`, but `auto` becomes the method that it picks for this run."""
     method = get_method(name, context.settings)
-    return METHODS[best_free(context.evidence.trajectory, context)] if method.name == "auto" else method
+    return METHODS[best_free_method(context.evidence.trajectory, context)] if method.name == "auto" else method

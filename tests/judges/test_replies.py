@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from attribution import attribute
 from attribution.judges import YES_OR_NO, Choice, PickStep
-from attribution.judges.questions import Unreadable
+from attribution.judges.questions import UnreadableReply
 from attribution.judges.replies import read_answer, split_reply
 from tests.judges.runs import AGENTS, planted
 from tests.judges.server import FAULT, Reply
@@ -56,7 +56,7 @@ def test_a_clear_answer_is_read_in_any_wrapping(text):
     ],
 )
 def test_an_unclear_answer_is_not_taken_for_its_first_token(text):
-    with pytest.raises(Unreadable):
+    with pytest.raises(UnreadableReply):
         read(text)
 
 
@@ -84,7 +84,7 @@ JSON = st.recursive(
 def test_any_json_gives_a_candidate_or_our_own_error(value):
     try:
         answer = read_answer(value, PICK, range(7), AGENTS)
-    except Unreadable:
+    except UnreadableReply:
         return
     assert set(answer.steps) <= set(range(7))
     assert sum(answer.steps.values()) == pytest.approx(1, abs=1e-4)

@@ -6,38 +6,38 @@ from dataclasses import replace
 from pydantic import BaseModel, Field
 
 from attribution.core import MODES, Edge, Fault, Lead, Stage, Trajectory, Verdict, count, listing
-from attribution.judges import YES_OR_NO, Answer, Ask, Choice, Phrase, PickStep, State, StepNumber, Write, list_of
-from attribution.methods.asking import blame, find_quote, infer_edges, leading, relations_ask, steps_to_judge, whole
+from attribution.judges import YES_OR_NO, Answer, Choice, PickStep, Query, ShortText, State, StepNumber, Write, list_of
+from attribution.methods.asking import blame, find_quote, infer_edges, relations_query, steps_to_judge, top_steps
 from attribution.methods.base import Context, Method
 
 _HYPOTHESES = 3
 _UNSUPPORTED = 0.15
-"""The confidence of a guess that no evidence bears out."""
+"""The confidence of a verdict whose hypothesis has no supporting evidence."""
 _TAGS = {"none": "no failure shows in it"} | MODES
 
 
 class Hypothesis(BaseModel):
     step: StepNumber
-    claim: Phrase = Field(description="what went wrong there")
+    claim: ShortText = Field(description="what went wrong there")
 
 
 class Hypotheses(BaseModel):
-    hypotheses: list[Hypothesis] = list_of(_HYPOTHESES, least=1)
+    hypotheses: list[Hypothesis] = list_of(_HYPOTHESES, min_items=1)
 
 
 def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
-    judge, steps = context.judge, steps_to_judge(trajectory, context)
-    tagged = zip(steps, judge.ask(*_tagging(trajectory, context, steps)), strict=True)
+    judge, steps = context.judge, steps_to_judge(context)
+    tagged = zip(steps, judge.ask(*_tag_query(context, steps)), strict=True)
     tags = {step: answer.label for step, answer in tagged if answer.label != "none"}
-    edges = infer_edges(trajectory, context)
+    edges = infer_edges(context)
     reached = _walk_back(context, edges)
-    state = _probed(reached or range(len(trajectory.steps)), tags)
-    [proposed] = judge.ask(*_strategy(context, state))
+    state = _tagged_state(reached or context.step_range, tags)
+    [proposed] = judge.ask(*_hypothesis_query(context, state))
     claims = _claims(proposed, tags)
-    findings = dict(zip(claims, judge.ask(*_investigation(context, state, claims)), strict=True))
-    leads = [_lead(trajectory, step, claims[step], finding, judge.writes) for step, finding in findings.items()]
+    findings = dict(zip(claims, judge.ask(*_evidence_query(context, state, claims)), strict=True))
+    leads = [_lead(trajectory, step, claims[step], finding, judge.can_write) for step, finding in findings.items()]
     if supported := [step for step, lead in zip(claims, leads, strict=True) if not lead.dropped]:
-        [ruling] = judge.ask(*_arbitration(context, state, {step: findings[step].reason for step in supported}))
+        [ruling] = judge.ask(*_ruling_query(context, state, {step: findings[step].reason for step in supported}))
         chances = {step: chance * findings[step].probabilities["yes"] for step, chance in ruling.steps.items()}
         best = max(chances, key=chances.__getitem__)
         verdict = blame(context, chances, ruling if best == int(ruling.label) else findings[best], claims[best])
@@ -46,7 +46,7 @@ def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
         verdict = blame(context, {best: _UNSUPPORTED}, Answer(), f"Only a best guess: {claims[best]}")
     if best in tags and not verdict.faults:
         verdict = verdict.model_copy(update={"faults": (Fault(agent=trajectory.steps[best].agent, mode=tags[best]),)})
-    working = [*_narrowing(trajectory, tags, state), Stage(title="Hypotheses", leads=leads)]
+    working = [*_early_stages(trajectory, tags, state), Stage(title="Hypotheses", leads=leads)]
     notes = []
     if not reached:
         notes.append("the ending depends on no earlier step, so none was hidden")
@@ -55,25 +55,24 @@ def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, notes, edges)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    length, steps = len(trajectory.steps), steps_to_judge(trajectory, context)
-    state = _probed(range(length), dict.fromkeys(steps, "other"))
+def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+    length, steps = len(trajectory.steps), steps_to_judge(context)
+    state = _tagged_state(range(length), dict.fromkeys(steps, "other"))
     claims = dict.fromkeys(sorted({0, length // 2, length - 1}), "word " * 40)
-    yield _tagging(trajectory, context, steps)
-    yield relations_ask(trajectory, context)
-    yield _strategy(context, state)
-    yield _investigation(context, state, claims)
-    yield _arbitration(context, state, claims)
+    yield _tag_query(context, steps)
+    yield relations_query(context)
+    yield _hypothesis_query(context, state)
+    yield _evidence_query(context, state, claims)
+    yield _ruling_query(context, state, claims)
 
 
-def _tagging(trajectory: Trajectory, context: Context, steps: Sequence[int]) -> Ask:
-    return whole(trajectory), [
-        Choice(context.prompt("errorprobe-tag", step=step), _TAGS, about=(step,)) for step in steps
-    ]
+def _tag_query(context: Context, steps: Sequence[int]) -> Query:
+    questions = [Choice(context.prompt("errorprobe-tag", step=step), _TAGS, about=(step,)) for step in steps]
+    return State(context.step_range), questions
 
 
 def _walk_back(context: Context, edges: Sequence[Edge]) -> list[int]:
-    """The steps that the last step or the answer depends on; none if the graph leads nowhere from there."""
+    """The steps that the last step or the answer depends on; empty if neither has a source."""
     evidence = context.evidence
     ends = {len(evidence.trajectory.steps) - 1}
     if evidence.answer and evidence.answer.step is not None:
@@ -85,38 +84,37 @@ def _walk_back(context: Context, edges: Sequence[Edge]) -> list[int]:
     return sorted(reached) if any(edge.step in ends for edge in edges) else []
 
 
-def _probed(steps: Sequence[int], tags: Mapping[int, str]) -> State:
+def _tagged_state(steps: Sequence[int], tags: Mapping[int, str]) -> State:
     remarks = {step: f"Step {step}: {MODES[mode].lower()}" for step, mode in tags.items()}
     return State(steps, appendix="Tags from a first reading, which may be wrong:" if tags else "", remarks=remarks)
 
 
-def _strategy(context: Context, state: State) -> Ask:
+def _hypothesis_query(context: Context, state: State) -> Query:
     text = context.prompt("errorprobe-strategy")
-    return state, [Write(text, Hypotheses) if context.judge.writes else PickStep(text, state.steps, top=_HYPOTHESES)]
+    return state, [Write(text, Hypotheses) if context.judge.can_write else PickStep(text, state.steps, top=_HYPOTHESES)]
 
 
 def _claims(proposed: Answer, tags: Mapping[int, str]) -> dict[int, str]:
-    """A decision model proposes bare steps, so their tags stand for the claims."""
+    """Each hypothesis by its step. A decision model proposes only steps, so their tags serve as the claims."""
     if proposed.written:
-        return {made.step: made.claim.strip() for made in Hypotheses(**proposed.written).hypotheses[:_HYPOTHESES]}
-    steps = leading(proposed, _HYPOTHESES)
+        return {h.step: h.claim.strip() for h in Hypotheses(**proposed.written).hypotheses[:_HYPOTHESES]}
+    steps = top_steps(proposed, _HYPOTHESES)
     return {step: f"{MODES[tags[step]]}." if step in tags else "It introduces the fault." for step in steps}
 
 
-def _investigation(context: Context, state: State, claims: Mapping[int, str]) -> Ask:
+def _evidence_query(context: Context, state: State, claims: Mapping[int, str]) -> Query:
     return replace(state, focus=tuple(claims)), [
         Choice(context.prompt("errorprobe-evidence", step=step, claim=claim), YES_OR_NO, explain=True, about=(step,))
         for step, claim in claims.items()
     ]
 
 
-def _arbitration(context: Context, state: State, findings: Mapping[int, str]) -> Ask:
+def _ruling_query(context: Context, state: State, findings: Mapping[int, str]) -> Query:
     text = context.prompt("errorprobe-ruling", findings=findings)
     return state, [PickStep(text, sorted(findings), explain=True, about=tuple(findings))]
 
 
-def _narrowing(trajectory: Trajectory, tags: Mapping[int, str], state: State) -> list[Stage]:
-    """The stages before the hypotheses."""
+def _early_stages(trajectory: Trajectory, tags: Mapping[int, str], state: State) -> list[Stage]:
     hidden = set(range(len(trajectory.steps))) - set(state.steps)
     tagged = [
         Lead(step=step, text=f"{MODES[mode]}.", dropped="the ending does not depend on it" if step in hidden else None)
@@ -141,5 +139,5 @@ ERRORPROBE = Method(
     "Walks back from the ending, proposes hypotheses, and keeps those that the evidence supports.",
     needs="model",
     options=("all_steps", "blade_threshold"),
-    worst_case=worst_case,
+    worst_case=_worst_case,
 )

@@ -1,13 +1,15 @@
-"""`stepfinder` and `ascon`: two trained networks that score every step."""
+"""Two trained networks that score every step.
+
+`stepfinder` (arXiv 2606.03467) is a recurrent network with agent-aware attention. `ascon` (arXiv 2608.10646) attends
+over the graphs of steps and of agents, and also suggests failure modes.
+"""
 
 from functools import partial
 
 from attribution.core import Fault, Graph, Trajectory, Verdict
 from attribution.learning import choose
 from attribution.methods.base import Context, Method
-from attribution.methods.model_free import members_of, stamp_of, verdict_of
-
-# `stepfinder`: a recurrent network with agent-aware attention scores every step (arXiv 2606.03467).
+from attribution.methods.model_free import learned_verdict, members_of, model_stamp
 
 
 def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
@@ -19,18 +21,7 @@ def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
     with blaming(chosen.stored):
         chances = step_chances("stepfinder", members_of(chosen, trajectory), inputs)
     reason = "StepFinder scores this step highest, from the meaning and the order of the steps. It cannot say why."
-    return verdict_of(chosen, context.evidence, chances, reason)
-
-
-STEPFINDER = Method(
-    "stepfinder",
-    stepfinder,
-    "A small recurrent network over step embeddings. Downloads an embedder once.",
-    stamp=partial(stamp_of, "stepfinder"),
-)
-
-
-# `ascon`: attention over the graphs of steps and of agents scores both, and suggests modes (arXiv 2608.10646).
+    return learned_verdict(chosen, context.evidence, chances, reason)
 
 
 def ascon(trajectory: Trajectory, context: Context) -> Verdict:
@@ -47,7 +38,7 @@ def ascon(trajectory: Trajectory, context: Context) -> Verdict:
     reason = (
         f"ASCon scores this step and its agent highest, from the meaning of the steps and {whose}. It cannot say why."
     )
-    verdict = verdict_of(chosen, context.evidence, chances, reason)
+    verdict = learned_verdict(chosen, context.evidence, chances, reason)
     faults, note = _faults(trajectory, context, graph, verdict.agent)
     return verdict.model_copy(update={"faults": faults, "notes": (*verdict.notes, note)})
 
@@ -55,7 +46,7 @@ def ascon(trajectory: Trajectory, context: Context) -> Verdict:
 def _faults(
     trajectory: Trajectory, context: Context, graph: Graph, blamed: str | None
 ) -> tuple[tuple[Fault, ...], str]:
-    """Every agent that the mode model finds faulty; on a run unfamiliar to it, or if it finds none, the blamed one."""
+    """Failure modes and a note on them: of each agent found faulty on a familiar run, or else of the blamed agent."""
     from attribution.learning.networks.inference import blaming, likely_faults
     from attribution.learning.networks.inputs import inputs_of
 
@@ -72,10 +63,16 @@ def _faults(
     return tuple(faults), f"failure modes {'suggested' if chosen.familiar else 'guessed'} by {chosen.name}"
 
 
+STEPFINDER = Method(
+    "stepfinder",
+    stepfinder,
+    "A small recurrent network over step embeddings. Downloads an embedder once.",
+    stamp=partial(model_stamp, "stepfinder"),
+)
 ASCON = Method(
     "ascon",
     ascon,
     "A small graph network that also suggests failure modes. Downloads an embedder once.",
     options=("ascon_graph",),
-    stamp=partial(stamp_of, "ascon"),
+    stamp=partial(model_stamp, "ascon"),
 )

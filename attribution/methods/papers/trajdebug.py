@@ -1,33 +1,37 @@
-"""`trajdebug`, after TrajDebug (arXiv 2608.06346)."""
+"""`trajdebug`, after TrajDebug (arXiv 2608.06346).
+
+It summarises long steps, and searches each step for triggers: commitments that violate something in the task or the
+log. It then groups the triggers by what they violate, and follows each group to the end of the run.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Quote, Stage, Trajectory, Verdict, listing, one_line
-from attribution.judges import Ask, Choice, Phrase, PickStep, Prose, State, StepNumber, Write, list_of
-from attribution.methods import all_at_once
-from attribution.methods.asking import blame, find_quote, pattern_of, steps_to_judge, whole
+from attribution.judges import Choice, LongText, PickStep, Query, ShortText, State, StepNumber, Write, list_of
+from attribution.methods.all_at_once import ALL_AT_ONCE
+from attribution.methods.asking import blame, find_quote, quote_pattern, steps_to_judge
 from attribution.methods.base import Context, Method
 
-# TrajDebug's first stages: summarise the steps, then search each for a commitment that violates something.
-
-
 _LONG = 800
-"""Characters from which a step is worth a summary."""
-_CHUNK, _IN_FULL, _IN_BRIEF = 6, 2, 8
+"""A step with more characters than this is summarised."""
+_SUMMARIES_PER_QUERY = 6
+_IN_FULL, _IN_BRIEF = 2, 8
+"""How many steps back a step is shown in full, and how many as a brief summary. Earlier ones get one line."""
+_MAX_TRIGGERS, _MAX_GROUPS = 16, 8
 
 
 class Summary(BaseModel):
-    line: Phrase = Field(description="the step in one line")
-    brief: Prose = Field(description="its claims, values and results, with key phrases kept word for word")
+    line: ShortText = Field(description="the step in one line")
+    brief: LongText = Field(description="its claims, values and results, with key phrases kept word for word")
 
 
 class Trigger(BaseModel):
-    quote: Phrase = Field(description="the wrong commitment, copied exactly from the step")
-    violated: Phrase = Field(description="what it violates, copied exactly from the task or the log")
+    quote: ShortText = Field(description="the wrong commitment, copied exactly from the step")
+    violated: ShortText = Field(description="what it violates, copied exactly from the task or the log")
     area: Literal["plan", "reason", "act", "obs", "verify"]
 
 
@@ -35,25 +39,68 @@ class Triggers(BaseModel):
     triggers: list[Trigger] = list_of(2)
 
 
+class Fate(BaseModel):
+    why: ShortText = Field(description="what became of the error")
+    origin: StepNumber
+    kind: Literal["commitment", "exploration"]
+    state: Literal["active", "dormant", "fixed"]
+    link: Literal["semantic", "irreversible", "budget debt", "none"]
+
+
 @dataclass(frozen=True)
-class Found:
-    """A trigger whose quotes both stand in the log."""
+class Violation:
+    """A trigger whose two quotes were both found."""
 
     step: int
     text: str
     quotes: tuple[Quote, ...]
 
 
-def find_triggers(trajectory: Trajectory, context: Context) -> tuple[list[Found], list[Lead]]:
-    """Those that hold, and an account of all that the model offered."""
-    asks = list(_summary_asks(trajectory, context))
+def trajdebug(trajectory: Trajectory, context: Context) -> Verdict:
+    triggers, leads = _find_triggers(trajectory, context)
+    groups = _grouped(context, triggers[:_MAX_TRIGGERS])
+    notes = []
+    if len(triggers) > _MAX_TRIGGERS:
+        notes.append(f"only the first {_MAX_TRIGGERS} triggers were followed")
+    if len(groups) > _MAX_GROUPS:
+        notes.append(f"only the first {_MAX_GROUPS} groups were followed")
+    groups = groups[:_MAX_GROUPS]
+    fates = [Fate(**answer.written) for answer in context.judge.ask(*_fate_query(context, groups))]
+    followed = [_lead(trajectory, group, fate) for group, fate in zip(groups, fates, strict=True)]
+    working = [Stage(title="Triggers", leads=leads), Stage(title="Groups, at their origins", leads=followed)]
+    origins = {fate.origin: lead.text for fate, lead in zip(fates, followed, strict=True) if not lead.dropped}
+    if not origins:
+        fallback = "no error could be linked to the ending, so the verdict is all-at-once's"
+        return context.run("all-at-once").with_working(working, [fallback, *notes])
+    [answer] = context.judge.ask(*_origin_query(context, origins))
+    verdict = blame(context, answer.steps, answer, origins[int(answer.label)])
+    blamed = [group[0] for group, fate in zip(groups, fates, strict=True) if fate.origin == verdict.step]
+    quotes = dict.fromkeys((*verdict.quotes, *(quote for trigger in blamed for quote in trigger.quotes)))
+    return verdict.with_working(working, notes).model_copy(update={"quotes": tuple(quotes)})
+
+
+def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+    queries = list(_summary_queries(trajectory, context))
+    summaries = {step: Summary(line="word " * 40, brief="word " * 100) for state, _ in queries for step in state.steps}
+    yield from queries
+    yield from (_trigger_query(context, step, summaries) for step in steps_to_judge(context))
+    length = len(trajectory.steps)
+    triggers = [Violation(n * length // _MAX_TRIGGERS, "word " * 80, ()) for n in range(min(_MAX_TRIGGERS, 2 * length))]
+    yield _group_query(context, triggers)
+    yield _fate_query(context, [[trigger] for trigger in triggers[::-1][:: max(1, len(triggers) // _MAX_GROUPS)]])
+    yield "all-at-once"  # or the final choice, which is no larger
+
+
+def _find_triggers(trajectory: Trajectory, context: Context) -> tuple[list[Violation], list[Lead]]:
+    """The triggers whose quotes were found, and a lead for every trigger that the model gave."""
+    queries = list(_summary_queries(trajectory, context))
     summaries = {
         step: Summary(**answer.written)
-        for (state, _), answers in zip(asks, context.judge.ask_each(asks), strict=True)
+        for (state, _), answers in zip(queries, context.judge.ask_each(queries), strict=True)
         for step, answer in zip(state.steps, answers, strict=True)
     }
-    steps = steps_to_judge(trajectory, context)
-    answers = context.judge.ask_each(_trigger_ask(context, step, summaries) for step in steps)
+    steps = steps_to_judge(context)
+    answers = context.judge.ask_each(_trigger_query(context, step, summaries) for step in steps)
     found, leads = [], []
     for step, [answer] in zip(steps, answers, strict=True):
         for trigger in Triggers(**answer.written).triggers[:2]:
@@ -61,105 +108,44 @@ def find_triggers(trajectory: Trajectory, context: Context) -> tuple[list[Found]
             quotes = _quotes(trajectory, step, trigger)
             leads.append(Lead(step=step, text=text, dropped=None if quotes else "a quote is not in the log"))
             if quotes:
-                found.append(Found(step, text, quotes))
+                found.append(Violation(step, text, quotes))
     return found, leads
 
 
-def worst_case_for_triggers(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    asks = list(_summary_asks(trajectory, context))
-    summaries = {step: Summary(line="word " * 40, brief="word " * 100) for state, _ in asks for step in state.steps}
-    yield from asks
-    yield from (_trigger_ask(context, step, summaries) for step in steps_to_judge(trajectory, context))
-
-
-def _summary_asks(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    """The last steps are only ever shown in full."""
+def _summary_queries(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+    """The last steps need no summary, since they are always shown in full."""
     long = [step.index for step in trajectory.steps[: -_IN_FULL - 1] if len(step.content) > _LONG]
-    for start in range(0, len(long), _CHUNK):
-        chunk = long[start : start + _CHUNK]
+    for start in range(0, len(long), _SUMMARIES_PER_QUERY):
+        chunk = long[start : start + _SUMMARIES_PER_QUERY]
         yield State(chunk), [Write(context.prompt("trajdebug-summary", step=i), Summary, about=(i,)) for i in chunk]
 
 
-def _trigger_ask(context: Context, step: int, summaries: Mapping[int, Summary]) -> Ask:
+def _trigger_query(context: Context, step: int, summaries: Mapping[int, Summary]) -> Query:
     """The further back a step lies, the less of it is shown."""
-    stand_ins = {
+    shortened = {
         earlier: summary.brief if step - earlier <= _IN_BRIEF else summary.line
         for earlier, summary in summaries.items()
         if step - earlier > _IN_FULL
     }
     question = Write(context.prompt("trajdebug-triggers", step=step), Triggers, about=(step,))
-    return State(range(step + 1), focus=(step,), summaries=stand_ins), [question]
+    return State(range(step + 1), focus=(step,), summaries=shortened), [question]
 
 
 def _quotes(trajectory: Trajectory, step: int, trigger: Trigger) -> tuple[Quote, ...]:
-    """The commitment has to be in the step, and what it violates in the task, an agent's brief, or the log so far."""
+    """The commitment has to be in the step, and what it violates in the task, a role, or the log so far."""
     commitment = find_quote(trajectory, trigger.quote, step, among=[step])
     violated = find_quote(trajectory, trigger.violated, step, among=range(step + 1))
-    pattern = pattern_of(trigger.violated)
-    briefed = pattern and any(map(pattern.search, [trajectory.task, *trajectory.descriptions.values()]))
-    if not commitment or not (violated or briefed) or violated == commitment:
+    pattern = quote_pattern(trigger.violated)
+    in_instructions = pattern and any(map(pattern.search, [trajectory.task, *trajectory.descriptions.values()]))
+    if not commitment or not (violated or in_instructions) or violated == commitment:
         return ()
     return (commitment, violated) if violated else (commitment,)
 
 
-# `trajdebug`, after TrajDebug (arXiv 2608.06346): find quoted violations, group them, and follow each to the end.
-
-
-_MOST_TRIGGERS, _MOST_GROUPS = 16, 8
-
-
-class Fate(BaseModel):
-    why: Phrase = Field(description="what became of the error")
-    origin: StepNumber
-    kind: Literal["commitment", "exploration"]
-    state: Literal["active", "dormant", "fixed"]
-    link: Literal["semantic", "irreversible", "budget debt", "none"]
-
-
-def trajdebug(trajectory: Trajectory, context: Context) -> Verdict:
-    triggers, leads = find_triggers(trajectory, context)
-    groups = _grouped(context, triggers[:_MOST_TRIGGERS])
-    notes = []
-    if len(triggers) > _MOST_TRIGGERS:
-        notes.append(f"only the first {_MOST_TRIGGERS} triggers were followed")
-    if len(groups) > _MOST_GROUPS:
-        notes.append(f"only the first {_MOST_GROUPS} groups were followed")
-    groups = groups[:_MOST_GROUPS]
-    fates = [Fate(**answer.written) for answer in context.judge.ask(*_fates(trajectory, context, groups))]
-    followed = [_lead(trajectory, group, fate) for group, fate in zip(groups, fates, strict=True)]
-    working = [Stage(title="Triggers", leads=leads), Stage(title="Groups, at their origins", leads=followed)]
-    origins = {fate.origin: lead.text for fate, lead in zip(fates, followed, strict=True) if not lead.dropped}
-    if not origins:
-        fallback = "no error could be linked to the ending, so the verdict is all-at-once's"
-        return context.run("all-at-once").with_working(working, [fallback, *notes])
-    [answer] = context.judge.ask(*_choice(trajectory, context, origins))
-    verdict = blame(context, answer.steps, answer, origins[int(answer.label)])
-    proof = [
-        quote
-        for group, fate in zip(groups, fates, strict=True)
-        if fate.origin == verdict.step
-        for quote in group[0].quotes
-    ]
-    return verdict.with_working(working, notes).model_copy(
-        update={"quotes": tuple(dict.fromkeys((*verdict.quotes, *proof)))}
-    )
-
-
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask | str]:
-    yield from worst_case_for_triggers(trajectory, context)
-    length = len(trajectory.steps)
-    triggers = [Found(n * length // _MOST_TRIGGERS, "word " * 80, ()) for n in range(min(_MOST_TRIGGERS, 2 * length))]
-    yield _grouping(context, triggers)
-    yield _fates(
-        trajectory, context, [[trigger] for trigger in triggers[::-1][:: max(1, len(triggers) // _MOST_GROUPS)]]
-    )
-    yield "all-at-once"  # or the final choice, which is no larger
-
-
-def _grouped(context: Context, triggers: Sequence[Found]) -> list[list[Found]]:
+def _grouped(context: Context, triggers: Sequence[Violation]) -> list[list[Violation]]:
     groups = [[trigger] for trigger in triggers[:1]]
     group_of = {"T1": 0}
-    for number, answer in enumerate(context.judge.ask(*_grouping(context, triggers)), 2):
+    for number, answer in enumerate(context.judge.ask(*_group_query(context, triggers)), 2):
         if answer.label == "new":
             groups.append([])
         group_of[f"T{number}"] = group_of.get(answer.label, len(groups) - 1)
@@ -167,30 +153,30 @@ def _grouped(context: Context, triggers: Sequence[Found]) -> list[list[Found]]:
     return groups
 
 
-def _grouping(context: Context, triggers: Sequence[Found]) -> Ask:
+def _group_query(context: Context, triggers: Sequence[Violation]) -> Query:
     names = [f"T{number}" for number in range(1, len(triggers) + 1)]
     listed = "\n".join(f"{name}, step {found.step}: {found.text}" for name, found in zip(names, triggers, strict=True))
     questions = [
-        Choice(context.prompt("trajdebug-group", trigger=name), dict.fromkeys([*names[:place], "new"], ""))
-        for place, name in enumerate(names)
-        if place
+        Choice(context.prompt("trajdebug-group", trigger=name), dict.fromkeys([*names[:position], "new"], ""))
+        for position, name in enumerate(names)
+        if position
     ]
     return State((), appendix=f"Errors found in the run:\n{listed}"), questions
 
 
-def _fates(trajectory: Trajectory, context: Context, groups: Sequence[Sequence[Found]]) -> Ask:
-    return whole(trajectory), [
+def _fate_query(context: Context, groups: Sequence[Sequence[Violation]]) -> Query:
+    return State(context.step_range), [
         Write(context.prompt("trajdebug-fate", triggers=group[:3]), Fate, about=(group[0].step,)) for group in groups
     ]
 
 
-def _choice(trajectory: Trajectory, context: Context, origins: Mapping[int, str]) -> Ask:
+def _origin_query(context: Context, origins: Mapping[int, str]) -> Query:
     remarks = {step: f"Step {step}: {text}" for step, text in origins.items()}
-    state = replace(whole(trajectory), appendix="Errors that reach the ending, at their origins:", remarks=remarks)
+    state = State(context.step_range, appendix="Errors that reach the ending, at their origins:", remarks=remarks)
     return state, [PickStep(context.prompt("trajdebug-choice"), sorted(origins), explain=True, about=tuple(origins))]
 
 
-def _lead(trajectory: Trajectory, group: Sequence[Found], fate: Fate) -> Lead:
+def _lead(trajectory: Trajectory, group: Sequence[Violation], fate: Fate) -> Lead:
     drops = {
         "it was mere exploration": fate.kind == "exploration",
         "it has no link to the ending": fate.link == "none",
@@ -206,7 +192,7 @@ TRAJDEBUG = Method(
     trajdebug,
     "Finds commitments that violate something quotable, and follows each to the ending.",
     needs="chat model",
-    options=("all_steps", *all_at_once.ALL_AT_ONCE.options),
-    worst_case=worst_case,
-    stamp=all_at_once.ALL_AT_ONCE.stamp,
+    options=("all_steps", *ALL_AT_ONCE.options),
+    worst_case=_worst_case,
+    stamp=ALL_AT_ONCE.stamp,
 )

@@ -3,45 +3,44 @@
 from collections.abc import Iterator, Sequence
 
 from attribution.core import Edge, Lead, Stage, Trajectory, Verdict
-from attribution.judges import YES_OR_NO, Ask, Choice
-from attribution.methods.asking import blame, explain, explaining, infer_edges, relations_ask, steps_to_judge, whole
+from attribution.judges import YES_OR_NO, Choice, Query, State
+from attribution.methods.asking import blame, explain, explain_worst_case, infer_edges, relations_query, steps_to_judge
 from attribution.methods.base import Context, Method
 
-_SHOWN = 8
+_LISTED = 8
 
 
 def triage(trajectory: Trajectory, context: Context) -> Verdict:
-    steps = steps_to_judge(trajectory, context)
-    answers = context.judge.ask(*_suspicion_ask(trajectory, context, steps))
+    steps = steps_to_judge(context)
+    answers = context.judge.ask(*_suspicion_query(context, steps))
     suspicion = {step: answer.probabilities.get("yes", 0) for step, answer in zip(steps, answers, strict=True)}
     if not any(suspicion.values()):
         return Verdict(status="abstained", reason="The model is sure that no step is wrong, so there is none to rank.")
-    edges = infer_edges(trajectory, context)
+    edges = infer_edges(context)
     impact = _impact(len(trajectory.steps), edges)
     scores = {step: suspicion[step] * (0.5 + 0.5 * impact[step]) for step in steps}
     order, total = sorted(steps, key=lambda step: -scores[step]), max(1, sum(scores.values()))
 
-    def weighing(step: int) -> str:
+    def describe(step: int) -> str:
         return f"{suspicion[step]:.0%} likely to be wrong, and {impact[step]:.0%} of the later steps build on it."
 
     best = order[0]
-    explanation = explain(context, whole(trajectory), best, all(answer.weighed for answer in answers))
-    verdict = blame(context, {step: scores[step] / total for step in steps}, explanation, f"It is {weighing(best)}")
-    leads = [
-        Lead(step=step, text=weighing(step), dropped=None if step == best else "it scores lower") for step in order
-    ]
+    explanation = explain(context, best, all(answer.weighed for answer in answers))
+    verdict = blame(context, {step: scores[step] / total for step in steps}, explanation, f"It is {describe(best)}")
+    leads = [Lead(step=i, text=describe(i), dropped=None if i == best else "it scores lower") for i in order[:_LISTED]]
     notes = ["no step was judged wrong, so this is the least sound"] if max(suspicion.values()) <= 0.5 else []
-    return verdict.with_working([Stage(title="Suspicion and impact", leads=leads[:_SHOWN])], notes, edges)
+    return verdict.with_working([Stage(title="Suspicion and impact", leads=leads)], notes, edges)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Ask]:
-    yield _suspicion_ask(trajectory, context, steps_to_judge(trajectory, context))
-    yield relations_ask(trajectory, context)
-    yield from explaining(trajectory, context)
+def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+    yield _suspicion_query(context, steps_to_judge(context))
+    yield relations_query(context)
+    yield from explain_worst_case(context)
 
 
-def _suspicion_ask(trajectory: Trajectory, context: Context, steps: Sequence[int]) -> Ask:
-    return whole(trajectory), [Choice(context.prompt("triage", step=step), YES_OR_NO, about=(step,)) for step in steps]
+def _suspicion_query(context: Context, steps: Sequence[int]) -> Query:
+    questions = [Choice(context.prompt("triage", step=step), YES_OR_NO, about=(step,)) for step in steps]
+    return State(context.step_range), questions
 
 
 def _impact(length: int, edges: Sequence[Edge]) -> list[float]:
@@ -58,5 +57,5 @@ TRIAGE = Method(
     "Ranks steps by how suspect each is, and how much of the run builds on it.",
     needs="model",
     options=("all_steps", "blade_threshold"),
-    worst_case=worst_case,
+    worst_case=_worst_case,
 )
