@@ -59,15 +59,13 @@ def read_csv(text: str, score_header: Callable[[list[str]], int], most_rows: int
     """
     if _MARKDOWN.match(text):
         return _markdown_table(text)
-    crlf = text.count("\n") == text.count("\r\n")
-    headers = [found for delimiter in _DELIMITERS if (found := _best_header(text[:2_000_000], delimiter, score_header))]
-    headers = [(0, 1, ",", 0)] if _ONE_COLUMN.match(text) else headers
+    headers = [(0, 1, ",", 0)] if _ONE_COLUMN.match(text) else list(_possible_headers(text[:2_000_000], score_header))
     if not headers:
         return None
-    score, _, delimiter, skipped = max(headers)
-    table = Table([], "csv", crlf=crlf)
-    stop = most_rows and skipped + most_rows + 2
-    (_, heading), *rows = islice(_csv_rows(f"{text}\n{_SENTINEL}", delimiter), skipped, stop)
+    score, _, delimiter, offset = max(headers)
+    table = Table([], "csv", crlf=text.count("\n") == text.count("\r\n"))
+    start, stop = -offset, most_rows and -offset + most_rows + 2
+    (_, heading), *rows = islice(_csv_rows(f"{text}\n{_SENTINEL}", delimiter), start, stop)
     columns, table.whole = _column_names(heading), most_rows is None or len(rows) <= most_rows
     end, last = rows.pop() if rows else (1, [])
     if last != [_SENTINEL]:  # it became part of a cell whose quote was never closed
@@ -147,24 +145,18 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns") or hasattr(type(value), "column_names")
 
 
-def _best_header(
-    text: str, delimiter: str, score_header: Callable[[list[str]], int]
-) -> tuple[int, int, str, int] | None:
-    """The likeliest header with this delimiter, as (score, width, delimiter, number of rows above it)."""
-    rows = [cells for _, cells in islice(_csv_rows(text, delimiter), 40)]
-    headers = []
-    for position, cells in enumerate(rows[:15]):
-        names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
-        if len(names) < 2 or any(len(name) > 100 or _NOT_A_HEADING.search(name) for name in names):
-            continue
-        score = score_header(names)
-        fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
-        if fitting >= (max(1, len(below) * 0.8) if score < 2 else (len(below) - 1) / 2):
-            headers.append((score if score >= 2 else 0, len(names), -position))
-    if not headers:
-        return None
-    score, width, position = max(headers)
-    return score, width, delimiter, -position
+def _possible_headers(text: str, score_header: Callable[[list[str]], int]) -> Iterator[tuple[int, int, str, int]]:
+    """Each as (score, width, delimiter, minus the number of rows above it), so that the likeliest is the greatest."""
+    for delimiter in _DELIMITERS:
+        rows = [cells for _, cells in islice(_csv_rows(text, delimiter), 40)]
+        for position, cells in enumerate(rows[:15]):
+            names, below = [cell.strip() for cell in cells if cell.strip()], rows[position + 1 :]
+            if len(names) < 2 or any(len(name) > 100 or _NOT_A_HEADING.search(name) for name in names):
+                continue
+            score = score_header(names)
+            fitting = sum(len(row) == len(cells) if score < 2 else len(row) > 1 for row in below)
+            if fitting >= (max(1, len(below) * 0.8) if score < 2 else (len(below) - 1) / 2):
+                yield score if score >= 2 else 0, len(names), delimiter, -position
 
 
 def _csv_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -228,10 +220,8 @@ def _without_padding(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     filled = {key: _without_padding(item) for key, item in value.items() if item is not None}
-    is_empty_message = (
-        len(filled) < len(value) and is_message(value) and not is_message(filled) and "type" not in filled
-    )
-    return value | filled if is_empty_message else filled
+    lost_message = len(filled) < len(value) and is_message(value) and not is_message(filled) and "type" not in filled
+    return value | filled if lost_message else filled
 
 
 @contextmanager

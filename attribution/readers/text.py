@@ -84,7 +84,7 @@ def parse(text: str, source: str, settings: Settings) -> Parsed | None:
 
 
 def parse_lines(text: str, source: str, settings: Settings) -> Parsed | None:
-    """Read JSON values that start mid-line, have a logger's prefix, or stand among a program's other output."""
+    """Read JSON values that start mid-line, have a logger's prefix, or are mixed with a program's other output."""
     with suppress(RecursionError):
         if parsed := _parse_each_line(text) if _is_json_lines(text) else _parse_blocks(text):
             check_nesting(parsed.value, source, settings)
@@ -106,7 +106,7 @@ def nested(value: Any) -> Any:
 
 
 def decoded(value: Any) -> Any:
-    """Undo JSON that a tracer stored in a string, however often, or a Python repr in its place. Other text stays."""
+    """Parse JSON that a tracer stored in a string, however many times over, or a Python repr. Other text stays."""
     while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
         try:
             value = json.loads(value, strict=False)
@@ -132,7 +132,7 @@ def _parse_values(text: str, source: str) -> Parsed:
 
 
 def _parse_damaged(text: str, start: int, values: list[Any], damage: LogError) -> Parsed:
-    """Read on from `start`, where strict JSON ended after `values`."""
+    """Continue from `start`, where strict JSON ended after `values`."""
     rest = text[start:]
     if _is_json_lines(text) or (values and _parse_line(text.lstrip().partition("\n")[0]) is not None):
         lines = _parse_each_line(text)
@@ -155,9 +155,8 @@ def _one_or_list(values: list[Any]) -> Any:
 
 
 def _is_json_lines(text: str) -> bool:
-    lines = [
-        line for line in text.lstrip().split("\n", 60)[:60] if line.strip() and not _BETWEEN_VALUES.fullmatch(line)
-    ]
+    head = text.lstrip().split("\n", 60)[:60]
+    lines = [line for line in head if line.strip() and not _BETWEEN_VALUES.fullmatch(line)]
     if len(lines) < 2 or lines[0].strip() in ("[", "{"):
         return False
     return sum(not line[0].isspace() and _parse_line(line) is not None for line in lines) * 2 >= len(lines)

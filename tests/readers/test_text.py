@@ -10,13 +10,18 @@ PRETTY = json.dumps(RUN, indent=2, ensure_ascii=False)
 LINES = "".join(json.dumps(step) + "\n" for step in STEPS)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"])
 def test_every_usual_encoding_gives_the_same_run(encoding):
     assert one_run(PRETTY.replace("\n", "\r\n").encode(encoding)).id == one_run(PRETTY).id
 
 
 def test_one_bad_byte_does_not_turn_utf8_into_another_encoding():
     assert one_run(PRETTY.encode().replace(b"Final", b"\xffinal")).steps[0].text == STEPS[0]["message"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+def test_a_file_that_is_cut_off_inside_a_character_keeps_its_encoding(encoding):
+    assert said(one_run((PRETTY[: PRETTY.index("Final")] + "ä").encode(encoding)[:-1])) == SAID[:2]
 
 
 @pytest.mark.parametrize(
