@@ -28,6 +28,6 @@ def planted(length=7, fault=4, padding=0, name="", **fields):
     return run_of(*lines(length, fault, padding, name), **fields)
 
 
-def planted_file(path, length=7, fault=4, **envelope):
+def planted_file(path, length=7, fault=4, **metadata):
     steps = [{"speaker": agent, "message": text} for agent, text in lines(length, fault, name=path.stem)]
-    return write_json(path, {"task": TASK, "steps": steps} | envelope)
+    return write_json(path, {"task": TASK, "steps": steps} | metadata)

@@ -6,16 +6,15 @@ from itertools import pairwise
 import pytest
 
 from attribution import MisstepError, attribute, load_agent_log
-from attribution.judges import mask
 from attribution.methods import METHODS
-from tests.judges.runs import lines, planted, planted_file, run_of
+from tests.judges.runs import planted, planted_file
 from tests.judges.server import prompt_of
 
-ASKING = [name for name, method in METHODS.items() if method.needs_model and name != "replay"]
+MODEL_METHODS = [name for name, method in METHODS.items() if method.needs_model and name != "replay"]
 
 
 @pytest.mark.parametrize("with_reference", [False, True])
-@pytest.mark.parametrize("method", ASKING)
+@pytest.mark.parametrize("method", MODEL_METHODS)
 def test_every_request_has_the_symptom_no_label_and_the_reference_only_if_asked(
     model_server, tmp_path, method, with_reference
 ):
@@ -43,37 +42,6 @@ def test_the_log_comes_first_so_that_requests_share_a_prefix(model_server, metho
     for shorter, longer in pairwise(prompts):
         assert longer.startswith(shorter.partition("</log>")[0])
         assert shorter.index("Question q1") > shorter.index("</log>")
-
-
-SECRETS = [
-    "sk-" + "proj-A1b2C3d4" * 3,
-    "AKIA" + "ABCDEFGH23456789",
-    "ghp_" + "a1B2" * 9,
-    "eyJ" + "abcdefghij.klmnopqrst.uvwxyz0123",
-    "-----BEGIN " + "PRIVATE KEY-----\nMIIEvQIBADANBg\n-----END PRIVATE KEY-----",
-]
-
-
-@pytest.mark.parametrize("secret", SECRETS)
-def test_a_credential_is_masked_by_its_shape(secret):
-    assert mask(f"Use {secret}, please.") == "Use [secret], please."
-
-
-def test_a_credential_is_masked_by_its_name_and_ordinary_text_is_left_alone():
-    text = 'password=hunter2hunter2 {"api_key": "abcdefghijkl"} Bearer abc123def456 postgres://me:letmein@db/x'
-    assert mask(text) == 'password=[secret] {"api_key": "[secret]"} Bearer [secret] postgres://me:[secret]@db/x'
-    plain = (
-        'task-management-dashboard-v2 api_key=os.environ["KEY"] max_tokens=10000000 token: something http://a:80/b@c'
-    )
-    assert mask(plain) == plain
-
-
-@pytest.mark.parametrize("masking", [True, False])
-def test_credentials_stay_out_of_prompts_unless_that_is_switched_off(model_server, masking):
-    run = run_of(*lines(3, 1), ("Clerk", f"I used {SECRETS[0]}."), task=f"Log in with {SECRETS[1]}. Then add up.")
-    verdict = attribute(run, "blade", symptom=SECRETS[2], mask_secrets=masking, **model_server.chat)
-    assert [bool(model_server.asked(secret)) for secret in SECRETS[:3]] == [not masking] * 3
-    assert ("credentials masked in the prompt" in verdict.notes) == masking
 
 
 def test_a_users_template_replaces_ours_and_is_not_answered_from_the_cache(model_server, tmp_path, home):

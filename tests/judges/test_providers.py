@@ -1,4 +1,4 @@
-"""Providers whose wire format is not OpenAI's, each against a stub of its API."""
+"""Providers whose API format is not OpenAI's, each against a stub of its API."""
 
 import json
 
@@ -20,7 +20,7 @@ def ask(server, model, response):
     return verdict, server.requests[-1]
 
 
-def test_anthropic(model_server):
+def test_anthropic_gets_the_schema_and_its_reply_is_priced(model_server):
     response = {
         "id": "msg_1",
         "type": "message",
@@ -35,7 +35,7 @@ def test_anthropic(model_server):
     assert "percent" in json.dumps({key: value for key, value in body.items() if key != "messages"})  # the schema
 
 
-def test_gemini(model_server):
+def test_gemini_gets_the_schema_and_its_reply_is_priced(model_server):
     response = {
         "candidates": [{"content": {"role": "model", "parts": [{"text": json.dumps(ANSWER)}]}, "finishReason": "STOP"}],
         "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 100, "totalTokenCount": 1100},
@@ -59,12 +59,12 @@ def test_ollama_is_told_the_context_and_the_schema(model_server):
     assert body["format"]["required"] == ["q1"]
 
 
-def test_vllm(model_server):
+def test_vllm_gets_the_bare_model_name_and_has_no_price(model_server):
     verdict = attribute(planted(), "all-at-once", model="hosted_vllm/Qwen/Qwen3-8B", api_base=model_server.url)
     assert (verdict.step, verdict.usage.cost, model_server.requests[0]["model"]) == (4, None, "Qwen/Qwen3-8B")
 
 
-def test_an_unlisted_decision_model(model_server):
+def test_an_unlisted_model_can_be_declared_a_decision_model(model_server):
     settings = model_server.decision | {"model": "hosted_vllm/kev", "model_kind": "decision"}
     assert attribute(planted(), "all-at-once", **settings).step == 4
     assert "questions" in model_server.requests[0]

@@ -60,16 +60,16 @@ def test_an_unclear_answer_is_not_taken_for_its_first_token(text):
         read(text)
 
 
-def test_what_is_left_over_is_spread_below_the_named_steps():
+def test_the_remaining_probability_is_shared_among_the_steps_not_named():
     chances = read('{"top": [{"step": 4, "percent": 50}, {"step": 1, "percent": 25}]}').steps
     assert chances == {4: 0.5, 1: 0.25, 0: 0.05, 2: 0.05, 3: 0.05, 5: 0.05, 6: 0.05}
-    timid = read('{"top": [{"step": 4, "percent": 2}]}').steps
-    assert max(timid, key=timid.get) == 4
-    assert sum(timid.values()) == pytest.approx(1, abs=1e-4)
+    unsure = read('{"top": [{"step": 4, "percent": 2}]}').steps
+    assert max(unsure, key=unsure.get) == 4
+    assert sum(unsure.values()) == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize("text", ["Yes.", '{"label": "YES", "percent": 20}', '{"answer": true}', "Answer: yes"])
-def test_a_label_stands_however_it_is_spelt(text):
+def test_a_label_is_read_in_any_spelling(text):
     assert read(text, Choice("Is it?", YES_OR_NO)).label == "yes"
 
 

@@ -1,4 +1,4 @@
-"""What holds for every method, on every shape of run."""
+"""What every method has to do, on runs of every size and kind."""
 
 import math
 
@@ -27,7 +27,7 @@ SETTINGS = {
 
 @pytest.mark.parametrize("shape", RUNS)
 @pytest.mark.parametrize("method", METHODS)
-def test_a_verdict_is_sound_and_the_estimate_bounds_its_calls(model_server, method, shape):
+def test_a_verdict_is_valid_and_the_estimate_bounds_its_calls(model_server, method, shape):
     run, runner = RUNS[shape], Runner(None, load_settings(concurrency=16, **SETTINGS, **model_server.chat))
     runner.check([method])
     estimate = runner.estimate(run, method)
@@ -52,7 +52,7 @@ def test_a_verdict_is_sound_and_the_estimate_bounds_its_calls(model_server, meth
 
 @pytest.mark.parametrize("kind", ["chat", "decision"])
 @pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.needs_model])
-def test_a_planted_step_is_found_in_both_wire_formats(model_server, method, kind):
+def test_a_planted_fault_is_found_by_chat_and_decision_models(model_server, method, kind):
     settings = SETTINGS | getattr(model_server, kind)
     if kind == "decision" and METHODS[method].needs == "chat model":
         with pytest.raises(ValueError, match="needs written answers"):
@@ -65,7 +65,7 @@ def test_a_planted_step_is_found_in_both_wire_formats(model_server, method, kind
     assert verdict.reason
 
 
-def test_all_eighteen_are_listed():
+def test_all_eighteen_methods_are_listed():
     listed = {method["name"]: method["needs_model"] for method in records(misstep("methods", "--json"))}
     assert [name for name in listed if not listed[name]] == ["auto", "heuristic", "ranker", "stepfinder", "ascon"]
     assert len(listed) == 18

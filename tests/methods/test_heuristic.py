@@ -9,12 +9,12 @@ from tests.evidence.scenes import call, result, say, user
 from tests.support import SAMPLES, trajectory
 
 
-def judge(run):
+def verdict_for(run):
     return attribute(Run(trajectory=run, source="made up", format="plain", system="test"), "heuristic")
 
 
 def blame(*steps, task="Do the task."):
-    return judge(trajectory(*steps, task=task))
+    return verdict_for(trajectory(*steps, task=task))
 
 
 OPENING = [
@@ -38,7 +38,7 @@ OPENING = [
         ("No rates are listed.", "I will assume a rate of $135.", "The hotel costs $135."),
     ],
 )
-def test_the_step_that_brings_a_fault_in_is_blamed_not_the_tool_or_the_messenger(returned, said, passed_on):
+def test_the_step_that_introduces_a_fault_is_blamed_not_the_tool_or_a_step_that_repeats_it(returned, said, passed_on):
     verdict = blame(
         *OPENING, result("book_hotel", returned), say("Clerk", said, "Lead"), say("Lead", passed_on, "user")
     )
@@ -47,13 +47,13 @@ def test_the_step_that_brings_a_fault_in_is_blamed_not_the_tool_or_the_messenger
     assert verdict.quotes[0].step == 8
 
 
-def test_a_call_that_fails_for_good_is_the_callers_fault():
+def test_a_failed_call_that_is_never_retried_is_the_callers_fault():
     ending = result("book_hotel", "ValueError: no city given"), say("Clerk", "Sorry, I could not book.", "Lead")
     verdict = blame(*OPENING, *ending)
     assert (verdict.agent, verdict.step) == ("Clerk", 6)
 
 
-def test_an_error_that_was_put_right_does_not_outweigh_a_later_fault():
+def test_a_corrected_error_does_not_outweigh_a_later_fault():
     retry = result("book_hotel", "Error: timed out"), call("Clerk", "book_hotel"), result("book_hotel", "Rate: $186")
     assert blame(*OPENING, *retry, say("Clerk", "The rate is $168.", "Lead")).step == 10
 
@@ -72,7 +72,7 @@ def test_a_loop_is_blamed_where_it_begins():
 
 
 @pytest.mark.parametrize(
-    ("task", "brief", "lost"),
+    ("task", "instruction", "lost"),
     [
         (
             "Find a flat in Leeds under $900 with at least 2 rooms.",
@@ -88,15 +88,15 @@ def test_a_loop_is_blamed_where_it_begins():
         ("Pick a dessert recipe for 8 guests without nuts.", "Pick a dessert recipe for 8 guests.", "without nuts"),
     ],
 )
-def test_a_brief_that_drops_a_condition_is_blamed(task, brief, lost):
+def test_an_instruction_that_drops_a_condition_is_blamed(task, instruction, lost):
     work = call("Scout", "search"), result("search", "One match"), say("Scout", "I took the match.", "Lead")
-    verdict = blame(user(task), say("Lead", brief, "Scout"), *work, say("Lead", "Here it is.", "user"), task=task)
+    verdict = blame(user(task), say("Lead", instruction, "Scout"), *work, say("Lead", "Here it is.", "user"), task=task)
     assert verdict.step == 1
     assert lost in verdict.reason
     assert "guess" in blame(user(task), say("Lead", task, "Scout"), *work, task=task).reason
 
 
-def test_a_brief_for_a_part_of_the_task_drops_nothing():
+def test_an_instruction_for_a_part_of_the_task_drops_no_condition():
     task = "Find a flight from Oslo to Rome under $300, and a hotel with at least 4 stars near the Pantheon."
     steps = [
         say("Lead", "Find a flight from Oslo to Rome under $300.", "Flights"),
@@ -107,12 +107,12 @@ def test_a_brief_for_a_part_of_the_task_drops_nothing():
     assert "guess" in blame(*steps, task=task).reason
 
 
-def test_a_placeholder_in_markup_is_no_made_up_data():
+def test_a_placeholder_in_markup_is_not_made_up_data():
     assert "guess" in blame(call("Coder", "write", r'{"html": "<input size=25 placeholder=\"Name\">"}')).reason
     assert "made-up" in blame(call("Coder", "write", '{"py": "rate = 25  # placeholder"}')).reason
 
 
-def test_with_no_rule_to_go_by_it_says_that_it_guesses():
+def test_when_no_rule_fires_the_verdict_is_marked_as_a_guess():
     verdict = blame(user("Hello."), say("Poet", "Roses are red."))
     assert (verdict.step, verdict.notes) == (1, ("guess from position",))
     assert "only a guess from position" in verdict.reason
@@ -181,8 +181,8 @@ def trajectories(draw):
 
 @settings(max_examples=200)
 @given(trajectories())
-def test_any_run_gets_a_whole_ranking_and_quotes_that_stand_in_the_log(run):
-    verdict, found, everything = judge(run), Evidence(run), list(range(len(run.steps)))
+def test_any_run_gets_a_full_ranking_and_quotes_that_are_in_the_log(run):
+    verdict, found, everything = verdict_for(run), Evidence(run), list(range(len(run.steps)))
     assert sorted(ranked.step for ranked in verdict.ranking) == everything
     assert sum(ranked.probability for ranked in verdict.ranking) == pytest.approx(1, abs=1e-4)
     assert (verdict.step, verdict.agent) == (verdict.ranking[0].step, run.steps[verdict.step].agent)

@@ -81,12 +81,12 @@ def test_a_plugins_text_can_be_stored_and_its_lack_of_confidence_is_kept(home):
     assert (verdict.fix, verdict.notes, verdict.ranking[0].probability) == ("a\ufffdb", ("c\ufffdd",), 0)
 
 
-def test_one_used_method_has_to_be_in_a_list():
+def test_uses_has_to_be_a_list():
     with pytest.raises(MisstepError, match="takes a list"):
         register_method("mine", uses="blade")
 
 
 @pytest.mark.parametrize("name", ["blade", "My Method"])
-def test_a_taken_or_odd_name_is_refused(name):
+def test_a_built_in_or_invalid_name_is_refused(name):
     with pytest.raises(MisstepError):
         register_method(name)

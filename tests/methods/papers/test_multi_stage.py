@@ -175,13 +175,13 @@ def test_errorprobe_discards_hypotheses_that_lack_evidence(model_server):
     }
 
 
-def test_errorprobes_arbiter_picks_among_those_that_survive(model_server):
+def test_errorprobe_picks_among_the_supported_hypotheses(model_server):
     hypotheses(model_server, 2, 4)
     model_server.answer("hypothesis on step 2", YES)
     assert [ranked.step for ranked in attribute(planted(), "errorprobe", **model_server.chat).ranking] == [4, 2]
 
 
-def test_errorprobe_gives_a_marked_guess_when_none_survives(model_server):
+def test_errorprobe_gives_a_marked_guess_when_no_hypothesis_is_supported(model_server):
     model_server.answer("A hypothesis", NO)
     verdict = attribute(planted(), "errorprobe", **model_server.chat)
     assert (verdict.step, verdict.confidence) == (4, 0.15)

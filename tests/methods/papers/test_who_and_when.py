@@ -1,4 +1,4 @@
-"""The four methods of Who&When, and `counterfactual`."""
+"""The four methods of Who&When: `all-at-once`, `step-by-step`, `binary-search` and `hybrid`."""
 
 import pytest
 
@@ -23,22 +23,6 @@ def test_all_at_once_can_take_ascons_scores_as_hints(model_server):
     assert verdict.variant == "all-at-once · openai/scripted · ascon_hints"
 
 
-@pytest.mark.slow
-def test_ascon_on_blades_graph_is_made_anew_when_blades_options_change(model_server, home):
-    settings = {"ascon_graph": "blade", "workspace": home, **model_server.chat}
-    with_edges = attribute(planted(), "ascon", **settings)
-    without = attribute(planted(), "ascon", blade_graph="none", **settings)
-    assert "blade_graph=none" in without.variant
-    assert without.usage.calls < with_edges.usage.calls
-
-
-def test_blades_number_of_sources_does_not_change_what_other_methods_ask(model_server):
-    for sources in (2, 6):
-        attribute(planted(), "triage", blade_sources=sources, concurrency=1, **model_server.chat)
-    half = len(model_server.requests) // 2
-    assert model_server.requests[:half] == model_server.requests[half:]
-
-
 def test_a_decision_models_reason_is_composed_from_the_evidence(model_server):
     verdict = attribute(planted(), "all-at-once", **model_server.decision)
     assert "999" in verdict.reason
@@ -46,7 +30,7 @@ def test_a_decision_models_reason_is_composed_from_the_evidence(model_server):
 
 
 @pytest.mark.parametrize(("concurrency", "calls"), [(1, 10), (4, 12)])
-def test_step_by_step_stops_within_a_window_and_never_shows_the_future(model_server, concurrency, calls):
+def test_step_by_step_stops_within_one_group_of_calls_and_never_shows_later_steps(model_server, concurrency, calls):
     assert attribute(planted(30, 9), "step-by-step", concurrency=concurrency, **model_server.chat).step == 9
     assert len(model_server.requests) == calls
     assert len(model_server.asked(FAULT)) == calls - 9
@@ -57,14 +41,14 @@ def test_step_by_step_abstains_when_no_step_is_wrong(model_server):
     assert (verdict.status, verdict.step, verdict.usage.calls) == ("abstained", None, 5)
 
 
-def test_step_by_step_passes_over_tools_unless_told_not_to(model_server):
+def test_step_by_step_skips_tool_steps_unless_all_steps_is_set(model_server):
     run = run_of(*lines(2, None), ("calculator", FAULT, {"kind": "tool"}))
     assert attribute(run, "step-by-step", **model_server.chat).status == "abstained"
     assert attribute(run, "step-by-step", all_steps=True, **model_server.chat).step == 2
 
 
 @pytest.mark.parametrize("fault", range(5))
-def test_binary_search_reaches_any_step_showing_only_the_stretch_in_question(model_server, fault):
+def test_binary_search_reaches_any_step_and_shows_only_the_remaining_range(model_server, fault):
     verdict = attribute(planted(5, fault), "binary-search", **model_server.decision)
     assert verdict.step == fault
     shown = [body["state"].count("<step n=") for body in model_server.requests]
@@ -83,23 +67,3 @@ def test_hybrid_falls_back_on_all_at_onces_step(model_server):
     verdict = attribute(planted(9, 4), "hybrid", **model_server.chat)
     assert (verdict.step, verdict.ran) == (5, "hybrid")
     assert "all-at-once's" in verdict.notes[0]
-
-
-def imagine(server, percents):
-    trials = [
-        {"step": step, "cause": f"Cause {step}.", "fix": f"Fix {step}.", "outcome": "It ends.", "percent": percent}
-        for step, percent in percents.items()
-    ]
-    server.answer("thought experiment", {"trials": trials})
-    return attribute(planted(), "counterfactual", **server.chat)
-
-
-def test_counterfactual_blames_the_earliest_repair_that_works_and_gives_its_fix(model_server):
-    verdict = imagine(model_server, {5: 90, 4: 80, 1: 10})
-    assert (verdict.step, verdict.fix, verdict.confidence) == (4, "Fix 4.", 0.72)
-    assert [bool(lead.dropped) for lead in verdict.working[0].leads] == [True, False, True]
-
-
-@pytest.mark.parametrize(("percents", "status"), [({4: 0}, "abstained"), ({40: 90}, "error")])
-def test_counterfactual_blames_nobody_without_a_real_repair(model_server, percents, status):
-    assert imagine(model_server, percents).status == status

@@ -10,15 +10,15 @@ from tests.judges.runs import planted, planted_file
 from tests.judges.server import Reply, failure, prompt_of
 from tests.support import misstep, misstep_process, records
 
-AT_ONCE = {"headers": {"Retry-After": "0"}}
+NO_WAIT = {"headers": {"Retry-After": "0"}}
 REFUSAL = {"choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "refusal": "I cannot."}}]}
-FAULTS = {
+FAILURES = {
     "wrong key": (failure(401, "Incorrect API key provided"), 1, "OPENAI_API_KEY"),
     "unknown model": (failure(404, "The model does not exist"), 1, "Check the model's name"),
-    "rate limit": (failure(429, "Slow down", **AT_ONCE), 3, "Lower --concurrency"),
+    "rate limit": (failure(429, "Slow down", **NO_WAIT), 3, "Lower --concurrency"),
     "no credit": (failure(429, "You exceeded your current quota"), 1, "out of credit"),
-    "500": (failure(500, "Oops", **AT_ONCE), 3, "Try again later"),
-    "503": (failure(503, "Overloaded", **AT_ONCE), 3, "Try again later"),
+    "500": (failure(500, "Oops", **NO_WAIT), 3, "Try again later"),
+    "503": (failure(503, "Overloaded", **NO_WAIT), 3, "Try again later"),
     "400": (failure(400, "Your region is not served"), 1, "Your region is not served"),
     "refusal": (Reply(body=REFUSAL), 1, "refused"),
     "filter": (Reply("", finish_reason="content_filter"), 1, "refused"),
@@ -32,9 +32,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_ends_in_an_error_after_bounded_tries_and_is_not_cached(model_server, home, fault):
-    reply, tries, advice = FAULTS[fault]
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_failure_ends_in_an_error_after_bounded_tries_and_is_not_cached(model_server, home, name):
+    reply, tries, advice = FAILURES[name]
     model_server.always(reply)
     attributor = LLMAttributor(workspace=home, **model_server.chat)
     verdict = attributor.attribute(planted())
@@ -55,7 +55,7 @@ def test_a_slow_server_times_out(model_server):
 
 
 @pytest.mark.parametrize("model", ["openai/any", "typesafe/jev-1.13.0", "anthropic/any", "ollama_chat/any"])
-def test_a_dead_server_is_named(model):
+def test_the_error_names_an_unreachable_server(model):
     verdict = attribute(planted(), "all-at-once", model=model, api_base=f"http://127.0.0.1:{free_port()}")
     assert verdict.status == "error"
     assert "Cannot reach 127.0.0.1" in verdict.reason
@@ -73,9 +73,9 @@ def test_a_server_named_by_the_providers_variable_needs_no_key(model_server, mon
     assert LLMAttributor(model="gpt-4o").attribute(planted()).step == 4
 
 
-def test_a_passing_fault_is_ridden_out(model_server):
+def test_transient_failures_are_retried(model_server):
     model_server.script.extend(
-        [failure(429, "Slow down", **AT_ONCE), failure(503, "Busy", **AT_ONCE), Reply("Let me think.")]
+        [failure(429, "Slow down", **NO_WAIT), failure(503, "Busy", **NO_WAIT), Reply("Let me think.")]
     )
     verdict = attribute(planted(), "all-at-once", **model_server.chat)
     assert (verdict.step, verdict.usage.calls) == (4, 4)
@@ -144,7 +144,7 @@ def test_a_key_that_the_server_echoes_is_removed(model_server, reply):
     assert "hunter2" not in verdict.model_dump_json()
 
 
-def test_one_runs_failure_leaves_the_others_alone(model_server, tmp_path):
+def test_a_failure_on_one_run_does_not_stop_the_others(model_server, tmp_path):
     model_server.intercept = lambda body: Reply("No.") if "the b folder" in prompt_of(body) else None
     files = [planted_file(tmp_path / f"{name}.json") for name in "abc"]
     result = misstep("attribute", *files, "-m", "all-at-once", *model_server.flags())

@@ -16,12 +16,12 @@ LEARNED = ["ranker", "stepfinder", "ascon"]
 TRIP = SAMPLES / "1-trip-budget.json"
 
 
-def run_of(made):
-    return Run(trajectory=made, source="made", format="plain", system="made")
+def run_of(built):
+    return Run(trajectory=built, source="made", format="plain", system="made")
 
 
 @pytest.mark.parametrize("method", LEARNED)
-def test_a_verdict_ranks_every_step_and_says_who_answered(method, home):
+def test_a_verdict_ranks_every_step_and_names_the_model(method, home):
     run = load_agent_log(TRIP)
     verdict = attribute(run, method)
     assert sorted(ranked.step for ranked in verdict.ranking) == list(range(len(run.steps)))
@@ -121,9 +121,9 @@ def test_who_and_when_is_scored_out_of_fold_by_the_shipped_weights(shared, folde
     assert fmean(attribute(run, "ranker").step == run.label.step for run in runs) == pytest.approx(recorded, abs=0.04)
 
 
-def test_familiarity_rests_on_shape_and_not_on_names(shared):
-    made = load_agent_log(shared / "data/who-and-when/Hand-Crafted/1.json").trajectory
-    renamed = [step.model_copy(update={"agent": step.agent[::-1]}) for step in made.steps]
-    same_names = trajectory(*((step.agent, step.text) for step in made.steps))
+def test_familiarity_depends_on_a_runs_structure_and_not_on_agent_names(shared):
+    built = load_agent_log(shared / "data/who-and-when/Hand-Crafted/1.json").trajectory
+    renamed = [step.model_copy(update={"agent": step.agent[::-1]}) for step in built.steps]
+    same_names = trajectory(*((step.agent, step.text) for step in built.steps))
     assert choose("ranker", Trajectory(steps=renamed), "other", None).familiar
     assert not choose("ranker", same_names, "Magentic-One", None).familiar

@@ -56,7 +56,7 @@ def test_the_graph_has_typed_inferred_edges_and_findings(model_server):
     assert "R2: Report the total in euros." in prompt_of(model_server.requests[-1])
 
 
-def test_evidence_gets_no_finding_and_a_breach_is_not_the_verdict(model_server):
+def test_an_evidence_step_gets_no_finding_and_a_breach_does_not_decide_the_verdict(model_server):
     model_server.answer("Is step 5 a decision", {"label": "evidence", "percent": 90})
     model_server.answer("first decisive error", top((1, 80)))
     verdict = attribute(planted(), "blade", **model_server.chat)
@@ -107,3 +107,19 @@ def test_shuffling_moves_the_findings_in_the_prompt_but_not_in_the_verdict(model
     verdict = attribute(planted(), "blade", blade_graph="shuffled", **model_server.chat)
     assert re.findall(r"MISINTERPRETATION of (\d)", prompt_of(model_server.requests[-1])) in [[n] for n in "01245"]
     assert verdict.graph.findings[0].source == 3
+
+
+@pytest.mark.slow
+def test_ascon_on_blades_graph_is_made_anew_when_blades_options_change(model_server, home):
+    settings = {"ascon_graph": "blade", "workspace": home, **model_server.chat}
+    with_edges = attribute(planted(), "ascon", **settings)
+    without = attribute(planted(), "ascon", blade_graph="none", **settings)
+    assert "blade_graph=none" in without.variant
+    assert without.usage.calls < with_edges.usage.calls
+
+
+def test_blades_number_of_sources_does_not_change_what_other_methods_ask(model_server):
+    for sources in (2, 6):
+        attribute(planted(), "triage", blade_sources=sources, concurrency=1, **model_server.chat)
+    half = len(model_server.requests) // 2
+    assert model_server.requests[:half] == model_server.requests[half:]
