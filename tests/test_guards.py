@@ -1,4 +1,4 @@
-"""Nothing calls home, an archive stays in its place, and the workspace is private.
+"""Nothing connects to an outside host, an archive reaches no file outside itself, and the workspace is private.
 
 tests/cli/test_ui.py has the server's own guards: the Host header and the content security policy.
 """
@@ -20,31 +20,31 @@ from playwright.sync_api import expect
 
 from attribution.learning.embeddings import DEFAULT, embed, open_embedder
 from attribution.workspace import RunQuery, Workspace
-from tests.browser.conftest import PATIENCE, browser  # noqa: F401
+from tests.browser.conftest import TIMEOUT_MS, browser  # noqa: F401
 from tests.browser.driver import Dashboard, settle, visit
 from tests.learning import teams
 from tests.learning.conftest import hosted  # noqa: F401
+from tests.network_guard.guard import NetworkGuard
 from tests.readers.logs import run_json, tarred, write_files, zipped
 from tests.support import SAMPLES, misstep, misstep_process, records, write_json
-from tests.tripwire.wire import Tripwire
 
 TRIP = SAMPLES / "1-trip-budget.json"
 
 
 @pytest.fixture
-def tripwire(tmp_path, monkeypatch):
+def guard(tmp_path, monkeypatch):
     """Child processes are watched, and start as on a new machine: no cache, and no telemetry switched off for them."""
     for name in list(os.environ):
         if name.startswith(("HF_", "ORT_", "LITELLM_", "STREAMLIT_", "TIKTOKEN_", "DO_NOT_TRACK")):
             monkeypatch.delenv(name)
-    wire = Tripwire(tmp_path / "tripwire")
-    for name, value in (wire.variables | {"HF_HOME": str(tmp_path / "hf"), "TMPDIR": str(tmp_path)}).items():
+    guard = NetworkGuard(tmp_path / "network-guard")
+    for name, value in (guard.variables | {"HF_HOME": str(tmp_path / "hf"), "TMPDIR": str(tmp_path)}).items():
         monkeypatch.setenv(name, value)
-    return wire
+    return guard
 
 
 @pytest.fixture
-def foreign():
+def foreign_port():
     """A port on loopback that stands for another machine. Nothing may reach it."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         yield server.getsockname()[1]
@@ -53,17 +53,17 @@ def foreign():
             server.accept()
 
 
-def quietly(tripwire, *arguments, **options):
-    watched = len(tripwire.processes)
+def run_guarded(guard, *arguments, **options):
+    watched = len(guard.processes)
     result = misstep_process(*arguments, **options)
-    assert tripwire.attempts == []
+    assert guard.attempts == []
     assert result.returncode == 0, result.stderr
-    assert len(tripwire.processes) > watched
+    assert len(guard.processes) > watched
     return result
 
 
 @pytest.mark.slow
-class TestNothingCallsHome:
+class TestNoOutsideConnections:
     @pytest.mark.parametrize(
         "attempt",
         [
@@ -73,50 +73,50 @@ class TestNothingCallsHome:
             "asyncio.run(asyncio.open_connection('127.0.0.1', port))",
         ],
     )
-    def test_the_tripwire_records_and_blocks(self, tripwire, foreign, attempt):
-        script = f"import asyncio, socket; port = {foreign}; {attempt}"
-        declared = os.environ | {"TRIPWIRE_FOREIGN_PORT": str(foreign)}
+    def test_the_guard_records_and_blocks(self, guard, foreign_port, attempt):
+        script = f"import asyncio, socket; port = {foreign_port}; {attempt}"
+        declared = os.environ | {"NETWORK_GUARD_FOREIGN_PORT": str(foreign_port)}
         result = subprocess.run([sys.executable, "-c", script], env=declared, capture_output=True, text=True)
         assert "The tests do not allow this" in result.stderr
-        assert [line.rpartition(":")[2] for line in tripwire.attempts] == [str(foreign)]
+        assert [line.rpartition(":")[2] for line in guard.attempts] == [str(foreign_port)]
 
-    def test_the_commands_with_no_model(self, tripwire, tmp_path):
+    def test_the_commands_with_no_model(self, guard, tmp_path):
         logs = teams.write(tmp_path / "logs", map(teams.relay, range(6)))
-        quietly(tripwire, "correct", TRIP, "--step", 10)
-        quietly(tripwire, "export", "--out", tmp_path / "runs.parquet")
-        quietly(tripwire, "show", SAMPLES, tmp_path / "runs.parquet")
-        quietly(tripwire, "attribute", SAMPLES, "--workers", 2)
-        quietly(tripwire, "evaluate", SAMPLES)
-        quietly(tripwire, "report", SAMPLES, "--out", tmp_path / "report.html")
-        quietly(tripwire, "inject", SAMPLES, "--out", tmp_path / "planted")
-        quietly(tripwire, "train", logs)
+        run_guarded(guard, "correct", TRIP, "--step", 10)
+        run_guarded(guard, "export", "--out", tmp_path / "runs.parquet")
+        run_guarded(guard, "show", SAMPLES, tmp_path / "runs.parquet")
+        run_guarded(guard, "attribute", SAMPLES, "--workers", 2)
+        run_guarded(guard, "evaluate", SAMPLES)
+        run_guarded(guard, "report", SAMPLES, "--out", tmp_path / "report.html")
+        run_guarded(guard, "inject", SAMPLES, "--out", tmp_path / "planted")
+        run_guarded(guard, "train", logs)
 
-    def test_a_data_set_in_a_folder(self, tripwire, tmp_path):
+    def test_a_data_set_in_a_folder(self, guard, tmp_path):
         import datasets
 
         datasets.Dataset.from_list([{"steps": [{"speaker": "A", "message": "Hi"}]}]).save_to_disk(tmp_path / "saved")
-        assert len(records(quietly(tripwire, "show", tmp_path / "saved", "--json"))) == 1
+        assert len(records(run_guarded(guard, "show", tmp_path / "saved", "--json"))) == 1
 
-    def test_the_networks_once_their_embedder_is_on_disk(self, tripwire):
+    def test_the_networks_once_their_embedder_is_on_disk(self, guard):
         open_embedder(DEFAULT)  # downloads it, if no other test has
-        quietly(tripwire, "attribute", TRIP, "-m", "stepfinder", "-m", "ascon", env={"HF_HUB_CACHE": HF_HUB_CACHE})
+        run_guarded(guard, "attribute", TRIP, "-m", "stepfinder", "-m", "ascon", env={"HF_HUB_CACHE": HF_HUB_CACHE})
 
     @pytest.mark.parametrize("kind", ["priced", "decision", "llama"])
-    def test_a_model_on_loopback(self, tripwire, model_server, kind):
+    def test_a_model_on_loopback(self, guard, model_server, kind):
         """For a name like llama, litellm has a tokenizer of its own to download."""
         settings = getattr(
             model_server, kind, {"model": "hosted_vllm/meta-llama/llama-3-8b", "api_base": model_server.url}
         )
-        quietly(tripwire, "attribute", TRIP, *model_server.flags(settings))
+        run_guarded(guard, "attribute", TRIP, *model_server.flags(settings))
         assert model_server.requests
 
-    def test_the_dashboard_and_its_pages(self, browser, tripwire, foreign, model_server, tmp_path):  # noqa: F811
-        bait = f"http://127.0.0.1:{foreign}/bait"
-        text = f"![a]({bait}) <img src='{bait}'> <link rel=stylesheet href='{bait}'> {bait}"
-        log = write_json(tmp_path / "bait.json", {"task": text, "steps": [{"speaker": text, "message": text}] * 3})
+    def test_the_dashboard_and_its_pages(self, browser, guard, foreign_port, model_server, tmp_path):  # noqa: F811
+        outside = f"http://127.0.0.1:{foreign_port}/outside"
+        text = f"![a]({outside}) <img src='{outside}'> <link rel=stylesheet href='{outside}'> {outside}"
+        log = write_json(tmp_path / "outside.json", {"task": text, "steps": [{"speaker": text, "message": text}] * 3})
         dashboard = Dashboard(log, SAMPLES, *model_server.flags())
         try:
-            page, strays = _confined_page(browser, dashboard.url)
+            page, blocked = _confined_page(browser, dashboard.url)
             visit(page, dashboard.url)
             page.get_by_text("Graph", exact=True).click()
             page.wait_for_selector(".ms-canvas canvas")
@@ -127,40 +127,40 @@ class TestNothingCallsHome:
             page.get_by_test_id("stExpandSidebarButton").click()
             page.get_by_role("button", name="Test").click()
             expect(page.get_by_text("It answered in")).to_be_visible()
-            assert (strays, tripwire.attempts) == ([], [])
-            assert any("-m dashboard" in process for process in tripwire.processes)
+            assert (blocked, guard.attempts) == ([], [])
+            assert any("-m dashboard" in process for process in guard.processes)
 
-            # Both watchers can fail: the policy stops the first attempt, and the route the second.
-            with page.expect_console_message(lambda message: bait in message.text):
-                page.evaluate("address => { new Image().src = address }", bait)
+            # Both checks can fail: the policy stops the first attempt, and the route the second.
+            with page.expect_console_message(lambda message: outside in message.text):
+                page.evaluate("address => { new Image().src = address }", outside)
             blank = page.context.new_page()
             with blank.expect_event("requestfailed"):
-                blank.evaluate("address => { new Image().src = address }", f"{bait}/unguarded")
-            assert (bait in strays[0], strays[-1]) == (True, f"{bait}/unguarded")
+                blank.evaluate("address => { new Image().src = address }", f"{outside}/unguarded")
+            assert (outside in blocked[0], blocked[-1]) == (True, f"{outside}/unguarded")
         finally:
             dashboard.stop()
 
 
 def _confined_page(browser, origin):  # noqa: F811
     """A page that reaches only `origin`, and a list of all else that it asks for, even if its policy refuses first."""
-    context, strays = browser.new_context(viewport={"width": 1440, "height": 900}, service_workers="block"), []
-    context.set_default_timeout(PATIENCE)
+    context, blocked = browser.new_context(viewport={"width": 1440, "height": 900}, service_workers="block"), []
+    context.set_default_timeout(TIMEOUT_MS)
     elsewhere = re.compile(rf"^(?!(http|ws){re.escape(origin.removeprefix('http'))}/)")
-    context.route(elsewhere, lambda route: (strays.append(route.request.url), route.abort()))
-    context.route_web_socket(elsewhere, lambda route: strays.append(route.url))
-    context.on("console", lambda message: "Content Security Policy" in message.text and strays.append(message.text))
-    return context.new_page(), strays
+    context.route(elsewhere, lambda route: (blocked.append(route.request.url), route.abort()))
+    context.route_web_socket(elsewhere, lambda route: blocked.append(route.url))
+    context.on("console", lambda message: "Content Security Policy" in message.text and blocked.append(message.text))
+    return context.new_page(), blocked
 
 
 def _with_tar_links(secret):
     buffer = io.BytesIO(tarred({"kept.json": run_json("kept")}))
     with tarfile.open(fileobj=buffer, mode="a") as archive:
-        links = {"soft.json": secret, "up.json": "../secret.json", "door": secret.parent, "hard.json": secret}
+        links = {"soft.json": secret, "up.json": "../secret.json", "folder": secret.parent, "hard.json": secret}
         for name, target in links.items():
             entry = tarfile.TarInfo(name)
             entry.type, entry.linkname = tarfile.LNKTYPE if name == "hard.json" else tarfile.SYMTYPE, str(target)
             archive.addfile(entry)
-        entry = tarfile.TarInfo("door/secret.json")
+        entry = tarfile.TarInfo("folder/secret.json")
         entry.size = len(run_json("kept"))
         archive.addfile(entry, io.BytesIO(run_json("kept")))
     return buffer.getvalue()
@@ -169,11 +169,11 @@ def _with_tar_links(secret):
 def _with_zip_links(secret):
     buffer = io.BytesIO(zipped({"kept.json": run_json("kept")}))
     with zipfile.ZipFile(buffer, "a") as archive:
-        for name, target in {"soft.json": secret, "up.json": "../secret.json", "door": secret.parent}.items():
+        for name, target in {"soft.json": secret, "up.json": "../secret.json", "folder": secret.parent}.items():
             entry = zipfile.ZipInfo(name)
             entry.external_attr = (stat.S_IFLNK | 0o777) << 16
             archive.writestr(entry, str(target))
-        archive.writestr("door/secret.json", run_json("kept"))
+        archive.writestr("folder/secret.json", run_json("kept"))
     return buffer.getvalue()
 
 

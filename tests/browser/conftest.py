@@ -7,8 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.browser.driver import Dashboard, find_chromium, launch
 from tests.support import ROOT, missing
 
-PATIENCE = 90_000
-expect.set_options(timeout=PATIENCE)
+TIMEOUT_MS = 90_000
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def browser():
 def context(browser):
     """A module's tabs share the browser's cache, which spares each the loading of Streamlit and plotly."""
     context = browser.new_context(viewport={"width": 1440, "height": 900})
-    context.set_default_timeout(PATIENCE)
+    context.set_default_timeout(TIMEOUT_MS)
     return context
 
 

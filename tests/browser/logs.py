@@ -1,11 +1,11 @@
-"""Made-up logs of awkward shapes, in the plain format, for browser tests and benchmarks."""
+"""Made-up logs of unusual shapes, in the plain format, for browser tests and benchmarks."""
 
 import base64
 import random
 
-TRAP = '<img src="/trap.png"><b>bold</b> ![x](/trap.png) [y](/trap) **stars** $a$ $b$ __init__ -> :red[r] \x1b[31m'
+MARKUP = '<img src="/trap.png"><b>bold</b> ![x](/trap.png) [y](/trap) **stars** $a$ $b$ __init__ -> :red[r] \x1b[31m'
 """Markup of every kind. If any were obeyed, the text would change or the page would ask for `/trap`."""
-TRAP_SHOWN = TRAP.replace("\x1b", "\\x1b")
+MARKUP_SHOWN = MARKUP.replace("\x1b", "\\x1b")
 
 _TRACEBACK = 'Traceback (most recent call last):\n  File "timetable.py", line 3\nKeyError: 7'
 _WORDS = "harbour ferry ticket museum garden bridge market lantern orchard station village meadow tower canal".split()  # noqa: SIM905
@@ -23,28 +23,28 @@ def long_run(steps, size=300, agents=4):
     return {"task": f"Talk for {steps} turns among {agents} agents.", "steps": rows}
 
 
-def trapped_run():
-    """The trap in every field."""
-    call = {"name": TRAP, "arguments": {"query": TRAP}}
+def markup_run():
+    """Markup in every field."""
+    call = {"name": MARKUP, "arguments": {"query": MARKUP}}
     return {
-        "task": TRAP,
-        "expected_answer": TRAP,
-        "final_answer": TRAP,
-        "agents": {TRAP: TRAP},
-        "label": {"agent": TRAP, "step": 0, "reason": TRAP, "origin": TRAP},
+        "task": MARKUP,
+        "expected_answer": MARKUP,
+        "final_answer": MARKUP,
+        "agents": {MARKUP: MARKUP},
+        "label": {"agent": MARKUP, "step": 0, "reason": MARKUP, "origin": MARKUP},
         "steps": [
-            {"speaker": TRAP, "receiver": TRAP, "message": TRAP, "tool_calls": [call], "tool_output": TRAP},
-            {"speaker": "$x$ <a href='/trap'>a</a>", "message": TRAP, "error": TRAP},
-            {"speaker": TRAP, "receiver": TRAP, "message": TRAP, "tool_calls": [call], "tool_output": TRAP},
+            {"speaker": MARKUP, "receiver": MARKUP, "message": MARKUP, "tool_calls": [call], "tool_output": MARKUP},
+            {"speaker": "$x$ <a href='/trap'>a</a>", "message": MARKUP, "error": MARKUP},
+            {"speaker": MARKUP, "receiver": MARKUP, "message": MARKUP, "tool_calls": [call], "tool_output": MARKUP},
         ],
     }
 
 
-def awkward_runs():
+def unusual_runs():
     image = "data:image/png;base64," + base64.b64encode(random.Random(0).randbytes(2_250_000)).decode()
     name = "An_Agent_With_A_Very_Long_Name_" * 12
     return {
-        "trapped": trapped_run(),
+        "markup": markup_run(),
         "one-step": {"task": "Say hello.", "steps": [{"speaker": "Greeter", "message": "Goodbye."}]},
         "no-task": {"steps": [{"speaker": "A", "message": "One."}, {"speaker": "B", "message": ""}]},
         "retry": {
@@ -55,13 +55,13 @@ def awkward_runs():
                 {"speaker": "Scout", "message": "I am looking for the ferry times on the harbour site again."},
             ],
         },
-        "crowd": long_run(120, agents=40),
+        "many-agents": long_run(120, agents=40),
         "long-names": {
             "task": "Unbroken" * 400,
             "expected_answer": "Answer" * 100,
             "steps": [{"speaker": name + end, "receiver": name, "message": "Word" * 900} for end in "ABAB"],
         },
-        "heavy": long_run(600, size=10_000),
+        "long": long_run(600, size=10_000),
         "image": {"task": "Look.", "steps": [{"speaker": "Camera", "message": f"Here it is: {image} Nice?"}]},
         "surrogate": {"task": "Half \ud83d a face", "steps": [{"speaker": "A\ud83d", "message": "Half \ud83d a face"}]},
     }

@@ -120,7 +120,7 @@ def test_keys_are_only_text_while_typing(show, page):
     expect_step(page, 10)
 
 
-def test_a_link_opens_its_step_and_back_retraces_the_way(show, page):
+def test_a_link_opens_its_step_and_back_returns_to_earlier_steps(show, page):
     show(LAPTOP, "&step=57")
     expect_step(page, 57)
     expect(selected_row(page)).to_be_in_viewport()
@@ -197,7 +197,7 @@ def test_a_step_can_be_seen_as_a_diff_raw_and_with_what_it_was_given(show, page)
     expect(page.locator(".ms-step-body")).to_contain_text("Finds hotel rooms and rates.")
 
 
-def test_rounds_fold_but_for_the_selected_one(show, page):
+def test_rounds_fold_except_the_selected_one(show, page):
     show(TRIP)
     page.get_by_role("button", name="Fold rounds").click()
     expect(page.locator("[data-step]:visible")).to_have_count(4)
@@ -221,7 +221,7 @@ def test_a_replay_hides_what_comes_later_until_it_is_stepped_into(show, page):
     expect(row(page, 7)).to_be_visible()
 
 
-def test_blind_mode_gives_nothing_away_until_a_call_is_saved(server, show, page):
+def test_blind_mode_hides_verdicts_and_labels_until_a_correction_is_saved(server, show, page):
     def expect_blind():
         expect_step(page, 0)
         expect(page.locator(".ms-verdicts")).to_contain_text("Blind")
@@ -272,7 +272,7 @@ def test_many_verdicts_share_the_timeline_and_those_without_a_step_stay_off_it(s
     expect(page.locator(".st-key-save button:visible")).to_be_in_viewport(ratio=1)
 
 
-def test_the_bars_that_stay_on_top_follow_the_theme(show, page):
+def test_the_sticky_bars_follow_the_theme(show, page):
     show(TRIP)
     for scheme, colour in (("dark", "rgb(20, 22, 29)"), ("light", "rgb(253, 253, 252)")):
         page.emulate_media(color_scheme=scheme)

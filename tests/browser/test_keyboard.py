@@ -34,7 +34,7 @@ def tab_to(page, name):
     raise AssertionError(f"Tab does not reach {name!r}: {passed}")
 
 
-def test_tab_leads_through_inspect_and_the_focus_outlives_a_redraw(server, page):
+def test_tab_leads_through_inspect_and_the_focus_is_kept_after_a_redraw(server, page):
     visit(page, f"{server.url}/?run={load_agent_log(SAMPLES / '5-laptop-search.json').id}&step=1")
     keys = page.keyboard
     tab_to(page, "under 1.4 kg")
@@ -61,7 +61,7 @@ def test_tab_leads_through_inspect_and_the_focus_outlives_a_redraw(server, page)
     expect(page.locator(".ms-title h1")).to_contain_text("6-leap-year-bug")
 
 
-def test_a_table_is_one_stop_and_a_closed_dialog_gives_the_focus_back(server, page):
+def test_a_table_is_one_tab_stop_and_a_closed_dialog_gives_the_focus_back(server, page):
     page.goto(f"{server.url}/compare")
     expect(page.locator(".st-key-grid table")).to_be_visible()
     settle(page)
@@ -78,7 +78,7 @@ def test_a_table_is_one_stop_and_a_closed_dialog_gives_the_focus_back(server, pa
     assert tab_to(page, "Runs by methods") == []
 
 
-def test_the_working_of_a_verdict_opens_when_they_are_side_by_side(server, page):
+def test_the_stages_of_a_verdict_open_when_verdicts_are_side_by_side(server, page):
     run = load_agent_log(SAMPLES / "1-trip-budget.json")
     workspace = Workspace(server.home)
     judge(workspace, workspace.run(run.id), "other", 3, working=[{"title": "Suspects", "leads": []}])
@@ -89,7 +89,7 @@ def test_the_working_of_a_verdict_opens_when_they_are_side_by_side(server, page)
     expect(dialog.get_by_text("Suspects")).to_be_visible()
 
 
-def test_the_keyboard_follows_into_a_menu_and_the_sidebar_and_back_out(server, page):
+def test_the_focus_moves_into_a_menu_and_the_sidebar_and_back_out(server, page):
     visit(page, server.url)
     settle(page)
     keys, launcher = page.keyboard, page.get_by_role("button", name="Run methods")

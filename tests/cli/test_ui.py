@@ -1,4 +1,4 @@
-"""`misstep ui`: its wrong uses, and what its server lets in."""
+"""`misstep ui`: usage errors, and which requests its server accepts."""
 
 import http.client
 import socket
@@ -25,7 +25,7 @@ def test_a_port_in_use_is_refused():
 
 
 @pytest.mark.parametrize("port", ["70000", "eighty"])
-def test_a_port_that_cannot_be_is_refused(port):
+def test_an_invalid_port_is_refused(port):
     assert_refused(misstep("ui", "--no-browser", "--port", port), "--port")
 
 

@@ -37,7 +37,7 @@ def pid(trajectory, context):
 """
 
 
-def many(folder, number):
+def write_logs(folder, number):
     for task in range(number):
         write_json(folder / f"{task}.json", {"task": f"Task {task}", "steps": STEPS})
     return folder
@@ -47,7 +47,7 @@ def many(folder, number):
 def mixed(tmp_path_factory):
     """Logs of many kinds in `logs`, with labels beside them."""
     root = tmp_path_factory.mktemp("mixed")
-    logs = many(shutil.copytree(SAMPLES, root / "logs"), 20)
+    logs = write_logs(shutil.copytree(SAMPLES, root / "logs"), 20)
     (logs / "all.jsonl").write_text("\n".join(json.dumps({"task": f"Line {n}", "steps": STEPS}) for n in range(20)))
     write_json(logs / "fine.json", {"task": "Fine", "steps": STEPS, "outcome": "succeeded"})
     (logs / "cut.json").write_text('{"steps": [')
@@ -65,10 +65,10 @@ def outcome(root, home, *flags):
 
 
 @pytest.fixture(scope="module")
-def alone(mixed):
-    status, told, verdicts, listed = outcome(mixed, mixed / "home")
+def without_workers(mixed):
+    status, stderr, verdicts, listed = outcome(mixed, mixed / "home")
     assert (status, len(verdicts), sum(run.label_step is not None for run in listed)) == (1, 96, 9)
-    return status, told, verdicts, listed
+    return status, stderr, verdicts, listed
 
 
 @pytest.fixture(scope="module")
@@ -91,18 +91,18 @@ def cluster(tmp_path_factory):
         process.wait()
 
 
-def test_local_workers_give_the_same_results(mixed, alone, home):
-    assert outcome(mixed, home, "--workers", 2) == alone
+def test_local_workers_give_the_same_results(mixed, without_workers, home):
+    assert outcome(mixed, home, "--workers", 2) == without_workers
 
 
-def test_a_dask_cluster_gives_the_same_results(mixed, cluster, alone, home):
-    assert outcome(mixed, home, "--dask", cluster) == alone
+def test_a_dask_cluster_gives_the_same_results(mixed, cluster, without_workers, home):
+    assert outcome(mixed, home, "--dask", cluster) == without_workers
 
 
 def test_model_calls_stay_in_the_launching_process_and_under_its_budget(model_server, tmp_path):
     model_server.fault_at = 1
     flags = ("-m", "heuristic", "-m", "all-at-once", *model_server.flags(), "--max-calls", 3, "--workers", 2)
-    verdicts = records(misstep_process("attribute", many(tmp_path / "logs", 8), *flags, "--json"))
+    verdicts = records(misstep_process("attribute", write_logs(tmp_path / "logs", 8), *flags, "--json"))
     answered = [verdict["method"] for verdict in verdicts if verdict["status"] == "ok"]
     assert (answered.count("heuristic"), answered.count("all-at-once")) == (8, 3)
 
@@ -117,7 +117,7 @@ def test_a_worker_with_other_code_or_other_models_is_refused(home):
 
 
 def test_a_file_that_the_workers_cannot_see_is_read_here(tmp_path):
-    logs = many(tmp_path / "logs", 3)
+    logs = write_logs(tmp_path / "logs", 3)
 
     def elsewhere(tasks):
         waiting = list(tasks)
@@ -134,7 +134,7 @@ def with_dying_workers(folder, when):
     (folder / "dying.py").write_text(PLUGIN)
     variables = {"MISSTEP_PLUGINS": "dying", "DIES": when}
     return misstep_process(
-        "attribute", many(folder / "logs", 30), "-m", "pid", "--workers", 2, "--json", cwd=folder, env=variables
+        "attribute", write_logs(folder / "logs", 30), "-m", "pid", "--workers", 2, "--json", cwd=folder, env=variables
     )
 
 
@@ -152,7 +152,7 @@ def test_workers_that_keep_dying_end_the_command_and_what_was_printed_is_kept(tm
 
 
 def test_workers_end_with_a_killed_command(tmp_path):
-    command = [*COMMAND, "attribute", many(tmp_path / "logs", 400), "--workers", "2", "--json"]
+    command = [*COMMAND, "attribute", write_logs(tmp_path / "logs", 400), "--workers", "2", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         children = psutil.Process(process.pid).children()
@@ -173,12 +173,12 @@ def is_alive(process):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         (["--workers", 2, "--dask", "127.0.0.1:1"], "only one"),
         (["--dask", "nonsense://127.0.0.1"], "Check the address"),
     ],
 )
-def test_wrong_workers_are_refused(flags, said):
+def test_wrong_workers_are_refused(flags, message):
     result = misstep_process("attribute", SAMPLES, *flags)
-    assert (result.returncode, said in result.stderr, "Traceback" in result.stderr) == (2, True, False)
+    assert (result.returncode, message in result.stderr, "Traceback" in result.stderr) == (2, True, False)

@@ -1,4 +1,4 @@
-"""`misstep` for the manual's examples: the real command, with the reader's part played where one is needed."""
+"""`misstep` for the manual's examples: the real command, and what a user would do by hand after it."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 from attribution.cli import _with_command, main
 
 
-def look_at_the_dashboard(arguments):
+def open_and_stop_the_dashboard(arguments):
     from tests.browser.driver import Dashboard
 
     dashboard = Dashboard(*arguments)
@@ -33,7 +33,7 @@ def submit_the_batch(requests):
 if __name__ == "__main__":
     name, *arguments = _with_command(sys.argv[1:])
     if name == "ui":
-        look_at_the_dashboard(arguments)
+        open_and_stop_the_dashboard(arguments)
     elif "--batch-out" in arguments:
         try:
             main()

@@ -21,7 +21,7 @@ class Block:
     place: str
     language: str
     text: str
-    excused: bool
+    skipped: bool
     """It follows `<!-- not run: why -->`."""
 
     @property
@@ -35,7 +35,7 @@ class Block:
     @property
     def recorded(self):
         """Whether these very lines saved a log in tests/fixtures/logs, in the framework that they are for."""
-        return _squeezed(self.text) in recording_lines()
+        return _without_blank_lines(self.text) in recording_lines()
 
 
 @cache
@@ -89,12 +89,12 @@ def anchors(page):
 
 @cache
 def recording_lines():
-    """The marked stretches of the scripts that tests/fixtures/record.py runs."""
+    """The marked parts of the scripts that tests/fixtures/record.py runs."""
     scripts = "".join(script.read_text("utf-8") for script in ROOT.glob("tests/fixtures/teams/*_team.py"))
     marked = re.findall(r"# docs: start\n(.*?) *# docs: end", scripts, re.DOTALL)
-    return {_squeezed(re.sub(r"  # noqa.*", "", lines)) for lines in marked}
+    return {_without_blank_lines(re.sub(r"  # noqa.*", "", lines)) for lines in marked}
 
 
-def _squeezed(lines):
+def _without_blank_lines(lines):
     """The formatter sets blank lines differently inside a function."""
     return re.sub(r"\n+", "\n", textwrap.dedent(lines)).strip()

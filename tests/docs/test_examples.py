@@ -10,14 +10,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.docs import props
+from tests.docs.example_files import write_example_files
 from tests.docs.pages import LANGUAGES, MANUAL, Block, blocks, recording_lines
+from tests.network_guard.guard import NetworkGuard
 from tests.readers.test_hub import hub  # noqa: F401
 from tests.support import missing
-from tests.tripwire.wire import Tripwire
 from tests.workspace import postgres
 
-PASSED_OVER = ("pip", "make", "git", "llama-server", "vllm", "dask")
+SKIPPED_PROGRAMS = ("pip", "make", "git", "llama-server", "vllm", "dask")
 """Programs that install or serve something. Any other that is not in TOOLS is not found, which fails the example."""
 TOOLS = ("cat", "cp", "grep", "head", "mkdir", "mv", "rm", "tail", "wc")
 CLUSTER = """
@@ -33,16 +33,16 @@ def runnable(page):
     return [
         block
         for block in blocks(page)
-        if not block.excused and (block.scripts or (block.language == "python" and not block.recorded))
+        if not block.skipped and (block.scripts or (block.language == "python" and not block.recorded))
     ]
 
 
-class Reader:
-    """Follows one page from top to bottom in one folder, with every service played on loopback."""
+class ExampleRunner:
+    """Runs one page's examples from top to bottom in one folder, with a stand-in on loopback for every service."""
 
     def __init__(self, folder, model_server, variables, stack):
-        self.folder = props.lay_out(folder / "checkout")
-        self.tripwire = Tripwire(folder / "tripwire")
+        self.folder = write_example_files(folder / "checkout")
+        self.guard = NetworkGuard(folder / "network-guard")
         self.stack = stack
         self.stand_ins = {
             r"http://127\.0\.0\.1:\d+/v1": lambda _: model_server.url,
@@ -50,7 +50,7 @@ class Reader:
             r"postgres(ql)?://[^\s\"']+": lambda _: self._database(),
             r"(?<=--dask )\S+": lambda _: self._cluster(),
         }
-        self.variables = os.environ | variables | self.tripwire.variables
+        self.variables = os.environ | variables | self.guard.variables
         self.variables |= {
             "PATH": str(_programs(folder / "bin")),
             "HOME": str(folder),
@@ -60,26 +60,26 @@ class Reader:
             "GITHUB_STEP_SUMMARY": str(folder / "summary.md"),
         }
 
-    def follow(self, block):
+    def run(self, block):
         for script in block.scripts:
             for pattern, stand_in in self.stand_ins.items():
                 script = re.sub(pattern, stand_in, script)
             # Where a job lets status 1 pass, it must not be what makes the example pass.
             script = script.replace("|| test $? = 1", "")
-            self._run(block, shutil.which("bash"), "-exo", "pipefail", "-c", script)
+            self._execute(block, shutil.which("bash"), "-exo", "pipefail", "-c", script)
         if block.language == "python":
             named = re.match(r"# (\w+\.py)\n", block.text)
             file = self.folder / (named[1] if named else "example.py")
             file.write_text(block.text, "utf-8")
-            printed = iter(self._run(block, sys.executable, file).splitlines())
-            for promised in re.findall(r"^ *print\(.*\)  # (.*)", block.text, re.MULTILINE):
-                assert promised in printed, f"{block.place} does not print {promised}"
+            printed = iter(self._execute(block, sys.executable, file).splitlines())
+            for expected in re.findall(r"^ *print\(.*\)  # (.*)", block.text, re.MULTILINE):
+                assert expected in printed, f"{block.place} does not print {expected}"
 
-    def _run(self, block, *command):
+    def _execute(self, block, *command):
         result = subprocess.run(
             command, cwd=self.folder, env=self.variables, input="", capture_output=True, encoding="utf-8", timeout=900
         )
-        assert self.tripwire.attempts == [], block.place
+        assert self.guard.attempts == [], block.place
         assert result.returncode == 0, f"{block.place} failed:\n{result.stdout[-1000:]}\n{result.stderr[-3000:]}"
         return result.stdout
 
@@ -99,7 +99,7 @@ def _programs(folder):
     folder.mkdir()
     python = shlex.quote(sys.executable)
     scripts = {"python": f'exec {python} "$@"', "misstep": f'exec {python} -m tests.docs.command "$@"'}
-    for name, script in (scripts | dict.fromkeys(PASSED_OVER, "")).items():
+    for name, script in (scripts | dict.fromkeys(SKIPPED_PROGRAMS, "")).items():
         (folder / name).write_text(f"#!/bin/sh\n{script}\n")
         (folder / name).chmod(0o755)
     for name in TOOLS:
@@ -108,16 +108,16 @@ def _programs(folder):
 
 
 @pytest.fixture
-def reader(tmp_path, model_server, hub):  # noqa: F811
+def runner(tmp_path, model_server, hub):  # noqa: F811
     with ExitStack() as stack:
-        yield Reader(tmp_path, model_server, hub, stack)
+        yield ExampleRunner(tmp_path, model_server, hub, stack)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page)])
-def test_the_examples_run(page, reader):
+def test_the_examples_run(page, runner):
     for block in runnable(page):
-        reader.follow(block)
+        runner.run(block)
 
 
 @pytest.mark.parametrize(
@@ -130,12 +130,12 @@ def test_the_examples_run(page, reader):
     ],
 )
 @pytest.mark.slow
-def test_an_example_that_is_wrong_fails(reader, language, text):
+def test_an_example_that_is_wrong_fails(runner, language, text):
     with pytest.raises(AssertionError, match="the wrong example"):
-        reader.follow(Block("the wrong example", language, text, excused=False))
+        runner.run(Block("the wrong example", language, text, skipped=False))
 
 
-def test_no_block_escapes_by_its_language():
+def test_every_block_has_a_known_language():
     assert [block.place for page in MANUAL for block in blocks(page) if block.language not in LANGUAGES] == []
 
 

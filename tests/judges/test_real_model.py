@@ -50,7 +50,7 @@ def test_a_method_ends_with_a_verdict_or_abstains(real_model, workspace, method)
     assert verdict.usage.cost is None
 
 
-def test_the_servers_own_overflow_error_leads_to_a_tighter_fit():
+def test_the_servers_own_overflow_error_leads_to_a_shorter_prompt():
     with served(context=1536) as small:
         verdict = attribute(planted(length=3, fault=1, padding=80), "all-at-once", context_tokens=16_000, **small)
     assert verdict.status == "ok", verdict.reason

@@ -31,7 +31,7 @@ def torch():
 
 @pytest.fixture
 def cases(hosted):
-    """Runs of 1, 2, 3, 8 and 501 steps, so that a batch is mostly padding and one run has two stretches."""
+    """Runs of 1, 2, 3, 8 and 501 steps, so that a batch is mostly padding and one run is split in two."""
     from attribution.learning.networks.training import Case
 
     long = [Step(index=i, agent=f"Agent{i % 7}", text=relay(i).trajectory.task) for i in range(501)]
@@ -42,7 +42,7 @@ def cases(hosted):
     return [Case.of(inputs_of(run, graph, hosted.name, None), label, by_modes=False) for run in runs]
 
 
-def shaken(kind, cases, torch):
+def with_random_weights(kind, cases, torch):
     """A network whose every weight matters, norms and biases included, and those weights as arrays."""
     network = kind(cases, kind.presets[0]).eval().requires_grad_(False)
     for weight in network.parameters():
@@ -53,7 +53,7 @@ def shaken(kind, cases, torch):
 def test_stepfinder_scores_alike_in_numpy_alone_and_in_a_padded_pytorch_batch(cases, torch):
     from attribution.learning.networks.torch_models import StepFinder
 
-    network, weights = shaken(StepFinder, cases, torch)
+    network, weights = with_random_weights(StepFinder, cases, torch)
     for case, scores in zip(cases, network.step_scores([case.run for case in cases]), strict=True):
         assert inference.stepfinder_scores(weights, network.settings, case.run) == pytest.approx(
             scores.numpy(), abs=1e-3
@@ -63,10 +63,10 @@ def test_stepfinder_scores_alike_in_numpy_alone_and_in_a_padded_pytorch_batch(ca
 def test_ascon_scores_alike_in_numpy_alone_and_in_a_pytorch_batch(cases, torch):
     from attribution.learning.networks.torch_models import FailureModes, RootFault
 
-    network, weights = shaken(RootFault, cases, torch)
+    network, weights = with_random_weights(RootFault, cases, torch)
     for case, scores in zip(cases, network.step_scores([case.run for case in cases]), strict=True):
         assert inference.ascon_scores(weights, case.run) == pytest.approx(scores.numpy(), abs=1e-3)
-    network, weights = shaken(FailureModes, cases, torch)
+    network, weights = with_random_weights(FailureModes, cases, torch)
     faults, modes = network.logits([case.run for case in cases])
     alone = [inference.fault_chances(weights, case.run) for case in cases]
     assert np.concatenate([pair[0] for pair in alone]) == pytest.approx(faults.sigmoid().numpy(), abs=1e-3)
@@ -83,10 +83,10 @@ def test_runs_of_one_and_two_steps_give_finite_gradients(cases, torch):
             assert all(weight.grad.isfinite().all() for weight in network.parameters() if weight.grad is not None)
 
 
-def test_ascon_hears_the_graph_and_its_direction(cases, torch):
+def test_ascons_scores_depend_on_the_graph_and_its_direction(cases, torch):
     from attribution.learning.networks.torch_models import RootFault
 
-    _, weights = shaken(RootFault, cases, torch)
+    _, weights = with_random_weights(RootFault, cases, torch)
     run = cases[3].run
     scores = inference.ascon_scores(weights, run)
     for edges in (run.step_edges[::-1], run.step_edges[:, run.step_edges[1] - run.step_edges[0] == 1]):
@@ -94,7 +94,7 @@ def test_ascon_hears_the_graph_and_its_direction(cases, torch):
 
 
 @pytest.mark.parametrize("method", ["stepfinder", "ascon"])
-def test_a_network_learns_a_fault_and_not_labels_drawn_evenly(method, hosted, home):
+def test_a_network_learns_a_fault_and_not_random_labels(method, hosted, home):
     def accuracy(examples):
         learner = learner_for(method, hosted.name, home)
         model_files.save(

@@ -35,7 +35,7 @@ def test_the_langgraph_example_confirms_the_planted_step_and_refutes_the_decoy(t
     assert (replayed.outcome, replayed.steps[-1].text) == ("succeeded", "Dear customer, we have refunded 85 euros.")
 
 
-def test_the_model_repairs_the_top_suspects_and_json_output_stays_whole(model_server, tmp_path):
+def test_the_model_repairs_the_top_suspects_and_the_functions_prints_stay_out_of_the_json(model_server, tmp_path):
     options = ["--replay", FUNCTIONS + "honest", "-o", "replay_trials=1", "-o", "replay_suspects=2"]
     result = misstep_process(
         "attribute", planted_file(tmp_path / "run.json"), "-m", "replay", *options, "--json", *model_server.flags()
@@ -46,7 +46,7 @@ def test_the_model_repairs_the_top_suspects_and_json_output_stays_whole(model_se
     assert "chatter" in result.stderr
 
 
-def test_the_repair_of_a_long_step_is_not_cut_to_a_bound(model_server):
+def test_the_repair_of_a_long_step_has_no_length_limit(model_server):
     settings = {"replay": FUNCTIONS + "honest", "replay_trials": 1, "replay_suspects": 1}
     assert attribute(planted(padding=40), "replay", **settings, **model_server.chat).step == 4
     [body] = model_server.asked("corrected message")
@@ -97,7 +97,7 @@ def test_a_trial_that_goes_wrong_is_inconclusive(function, cause):
         ("nn?", "nnn", "refuted"),
     ],
 )
-def test_the_counts_decide(repaired, control, result):
+def test_the_result_follows_from_the_counts_of_successes(repaired, control, result):
     tallies = [Tally([Trial(succeeded={"y": True, "n": False}.get(c)) for c in text]) for text in (repaired, control)]
     assert Experiment(4, "Fixed.", *tallies).result == result
 

@@ -51,8 +51,8 @@ def lost(ids):
 
 @pytest.mark.slow
 def test_a_killed_writer_loses_nothing():
-    dice = random.Random(0)
-    ids = [run_id for name in "abc" for run_id in kill_a_writer(name, dice.uniform(0, 0.2))]
+    chance = random.Random(0)
+    ids = [run_id for name in "abc" for run_id in kill_a_writer(name, chance.uniform(0, 0.2))]
     assert len(ids) >= 3
     assert lost(ids) == []
 
@@ -126,14 +126,14 @@ def test_a_damaged_workspace_is_reported_and_left_alone(home):
 
 
 @only_sqlite
-@pytest.mark.parametrize("harm", ["cut off", "a page lost"])
-def test_damage_further_in_is_found_before_anything_is_written(home, harm):
+@pytest.mark.parametrize("damage", ["cut off", "a page lost"])
+def test_damage_further_in_is_found_before_anything_is_written(home, damage):
     workspace = Workspace()
     add(workspace, steps=[("Coder", "word " * 10_000)])
     workspace.database.engine.dispose()
     file = home / "workspace.db"
     data = file.read_bytes()
-    file.write_bytes(data := data[:-8192] + (b"" if harm == "cut off" else b"?" * 4096 + data[-4096:]))
+    file.write_bytes(data := data[:-8192] + (b"" if damage == "cut off" else b"?" * 4096 + data[-4096:]))
     result = misstep("attribute", SAMPLES)
     assert (result.returncode, "workspace.db cannot be used" in result.stderr, file.read_bytes()) == (2, True, data)
 

@@ -1,4 +1,4 @@
-"""Keeps child processes on loopback, and tells what they tried."""
+"""Blocks and records the attempts of child processes to reach anything but loopback."""
 
 import os
 from pathlib import Path
@@ -6,14 +6,14 @@ from pathlib import Path
 from tests.support import ROOT
 
 
-class Tripwire:
+class NetworkGuard:
     """Every Python process that is started with `variables`, and each of its children, loads `sitecustomize.py`."""
 
     def __init__(self, folder):
         folder.mkdir()
         self._folder = folder
         self.variables = {
-            "TRIPWIRE_FOLDER": str(folder),
+            "NETWORK_GUARD_FOLDER": str(folder),
             "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), str(ROOT)]),
             "NO_PROXY": "*",  # a proxy on loopback would hide where a request goes
             "no_proxy": "*",

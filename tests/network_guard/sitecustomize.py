@@ -6,8 +6,8 @@ import socket
 import sys
 from pathlib import Path
 
-_FOLDER = Path(os.environ["TRIPWIRE_FOLDER"])
-_FOREIGN_PORT = os.environ.get("TRIPWIRE_FOREIGN_PORT")
+_FOLDER = Path(os.environ["NETWORK_GUARD_FOLDER"])
+_FOREIGN_PORT = os.environ.get("NETWORK_GUARD_FOREIGN_PORT")
 
 
 def _record(name, line):
@@ -38,7 +38,7 @@ def _watch(event, arguments):
     elif event == "socket.getnameinfo":
         _check(event, *arguments[0][:2])
     elif event == "import" and arguments[0].startswith("onnxruntime") and os.getenv("ORT_DISABLE_TELEMETRY") != "1":
-        _block("import onnxruntime, with its telemetry on")  # which is native code, out of this hook's sight
+        _block("import onnxruntime, with its telemetry on")  # which is native code, and raises no audit events
 
 
 def _audited_first(event, method):

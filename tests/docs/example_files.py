@@ -16,7 +16,7 @@ def is_correct(log):
 """
 
 
-def lay_out(folder):
+def write_example_files(folder):
     trip = (SAMPLES / "1-trip-budget.json").read_bytes()
     for copy in ("sample_logs", "path/to/logs", "good-runs"):
         shutil.copytree(SAMPLES, folder / copy)

@@ -20,7 +20,7 @@ def card(page, name):
     return page.locator(f".ms-verdicts > .ms-card[aria-label^='{name}']")
 
 
-def test_three_methods_are_launched_one_is_cancelled_and_two_arrive(dashboard, page, model_server, tmp_path):
+def test_three_methods_are_started_one_is_cancelled_and_two_finish(dashboard, page, model_server, tmp_path):
     model_server.intercept = lambda body: Reply(delay=600) if "later half" in prompt_of(body) else None
     url = dashboard(planted_file(tmp_path / "run.json"), *model_server.flags(model_server.priced)).url
     page.goto(url)
@@ -32,7 +32,7 @@ def test_three_methods_are_launched_one_is_cancelled_and_two_arrive(dashboard, p
     expect(card(page, "all-at-once")).to_contain_text("Clerk, step 4")
     expect(card(page, "blade")).to_contain_text("Clerk, step 4")
 
-    page.goto("about:blank")  # the launch outlives the tab
+    page.goto("about:blank")  # the job goes on without the tab
     page.goto(url)
     page.get_by_role("button", name="Cancel binary-search").click()
     expect(page.locator(".st-key-jobs")).to_have_count(0)

@@ -12,7 +12,7 @@ from tests.browser.driver import expect_step, settle, visit
 from tests.support import SAMPLES
 from tests.workspace.made import TEAM, add, judge
 
-TRAP = "![x](/trap) <img src=/trap> $a$"
+MARKUP = "![x](/trap) <img src=/trap> $a$"
 
 
 def go_to(page, name):
@@ -20,8 +20,8 @@ def go_to(page, name):
     page.get_by_test_id("stTopNavLink").filter(has_text=name).click()
 
 
-def row(page, sheet, text):
-    return page.locator(f".st-key-{sheet} tbody tr").filter(has_text=text).first
+def row(page, table, text):
+    return page.locator(f".st-key-{table} tbody tr").filter(has_text=text).first
 
 
 def download(page, menu, key, path):
@@ -79,7 +79,7 @@ def test_a_team_compares_two_methods_corrects_a_disagreement_and_shares_the_repo
     offline.close()
 
 
-def test_the_queue_is_worked_from_the_keyboard_and_undo_is_a_new_entry(dashboard, page, tmp_path):
+def test_the_queue_is_reviewed_by_keyboard_and_undo_is_a_new_entry(dashboard, page, tmp_path):
     server, workspace = dashboard(SAMPLES / "1-trip-budget.json"), Workspace()
     split, unsure = add(workspace, "Split", label=Label(agent="Coder", step=1)), add(workspace, "Unsure")
     judge(workspace, split, "one", 1, confidence=0.9)
@@ -121,12 +121,15 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     server, workspace = dashboard(SAMPLES / "1-trip-budget.json"), Workspace()
     runs = [
         add(
-            workspace, TRAP, [*TEAM[:2], (TRAP, f"{TRAP} The bill is {bill} dollars.")], label=Label(agent=TRAP, step=2)
+            workspace,
+            MARKUP,
+            [*TEAM[:2], (MARKUP, f"{MARKUP} The bill is {bill} dollars.")],
+            label=Label(agent=MARKUP, step=2),
         )
         for bill in (40, 50)
     ]
     for run in runs:
-        judge(workspace, run, TRAP, 2, reason=f"The bill was misread {TRAP}", confidence=0.7)
+        judge(workspace, run, MARKUP, 2, reason=f"The bill was misread {MARKUP}", confidence=0.7)
         judge(workspace, run, "heuristic", 1, confidence=0.2)
     page.goto(server.url + "/patterns")
     dialog = page.get_by_role("dialog")
@@ -146,15 +149,15 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     page.locator(".st-key-unchoose button").first.click()
     expect(page.locator(".st-key-headline")).to_contain_text("3 of 3 runs")
     go_to(page, "Compare")
-    opens(row(page, "scoreboard", TRAP).locator("td").nth(2), 1)
+    opens(row(page, "scoreboard", MARKUP).locator("td").nth(2), 1)
     page.get_by_role("tab", name="Agreement").click()
     opens(page.locator(".st-key-agreement button").first, 2)
     page.get_by_role("tab", name="Charts").click()
-    expect(page.locator(".legend")).to_contain_text(TRAP)
+    expect(page.locator(".legend")).to_contain_text(MARKUP)
     opens(page.locator(".scatterlayer .point").first, 1)
     for tab, drawn in (("Splits", ".st-key-by-reference"), ("All measures", ".st-key-details")):
         page.get_by_role("tab", name=tab).click()
-        expect(page.locator(drawn)).to_contain_text(TRAP)
+        expect(page.locator(drawn)).to_contain_text(MARKUP)
     page.get_by_role("tab", name="Side by side").click()
     expect(page.locator(".ms-pair")).to_contain_text("The runs part after 2 steps in common.")
 
@@ -165,7 +168,7 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     expect(page).to_have_url(re.compile(f"run={runs[1].id}&step=2"))
     expect_step(page, 2)
     go_to(page, "Review")
-    expect(page.locator(".ms-desk")).to_contain_text(TRAP)
+    expect(page.locator(".ms-desk")).to_contain_text(MARKUP)
 
 
 def test_a_save_is_not_lost_to_a_click_just_after_it(dashboard, page):

@@ -5,16 +5,16 @@ from playwright.sync_api import expect
 
 from attribution import load_agent_log
 from tests.browser.driver import click_timeline, expect_step, selected_row, visit
-from tests.browser.logs import TRAP, TRAP_SHOWN, awkward_runs, long_run
+from tests.browser.logs import MARKUP, MARKUP_SHOWN, long_run, unusual_runs
 from tests.support import write_json
 
-pytestmark = pytest.mark.xdist_group("awkward")
+pytestmark = pytest.mark.xdist_group("unusual")
 
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
-    for name, run in awkward_runs().items():
+    for name, run in unusual_runs().items():
         write_json(folder / f"{name}.json", run)
     for steps in range(2, 23):
         write_json(folder / f"short-{steps:02}.json", long_run(steps))
@@ -43,13 +43,13 @@ def open_view(page, name):
     [
         ("one-step", "Goodbye."),
         ("no-task", "The log gives no task."),
-        ("crowd", "others"),
+        ("many-agents", "others"),
         ("long-names", "WordWord"),
         ("image", "[image/png, 2,250 kB]"),
         ("surrogate", "Half \ufffd a face"),
     ],
 )
-def test_an_odd_run_fits_the_page_in_text_and_graph(show, page, name, text):
+def test_an_unusual_run_fits_the_page_in_text_and_graph(show, page, name, text):
     show(name)
     expect(page.locator("[data-testid=stMain]")).to_contain_text(text)
     open_view(page, "Graph")
@@ -75,7 +75,7 @@ def test_noise_is_folded_until_a_search_finds_something_in_it_and_a_repeat_shows
 
 
 def test_the_timeline_of_a_long_run_follows_the_selection_and_reaches_its_end(show, page):
-    show("heavy")
+    show("long")
     expect(page.locator(".st-key-timeline")).to_contain_text("all 600 steps")
     click_timeline(page, 450, row=-1)
     expect(page.locator(".xtick", has_text="450")).to_be_visible()
@@ -97,7 +97,7 @@ def test_a_long_transcript_keeps_its_height_as_it_comes_into_view(show, page):
         all_laid_out.evaluate("style => style.remove()")
         return height
 
-    show("heavy")
+    show("long")
     whole = assert_steady()
     page.get_by_role("button", name="Fold rounds").click()
     assert assert_steady() < whole
@@ -109,9 +109,9 @@ def test_a_long_transcript_keeps_its_height_as_it_comes_into_view(show, page):
 
 
 def test_markup_in_any_field_shows_as_typed_and_fetches_nothing(server, show, page):
-    show("trapped")
-    page.get_by_placeholder("What went wrong").fill(TRAP)
-    page.get_by_placeholder("Reason").fill(TRAP)
+    show("markup")
+    page.get_by_placeholder("What went wrong").fill(MARKUP)
+    page.get_by_placeholder("Reason").fill(MARKUP)
     page.locator(".st-key-save button:visible").click()
     for part in (
         ".ms-task",
@@ -122,14 +122,14 @@ def test_markup_in_any_field_shows_as_typed_and_fetches_nothing(server, show, pa
         ".ms-card.label",
         ".ms-card.correction",
     ):
-        expect(page.locator(part)).to_contain_text(TRAP_SHOWN)
+        expect(page.locator(part)).to_contain_text(MARKUP_SHOWN)
     expect(page.locator(".ytick").nth(1)).to_have_text("$x$ <a href='/trap'>a</a>")
     click_timeline(page, 2)
     expect_step(page, 2)
     expect(page.locator(".hovertext")).to_contain_text('<img src="/trap.png"><b>bold</b>')
     for view in ("Raw", "Diff", "Given"):
         open_view(page, view)
-        expect(page.locator(".ms-step-body")).to_contain_text(TRAP_SHOWN)
+        expect(page.locator(".ms-step-body")).to_contain_text(MARKUP_SHOWN)
     open_view(page, "Graph")
     expect(page.locator(".ms-canvas canvas")).to_be_visible()
     page.get_by_role("button", name="More", exact=True).click()
@@ -138,10 +138,10 @@ def test_markup_in_any_field_shows_as_typed_and_fetches_nothing(server, show, pa
     expect(page.locator("a[href*='/trap'], img[src*='/trap'], .katex")).to_have_count(0)
 
     page.goto(f"{server.url}/runs")
-    page.get_by_placeholder("Search tasks").fill("trapped")
+    page.get_by_placeholder("Search tasks").fill("markup")
     page.keyboard.press("Enter")
     expect(page.locator(".ms-table tbody tr")).to_have_count(1)
-    expect(page.locator(".ms-table")).to_contain_text(TRAP_SHOWN)
+    expect(page.locator(".ms-table")).to_contain_text(MARKUP_SHOWN)
 
 
 def test_an_unreadable_file_is_named_with_its_cause_on_both_pages(server, page):
@@ -160,9 +160,9 @@ def test_the_runs_table_pages_sorts_filters_and_opens_a_run(server, page):
     expect(rows).to_have_count(25)
     expect(page.locator(".ms-table th[aria-sort=ascending]")).to_contain_text("Steps")
     page.locator(".ms-table").get_by_role("button", name="Steps").click()
-    expect(rows.first).to_contain_text("heavy.json")
-    page.get_by_placeholder("Search tasks").fill("crowd")
+    expect(rows.first).to_contain_text("long.json")
+    page.get_by_placeholder("Search tasks").fill("many-agents")
     page.keyboard.press("Enter")
     expect(rows).to_have_count(1)
     rows.click()
-    expect(page.locator(".ms-title")).to_contain_text("crowd.json")
+    expect(page.locator(".ms-title")).to_contain_text("many-agents.json")
