@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.judges.server import ModelServer
 from tests.support import ROOT
+
+# With litellm and pandas loaded, a full collection takes most of a second.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -20,6 +24,8 @@ def pytest_collection_modifyitems(items):
         parameters = {value for value in values if isinstance(value, str)}
         if _SLOW_FIXTURES.intersection(item.fixturenames) or _SLOW_PARAMETERS & parameters:
             item.add_marker("slow")
+        if "browser" in item.fixturenames:  # one worker starts the module's browser and server
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ def browser():
     if not find_chromium():
         missing("Browser tests need Chromium or Chrome. Install one, or set CHROMIUM to its path.")
     with sync_playwright() as playwright:
-        yield launch(playwright)
+        yield launch(playwright, "--process-per-site")
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def page(context):
 
 
 @pytest.fixture(scope="module")
-def shared_dashboard(browser, tmp_path_factory):
+def shared_dashboard(context, tmp_path_factory):
     """Like `dashboard`, but one server, with a workspace of its own in `home`, serves a whole module."""
     started = []
 
@@ -50,6 +50,8 @@ def shared_dashboard(browser, tmp_path_factory):
         plain = {name: value for name, value in os.environ.items() if not name.startswith("MISSTEP_")}
         started.append(Dashboard(*arguments, env=plain | {"MISSTEP_HOME": str(home), "PYTHONPATH": str(ROOT)}))
         started[-1].home = home
+        # While this tab is open, each test's tab joins its process, which has compiled the page's scripts already.
+        context.new_page().goto(f"{started[-1].url}/_stcore/health")
         return started[-1]
 
     yield start

@@ -11,8 +11,6 @@ from attribution.workspace import Workspace
 from tests.browser.driver import click_node, click_timeline, expect_step, selected_row, visit
 from tests.support import SAMPLES
 
-pytestmark = pytest.mark.xdist_group("inspect")
-
 TRIP, REFUND, _, ROOM, LAPTOP, _, DEBATE = (run.id for run in load_runs(SAMPLES))
 
 

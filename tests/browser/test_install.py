@@ -13,9 +13,6 @@ from playwright.sync_api import expect
 from tests.browser.driver import click_node, expect_step, visit
 from tests.support import ROOT, SAMPLES, missing
 
-# The second install takes the dependencies from uv's cache.
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
-
 
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", timeout=1800, **options)
@@ -42,11 +39,18 @@ def repository(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def installed_in(tmp_path_factory):
+    """Holds the environment `clean`. The second install replaces Misstep, and keeps only the dependencies it names."""
+    folder = tmp_path_factory.mktemp("install")
+    uv("venv", "./clean", cwd=folder)
+    return folder
+
+
 @pytest.mark.parametrize("source", [wheel, repository])
-def test_an_install_runs_the_command_and_the_dashboard_from_any_folder(source, tmp_path, dashboard, page):
-    uv("venv", "./clean", cwd=tmp_path)
-    uv("pip", "install", source(tmp_path), cwd=tmp_path)
-    command = tmp_path / "clean" / ("Scripts" if os.name == "nt" else "bin") / "misstep"
+def test_an_install_runs_the_command_and_the_dashboard_from_any_folder(source, installed_in, tmp_path, dashboard, page):
+    uv("pip", "install", "--exact", "--reinstall-package", "misstep", source(tmp_path), cwd=installed_in)
+    command = installed_in / "clean" / ("Scripts" if os.name == "nt" else "bin") / "misstep"
     elsewhere = tmp_path / "elsewhere"
     (elsewhere / "dashboard").mkdir(parents=True)
     (elsewhere / "dashboard/__init__.py").write_text("raise SystemExit('a package of the user was imported')")

@@ -8,8 +8,6 @@ from tests.browser.driver import click_timeline, expect_step, selected_row, visi
 from tests.browser.logs import MARKUP, MARKUP_SHOWN, long_run, unusual_runs
 from tests.support import write_json
 
-pytestmark = pytest.mark.xdist_group("unusual")
-
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):

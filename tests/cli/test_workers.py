@@ -20,7 +20,7 @@ from attribution.workspace import RunQuery, Workspace
 from tests.browser.driver import free_port
 from tests.support import COMMAND, ROOT, SAMPLES, misstep_process, records, write_json
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("workers")]
 
 STEPS = [{"agent": "Planner", "text": "Add the bills."}, {"agent": "Coder", "text": "The sum is 12."}]
 PLUGIN = """

@@ -15,7 +15,7 @@ from attribution.learning.training import crossfit, train
 from tests.learning.teams import as_run, helpdesk, relay
 from tests.support import missing
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.xdist_group("torch")
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ def database(request, home, monkeypatch):
     """Every test here runs on both, unless it parametrizes this itself."""
     if request.param == "postgresql":
         monkeypatch.setenv("MISSTEP_DATABASE_URL", request.getfixturevalue("postgres_server").new_database())
+    gc.freeze()  # so that the collection below looks only at what the test made
     yield request.param
-    if request.param == "postgresql":
-        gc.collect()  # closes the connections of the test's workspaces
+    gc.collect()  # closes the connections of the test's workspaces
+    gc.unfreeze()
