@@ -14,7 +14,7 @@ from tests.workspace.test_faults import kill_a_writer, lost
 
 SAVER = """
 from attribution.workspace import Workspace
-from tests.workspace.made import add, correct
+from tests.workspace.builders import add, correct
 
 workspace = Workspace()
 run = add(workspace)

@@ -39,7 +39,7 @@ def networks(report: Report) -> None:
 
     def seconds(method: str, **settings: object) -> float:
         attribute(first, method, max_calls=0, **settings)  # loads the libraries and weights
-        embeddings.REMEMBERED.clear()
+        embeddings.MEMORY_CACHE.clear()
         started = time.perf_counter()
         answered = sum(attribute(run, method, **settings).status == "ok" for run in runs)
         taken = (time.perf_counter() - started) / len(runs)

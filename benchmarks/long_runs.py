@@ -54,7 +54,7 @@ def _embed(run: Run) -> None:
     from attribution.learning.embeddings import DEFAULT
     from attribution.learning.networks.inputs import texts_of
 
-    embeddings.REMEMBERED.clear()
+    embeddings.MEMORY_CACHE.clear()
     embeddings.embed(texts_of(run.trajectory), DEFAULT, None)
 
 

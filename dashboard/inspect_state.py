@@ -80,7 +80,7 @@ class InspectState:
 
 
 def prepare(run_id: str) -> PreparedRun | None:
-    current = session.workspace().current(run_id)
+    current = session.workspace().resolve_id(run_id)
     return _prepared(*current) if current else None
 
 
@@ -143,7 +143,7 @@ def _last_open() -> str | None:
     """The run that this tab was on, or else the first that was opened, unless it has been removed since."""
     state, workspace = session.state(), session.workspace()
     run_id = state.cursor.run if state.cursor else state.imported.first
-    if run_id and workspace.current(run_id):
+    if run_id and workspace.resolve_id(run_id):
         return run_id
     return next((run.id for run in workspace.list_runs(RunQuery(), limit=1)), None)
 

@@ -67,17 +67,19 @@ class Overview:
     """Statistics and scores of a query's runs. Each is computed when first asked for, and then cached."""
 
     def __init__(self, workspace: Workspace, query: RunQuery) -> None:
-        statistics = workspace.survey(query)
+        statistics = workspace.statistics(query)
         self.workspace, self.query, self.statistics = workspace, query, statistics
         self.count = cache(workspace.count_runs)
         self.ids = cache(partial(workspace.ids, query))
-        self.position = lru_cache(16)(partial(workspace.place, query))
+        self.position = lru_cache(16)(partial(workspace.position, query))
         self.agreement = cache(statistics.agreement)
         self.repeated_tasks = cache(partial(statistics.repeated_tasks, _MOST_TASKS))
         self.evaluation = cache(lambda against: evaluate(statistics, against, statistics.variants))
-        self.charts = cache(lambda against: score_charts(self.evaluation(against).brief))
+        self.charts = cache(lambda against: score_charts(self.evaluation(against).overall))
         self.patterns = cache(lambda whose, variant: statistics.patterns(whose, None if variant is None else [variant]))
-        self.reason_groups = cache(lambda whose, variant: self.patterns(whose, variant).themes_among(MOST_WORDINGS))
+        self.reason_groups = cache(
+            lambda whose, variant: self.patterns(whose, variant).reason_groups_among(MOST_WORDINGS)
+        )
 
 
 def state() -> State:

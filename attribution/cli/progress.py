@@ -55,7 +55,7 @@ class CommandLogs(Logs):
     def _summarise(self) -> None:
         """Say what was skipped or unreadable, and stop the command if nothing was read."""
         result = self.result
-        for line in result.strays[:_MOST_LISTED]:
+        for line in result.not_logs[:_MOST_LISTED]:
             terminal.note(f"Skipped {line}")
         for note in result.notes:
             terminal.note(note, "yellow")

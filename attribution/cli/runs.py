@@ -71,7 +71,7 @@ def remove(
     """Take runs and their verdicts out of the workspace. Corrections are kept, and logs are never touched."""
     workspace, ids = Workspace(), []
     for given in runs:
-        current = workspace.current(given)
+        current = workspace.resolve_id(given)
         found = [current[0]] if current else workspace.ids_from(given) if given else []
         if not found:
             raise UsageError(f"{given}: the workspace has no run with this id or from this path. Nothing was removed.")

@@ -1,7 +1,7 @@
 """The types, errors, settings and small helpers that every other package shares. Only `atomic_files` does I/O."""
 
 from attribution.core.atomic_files import atomic_path, atomic_write
-from attribution.core.correction import Call, Correction, make_correction
+from attribution.core.correction import Correction, CorrectionKind, make_correction
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
 from attribution.core.run import (
     MODES,

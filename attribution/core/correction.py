@@ -12,14 +12,14 @@ from attribution.core.run import MODES, Fault, Label, Trajectory, same_agent
 from attribution.core.settings import load_settings
 from attribution.core.text import clean, listing
 
-Call = Literal["blame", "not_agent", "unsure", "undo"]
+CorrectionKind = Literal["blame", "not_agent", "unsure", "undo"]
 _WORDS = {"not_agent": "Not an agent's fault", "unsure": "Unsure", "undo": "Undo"}
 
 
 class Correction(BaseModel, frozen=True):
     """Never changed once saved: a later correction of the same run overrides it, and an undo takes it back."""
 
-    call: Call = "blame"
+    call: CorrectionKind = "blame"
     agent: str | None = None
     step: int | None = None
     other_steps: tuple[int, ...] = ()
@@ -54,7 +54,7 @@ class Correction(BaseModel, frozen=True):
         return cls(call="undo", author=_author(), time=datetime.now(UTC))
 
     @staticmethod
-    def standing(history: "Sequence[Correction]") -> "Correction | None":
+    def current(history: "Sequence[Correction]") -> "Correction | None":
         """The one that counts in a run's history, given oldest first: the latest that was not taken back."""
         kept: list[Correction] = []
         for entry in history:
@@ -67,7 +67,7 @@ class Correction(BaseModel, frozen=True):
 
 def make_correction(
     trajectory: Trajectory,
-    call: Call = "blame",
+    call: CorrectionKind = "blame",
     *,
     step: int | None = None,
     agent: str | None = None,

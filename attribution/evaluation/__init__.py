@@ -4,7 +4,7 @@
 """
 
 from attribution.evaluation import review, tables
-from attribution.evaluation.alignment import Pair, align
+from attribution.evaluation.alignment import StepPair, align
 from attribution.evaluation.reasons import ReasonGroup, recurring_reasons, wording_of
 from attribution.evaluation.results import Accuracy, Score, Scoreboard, length_in_words
 from attribution.evaluation.scorecards import STATUS_WORDS, Against, Blame, Case, Scorecard, Scorecards, is_right

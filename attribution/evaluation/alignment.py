@@ -12,7 +12,7 @@ _MAX_CHARS = 3000
 
 
 @dataclass(frozen=True)
-class Pair:
+class StepPair:
     """A step of each run, or a step of one run that has no counterpart."""
 
     left: int | None
@@ -20,16 +20,16 @@ class Pair:
     same: bool = False
 
 
-def align(left: Trajectory, right: Trajectory) -> list[Pair]:
+def align(left: Trajectory, right: Trajectory) -> list[StepPair]:
     """Pair equal steps, and between those the most similar. The runs diverge at the first that is not `same`."""
     keys = [[(step.agent, " ".join(step.content.split())) for step in run.steps] for run in (left, right)]
     shared = next((i for i, (one, other) in enumerate(zip(*keys, strict=False)) if one != other), min(map(len, keys)))
-    pairs = [Pair(index, index, True) for index in range(shared)]
+    pairs = [StepPair(index, index, True) for index in range(shared)]
     for tag, *bounds in SequenceMatcher(None, keys[0][shared:], keys[1][shared:]).get_opcodes():
         start, stop, other_start, other_stop = (shared + bound for bound in bounds)
         for one, other in _best_pairing(left.steps[start:stop], right.steps[other_start:other_stop], tag == "equal"):
             same = one is not None and other is not None and keys[0][one.index] == keys[1][other.index]
-            pairs.append(Pair(one.index if one else None, other.index if other else None, same))
+            pairs.append(StepPair(one.index if one else None, other.index if other else None, same))
     return pairs
 
 

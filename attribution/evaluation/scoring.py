@@ -42,7 +42,7 @@ class Evaluation:
         )
 
     @cached_property
-    def brief(self) -> Scoreboard:
+    def overall(self) -> Scoreboard:
         """The scoreboard without `by_source`, `macro`, `agents` and `modes`, which are slow on varied runs."""
         guessed = [
             BaselineScore(method=name, guesses=baseline.guesses, **self._base_fields(name))
@@ -51,18 +51,18 @@ class Evaluation:
         return Scoreboard(basis=self._basis, scores=sorted(map(self._score, self._marks), key=_rank), baselines=guessed)
 
     @cached_property
-    def split(self) -> Scoreboard:
+    def with_sources(self) -> Scoreboard:
         """The scoreboard without `agents` and `modes`."""
-        scores = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.scores]
-        guessed = [one.model_copy(update=self._by_source(one.name)) for one in self.brief.baselines]
+        scores = [one.model_copy(update=self._by_source(one.name)) for one in self.overall.scores]
+        guessed = [one.model_copy(update=self._by_source(one.name)) for one in self.overall.baselines]
         return Scoreboard(basis=self._basis, scores=scores, baselines=guessed)
 
     @cached_property
     def board(self) -> Scoreboard:
         """The whole scoreboard."""
         classes = self._classes() if self._marks else {}
-        scores = [one.model_copy(update=classes[one.name]) for one in self.split.scores]
-        return self.split.model_copy(update={"scores": scores})
+        scores = [one.model_copy(update=classes[one.name]) for one in self.with_sources.scores]
+        return self.with_sources.model_copy(update={"scores": scores})
 
     def runs_behind(
         self,

@@ -46,7 +46,7 @@ class Ending:
 def find_answer(run: RunIndex) -> FinalAnswer | None:
     if given := run.trajectory.final_answer:
         return FinalAnswer(given, None, True, find_terms(given, run))
-    closing = [text for text in run.passages[-6:] if text.step.kind == "agent"]
+    closing = [text for text in run.texts[-6:] if text.step.kind == "agent"]
     for text in reversed(closing):
         if found := _FINAL.findall(text.step.text):
             return _answer(found[-1], text, run, stated=True)
@@ -85,7 +85,7 @@ def find_answer_origin(run: RunIndex, answer: FinalAnswer | None) -> int | None:
     pattern = pattern_for(answer.terms[0])
     if pattern is None or pattern.search(run.trajectory.task):
         return None
-    for text in run.passages[: answer.step]:
+    for text in run.texts[: answer.step]:
         if any(pattern.search(part) for _, part in text.parts):
             return text.index
     return None
@@ -111,7 +111,7 @@ def find_ending(run: RunIndex, errors: list[Signal]) -> Ending:
 
 
 def _stopped_mid_work(run: RunIndex) -> bool:
-    last = run.passages[-1]
+    last = run.texts[-1]
     if last.step.purpose in ("routing", "stop"):
         return False
     return last.step.kind == "tool" or (bool(last.step.tool_calls) and not _FINAL.search(last.step.text))

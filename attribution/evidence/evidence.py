@@ -26,18 +26,18 @@ class Evidence:
         if stored_signals:
             self.signals = _SIGNALS.validate_json(stored_signals)
 
-    def keep(self) -> str:
+    def signals_json(self) -> str:
         return _SIGNALS.dump_json(self.signals).decode()
 
     @cached_property
     @gc_paused()
-    def reading(self) -> RunIndex:
+    def run_index(self) -> RunIndex:
         return RunIndex(self.trajectory)
 
     @property
-    def asked(self) -> dict[int, int]:
+    def replies_to(self) -> dict[int, int]:
         """For each reply or tool result, the step that it answers."""
-        return self.reading.asked
+        return self.run_index.replies_to
 
     @cached_property
     def rounds(self) -> list[Round]:
@@ -45,12 +45,12 @@ class Evidence:
 
     @cached_property
     def errors(self) -> list[Signal]:
-        return list(find_errors(self.reading))
+        return list(find_errors(self.run_index))
 
     @cached_property
     def repaired(self) -> dict[int, int]:
         """For each error that was repaired, the step that repaired it."""
-        return find_repairs(self.reading, self.errors)
+        return find_repairs(self.run_index, self.errors)
 
     @cached_property
     @gc_paused()
@@ -58,13 +58,13 @@ class Evidence:
         """In step order; within a step, the most severe first."""
         found = [
             *self.errors,
-            *find_false_successes(self.reading, self.errors, self.repaired),
-            *find_no_replies(self.reading),
-            *find_repeats(self.reading),
-            *find_replans(self.reading),
-            *find_suspect_values(self.reading),
-            *find_wrong_sums(self.reading),
-            *find_contradictions(self.reading),
+            *find_false_successes(self.run_index, self.errors, self.repaired),
+            *find_no_replies(self.run_index),
+            *find_repeats(self.run_index),
+            *find_replans(self.run_index),
+            *find_suspect_values(self.run_index),
+            *find_wrong_sums(self.run_index),
+            *find_contradictions(self.run_index),
         ]
         severity = list(SIGNAL_NAMES)
         unique = {(signal.step, severity.index(signal.kind)): signal for signal in found}
@@ -79,38 +79,38 @@ class Evidence:
 
     @cached_property
     def answer(self) -> FinalAnswer | None:
-        return find_answer(self.reading)
+        return find_answer(self.run_index)
 
     def terms(self, answer: str) -> tuple[str, ...]:
         """The values in an answer that are worth tracing."""
-        return find_terms(answer, self.reading)
+        return find_terms(answer, self.run_index)
 
     @cached_property
     def answer_origin(self) -> int | None:
         """The agent's step in which the answer first appears, or whose tool call returned it."""
-        step = find_answer_origin(self.reading, self.answer)
-        return self.asked.get(step) if step is not None and self.trajectory.steps[step].kind == "tool" else step
+        step = find_answer_origin(self.run_index, self.answer)
+        return self.replies_to.get(step) if step is not None and self.trajectory.steps[step].kind == "tool" else step
 
     @cached_property
     def ending(self) -> Ending:
-        return find_ending(self.reading, self.errors)
+        return find_ending(self.run_index, self.errors)
 
     @cached_property
     @gc_paused()
     def conditions(self) -> list[Condition]:
-        return find_conditions(self.reading)
+        return find_conditions(self.run_index)
 
     @cached_property
     @gc_paused()
     def graph(self) -> Graph:
-        return observed_graph(self.reading, self.signals, self.repaired)
+        return observed_graph(self.run_index, self.signals, self.repaired)
 
     @cached_property
     @gc_paused()
     def suspicions(self) -> list[Suspicion]:
         """What the heuristic's rules found, in step order."""
         return find_suspicions(
-            self.reading, self.signals, self.errors, self.repaired, self.conditions, self.answer, self.ending
+            self.run_index, self.signals, self.errors, self.repaired, self.conditions, self.answer, self.ending
         )
 
     def strongest_suspicions(self, step: int, most: int = 2) -> list[Suspicion]:
@@ -121,12 +121,12 @@ class Evidence:
     def quotes_for(self, step: int, suspicions: Sequence[Suspicion] = ()) -> tuple[Quote, ...]:
         """The quotes of these suspicions, or else the step's first sentence."""
         quotes = dict.fromkeys(quote for suspicion in suspicions for quote in suspicion.quotes)
-        return tuple(quotes) or self.reading.passages[step].opening()
+        return tuple(quotes) or self.run_index.texts[step].opening()
 
     @cached_property
     def position_scores(self) -> list[float]:
         """For each step, the log-odds that it is the decisive one, from its position alone."""
-        return score_positions(self.reading, self.answer_origin)
+        return score_positions(self.run_index, self.answer_origin)
 
     @cached_property
     def probabilities(self) -> list[float]:

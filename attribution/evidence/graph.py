@@ -20,7 +20,7 @@ _MAX_SOURCES = 3
 def observed_graph(run: RunIndex, signals: list[Signal], repaired: dict[int, int]) -> Graph:
     """An edge is a reply, a reused value, a signal or a repair. One from order alone has a probability of 0.5."""
     edges: dict[tuple[int, int], Edge] = {}
-    asked, branch = run.asked, run.branches.of
+    asked, branch = run.replies_to, run.branches.of
     latest: dict[Branch, Step] = {}
     ended: dict[Branch, dict[Branch, int]] = defaultdict(dict)
     """For each branch, the last step of each child branch whose work it has not yet read."""
@@ -35,7 +35,7 @@ def observed_graph(run: RunIndex, signals: list[Signal], repaired: dict[int, int
             add(signal.step, signal.other, _RELATIONS[signal.kind], signal.detail)
     for error, repair in repaired.items():
         add(repair, error, "repairs", "gets the tool to work that failed there")
-    for text in run.passages:
+    for text in run.texts:
         step = text.step
         if step.purpose == "routing":
             continue

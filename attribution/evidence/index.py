@@ -102,15 +102,15 @@ class RunIndex:
     def __init__(self, trajectory: Trajectory) -> None:
         self.trajectory = trajectory
         self.steps = trajectory.steps
-        self.asked = _find_requests(self.steps)
-        self.branches = Branches(self.steps, self.asked)
-        self.passages = [StepText(step) for step in trajectory.steps]
-        self.work = [text for text in self.passages if text.is_work]
+        self.replies_to = _find_requests(self.steps)
+        self.branches = Branches(self.steps, self.replies_to)
+        self.texts = [StepText(step) for step in trajectory.steps]
+        self.work = [text for text in self.texts if text.is_work]
         self.task = StepText(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
         described = {key for role in set(trajectory.descriptions.values()) for key in value_keys(role)}
         self.occurrences: dict[str, list[int]] = defaultdict(list, {key: [TASK] for key in self.task.keys | described})
         """For each value's key, the steps that contain it, in order."""
-        for text in self.passages:
+        for text in self.texts:
             for key in text.keys:
                 self.occurrences[key].append(text.index)
         self._steps_on: dict[Branch, list[int]] = defaultdict(list)
@@ -142,12 +142,12 @@ class RunIndex:
     def before(self, step: int, limit: int) -> list[StepText]:
         """Up to `limit` earlier steps that are visible to this one, nearest first. Routing steps are skipped."""
         near = heapq.merge(*map(reversed, self._related_steps(step, step - _MAX_DISTANCE, step)), reverse=True)
-        return list(islice((self.passages[index] for index in near if self.branches.is_visible(index, step)), limit))
+        return list(islice((self.texts[index] for index in near if self.branches.is_visible(index, step)), limit))
 
     def after(self, step: int, limit: int) -> list[StepText]:
         """Up to `limit` later steps to which this one is visible. Routing steps are skipped."""
         near = heapq.merge(*self._related_steps(step, step + 1, step + 1 + _MAX_DISTANCE))
-        return list(islice((self.passages[index] for index in near if self.branches.is_visible(step, index)), limit))
+        return list(islice((self.texts[index] for index in near if self.branches.is_visible(step, index)), limit))
 
     def _related_steps(self, step: int, start: int, end: int) -> list[list[int]]:
         """Of the steps in a range, those on this step's branch or below it, then those on each branch above."""
@@ -159,7 +159,7 @@ class RunIndex:
     def first_mention(self) -> dict[str, int]:
         """For each name, the step where it first appears."""
         first = dict.fromkeys(find_names(self.trajectory.task), TASK)
-        for text in self.passages:
+        for text in self.texts:
             for _, part in text.parts:
                 for name in find_names(part):
                     first.setdefault(name, text.index)

@@ -80,7 +80,7 @@ def score_positions(run: RunIndex, answer_origin: int | None) -> list[float]:
     """
     scores = []
     turns = 0
-    for text in run.passages:
+    for text in run.texts:
         step = text.step
         score = -0.7 * math.log1p(turns)
         if step.kind != "agent":
@@ -145,7 +145,7 @@ def _failed_calls(run: RunIndex, signals: list[Signal], errors: list[Signal], en
     misreported = {signal.other for signal in signals if signal.kind == "false_success"}
     for error in errors:
         caller = error.cause
-        text = run.passages[caller]
+        text = run.texts[caller]
         if not text.is_work or not (text.acts or error.other is not None):
             continue
         if error.step == ending.step and ending.kind == "provider error":

@@ -4,4 +4,4 @@ Training is in `training.py`, and fault injection in `injection.py`.
 """
 
 from attribution.learning.model import KINDS, FoldModel, LearningError, Model
-from attribution.learning.model_files import Chosen, choose, own_models
+from attribution.learning.model_files import ChosenModel, choose, own_models

@@ -39,7 +39,7 @@ _RETRY_SECONDS = 30
 _lock = threading.Lock()
 _embedders: dict[str, Embedder] = {}
 _failures: dict[str, tuple[float, str]] = {}
-REMEMBERED: dict[bytes, bytes] = {}
+MEMORY_CACHE: dict[bytes, bytes] = {}
 """This process's cache of vectors."""
 
 
@@ -48,7 +48,7 @@ def embed(texts: Sequence[str], embedder: str, home: Path | None) -> Floats:
     short = [_shortened(text) for text in texts]
     filled = [text for text in short if text] or ["-"]  # only a real vector tells how wide the zeros have to be
     keys = {text: hashlib.sha256(f"{embedder}\n{text}".encode()).digest()[:16] for text in filled}
-    found = {key: vector for key in keys.values() if (vector := REMEMBERED.get(key))}
+    found = {key: vector for key in keys.values() if (vector := MEMORY_CACHE.get(key))}
     found |= _read_cache(home, [key for key in keys.values() if key not in found])
     missing = [text for text, key in keys.items() if key not in found]
     for start in range(0, len(missing), _CHUNK):
@@ -58,9 +58,9 @@ def embed(texts: Sequence[str], embedder: str, home: Path | None) -> Floats:
         new = {keys[text]: vector.astype("<f2").tobytes() for text, vector in zip(chunk, vectors, strict=True)}
         _write_cache(home, new)
         found |= new
-    if len(REMEMBERED) > _MAX_IN_MEMORY:
-        REMEMBERED.clear()
-    REMEMBERED.update(found)
+    if len(MEMORY_CACHE) > _MAX_IN_MEMORY:
+        MEMORY_CACHE.clear()
+    MEMORY_CACHE.update(found)
     blank = bytes(len(next(iter(found.values()))))
     if any(len(vector) != len(blank) for vector in found.values()):
         raise LearningError(f"{embedder} now gives vectors of another width. Delete {_cache_path(home or Path())}.")

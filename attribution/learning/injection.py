@@ -61,7 +61,7 @@ def plant(run: Run, evidence: Evidence, fault: str, seed: int) -> Run | None:
     function, mode = FAULTS[fault]
     random = Random(digest(seed, run.id, fault))
     own = run.label.step if run.label else None
-    candidates = random.sample([text.index for text in evidence.reading.work], len(evidence.reading.work))
+    candidates = random.sample([text.index for text in evidence.run_index.work], len(evidence.run_index.work))
     candidates.sort(key=lambda index: own is not None and index >= own)
     contents = [step.content for step in run.steps]
     tried = (function(evidence, index, random) for index in candidates[:_MAX_TRIES])
@@ -113,8 +113,8 @@ def as_log(run: Run) -> dict[str, object]:
 
 def _wrong_value(evidence: Evidence, index: int, random: Random) -> _Planted | None:
     """An agent mistypes a value. The later steps use the wrong one, also in the sums that they write out."""
-    run, answer = evidence.reading, evidence.trajectory.final_answer
-    text = run.passages[index]
+    run, answer = evidence.run_index, evidence.trajectory.final_answer
+    text = run.texts[index]
     used_later = {key for later in run.work if later.index > index for key in later.own_keys}
     used_later |= value_keys(answer or "")
     values = [value for value in text.own_values if _can_mistype(value) and value.key in used_later]
@@ -129,10 +129,10 @@ def _wrong_value(evidence: Evidence, index: int, random: Random) -> _Planted | N
     steps = list(run.steps)
     for step in steps[index:]:
         if step.kind == "agent":
-            _follow_sums(run.passages[step.index].own, swaps)
+            _follow_sums(run.texts[step.index].own, swaps)
         # A tool repeats a wrong value only if it was called with it.
-        caller = evidence.asked.get(step.index, -1) if step.kind == "tool" else step.index
-        passed = run.passages[caller].own_keys if caller >= index else set()
+        caller = evidence.replies_to.get(step.index, -1) if step.kind == "tool" else step.index
+        passed = run.texts[caller].own_keys if caller >= index else set()
         steps[step.index] = _with_swaps(step, swaps, {key: swaps[key] for key in passed & swaps.keys()})
     right = as_written(text.content, value)
     reason = f"{text.agent} gives {_swapped(right, swaps)} in place of {right}, and the run goes on with it."
@@ -280,12 +280,12 @@ def _without_argument(arguments: str, drop: Callable[[str], str], mentions: Call
 
 def _ignored_error(evidence: Evidence, index: int, random: Random) -> _Planted | None:
     """The tool result before `index` becomes a failure, and the later steps go on as if the call had worked."""
-    run = evidence.reading
+    run = evidence.run_index
     result = next(iter(run.before(index, 1)), None)
     failed = {error.step for error in evidence.errors}
     if result is None or result.index in failed or not result.given_parts or result.step.kind not in ("tool", "agent"):
         return None
-    call = run.steps[evidence.asked.get(result.index, result.index)]
+    call = run.steps[evidence.replies_to.get(result.index, result.index)]
     if any(tool_call.name.startswith(("transfer", "handoff", "think")) for tool_call in call.tool_calls):
         return None
     texts = iter([_failure(evidence, result.step, result.given_parts[0][1], random)])
@@ -318,12 +318,12 @@ def _repeated_step(evidence: Evidence, index: int, random: Random) -> _Planted |
     """A step and its replies are repeated. The run gets no more turns for that, so it loses its last steps."""
     steps = evidence.trajectory.steps
     end = index + 1
-    while end < len(steps) and (steps[end].purpose == "routing" or evidence.asked.get(end, -1) >= index):
+    while end < len(steps) and (steps[end].purpose == "routing" or evidence.replies_to.get(end, -1) >= index):
         end += 1
         if end < len(steps) and steps[end].agent == steps[index].agent and steps[end].purpose != "routing":
             break
     block = steps[index:end]
-    if steps[index].purpose or evidence.reading.work[-1].index < end or not steps[index].content.strip():
+    if steps[index].purpose or evidence.run_index.work[-1].index < end or not steps[index].content.strip():
         return None
     times = max(1, min(random.randint(2, 4), (len(steps) - end) // len(block)))
     again = [step for _ in range(times) for step in _with_new_ids(block, random)]
@@ -350,13 +350,13 @@ def _with_new_ids(block: tuple[Step, ...], random: Random) -> list[Step]:
 
 def _early_stop(evidence: Evidence, index: int, random: Random) -> _Planted | None:
     """The run's closing message is moved up to `index`, without the sentences that name anything found later."""
-    run = evidence.reading
+    run = evidence.run_index
     messages = [text for text in run.work if text.prose.strip() and not text.acts]
     closing = next((text for text in reversed(messages[-3:]) if len(text.prose) > 20), None)
     here = run.steps[index]
     if closing is None or not run.work[0].index < index < closing.index or here.parent != closing.step.parent:
         return None
-    skipped = run.passages[index : closing.index]
+    skipped = run.texts[index : closing.index]
     if not any(text.acts or any(run.is_new(key, text.index) for key in text.own_keys) for text in skipped):
         return None
     message = re.sub(_SENTENCE, lambda found: found[0] if _is_known(found[0], run, index) else "", closing.prose)

@@ -18,7 +18,7 @@ from attribution.learning.embeddings import Floats
 from attribution.learning.model import FoldModel, Kind, LearningError, assign_folds
 from attribution.learning.networks import inference
 from attribution.learning.networks.inputs import Inputs, faults_of, inputs_of
-from attribution.learning.ranker import Table, mean_weights, probabilities, role_of, table_of
+from attribution.learning.ranker import Table, mean_weights, probabilities, ranker_input, role_of
 
 Prediction = int | list[Fault] | None
 """A step, or faults."""
@@ -112,7 +112,7 @@ class _RankerLearner(Learner):
     folds, min_runs = 5, 5
 
     def prepare(self, evidence: Evidence) -> Table:
-        return table_of(evidence)
+        return ranker_input(evidence)
 
     def fit(self, runs: list[Any], labels: list[Label], tasks: list[str], seed: int, progress: _Progress) -> FoldModel:
         return _fit_ranker(runs, [label.step or 0 for label in labels], tasks, seed)
@@ -137,7 +137,7 @@ class _NetworkLearner(Learner):
         return fit_network(networks[self.kind], cases, tasks, seed, progress)
 
     def predict(self, members: Sequence[FoldModel], run: Inputs, familiar: bool = True) -> Prediction:
-        return best_step(inference.step_chances(self.kind, members, run))
+        return best_step(inference.step_probabilities(self.kind, members, run))
 
     def accepts(self, example: Example) -> bool:
         return super().accepts(example) and len(example.trajectory.steps) <= _MAX_STEPS

@@ -34,7 +34,7 @@ class ModelFile:
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenModel:
     stored: ModelFile
     system: str
     """The system, of those that the model knows, that the run is most like."""
@@ -57,15 +57,15 @@ class Chosen:
         return f"your model for {self.system}"
 
 
-def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> Chosen:
+def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -> ChosenModel:
     """A model that is familiar with the run, if any is. The workspace's own for `system` goes first, then the nearest.
 
     If the workspace's model for `system` cannot be read, this raises and does not fall back on another.
     """
-    own = path_for(folder_of(home), kind, system) if home else None
+    own = path_for(models_folder(home), kind, system) if home else None
     shape = shape_of(trajectory)
     candidates, skipped = [], []
-    for path in [*(paths_in(folder_of(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
+    for path in [*(paths_in(models_folder(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
         try:
             stored = load(path)
         except LearningError as error:
@@ -78,7 +78,7 @@ def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -
             distance = known.shapes.distance(shape)
             familiar = distance <= known.shapes.radius or trained_on
             precedence = (familiar, path == own, familiar and not stored.shipped, -distance)
-            candidates.append((precedence, Chosen(stored, name, familiar)))
+            candidates.append((precedence, ChosenModel(stored, name, familiar)))
     if not candidates:
         raise LearningError(f"{SHIPPED} holds no {kind} model. Install Misstep again, or train one: `misstep train`.")
     _, chosen = max(candidates, key=lambda candidate: candidate[0])
@@ -88,13 +88,13 @@ def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -
 def own_models(home: Path) -> list[ModelFile]:
     """The workspace's models that can be read."""
     found = []
-    for path in (path for kind in get_args(Kind) for path in paths_in(folder_of(home), kind)):
+    for path in (path for kind in get_args(Kind) for path in paths_in(models_folder(home), kind)):
         with suppress(LearningError):
             found.append(load(path))
     return found
 
 
-def folder_of(home: Path) -> Path:
+def models_folder(home: Path) -> Path:
     return home / "models"
 
 

@@ -115,7 +115,7 @@ class Table:
 
 
 @gc_paused()
-def table_of(evidence: Evidence) -> Table:
+def ranker_input(evidence: Evidence) -> Table:
     prior = [math.log(max(probability, 1e-12)) for probability in evidence.probabilities]
     features = step_features(evidence)
     for step, score in zip(features, evidence.position_scores, strict=True):
@@ -142,7 +142,7 @@ def probabilities(weights: Features, table: Table) -> list[float]:
     return softmax(scores)
 
 
-def deciding(weights: Features, table: Table, chances: Sequence[float], step: int) -> list[str]:
+def top_features(weights: Features, table: Table, chances: Sequence[float], step: int) -> list[str]:
     """The features that raise a step most above the other steps, each of which is weighted by its probability."""
     rivals = [(chance, table.features[other]) for other, chance in enumerate(chances) if other != step]
     rivals = sorted(rivals, key=lambda rival: -rival[0])[:20]
@@ -183,7 +183,7 @@ def role_of(agent: str) -> str:
 
 
 def _positions(evidence: Evidence) -> _Found:
-    run = evidence.reading
+    run = evidence.run_index
     turns = [text for text in run.work if text.acts or not run.directs(text.step)]
     for turn, text in enumerate(turns):
         yield text.index, f"place:turn={turn + 1}", turn < 6
@@ -204,9 +204,9 @@ def _positions(evidence: Evidence) -> _Found:
 
 
 def _roles(evidence: Evidence) -> _Found:
-    run = evidence.reading
+    run = evidence.run_index
     previous: StepText | None = None
-    for text in run.passages:
+    for text in run.texts:
         step = text.step
         if not text.is_work:
             yield step.index, f"role:kind={'routing' if step.kind == 'agent' else step.kind}", 1
@@ -214,7 +214,7 @@ def _roles(evidence: Evidence) -> _Found:
             yield step.index, f"name:agent={role_of(step.agent)}", 1
             yield step.index, f"role:purpose={step.purpose}", bool(step.purpose)
             yield step.index, "role:instructs", run.instructs(step)
-            yield step.index, "role:replies", step.index in evidence.asked
+            yield step.index, "role:replies", step.index in evidence.replies_to
             yield step.index, "role:acts", text.acts
             yield step.index, "role:code", "```" in text.own
             for call in step.tool_calls:
@@ -226,7 +226,7 @@ def _roles(evidence: Evidence) -> _Found:
 
 
 def _signals(evidence: Evidence) -> _Found:
-    run = evidence.reading
+    run = evidence.run_index
     for suspicion in evidence.suspicions:
         yield suspicion.step, f"rule:{suspicion.rule}", suspicion.weight
     for signal in evidence.signals:
@@ -238,7 +238,7 @@ def _signals(evidence: Evidence) -> _Found:
         yield error.cause, "sign:fails first", number == 0
         for text in run.after(error.step, 1):
             yield text.index, "sign:after error", 1
-    for result, call in evidence.asked.items():
+    for result, call in evidence.replies_to.items():
         step = run.steps[result]
         yield call, "sign:finds nothing", step.kind == "tool" and bool(_EMPTY_RESULT.search(step.text[:300]))
     for condition in evidence.conditions:
@@ -247,7 +247,7 @@ def _signals(evidence: Evidence) -> _Found:
 
 
 def _values(evidence: Evidence) -> _Found:
-    run, terms = evidence.reading, evidence.answer.terms if evidence.answer else ()
+    run, terms = evidence.run_index, evidence.answer.terms if evidence.answer else ()
     answer_keys = {key for term in terms for key in value_keys(term)}
     if evidence.answer_origin is not None:
         yield evidence.answer_origin, "value:answer origin", 1
@@ -267,7 +267,7 @@ def _values(evidence: Evidence) -> _Found:
 
 def _conclusions(evidence: Evidence) -> _Found:
     """Features of the steps that end on a result, and on whether that is the result that the run ends on."""
-    reached = [(text.index, conclusion) for text in evidence.reading.work if (conclusion := _conclusion(text))]
+    reached = [(text.index, conclusion) for text in evidence.run_index.work if (conclusion := _conclusion(text))]
     earlier: set[str] = set()
     for index, conclusion in reached:
         final = conclusion == reached[-1][1] and index != reached[-1][0]
@@ -288,7 +288,7 @@ def _conclusion(text: StepText) -> str | None:
 
 
 def _wording(evidence: Evidence) -> _Found:
-    work = evidence.reading.work
+    work = evidence.run_index.work
     task = stems(evidence.trajectory.task)
     last_use = {word: text.index for text in work for word in text.own_stems}
     seen = set(task)

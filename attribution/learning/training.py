@@ -28,7 +28,7 @@ from attribution.learning.model import (
     shape_of,
     task_hashes,
 )
-from attribution.learning.networks.inference import blaming
+from attribution.learning.networks.inference import report_damage
 
 Progress = Callable[[str, float], None]
 """Takes what is being done, and the share of it that is done."""
@@ -291,14 +291,14 @@ def _previous(
         members, run = chosen.model.members_for(example.trajectory), fit.runs[index]
         if chosen.model.embedder != learner.embedder:
             run = learner_for(learner.kind, chosen.model.embedder, home).prepare(Evidence(example.trajectory))
-        with blaming(chosen.stored):
+        with report_damage(chosen.stored):
             answers[index] = learner.predict(members, run, chosen.familiar) if members else None
         names[chosen.name] += 1
     return names.most_common(1)[0][0], answers
 
 
 def _path(learner: Learner, system: str, home: Path) -> Path:
-    return model_files.path_for(model_files.folder_of(home), learner.kind, system)
+    return model_files.path_for(model_files.models_folder(home), learner.kind, system)
 
 
 def _too_few(learner: Learner, labelled: dict[str, int]) -> LearningError:

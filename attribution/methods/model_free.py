@@ -5,8 +5,8 @@ from functools import partial
 
 from attribution.core import UNFAMILIAR, Trajectory, Verdict, best_step, count, listing, one_line, ranking_of
 from attribution.evidence import Evidence
-from attribution.learning import KINDS, Chosen, FoldModel, LearningError, choose
-from attribution.learning.ranker import deciding, mean_weights, phrases, probabilities, table_of
+from attribution.learning import KINDS, ChosenModel, FoldModel, LearningError, choose
+from attribution.learning.ranker import mean_weights, phrases, probabilities, ranker_input, top_features
 from attribution.methods.base import Context, Method
 
 _MAX_GUESS_CONFIDENCE = 0.3
@@ -33,11 +33,11 @@ def heuristic(trajectory: Trajectory, context: Context) -> Verdict:
 
 def ranker(trajectory: Trajectory, context: Context) -> Verdict:
     chosen = choose("ranker", trajectory, context.system, context.home)
-    table = table_of(context.evidence)
+    table = ranker_input(context.evidence)
     weights = mean_weights(members_of(chosen, trajectory), table, chosen.familiar)
     chances = probabilities(weights, table)
     best = best_step(chances)
-    why = listing(phrases(deciding(weights, table, chances, best), context.evidence.reading.passages[best]))
+    why = listing(phrases(top_features(weights, table, chances, best), context.evidence.run_index.texts[best]))
     agreed = best == best_step(table.prior)
     if len(chances) == 1:
         reason = "This is the run's only step."
@@ -62,7 +62,7 @@ def best_free_method(trajectory: Trajectory, context: Context) -> str:
     return "ranker" if proven else "heuristic"
 
 
-def familiar_ranker(trajectory: Trajectory, context: Context) -> Chosen | None:
+def familiar_ranker(trajectory: Trajectory, context: Context) -> ChosenModel | None:
     """The trained ranker for this run, if it was trained on runs like it."""
     try:
         chosen = choose("ranker", trajectory, context.system, context.home)
@@ -71,7 +71,7 @@ def familiar_ranker(trajectory: Trajectory, context: Context) -> Chosen | None:
     return chosen if chosen.familiar else None
 
 
-def members_of(chosen: Chosen, trajectory: Trajectory) -> tuple[FoldModel, ...]:
+def members_of(chosen: ChosenModel, trajectory: Trajectory) -> tuple[FoldModel, ...]:
     members = chosen.model.members_for(trajectory)
     if not members:
         raise LearningError(f"Every member of {chosen.stored.path} was trained on this task. Train the model again.")
@@ -84,7 +84,7 @@ def model_stamp(method: str, trajectory: Trajectory, context: Context) -> str:
     return " ".join(part for chosen in models for part in (chosen.stored.stamp, *chosen.skipped))
 
 
-def learned_verdict(chosen: Chosen, evidence: Evidence, chances: Sequence[float], reason: str) -> Verdict:
+def learned_verdict(chosen: ChosenModel, evidence: Evidence, chances: Sequence[float], reason: str) -> Verdict:
     """A trained model's verdict. What the rules found in the blamed step is added to the reason and the quotes."""
     ranking = ranking_of(chances)
     best, confidence = ranking[0].step, ranking[0].probability
@@ -110,7 +110,7 @@ def _guess_reason(evidence: Evidence, step: int) -> str:
     opening = "No rule fired here, and those that did elsewhere are weak" if evidence.suspicions else "No rule fired"
     if evidence.answer and step == evidence.answer_origin:
         where = f"the answer's “{one_line(evidence.answer.terms[0], 60)}” first comes in with this step"
-    elif evidence.reading.passages[step].is_work:
+    elif evidence.run_index.texts[step].is_work:
         where = "it is early work that the rest of the run builds on"
     else:
         where = "the log shows no work by an agent"

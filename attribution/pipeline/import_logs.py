@@ -133,7 +133,7 @@ def _save(
     def tasks() -> Iterator[Callable[[], list[_WorkResult]]]:
         for chunk in chunks(found, lambda one: sum(200 + len(step.text) for step in one.run.steps)):
             sent.append(chunk)
-            stored = workspace.recall([one.run.id for one in chunk], variants)
+            stored = workspace.stored_results([one.run.id for one in chunk], variants)
             items = [
                 _WorkItem(run, methods if needs_verdict else (), stored.get(run.id, StoredResults()), home)
                 for run, _, needs_verdict in chunk

@@ -26,7 +26,7 @@ class Archive:
 
 
 @dataclass
-class Unpacking:
+class UnpackLimits:
     """Enforces the limits on the size and depth that one file unpacks to, nested archives included."""
 
     source: str
@@ -42,18 +42,18 @@ class Unpacking:
             raise LogError(self.source, f"holds archives more than {_MAX_DEPTH} deep. Unpack it first.")
 
 
-def decompress(data: bytes, source: str, unpacking: Unpacking) -> tuple[bytes, list[str]]:
+def decompress(data: bytes, source: str, limits: UnpackLimits) -> tuple[bytes, list[str]]:
     """Undo gzip, xz, bzip2 and zstd, and return the contents with warnings. Other data is returned as it is."""
     warnings = []
     layers = 0
     while stream := _decompressor(data):
         layers += 1
-        unpacking.check_depth(layers)
+        limits.check_depth(layers)
         contents = BytesIO()
         with _explain_damage(source):
             try:
                 while part := stream.read1(1 << 20):
-                    unpacking.add(len(part))
+                    limits.add(len(part))
                     contents.write(part)
             except EOFError:
                 if not contents.tell():
@@ -63,10 +63,10 @@ def decompress(data: bytes, source: str, unpacking: Unpacking) -> tuple[bytes, l
     return data, warnings
 
 
-def open_archive(data: bytes, source: str, unpacking: Unpacking) -> Archive | None:
+def open_archive(data: bytes, source: str, limits: UnpackLimits) -> Archive | None:
     """List a zip or tar archive. Other data gives None."""
     if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return Archive(_zip_members(data, source, unpacking))
+        return Archive(_zip_members(data, source, limits))
     return _tar(data, source) if data[257:262] == b"ustar" and b"\x00" in data[:265] else None
 
 
@@ -86,7 +86,7 @@ def _decompressor(data: bytes) -> Any:
     return None
 
 
-def _zip_members(data: bytes, source: str, unpacking: Unpacking) -> dict[str, Opener]:
+def _zip_members(data: bytes, source: str, limits: UnpackLimits) -> dict[str, Opener]:
     with _explain_damage(source):
         archive = ZipFile(BytesIO(data))
     entries = [entry for entry in archive.infolist() if entry.filename and not entry.is_dir()]
@@ -94,7 +94,7 @@ def _zip_members(data: bytes, source: str, unpacking: Unpacking) -> dict[str, Op
         raise NotALogError(source, "is an Office document, not a log. Save a spreadsheet as CSV to read it.")
     if any(entry.flag_bits & 1 for entry in entries):
         raise LogError(source, "is protected by a password. Unpack it first.")
-    unpacking.add(sum(entry.file_size for entry in entries))
+    limits.add(sum(entry.file_size for entry in entries))
     return {entry.filename: partial(_unzip, archive, entry, data, source) for entry in entries}
 
 

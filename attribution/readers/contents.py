@@ -9,10 +9,10 @@ from itertools import islice
 from typing import Any
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings, clean, gc_paused
-from attribution.readers.archives import Archive, Unpacking, decompress
+from attribution.readers.archives import Archive, UnpackLimits, decompress
 from attribution.readers.builder.document import Document
-from attribution.readers.builder.finish import NO_STEPS, finish
-from attribution.readers.detect import Detector, Findings, Found, reader_error
+from attribution.readers.builder.run import NO_STEPS, build_run
+from attribution.readers.detect import DetectedRun, Detections, Detector, reader_error
 from attribution.readers.fields import Record
 from attribution.readers.files import (
     File,
@@ -20,12 +20,12 @@ from attribution.readers.files import (
     SideFileStamp,
     check_nesting,
     file_status,
-    folder_of,
-    most_bytes,
+    max_bytes,
     stamp_of,
+    virtual_folder,
 )
 from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
-from attribution.readers.text import Parsed, cut_off, decode, parse, strict_json, unix_lines
+from attribution.readers.text import Parsed, cut_off_warning, decode, parse, strict_json, unix_lines
 
 _SMALLEST_STREAMED = 256 << 10
 _FIRST_RECORDS = 20
@@ -89,15 +89,15 @@ class Contents:
         return self._runs(found, file.source, fingerprint, warnings)
 
     def _blank(self, file: File) -> Document:
-        return Document(None, file.source, self.settings, beside=partial(self._beside, file))
+        return Document(None, file.source, self.settings, side_documents=partial(self._side_documents, file))
 
-    def _find(self, file: File, contents: bytes | Archive, warnings: list[str]) -> Findings:
+    def _find(self, file: File, contents: bytes | Archive, warnings: list[str]) -> Detections:
         """The runs in a file (an `Archive` is an Inspect log). Warnings on the whole file are added to `warnings`."""
         detector = self.detectors[file.named]
         document = self._blank(file)
         if isinstance(contents, Archive):
             parsed = self._inspect_log(contents)
-        elif start := read_arrow(contents, file.source, self.settings, most_rows=PROBE_ROWS):
+        elif start := read_arrow(contents, file.source, self.settings, max_rows=PROBE_ROWS):
             return detector.in_long_table(start, partial(read_arrow, contents, file.source, self.settings), document)
         else:
             text = decode(contents, file.source)
@@ -116,7 +116,7 @@ class Contents:
         log: Parsed = Parsed({})
         samples = []
         header = "header.json" if "header.json" in archive.members else "_journal/start.json"
-        for member in folder_of(archive.members, "", named=False):
+        for member in virtual_folder(archive.members, "", named=False):
             if member.source == header:
                 log.value = Record(self._document(member).value).raw
             elif member.source.startswith("samples/"):
@@ -127,7 +127,7 @@ class Contents:
         log.value = log.value | {"samples": samples}
         return log
 
-    def _beside(self, file: File, pattern: str) -> list[Document]:
+    def _side_documents(self, file: File, pattern: str) -> list[Document]:
         documents, others = [], file.beside(pattern)
         if file.path:
             self.side_files.append(SideFileStamp(path=file.path, pattern=pattern, stamp=stamp_of(others)))
@@ -137,14 +137,14 @@ class Contents:
         return documents
 
     def _document(self, file: File) -> Document:
-        data, _ = decompress(file.read(self.settings), file.source, Unpacking(file.source, self.settings))
+        data, _ = decompress(file.read(self.settings), file.source, UnpackLimits(file.source, self.settings))
         text = decode(data, file.source)
         parsed = parse(text, file.source, self.settings)
-        value, beside = parsed and parsed.value, partial(self._beside, file)
+        value, beside = parsed and parsed.value, partial(self._side_documents, file)
         return Document(value, file.source, self.settings, None if parsed else unix_lines(text), beside)
 
     def _runs(
-        self, found: Iterable[Found | LogError], source: str, fingerprint: str, warnings: Sequence[str] = ()
+        self, found: Iterable[DetectedRun | LogError], source: str, fingerprint: str, warnings: Sequence[str] = ()
     ) -> RunsOrErrors:
         is_alone = isinstance(found, list) and len(found) == 1
         for number, item in enumerate(found, 1):
@@ -154,10 +154,10 @@ class Contents:
                 error.__cause__ = item.__cause__
                 yield error
                 continue
-            item.draft.warnings.update(warnings)
+            item.builder.warnings.update(warnings)
             try:
                 with gc_paused():
-                    run = finish(item.draft, source + suffix, item.format, self.settings)
+                    run = build_run(item.builder, source + suffix, item.format, self.settings)
             except LogError as error:
                 yield error
             except (TypeError, ValueError) as error:
@@ -166,7 +166,7 @@ class Contents:
                 format = item.table if item.table and item.format == "plain" else item.format
                 origin = {"format": format, "system": clean(self.options.system or run.system)}
                 run = run.model_copy(update=origin | {"fingerprint": fingerprint and f"{fingerprint}#{number}"})
-                yield Unlabelled(run, item.names, item.draft.label)
+                yield Unlabelled(run, item.names, item.builder.label)
 
 
 def fingerprint_of(chunks: Iterable[bytes]) -> str:
@@ -176,14 +176,18 @@ def fingerprint_of(chunks: Iterable[bytes]) -> str:
     return digest.hexdigest()[:24]
 
 
-def _is_nothing(item: Found | LogError) -> bool:
-    return not item.draft.steps if isinstance(item, Found) else isinstance(item, NotALogError) or item.cause == NO_STEPS
+def _is_nothing(item: DetectedRun | LogError) -> bool:
+    return (
+        not item.builder.steps
+        if isinstance(item, DetectedRun)
+        else isinstance(item, NotALogError) or item.cause == NO_STEPS
+    )
 
 
 def _first_records(file: File, settings: Settings) -> Table | list[Any] | None:
     """None for a file that is small, is of another kind, or has a fault, which reading it whole will report."""
     size = (file_status(file.path) or (0,))[0] if file.path else 0
-    if not _SMALLEST_STREAMED <= size <= most_bytes(settings):
+    if not _SMALLEST_STREAMED <= size <= max_bytes(settings):
         return None
     with suppress(LogError, ValueError, RecursionError):
         if _is_parquet(file):
@@ -210,7 +214,7 @@ def _all_records(file: File, settings: Settings, warnings: list[str]) -> Iterato
             if not line.startswith(b"{") or line.rstrip().endswith((b"}", b"]")):
                 return None
             cut = number
-    warnings += [cut_off(cut)] if cut else []
+    warnings += [cut_off_warning(cut)] if cut else []
     return _values(file, whole, settings)
 
 

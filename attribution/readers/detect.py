@@ -8,14 +8,13 @@ from typing import Any
 
 from attribution.core import LogError, NotALogError, UsageError, listing, one_line
 from attribution.readers import columns, wrappers
-from attribution.readers.benchmarks import inspect_ai, labelled_sets, tau_bench
+from attribution.readers.benchmarks import inspect_ai, labelled_datasets, tau_bench
 from attribution.readers.builder.conversation import LISTS, read_metadata
 from attribution.readers.builder.document import Document
-from attribution.readers.builder.finish import NO_STEPS
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder.run import NO_STEPS, RunBuilder
 from attribution.readers.coding_agents import atif, claude_code, openhands, swe_agent
 from attribution.readers.fields import Record, is_one_of
-from attribution.readers.files import ReadOptions, check_length, too_deep
+from attribution.readers.files import ReadOptions, check_length, nesting_error
 from attribution.readers.formats import (
     adk,
     ag2,
@@ -43,10 +42,10 @@ _TRACE_FORMATS = {
 }
 FORMATS: dict[str, Callable[[Document], list[RunBuilder]]] = {
     "misstep": exports.read,
-    "aegis": labelled_sets.read_aegis,
-    "agentprocessbench": labelled_sets.read_agentprocessbench,
-    "whowhen_pro": labelled_sets.read_whowhen_pro,
-    "tracertraj": labelled_sets.read_tracertraj,
+    "aegis": labelled_datasets.read_aegis,
+    "agentprocessbench": labelled_datasets.read_agentprocessbench,
+    "whowhen_pro": labelled_datasets.read_whowhen_pro,
+    "tracertraj": labelled_datasets.read_tracertraj,
     **_TRACE_FORMATS,
     "atif": atif.read,
     "inspect": inspect_ai.read,
@@ -91,16 +90,16 @@ class ReaderError(LogError):
 
 
 @dataclass
-class Found:
+class DetectedRun:
     format: str
-    draft: RunBuilder
+    builder: RunBuilder
     names: tuple[str, ...] = ()
     """The ids that the log itself gives the run."""
     table: str | None = None
     """The kind of table, if the run's steps were the rows of one."""
 
 
-Findings = list[Found | LogError]
+Detections = list[DetectedRun | LogError]
 
 
 class Detector:
@@ -116,30 +115,30 @@ class Detector:
         self.forced = self.wanted in FORMATS
         self.formats = [self.wanted] if self.wanted in FORMATS else list(FORMATS)
         self._specific = [name for name in self.formats if name not in _GENERIC]
-        self.mappable: Table | None = None
+        self.table_preview: Table | None = None
         """The start of the last table that had a row for each step, or could not be read."""
 
-    def in_text(self, document: Document) -> Findings:
+    def in_text(self, document: Document) -> Detections:
         """Text that is not JSON from its start: a table, console output, or JSON Lines among other lines."""
         text = document.text or ""
         as_table = partial(read_csv, text, lambda cells: columns.score_header(cells, self.given))
-        start = as_table(most_rows=PROBE_ROWS)
+        start = as_table(max_rows=PROBE_ROWS)
         found = self.in_long_table(start, as_table, document) if start else []
         if any(not isinstance(item, NotALogError) for item in found):
             return found
         lines = replace(document, text=unix_lines(text))
         if self.wanted != "csv" and (runs := self._in_json_lines(lines) or self._try(lines, self.formats)):
-            self.mappable = None
+            self.table_preview = None
             return runs
         return found or [self._unrecognised(document)]
 
-    def in_value(self, document: Document) -> Findings:
+    def in_value(self, document: Document) -> Detections:
         found = [] if self.wanted == "csv" else self._search(document)
         if not found and wrappers.are_records(document.value):
-            self.mappable = Table(document.value[:PROBE_ROWS])
+            self.table_preview = Table(document.value[:PROBE_ROWS])
         return found or [self._unrecognised(document)]
 
-    def in_each(self, values: Iterator[Any], document: Document) -> Iterator[Found | LogError]:
+    def in_each(self, values: Iterator[Any], document: Document) -> Iterator[DetectedRun | LogError]:
         """What `in_value` finds in a list of runs, without the whole list in memory."""
         start = list(islice(values, _SAMPLE))
         has_cells = columns.has_run_rows(start)
@@ -156,19 +155,19 @@ class Detector:
             together = self.in_table(start, document)
         else:
             together = self._search(replace(document, value=list(records)))
-        runs = [item for item in together if isinstance(item, Found) and item.format not in _TRACE_FORMATS]
-        if len(runs) != len(records) or all(len(run.draft.steps) < 2 for run in runs):
+        runs = [item for item in together if isinstance(item, DetectedRun) and item.format not in _TRACE_FORMATS]
+        if len(runs) != len(records) or all(len(run.builder.steps) < 2 for run in runs):
             return False
         return runs == list(self.in_each(iter(records), document))
 
-    def in_long_table(self, start: Table, whole: Callable[[], Table | None], document: Document) -> Findings:
+    def in_long_table(self, start: Table, whole: Callable[[], Table | None], document: Document) -> Detections:
         """Most large tables are not logs, so the rest is read only if the start looks like one."""
         found = self.in_table(start, document)
         if start.whole or all(isinstance(item, NotALogError) for item in found):
             return found
         return self.in_table(whole() or start, document)
 
-    def in_table(self, table: Table, document: Document) -> Findings:
+    def in_table(self, table: Table, document: Document) -> Detections:
         document = replace(document, text=None)
         if not table.rows:
             return [NotALogError(document.source, NO_STEPS)]
@@ -179,7 +178,7 @@ class Detector:
             return Detector(ReadOptions(self.wanted), named=False).in_table(table, document)
         if found := _warn(self._in_rows(table, document), table.warnings):
             return found
-        self.mappable = replace(table, rows=table.rows[:PROBE_ROWS])
+        self.table_preview = replace(table, rows=table.rows[:PROBE_ROWS])
         cause = (
             f"is a table with the columns {_quoted(table.columns)}, and it is not clear which hold the speaker and the "
             f"message. If it is a log, map them, as with {_MAPPING}."
@@ -189,7 +188,7 @@ class Detector:
     def _missing_columns(self, table: Table) -> list[str]:
         return [name for name in self.given.values() if name and not columns.find_column(name, table.columns)]
 
-    def _in_rows(self, table: Table, document: Document) -> Findings:
+    def _in_rows(self, table: Table, document: Document) -> Detections:
         mapping = columns.guess_columns(table, self.given)
         if "steps" in mapping:
             return self._in_items(replace(document, value=columns.run_rows(table, mapping)), depth=1)
@@ -207,9 +206,9 @@ class Detector:
         rows = replace(document, value=[columns.parse_cells(row) for row in table.rows])
         return self._try(rows, self._specific) or self._in_items(rows, depth=1, formats=self._specific)
 
-    def _in_step_rows(self, table: Table, mapping: Mapping[str, str], document: Document) -> Findings:
-        self.mappable = replace(table, rows=table.rows[:PROBE_ROWS])
-        found: Findings = []
+    def _in_step_rows(self, table: Table, mapping: Mapping[str, str], document: Document) -> Detections:
+        self.table_preview = replace(table, rows=table.rows[:PROBE_ROWS])
+        found: Detections = []
         for name, rows in columns.split_runs(table, mapping):
             try:
                 check_length(len(rows), document.source, document.settings)
@@ -218,9 +217,9 @@ class Detector:
             else:
                 run = replace(document, value=columns.plain_run(name, rows, mapping))
                 found += self._try(run, self.formats if self.forced else _GENERIC)
-        return [replace(item, table=table.kind) if isinstance(item, Found) else item for item in found]
+        return [replace(item, table=table.kind) if isinstance(item, DetectedRun) else item for item in found]
 
-    def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Findings:
+    def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Detections:
         """Try the value as it is, and then the places where logs get wrapped."""
         value = document.value
         if wrappers.is_notebook(value):
@@ -235,9 +234,9 @@ class Detector:
             value[:] = map(columns.parse_cells, value)
         if found := self._try(document, formats or self.formats):
             first = found[0]
-            if self.forced or not isinstance(first, Found) or first.format != "plain":
+            if self.forced or not isinstance(first, DetectedRun) or first.format != "plain":
                 return found
-            if not wrappers.only_looks_plain(value, first.draft, self.named):
+            if not wrappers.only_looks_plain(value, first.builder, self.named):
                 return found
         if not depth:
             return []
@@ -246,7 +245,7 @@ class Detector:
             return found or self._in_text_fields({"log": value}, document)
         return self._in_object(document, depth - 1) if isinstance(value, dict) else []
 
-    def _in_records(self, records: list[Any], document: Document) -> Findings:
+    def _in_records(self, records: list[Any], document: Document) -> Detections:
         """Read JSON records as a table if the user mapped their keys, or if they belong to several runs."""
         table = Table(records)
         if self.given and not self._missing_columns(table):
@@ -256,28 +255,28 @@ class Detector:
             return []
         return self._try(document, self._specific) or self._in_groups(groups, document)
 
-    def _in_groups(self, groups: list[tuple[str, list[Any]]], document: Document) -> Findings:
+    def _in_groups(self, groups: list[tuple[str, list[Any]]], document: Document) -> Detections:
         """A run for each named group of records, or nothing if any group is not a run."""
-        found: Findings = []
+        found: Detections = []
         for name, records in groups:
             runs = self._try(replace(document, value=records), self.formats)
             if not runs:
                 return []
             for item in runs:
-                if isinstance(item, Found):
+                if isinstance(item, DetectedRun):
                     item.names = (name,) if name else ()
-                    item.draft.task = item.draft.task or Record(records[0]).text("task", "question")
+                    item.builder.task = item.builder.task or Record(records[0]).text("task", "question")
             found += runs
         return found
 
-    def _in_guessed_columns(self, records: list[Any], document: Document) -> Findings:
+    def _in_guessed_columns(self, records: list[Any], document: Document) -> Detections:
         table = Table(records if wrappers.are_records(records) else [])
         mapping = columns.guess_columns(table, {})
         if not columns.has_step_rows(table, mapping, named=False):
             return []
         return _warn(self._in_step_rows(table, mapping, document), table.warnings)
 
-    def _in_items(self, document: Document, depth: int, formats: list[str] | None = None) -> Findings:
+    def _in_items(self, document: Document, depth: int, formats: list[str] | None = None) -> Detections:
         """Find a run in each item of a list. If there are any, the items that are not runs become errors.
 
         The items of a long list are released as they are read, to save memory.
@@ -285,11 +284,11 @@ class Detector:
         items = document.value
         sample = [self._search(replace(document, value=item), depth, formats) for item in items[:_SAMPLE]]
         # A few items that each read as a run of one step are only messages in a list of other events.
-        has_clear_run = any(isinstance(one, LogError) or len(one.draft.steps) > 1 for each in sample for one in each)
+        has_clear_run = any(isinstance(one, LogError) or len(one.builder.steps) > 1 for each in sample for one in each)
         mostly_runs = sum(map(bool, sample)) * 2 > len(sample) and columns.has_run_rows(items)
         if not has_clear_run and not mostly_runs:
             return []
-        found: Findings = []
+        found: Detections = []
         for position, item in enumerate(items):
             part = replace(document, value=item)
             runs = sample[position] if position < _SAMPLE else self._search(part, depth, formats)
@@ -298,7 +297,7 @@ class Detector:
                 items[position] = None
         return found
 
-    def _in_object(self, document: Document, depth: int) -> Findings:
+    def _in_object(self, document: Document, depth: int) -> Detections:
         """Runs under a wrapper or by name, JSON in a string, or console output in a field."""
         value = columns.parse_cells(document.value)
         decoded = any(item is not document.value[key] for key, item in value.items())
@@ -309,17 +308,17 @@ class Detector:
             if tried >= _SAMPLE and not found:
                 break
             for inner in self._search(replace(document, value=value[key]), depth):
-                found.append(replace(inner, names=(key, *inner.names)) if isinstance(inner, Found) else inner)
+                found.append(replace(inner, names=(key, *inner.names)) if isinstance(inner, DetectedRun) else inner)
         return _with_wrapper_metadata(found or self._in_text_fields(value, document), Record(value))
 
-    def _in_text_fields(self, value: dict[str, Any], document: Document) -> Findings:
+    def _in_text_fields(self, value: dict[str, Any], document: Document) -> Detections:
         for text, is_output in wrappers.long_texts(value):
             formats = [name for name in self.formats if is_output or self.forced or name != "plain_transcript"]
             if found := self._try(replace(document, value=None, text=unix_lines(text)), formats):
                 return found
         return []
 
-    def _in_notebook(self, document: Document) -> Findings:
+    def _in_notebook(self, document: Document) -> Detections:
         """What the cells printed, or else the messages that they returned."""
         texts = [replace(document, value=None, text=unix_lines(text)) for text in wrappers.cell_outputs(document.value)]
         if found := [item for text in texts for item in self._try(text, self.formats)]:
@@ -333,11 +332,11 @@ class Detector:
                 found += self._try(replace(document, value=parsed.value), self.formats)
         return found
 
-    def _in_json_lines(self, document: Document) -> Findings:
+    def _in_json_lines(self, document: Document) -> Detections:
         parsed = parse_lines(document.text or "", document.source, document.settings)
         return _warn(self._search(replace(document, value=parsed.value, text=None)), parsed.warnings) if parsed else []
 
-    def _try(self, document: Document, formats: Iterable[str]) -> Findings:
+    def _try(self, document: Document, formats: Iterable[str]) -> Detections:
         """The runs, or the error, of the first of these formats that recognises the document."""
         document = replace(document, forced=True) if self.forced else document
         for name in formats:
@@ -346,13 +345,16 @@ class Detector:
             except LogError as error:
                 return [error]
             except RecursionError:
-                return [too_deep(document.source, document.settings)]
+                return [nesting_error(document.source, document.settings)]
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 return [reader_error(document.source, name, error)]
             if builders:
                 value = document.value
                 records = value if isinstance(value, list) and len(value) == len(builders) else [value] * len(builders)
-                return [Found(name, run, _names(Record(record))) for run, record in zip(builders, records, strict=True)]
+                return [
+                    DetectedRun(name, run, _names(Record(record)))
+                    for run, record in zip(builders, records, strict=True)
+                ]
         return []
 
     def _unrecognised(self, document: Document) -> LogError:
@@ -363,7 +365,7 @@ class Detector:
             return LogError(source, NO_STEPS)
         if value == []:
             return NotALogError(source, NO_STEPS)
-        if labelled_sets.is_label(first):
+        if labelled_datasets.is_agentrx_label(first):
             return NotALogError(source, "holds AgentRx labels, not runs. Open it together with its runs.")
         if wrappers.is_notebook(value):
             return NotALogError(source, "is a notebook whose saved output shows no agents' messages.")
@@ -387,17 +389,17 @@ def reader_error(source: str, format: str, error: Exception) -> ReaderError:
     return wrapped
 
 
-def _warn(found: Findings, warnings: list[str]) -> Findings:
+def _warn(found: Detections, warnings: list[str]) -> Detections:
     for item in found:
-        if isinstance(item, Found):
-            item.draft.warnings.update(warnings)
+        if isinstance(item, DetectedRun):
+            item.builder.warnings.update(warnings)
     return found
 
 
-def _with_wrapper_metadata(found: Findings, wrapper: Record) -> Findings:
+def _with_wrapper_metadata(found: Detections, wrapper: Record) -> Detections:
     """If a wrapper has only one run inside it, fill in what the run lacks from the wrapper's fields."""
-    if len(found) == 1 and isinstance(only := found[0], Found):
-        outer, run = read_metadata(wrapper), only.draft
+    if len(found) == 1 and isinstance(only := found[0], DetectedRun):
+        outer, run = read_metadata(wrapper), only.builder
         for name in ("task", "task_id", "final_answer", "reference", "symptom", "label"):
             setattr(run, name, getattr(run, name) or getattr(outer, name))
         only.names += _names(wrapper)

@@ -68,10 +68,10 @@ class Record:
 
     def at(self, *names: str) -> "Record":
         value = self.get(*names)
-        return NOTHING if value is None else Record(value)
+        return EMPTY if value is None else Record(value)
 
 
-NOTHING = Record(None)
+EMPTY = Record(None)
 
 
 @lru_cache(maxsize=4096)
@@ -89,7 +89,7 @@ def as_record(text: str) -> Record:
     try:
         return Record(json.loads(text) if text.lstrip().startswith("{") else None)
     except (ValueError, RecursionError):
-        return NOTHING
+        return EMPTY
 
 
 def as_text(value: Any) -> str:

@@ -41,7 +41,7 @@ class File:
     """Given by the user, as opposed to found in a folder."""
     beside: Callable[[str], list["File"]] = lambda pattern: []
     """The files that match a glob pattern, in or below this one's folder."""
-    once: bool = False
+    is_pipe: bool = False
     """A pipe, which can be read only once."""
     path: str | None = None
     """Absolute, for an ordinary file on disk. Such a `File` can be sent to another process."""
@@ -60,7 +60,7 @@ class File:
 
     def head(self) -> bytes:
         with suppress(OSError, LogError):
-            if not self.once:
+            if not self.is_pipe:
                 with self.open() as stream:
                     return stream.read(512)
         return b""
@@ -80,7 +80,7 @@ class File:
                 size = _bytes_left(stream)
                 check_size(size, self.source, settings)
                 parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
-                while size <= most_bytes(settings) and (part := stream.read(1 << 20)):
+                while size <= max_bytes(settings) and (part := stream.read(1 << 20)):
                     parts.append(part)
                     size += len(part)
         except ValueError as error:
@@ -120,7 +120,7 @@ class SideFileStamp(BaseModel, frozen=True):
     stamp: str
 
     @property
-    def holds(self) -> bool:
+    def is_current(self) -> bool:
         return stamp_of(on_disk(Path(self.path)).beside(self.pattern)) == self.stamp
 
 
@@ -131,15 +131,15 @@ class FileRecord(BaseModel):
     """A hash of the file's status and of the options that it was read with."""
     labels: str = ""
     """The stamp of the labels files."""
-    glances: list[SideFileStamp] = []
+    side_files: list[SideFileStamp] = []
     runs: list[str] = []
     left_out: int = 0
     skipped: int = 0
-    strays: list[str] = []
+    not_logs: list[str] = []
     problems: list[str] = []
 
-    def holds(self, stamp: str) -> bool:
-        return stamp == self.stamp and all(glance.holds for glance in self.glances)
+    def is_current(self, stamp: str) -> bool:
+        return stamp == self.stamp and all(side_file.is_current for side_file in self.side_files)
 
 
 def find_files(path: str | Path) -> list[File | Path | LogError]:
@@ -148,7 +148,7 @@ def find_files(path: str | Path) -> list[File | Path | LogError]:
     A folder that `datasets` saved is not searched but listed itself.
     """
     if str(path) == "-":
-        return [File("standard input", lambda: nullcontext(sys.stdin.buffer), once=True)]
+        return [File("standard input", lambda: nullcontext(sys.stdin.buffer), is_pipe=True)]
     root = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         return [on_disk(root)]
@@ -186,10 +186,10 @@ def as_file(path: str | Path | File) -> File:
 
 def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
     """Files that were uploaded or pasted, by name. Names may have folders."""
-    return folder_of({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)
+    return virtual_folder({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)
 
 
-def folder_of(openers: Mapping[str, Opener], prefix: str, named: bool) -> list[File]:
+def virtual_folder(openers: Mapping[str, Opener], prefix: str, named: bool) -> list[File]:
     """Files that are not on disk, sorted as in a folder, and each able to find the others beside it."""
     files: dict[tuple[str, ...], File] = {}
 
@@ -228,12 +228,12 @@ def file_status(path: str) -> tuple[int, int, int] | None:
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def most_bytes(settings: Settings) -> int:
+def max_bytes(settings: Settings) -> int:
     return int(settings.max_file_mb * 1e6)
 
 
 def check_size(size: int, source: str, settings: Settings, unpacked: bool = False) -> None:
-    if size > most_bytes(settings):
+    if size > max_bytes(settings):
         limit = f"{settings.max_file_mb:g} MB{' once unpacked' if unpacked else ''}"
         raise TooLargeError(source, f"is larger than the limit of {limit}. Split it, or raise MISSTEP_MAX_FILE_MB.")
 
@@ -251,10 +251,10 @@ def check_nesting(value: Any, source: str, settings: Settings) -> None:
         level = [child for child in children if isinstance(child, (dict, list))]
         if not level:
             return
-    raise too_deep(source, settings)
+    raise nesting_error(source, settings)
 
 
-def too_deep(source: str, settings: Settings) -> LogError:
+def nesting_error(source: str, settings: Settings) -> LogError:
     limit = settings.max_nesting
     return LogError(source, f"is nested more than {limit} levels deep. Raise MISSTEP_MAX_NESTING to read it.")
 

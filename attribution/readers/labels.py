@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import Any
 
 from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, digest, listing, one_line
-from attribution.readers.archives import Unpacking, decompress
-from attribution.readers.benchmarks.labelled_sets import is_label, read_label
+from attribution.readers.archives import UnpackLimits, decompress
+from attribution.readers.benchmarks.labelled_datasets import is_agentrx_label, read_agentrx_label
 from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.files import File
 from attribution.readers.tables import read_arrow, read_csv
@@ -59,7 +59,7 @@ class Labels:
                 return entries[-1]
         return None
 
-    def take(self, run: Run, own_names: tuple[str, ...]) -> Label | None:
+    def assign(self, run: Run, own_names: tuple[str, ...]) -> Label | None:
         entry = self.find(run, own_names)
         for same in self._by_name[entry.name] if entry else ():
             same.runs.add(run.id)
@@ -76,7 +76,7 @@ class Labels:
 
 
 def _read_rows(file: File, settings: Settings) -> list[Record]:
-    data, _ = decompress(file.read(settings), file.source, Unpacking(file.source, settings))
+    data, _ = decompress(file.read(settings), file.source, UnpackLimits(file.source, settings))
     table = read_arrow(data, file.source, settings)
     text = "" if table else decode(data, file.source)
     if parsed := parse(text, file.source, settings):
@@ -96,8 +96,8 @@ def _json_rows(value: Any) -> list[Any]:
 
 
 def _row_label(row: Record, number: int, source: str) -> Label | None:
-    if is_label(row):
-        return read_label(row)
+    if is_agentrx_label(row):
+        return read_agentrx_label(row)
     row = Record(nested(row.get("label"))) if not row.has(*_AGENT, *_STEP) else row
     step = row.get(*_STEP)
     if as_text(step).strip() and as_int(step) is None:

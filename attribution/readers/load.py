@@ -38,7 +38,7 @@ class ImportResult:
     """The id of the first run."""
     problems: list[str] = field(default_factory=list)
     """A line for each file that could not be read."""
-    strays: list[str] = field(default_factory=list)
+    not_logs: list[str] = field(default_factory=list)
     """A line for each file in a folder that is named like a log, but holds something else."""
     skipped: int = 0
     """How many files in folders are not logs."""
@@ -71,7 +71,7 @@ class ImportResult:
         self.found += [(run_id, collection) for run_id in record.runs]
         self.left_out += record.left_out
         self.skipped += record.skipped
-        self.strays += record.strays
+        self.not_logs += record.not_logs
         self.problems += record.problems
 
 
@@ -102,7 +102,7 @@ class Logs:
         every = [found for found, _ in inputs]
         stamps = self._stamps(every, settings) if find_records else {}
         earlier = find_records(list(stamps)) if find_records else {}
-        unchanged = {path: record for path, record in earlier.items() if record.holds(stamps[path])}
+        unchanged = {path: record for path, record in earlier.items() if record.is_current(stamps[path])}
         reader.expect(every, unchanged)
         labels = reader.labels_stamp
         unchanged = {path: record for path, record in unchanged.items() if record.labels == labels}
@@ -116,7 +116,7 @@ class Logs:
             else:
                 record = FileRecord(stamp=stamps.get(path or "", ""), labels=labels)
                 yield from self._runs(next(items_of_each), reader, record, collection)
-                record.glances, reader.contents.side_files = reader.contents.side_files, []
+                record.side_files, reader.contents.side_files = reader.contents.side_files, []
                 unreadable, mappable = record.problems and not record.runs, reader.table and len(inputs) == 1
                 if path and record.stamp and not unreadable and not mappable:
                     self.records[path] = record
@@ -145,7 +145,7 @@ class Logs:
                     self.on_error(item)
             else:
                 record.skipped += 1
-                record.strays += [clean(f"{item.source}: {item.cause}")] if item.cause else []
+                record.not_logs += [clean(f"{item.source}: {item.cause}")] if item.cause else []
 
 
 class _Options(TypedDict, total=False):

@@ -8,9 +8,9 @@ from typing import Any
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings
 from attribution.readers import huggingface
-from attribution.readers.archives import Archive, Unpacking, decompress, open_archive
-from attribution.readers.benchmarks.labelled_sets import starts_like_labels
-from attribution.readers.builder.finish import with_label
+from attribution.readers.archives import Archive, UnpackLimits, decompress, open_archive
+from attribution.readers.benchmarks.labelled_datasets import starts_like_agentrx_labels
+from attribution.readers.builder.run import with_label
 from attribution.readers.coding_agents import side_files
 from attribution.readers.contents import Contents, Unlabelled, fingerprint_of
 from attribution.readers.files import (
@@ -20,8 +20,8 @@ from attribution.readers.files import (
     TooLargeError,
     as_file,
     find_files,
-    folder_of,
     on_disk,
+    virtual_folder,
 )
 from attribution.readers.labels import Labels
 from attribution.readers.tables import Table
@@ -99,7 +99,7 @@ class Reader:
         for path, file in files.items():
             if path in sides:
                 self._side_files.add(file.source)
-            elif file.path not in known and file.named_like_a_log and starts_like_labels(file.head()):
+            elif file.path not in known and file.named_like_a_log and starts_like_agentrx_labels(file.head()):
                 with suppress(LogError):
                     scope = None if file.named else path.parent.parent
                     self._found_labels[file.source] = Labels(file, self.settings), scope
@@ -113,7 +113,7 @@ class Reader:
     @property
     def table(self) -> Table | None:
         """The start of the last named table whose columns the user may want to map."""
-        return self.contents.detectors[True].mappable
+        return self.contents.detectors[True].table_preview
 
     def own_path(self, found: Input) -> str | None:
         """The path of a file on disk, unless it is only read as a part of other logs."""
@@ -133,7 +133,7 @@ class Reader:
         self.named |= result.named
         self.contents.side_files += result.side_files
         self._found_labels |= result.labels
-        self.contents.detectors[True].mappable = result.table or self.table
+        self.contents.detectors[True].table_preview = result.table or self.table
         self.count_done()
         return map(self._labelled, result.items)
 
@@ -146,7 +146,7 @@ class Reader:
         if self.progress:
             self.progress(self._done, max(self._done, self._total))
 
-    def _read(self, found: Input, unpacking: Unpacking | None = None, depth: int = 0) -> Iterator[_RawItem]:
+    def _read(self, found: Input, limits: UnpackLimits | None = None, depth: int = 0) -> Iterator[_RawItem]:
         if isinstance(found, LogError | Run):
             yield found
         elif isinstance(found, PythonValue):
@@ -157,40 +157,40 @@ class Reader:
             pass  # it is read with the log that it belongs to
         elif found.source in self._found_labels and self._total > 1:
             yield from () if found.named else [Skipped(found.source)]
-        elif found.named or (not found.once and found.may_be_a_log()):
+        elif found.named or (not found.is_pipe and found.may_be_a_log()):
             try:
-                yield from self._file(found, unpacking or Unpacking(found.source, self.settings), depth)
+                yield from self._file(found, limits or UnpackLimits(found.source, self.settings), depth)
             except LogError as error:
                 yield error if found.named else _in_a_folder(found, error)
         else:
             yield Skipped(found.source)
         self.count_done()
 
-    def _file(self, file: File, unpacking: Unpacking, depth: int) -> Iterator[_RawItem]:
+    def _file(self, file: File, limits: UnpackLimits, depth: int) -> Iterator[_RawItem]:
         """Raises what is wrong with the file as a whole."""
         if (streamed := self.contents.streamed(file)) is not None:
             yield from streamed
             return
         data = file.read(self.settings)
         fingerprint = fingerprint_of([data])
-        data, warnings = decompress(data, file.source, unpacking)
-        archive = open_archive(data, file.source, unpacking)
+        data, warnings = decompress(data, file.source, limits)
+        archive = open_archive(data, file.source, limits)
         if archive and not _is_inspect_log(archive):
-            unpacking.check_depth(depth + 1)
-            yield from self._archive(file, archive, unpacking, depth + 1)
+            limits.check_depth(depth + 1)
+            yield from self._archive(file, archive, limits, depth + 1)
             return
         if file.named:
             self.named.add(file.source)
         yield from self.contents.of_file(file, archive or data, fingerprint, warnings)
 
-    def _archive(self, file: File, archive: Archive, unpacking: Unpacking, depth: int) -> Iterator[_RawItem]:
-        members = folder_of(archive.members, f"{file.source}/", named=False)
+    def _archive(self, file: File, archive: Archive, limits: UnpackLimits, depth: int) -> Iterator[_RawItem]:
+        members = virtual_folder(archive.members, f"{file.source}/", named=False)
         if len(members) == 1:
             members = [replace(members[0], named=file.named)]
         self.expect(members)
         holds_logs = False
         for member in members:
-            for item in self._read(member, unpacking, depth):
+            for item in self._read(member, limits, depth):
                 holds_logs |= not isinstance(item, Skipped)
                 yield item
         if archive.damage:
@@ -202,7 +202,7 @@ class Reader:
         try:
             for source, part in data_set.load(self.settings):
                 if isinstance(part, Path):
-                    yield from self._file(replace(on_disk(part), source=source), Unpacking(source, self.settings), 0)
+                    yield from self._file(replace(on_disk(part), source=source), UnpackLimits(source, self.settings), 0)
                 else:
                     yield from self.contents.of_table(part, source)
         except LogError as error:
@@ -217,13 +217,13 @@ class Reader:
     def _label(self, found: Unlabelled) -> Label | None:
         """The labels file's, else that of AgentRx's files, else the log's own."""
         run = found.run
-        if self._labels and (label := self._labels.take(run, found.names)):
+        if self._labels and (label := self._labels.assign(run, found.names)):
             return label
         for labels, scope in self._found_labels.values():
             applies = scope is None or (not found.label and PurePath(run.source).is_relative_to(scope))
             if applies and run.outcome != "succeeded" and (entry := labels.find(run, found.names)):
                 # AgentRx ships its failed runs twice, and each should be scored once.
-                return None if entry.runs else labels.take(run, found.names)
+                return None if entry.runs else labels.assign(run, found.names)
         return found.label
 
 

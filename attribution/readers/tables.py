@@ -18,7 +18,7 @@ from uuid import UUID
 
 from attribution.core import LogError, Settings, listing, one_line
 from attribution.readers.builder.conversation import is_message
-from attribution.readers.files import Opener, check_size, too_deep
+from attribution.readers.files import Opener, check_size, nesting_error
 
 PROBE_ROWS = 512
 """Enough of a table to tell whether it is a log, and to preview it."""
@@ -52,7 +52,7 @@ class Table:
         return list(dict.fromkeys(column for row in self.rows[:PROBE_ROWS] for column in row))
 
 
-def read_csv(text: str, score_header: Callable[[list[str]], int], most_rows: int | None = None) -> Table | None:
+def read_csv(text: str, score_header: Callable[[list[str]], int], max_rows: int | None = None) -> Table | None:
     """Read delimited text. Other text gives None.
 
     `score_header` counts the expected headings in a row, which finds the delimiter, and the header below any titles.
@@ -64,9 +64,9 @@ def read_csv(text: str, score_header: Callable[[list[str]], int], most_rows: int
         return None
     score, _, delimiter, offset = max(headers)
     table = Table([], "csv", crlf=text.count("\n") == text.count("\r\n"))
-    start, stop = -offset, most_rows and -offset + most_rows + 2
+    start, stop = -offset, max_rows and -offset + max_rows + 2
     (_, heading), *rows = islice(_csv_rows(f"{text}\n{_SENTINEL}", delimiter), start, stop)
-    columns, table.whole = _column_names(heading), most_rows is None or len(rows) <= most_rows
+    columns, table.whole = _column_names(heading), max_rows is None or len(rows) <= max_rows
     end, last = rows.pop() if rows else (1, [])
     if last != [_SENTINEL]:  # it became part of a cell whose quote was never closed
         table.warnings.append(_cut_off(end - 1))
@@ -87,7 +87,7 @@ def read_csv(text: str, score_header: Callable[[list[str]], int], most_rows: int
     return table if table.rows or score else None
 
 
-def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | None = None) -> Table | None:
+def read_arrow(data: bytes, source: str, settings: Settings, max_rows: int | None = None) -> Table | None:
     """Read Parquet or an Arrow file or stream, or give None for other data."""
     parquet, file = data.startswith(b"PAR1"), data.startswith(b"ARROW1")
     if not (parquet or file or (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow"))):
@@ -100,7 +100,7 @@ def read_arrow(data: bytes, source: str, settings: Settings, most_rows: int | No
             batches = map(opened.get_batch, range(opened.num_record_batches)) if file else opened
             return from_batches(batches, source, settings)
         opened = _open_parquet(BytesIO(data), source, settings)
-        batches = islice(opened.iter_batches(_BATCH_ROWS, use_threads=False), most_rows and most_rows // _BATCH_ROWS)
+        batches = islice(opened.iter_batches(_BATCH_ROWS, use_threads=False), max_rows and max_rows // _BATCH_ROWS)
         table = from_batches(batches, source, settings)
         table.whole = len(table.rows) == opened.metadata.num_rows
         return table
@@ -127,7 +127,7 @@ def as_json(value: Any, source: str, settings: Settings) -> Any:
         if value is None or type(value) in (str, int, bool):
             return value
         if depth > settings.max_nesting:
-            raise too_deep(source, settings)
+            raise nesting_error(source, settings)
         value = _to_builtin(value)
         if isinstance(value, Mapping):
             return {str(key): convert(item, depth + 1) for key, item in value.items()}
@@ -138,7 +138,7 @@ def as_json(value: Any, source: str, settings: Settings) -> Any:
     try:
         return convert(value, 0)
     except RecursionError:
-        raise too_deep(source, settings) from None
+        raise nesting_error(source, settings) from None
 
 
 def is_frame(value: Any) -> bool:

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from attribution.core import LogError, NotALogError, Settings, count, listing, one_line
-from attribution.readers.files import check_nesting, too_deep
+from attribution.readers.files import check_nesting, nesting_error
 
 _FENCE = re.compile(r"\s*+```\w*+[ \r]*+\n(?=\s*+\S)")
 _CONTROL = re.compile("[\x01-\x07\x0e-\x1a\x1c-\x1f\x7f]")
@@ -78,7 +78,7 @@ def parse(text: str, source: str, settings: Settings) -> Parsed | None:
         else:
             return None
     except RecursionError:
-        raise too_deep(source, settings) from None
+        raise nesting_error(source, settings) from None
     check_nesting(parsed.value, source, settings)
     return parsed
 
@@ -115,7 +115,7 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def cut_off(line: int) -> str:
+def cut_off_warning(line: int) -> str:
     return f"The file is cut off in line {line:,}. What comes before the cut was read."
 
 
@@ -140,7 +140,7 @@ def _parse_damaged(text: str, start: int, values: list[Any], damage: LogError) -
     if (value := _parse_lenient(rest)) is not None:
         return Parsed(_one_or_list([*values, value]))
     if (value := _parse_lenient(_close_brackets(rest))) is not None:
-        return Parsed(_one_or_list([*values, value]), [cut_off(_last_line(text))], damage)
+        return Parsed(_one_or_list([*values, value]), [cut_off_warning(_last_line(text))], damage)
     if not values:
         raise damage
     if (blocks := _parse_blocks(text)) and isinstance(blocks.value, list) and len(blocks.value) > len(values):
@@ -180,7 +180,7 @@ def _parse_each_line(text: str) -> Parsed:
                 broken.append(number)
             else:
                 values.append(value)
-    notes = [cut_off(broken.pop())] if broken[-1:] == [last] else []
+    notes = [cut_off_warning(broken.pop())] if broken[-1:] == [last] else []
     if broken:
         notes.append(f"Lines that are not valid JSON were left out: {listing(broken)}. What follows them moved up.")
     return Parsed(_one_or_list(values), notes)

@@ -84,11 +84,13 @@ class Report:
         self._masks = (settings or load_settings()).mask_secrets
         self._workspace, self._query, self._variants = workspace, query, variants
         self.runs = workspace.count_runs(query)
-        self.patterns = workspace.survey(query).patterns("best", variants)
+        self.patterns = workspace.statistics(query).patterns("best", variants)
 
     @property
     def summary(self) -> str:
-        return f"{count(self.runs, 'run')}, {self.patterns.total:,} blamed. {self.patterns.checks.summary}".strip()
+        return (
+            f"{count(self.runs, 'run')}, {self.patterns.total:,} blamed. {self.patterns.review_counts.summary}".strip()
+        )
 
     @property
     def has_patterns(self) -> bool:
@@ -97,7 +99,7 @@ class Report:
     @cached_property
     def board(self) -> Scoreboard | None:
         """None unless several runs have a label or a correction to score against."""
-        board = evaluate(self._workspace.survey(self._query), variants=self._variants).board
+        board = evaluate(self._workspace.statistics(self._query), variants=self._variants).board
         return board if board.scores and board.scores[0].runs > 1 else None
 
     @property
@@ -113,7 +115,7 @@ class Report:
 
     def reason_groups(self, most: int) -> list[ReasonGroup]:
         """The reasons that recur most."""
-        return [self._masked(group) if self._masks else group for group in self.patterns.themes[:most]]
+        return [self._masked(group) if self._masks else group for group in self.patterns.reason_groups[:most]]
 
     def _masked(self, group: ReasonGroup) -> ReasonGroup:
         runs = self._workspace.runs(RunQuery(ids=group.runs)) if _TOKEN.search(group.example) else ()

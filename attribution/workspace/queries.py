@@ -127,7 +127,7 @@ class HistoryEntry:
     run_id: str
     source: str
     correction: Correction
-    stands: bool
+    is_current: bool
     """Whether it is its run's current correction."""
     undone: Correction | None
     """For an undo, what it took back."""

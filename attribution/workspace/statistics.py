@@ -18,7 +18,7 @@ from attribution.workspace.queries import REVIEWED, RunQuery
 from attribution.workspace.summaries import CASE_COLUMNS, POSITIONS, case_of
 from attribution.workspace.tables import blames, runs, scorecards, turns
 
-Whose = Literal["best", "verdict", "correction", "label"]
+BlameSource = Literal["best", "verdict", "correction", "label"]
 """Whose blame is counted. `best` is a run's correction if it has one, and otherwise its leading verdict."""
 Facet = Literal["agent", "handoff", "mode", "signal", "position"]
 
@@ -34,7 +34,7 @@ _USES_CORRECTION: dict[Against, ColumnElement[bool] | bool] = {"both": REVIEWED,
 
 
 @dataclass(frozen=True)
-class Share:
+class FacetCount:
     """The runs whose blame has one value of a facet."""
 
     value: str
@@ -142,7 +142,7 @@ class RunStatistics:
         rows = self._database.rows(repeated.order_by(func.count().desc(), func.min(runs.c.task)).limit(limit))
         return [Task(*row) for row in rows]
 
-    def patterns(self, whose: Whose = "best", variants: Sequence[str] | None = None) -> "Patterns":
+    def patterns(self, whose: BlameSource = "best", variants: Sequence[str] | None = None) -> "Patterns":
         return Patterns(self._database, self._query, whose, variants)
 
     @cached_property
@@ -159,7 +159,7 @@ class RunStatistics:
 class Patterns:
     """What recurs across runs, counting one blame for each. A verdict on a run that succeeded is not counted."""
 
-    def __init__(self, database: Database, query: RunQuery, whose: Whose, variants: Sequence[str] | None) -> None:
+    def __init__(self, database: Database, query: RunQuery, whose: BlameSource, variants: Sequence[str] | None) -> None:
         self._database, self._query, self._whose, self._variants = database, query, whose, variants
 
     @property
@@ -168,7 +168,7 @@ class Patterns:
         return sum(share.runs for share in self.shares["agent"])
 
     @cached_property
-    def shares(self) -> dict[Facet, list[Share]]:
+    def shares(self) -> dict[Facet, list[FacetCount]]:
         """The commonest value of each facet first, but positions in their order."""
         facets = get_args(Facet)
         blamed = self._blames(self._whose, "kind", *facets).cte()
@@ -178,7 +178,7 @@ class Patterns:
         step_counts = steps_taken.where(turns.c.run_id.in_(select(blamed.c.run_id))).group_by(turns.c.agent)
         rows = self._database.rows(union_all(blame_counts, step_counts))  # one statement finds the blames only once
         steps = {agent: total for total, kind, agent, *_ in rows if kind == "steps"}
-        shares: dict[Facet, list[Share]] = {}
+        shares: dict[Facet, list[FacetCount]] = {}
         for index, facet in enumerate(facets, 2):
             totals, corrected = Counter[str](), Counter[str]()
             for total, kind, value in map(itemgetter(0, 1, index), rows):
@@ -187,18 +187,18 @@ class Patterns:
                     corrected[value] += total * (kind == "correction")
             names, turns_of = MODES if facet == "mode" else {}, steps if facet == "agent" else {}
             shares[facet] = [
-                Share(value, names.get(value, value), totals[value], corrected[value], turns_of.get(value, 0))
+                FacetCount(value, names.get(value, value), totals[value], corrected[value], turns_of.get(value, 0))
                 for value in sorted(totals, key=lambda value: (-totals[value], value))
             ]
         if by_position := {share.value: share for share in shares["position"]}:
-            shares["position"] = [by_position.get(name, Share(name, name, 0, 0)) for name in POSITIONS]
+            shares["position"] = [by_position.get(name, FacetCount(name, name, 0, 0)) for name in POSITIONS]
         return shares
 
     @cached_property
-    def themes(self) -> list[ReasonGroup]:
-        return self.themes_among(None)[0]
+    def reason_groups(self) -> list[ReasonGroup]:
+        return self.reason_groups_among(None)[0]
 
-    def themes_among(self, most: int | None) -> tuple[list[ReasonGroup], bool]:
+    def reason_groups_among(self, most: int | None) -> tuple[list[ReasonGroup], bool]:
         """The recurring reasons among the `most` commonest wordings, and whether there are more than those.
 
         A correction with no reason takes that of a verdict on its step.
@@ -218,7 +218,7 @@ class Patterns:
         return groups, most is not None and len(rows) > most
 
     @cached_property
-    def checks(self) -> ReviewCounts:
+    def review_counts(self) -> ReviewCounts:
         verdict, correction = self._blames("verdict", "step", "agent").where(REVIEWED).subquery(), blames.alias()
         same = and_(correction.c.step == verdict.c.step, correction.c.agent == verdict.c.agent)
         outcomes = (same, and_(correction.c.status == "ok", ~same), correction.c.status != "ok")
@@ -232,10 +232,10 @@ class Patterns:
         return ReviewCounts(self._database.value(answered), *reviewed)
 
     def runs_behind(self, facet: Facet, value: str) -> list[str]:
-        """The ids of the runs that a `Share` counts."""
+        """The ids of the runs that a `FacetCount` counts."""
         return self._database.column(self._blames(self._whose).where(func.coalesce(blames.c[facet], "") == value))
 
-    def _blames(self, whose: Whose, *columns: str) -> Select[Any]:
+    def _blames(self, whose: BlameSource, *columns: str) -> Select[Any]:
         """For each run, its id and these columns of the one blame that is counted, unless that blames nobody."""
         kind = case((REVIEWED, "correction"), else_="verdict") if whose == "best" else literal(whose)
         variant = case((kind == "verdict", self._leading()), else_="")

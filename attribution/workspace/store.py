@@ -81,7 +81,7 @@ class Workspace:
         signals = select(documents.c.signals).where(documents.c.code_version == code_version.of_evidence())
         return Evidence(run.trajectory, self.database.value(signals.where(documents.c.run_id == run.id)))
 
-    def recall(self, run_ids: Collection[str], variants: Collection[str]) -> dict[str, StoredResults]:
+    def stored_results(self, run_ids: Collection[str], variants: Collection[str]) -> dict[str, StoredResults]:
         """For those of the runs that are stored, with their verdicts of these variants."""
         stored = select(*documents.c["run_id", "digest", "signals"]).where(documents.c.run_id.in_(run_ids))
         results = {row.run_id: StoredResults(row.digest, row.signals) for row in self.database.rows(stored)}
@@ -91,7 +91,7 @@ class Workspace:
                 results[run_id].verdicts[key] = text
         return results
 
-    def current(self, run_id: str) -> tuple[str, str] | None:
+    def resolve_id(self, run_id: str) -> tuple[str, str] | None:
         """A run's id, or that of the run that replaced it, and a hash that changes when its log or label does."""
         latest_id = select(func.coalesce(runs.c.replaced_by, runs.c.id)).where(runs.c.id == clean(run_id))
         columns = select(*documents.c["run_id", "digest", "label", "reference"])
@@ -125,7 +125,7 @@ class Workspace:
     def count_runs(self, query: RunQuery) -> int:
         return int(self.database.value(select(func.count()).select_from(runs).where(*query.conditions())))
 
-    def place(self, query: RunQuery, run_id: str) -> ListPosition:
+    def position(self, query: RunQuery, run_id: str) -> ListPosition:
         """The run counts as listed even if the filter leaves it out, as when it has just been reviewed."""
         listed = (runs.c.id == run_id) | and_(*query.conditions())
         number = func.row_number().over(order_by=query.order()).label("number")
@@ -160,7 +160,7 @@ class Workspace:
         labelled = select(runs.c.id).where(runs.c.id.in_(with_verdict), runs.c.labelled | REVIEWED)
         return self.database.column(labelled.order_by(runs.c.id).limit(limit))
 
-    def survey(self, query: RunQuery) -> RunStatistics:
+    def statistics(self, query: RunQuery) -> RunStatistics:
         return RunStatistics(self.database, query)
 
     # Imported files
@@ -235,7 +235,7 @@ class Workspace:
 
     def correction(self, run_id: str) -> Correction | None:
         """The current one: the latest that was not undone."""
-        return Correction.standing(self.corrections(run_id))
+        return Correction.current(self.corrections(run_id))
 
     def history(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[HistoryEntry]:
         """The corrections of these runs, newest first."""
@@ -247,7 +247,7 @@ class Workspace:
         for number, run_id, source in rows:
             history = histories[run_id]
             before = [correction for earlier, correction in history.items() if earlier < number]
-            undone = Correction.standing(before) if history[number].call == "undo" else None
+            undone = Correction.current(before) if history[number].call == "undo" else None
             entries.append(HistoryEntry(number, run_id, source, history[number], _is_current(history, number), undone))
         return entries
 
@@ -278,4 +278,4 @@ class _StoredAnswers:
 
 
 def _is_current(history: Mapping[int, Correction], number: int) -> bool:
-    return number in history and history[number] is Correction.standing(list(history.values()))
+    return number in history and history[number] is Correction.current(list(history.values()))

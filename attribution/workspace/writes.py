@@ -53,7 +53,7 @@ class RunRows:
             "digest": digest_of(text),
             "code_version": code_version.of_evidence(),
             "outline": Outline.of(evidence).model_dump_json(),
-            "signals": evidence.keep(),
+            "signals": evidence.signals_json(),
             "run": text,
         }
         turn_rows = [{"run_id": run.id, "agent": agent, "steps": steps} for agent, steps in step_counts.items()]
@@ -212,7 +212,7 @@ def append_correction(connection: Connection, run_id: str, correction: Correctio
     added = insert(corrections).values(run_id=run_id, correction=correction.model_dump_json())
     number: int = connection.execute(added.returning(corrections.c.id)).scalar_one()
     is_undo = correction.call == "undo"
-    current = Correction.standing([*corrections_of(connection, run_id).values()]) if is_undo else correction
+    current = Correction.current([*corrections_of(connection, run_id).values()]) if is_undo else correction
     summaries.set_correction(run_id, current)
     summaries.write()
     return number

@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from attribution.core import clean, count, one_line, printable
-from attribution.evaluation import Against, Pair, Scoreboard, align, length_in_words, tables
+from attribution.evaluation import Against, Scoreboard, StepPair, align, length_in_words, tables
 from attribution.evidence import preview
 from attribution.figures.highlights import word_diff
 from attribution.figures.statements import picks_of
@@ -44,7 +44,7 @@ def compare_page() -> None:
         return
     overview = _common_runs(overview)
     with st.spinner("Scoring…"):
-        board = overview.evaluation(against).brief
+        board = overview.evaluation(against).overall
     _scoreboard(overview, against, board)
     views = {"Runs by methods": _grid_tab}
     views |= {"Charts": _charts_tab} if board.scores and board.scores[0].runs > 1 else {}
@@ -121,13 +121,13 @@ def _agreement_tab(overview: Overview, against: Against) -> None:
     matrix = {"title": "How often two methods blame the same step", "headings": ["", *names], "rows": rows}
     if pair := show_tables([matrix | {"note": note, "classes": "scores wide"}], "agreement"):
         widgets.runs_behind(" and ".join(pair), overview.statistics.runs_behind(*pair), pair, against)
-    board = overview.evaluation(against).brief
+    board = overview.evaluation(against).overall
     if board.scores:
         _show_runs(overview, against, show_tables([score_table(tables.differences(board), "wide")], "differences"))
 
 
 def _splits_tab(overview: Overview, against: Against) -> None:
-    board = overview.evaluation(against).split
+    board = overview.evaluation(against).with_sources
     splits = {"source": tables.by_source, "run length": tables.by_length, "reference": tables.by_reference}
     for name, split_by in splits.items():
         if split := split_by(board):
@@ -210,7 +210,7 @@ def _side_by_side(*ids: str) -> None:
 
 
 @st.cache_resource(max_entries=8, show_spinner="Aligning…")
-def _aligned(_left: PreparedRun, _right: PreparedRun, *stamps: str) -> list[Pair]:
+def _aligned(_left: PreparedRun, _right: PreparedRun, *stamps: str) -> list[StepPair]:
     return align(_left.run.trajectory, _right.run.trajectory)
 
 
@@ -226,7 +226,7 @@ def _run_heading(prepared: PreparedRun) -> dict[str, Any]:
     }
 
 
-def _sides(left: PreparedRun, right: PreparedRun, pair: Pair) -> list[dict[str, Any] | None]:
+def _sides(left: PreparedRun, right: PreparedRun, pair: StepPair) -> list[dict[str, Any] | None]:
     """Long steps are shown from just before they differ. Words are marked only where most are shared."""
     steps = [None if at is None else side.run.steps[at] for side, at in ((left, pair.left), (right, pair.right))]
     texts = [preview(step, 100_000) if step else "" for step in steps]

@@ -7,7 +7,7 @@ import streamlit as st
 
 from attribution.core import (
     MODES,
-    Call,
+    CorrectionKind,
     MisstepError,
     UsageError,
     Verdict,
@@ -71,7 +71,7 @@ def correction_form(page: InspectState, position: ListPosition) -> None:
         slot = st.empty()  # always there, or the buttons below would be recreated and lose the focus
         if notes:
             slot.caption(" ".join(notes))
-        kind: Call = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
+        kind: CorrectionKind = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
         save = partial(_save, session.workspace(), page, kind, step, mode)
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             label = f"Save: blame step {step}" if blames else "Save"
@@ -93,7 +93,9 @@ def suggested_mode(verdicts: dict[str, Verdict], step: int) -> str | None:
     return next((f.mode for verdict, f in faults if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
 
 
-def _save(workspace: Workspace, page: InspectState, call: Call, step: int, mode: str, next_run: str | None) -> None:
+def _save(
+    workspace: Workspace, page: InspectState, call: CorrectionKind, step: int, mode: str, next_run: str | None
+) -> None:
     run, form = page.run, session.snapshot()
     try:
         correction = make_correction(

@@ -271,7 +271,7 @@ def _advance(paste: _PasteSession, model: str) -> str | None:
     workspace, deferred = session.workspace(), paste.deferred
     runner = Runner(workspace, current_settings().model_copy(update=changes), deferred=deferred, stores_failures=False)
     runner.check(paste.methods)
-    while paste.methods and workspace.current(paste.run_id):
+    while paste.methods and workspace.resolve_id(paste.run_id):
         deferred.waiting.clear()
         [(_, [verdict])] = run_methods(Job(runner, paste.methods[:1], [paste.run_id]))
         answered = bool(deferred.replies) and verdict.status != "error"

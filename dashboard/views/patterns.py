@@ -6,7 +6,7 @@ import streamlit as st
 
 from attribution.core import count, one_line, printable
 from attribution.evaluation import ReasonGroup
-from attribution.workspace import FACET_TITLES, Facet, Patterns, Share, Whose
+from attribution.workspace import FACET_TITLES, BlameSource, Facet, FacetCount, Patterns
 from dashboard import components
 from dashboard.components.tables import TableData, show_tables
 from dashboard.session import MOST_WORDINGS, overview_of
@@ -14,7 +14,7 @@ from dashboard.views import widgets
 
 _SHORT_LIST, _LONG_LIST = 8, 100
 _FACETS: tuple[Facet, ...] = ("agent", "handoff", "signal", "position", "mode")
-_WHOSE: dict[tuple[Whose, str | None], str] = {
+_WHOSE: dict[tuple[BlameSource, str | None], str] = {
     ("best", None): "Corrections, else leading verdicts",
     ("correction", None): "Corrections only",
     ("label", None): "Labels only",
@@ -40,7 +40,7 @@ def patterns_page() -> None:
     colours = " Green is what a person decided." * any(share.corrected for share in patterns.shares["agent"])
     blamed = f"{patterns.total:,} of {count(total, 'run')} have a blame."
     hint = f"Click a line for its runs.{colours}"
-    components.mount("headline", {"text": f"{blamed} {patterns.checks.summary}", "aside": hint})
+    components.mount("headline", {"text": f"{blamed} {patterns.review_counts.summary}", "aside": hint})
     above_toggle = st.container()
     groups, truncated = overview.reason_groups(whose, variant)
     longest = max(len(groups), *map(len, patterns.shares.values()))
@@ -58,7 +58,7 @@ def patterns_page() -> None:
         widgets.runs_behind(f"Reasons like: {click['example']}", {"": found}, variants)
 
 
-def _too_few_message(runs: int, blamed: int, whose: Whose) -> str:
+def _too_few_message(runs: int, blamed: int, whose: BlameSource) -> str:
     if not runs:
         return "No run matches these filters."
     if runs == 1:
@@ -72,7 +72,7 @@ def _facet_table(patterns: Patterns, facet: Facet, limit: int, tone: str) -> Tab
     shares = patterns.shares[facet]
     top = max((share.runs for share in shares), default=1)
 
-    def row(share: Share) -> dict[str, Any]:
+    def row(share: FacetCount) -> dict[str, Any]:
         click = {"facet": facet, "value": share.value, "name": share.name} if share.runs else None
         cells: list[dict[str, Any]] = [
             {"text": one_line(share.name, 90), "title": one_line(share.name, 300), "click": click},

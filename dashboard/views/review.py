@@ -126,7 +126,7 @@ def _on_action(workspace: Workspace, queue: RunQuery) -> None:
     except MisstepError as error:
         st.session_state["unsaved"] = [f"Not saved. {error}"]
     else:
-        st.session_state["under-review"] = workspace.place(queue, action["run"]).next_unreviewed
+        st.session_state["under-review"] = workspace.position(queue, action["run"]).next_unreviewed
 
 
 def _save(workspace: Workspace, action: dict[str, Any]) -> None:
@@ -186,7 +186,7 @@ def _history_tab(overview: Overview) -> None:
 
 def _entry_cells(entry: HistoryEntry) -> list[dict[str, Any]]:
     correction = entry.correction
-    call = {"text": one_line(correction.summary, 60), "tone": "correction" if entry.stands else "struck"}
+    call = {"text": one_line(correction.summary, 60), "tone": "correction" if entry.is_current else "struck"}
     if correction.call == "undo":
         call = {"text": "Undo", "under": f"of {one_line(entry.undone.summary, 60)}" if entry.undone else ""}
     elif correction.other_steps:
@@ -195,7 +195,7 @@ def _entry_cells(entry: HistoryEntry) -> list[dict[str, Any]]:
     author = {"text": correction.author, "aside": "blind" * correction.blind, "under": time}
     undo = {"text": "Undo", "tone": "action", "click": {"undo": [entry.run_id, entry.number]}}
     reason = {"text": one_line(correction.reason, 400), "under": MODES.get(correction.mode or "", "")}
-    return [run_cell(entry.run_id, entry.source), call, author, undo if entry.stands else {"text": ""}, reason]
+    return [run_cell(entry.run_id, entry.source), call, author, undo if entry.is_current else {"text": ""}, reason]
 
 
 def _disputes_tab(overview: Overview) -> None:

@@ -212,7 +212,7 @@ def _reading_options() -> None:
 
 
 def _import_notices(result: ImportResult) -> None:
-    skipped = [f"Skipped {name}" for name in result.strays[:_MOST_SKIPPED]]
+    skipped = [f"Skipped {name}" for name in result.not_logs[:_MOST_SKIPPED]]
     lines = result.problems + session.watcher_problems() + result.notes + skipped
     components.notice(list(dict.fromkeys(lines)), key="unreadable")
     paths, columns = st.session_state.get("opened", ((), {}))

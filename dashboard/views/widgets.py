@@ -126,7 +126,7 @@ def grid(query: RunQuery, total: int, variants: Sequence[str], against: Against,
     workspace, query = session.workspace(), replace(query, sort="disagreement", descending=True)
     with paged(total, size, f"{count(total, 'run')}, disagreements first", (key, query)) as offset:
         runs = workspace.list_runs(query, offset, size)
-        cases = {case.id: case for case in workspace.survey(RunQuery(ids=tuple(run.id for run in runs))).cases()}
+        cases = {case.id: case for case in workspace.statistics(RunQuery(ids=tuple(run.id for run in runs))).cases()}
         truths = [kind for kind in ("label", "correction") if any(getattr(case, kind) for case in cases.values())]
         rows = []
         for run in (run for run in runs if run.id in cases):

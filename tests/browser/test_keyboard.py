@@ -7,7 +7,7 @@ from attribution import load_agent_log
 from attribution.workspace import Workspace
 from tests.browser.driver import expect_step, settle, visit
 from tests.support import SAMPLES
-from tests.workspace.made import judge
+from tests.workspace.builders import judge
 
 FOCUSED = """() => {
     const node = document.activeElement, box = node.getBoundingClientRect();

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.driver import settle, visit
 from tests.support import COMMAND, SAMPLES, write_json
-from tests.workspace.made import correct
+from tests.workspace.builders import correct
 
 
 def log(path, task, said):

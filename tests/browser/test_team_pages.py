@@ -10,7 +10,7 @@ from attribution.core import Fault, Label
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.driver import expect_step, settle, visit
 from tests.support import SAMPLES
-from tests.workspace.made import TEAM, add, judge
+from tests.workspace.builders import TEAM, add, judge
 
 MARKUP = "![x](/trap) <img src=/trap> $a$"
 

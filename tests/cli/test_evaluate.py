@@ -5,7 +5,7 @@ from attribution.pipeline import Runner, import_logs
 from attribution.readers import Logs
 from attribution.workspace import Workspace
 from tests.support import SAMPLES, misstep, records, write_json
-from tests.workspace.made import judge
+from tests.workspace.builders import judge
 
 STEPS = [{"agent": "A", "text": "One."}, {"agent": "B", "text": "Two."}]
 

@@ -4,7 +4,7 @@ from streamlit.testing.v1 import AppTest
 from attribution.core import Fault, Label
 from attribution.workspace import Workspace
 from tests.support import ROOT
-from tests.workspace.made import add, correct, judge
+from tests.workspace.builders import add, correct, judge
 
 TABS = {
     "compare": ["Runs by methods", "Charts", "Agreement", "Splits", "All measures", "Side by side"],

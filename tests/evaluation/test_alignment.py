@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attribution.evaluation import Pair, align
+from attribution.evaluation import StepPair, align
 from tests.support import trajectory
 
 
@@ -10,7 +10,13 @@ def test_two_runs_are_aligned_around_an_extra_step():
     right = trajectory(
         ("U", "Book  a room"), ("C", "Hm"), ("A", "Room 5 is free at noon"), ("B", "Booked room 5"), ("U", "Thanks")
     )
-    assert align(left, right) == [Pair(0, 0, True), Pair(None, 1), Pair(1, 2), Pair(2, 3), Pair(3, 4, True)]
+    assert align(left, right) == [
+        StepPair(0, 0, True),
+        StepPair(None, 1),
+        StepPair(1, 2),
+        StepPair(2, 3),
+        StepPair(3, 4, True),
+    ]
 
 
 STEPS = st.lists(st.tuples(st.sampled_from("AB"), st.sampled_from(["x", "x y", "z", ""])), min_size=1, max_size=9)

@@ -4,7 +4,7 @@ import pytest
 
 from attribution.core import Saw, Span
 from attribution.evidence import Evidence, preview, trace
-from tests.evidence.scenes import call, edges, evidence, result, say
+from tests.evidence.runs import call, edges, evidence, result, say
 from tests.support import trajectory
 
 
@@ -131,7 +131,7 @@ def test_the_graph_follows_requests_values_signals_and_repairs():
 def test_stored_signals_are_used_and_not_computed_again():
     failed = evidence(call("Scout", "search"), result("search", "Error: down"))
     quiet = trajectory(say("Scout", "Hm."), say("Lead", "Hm."))
-    assert Evidence(quiet, failed.keep()).signals == failed.signals != []
+    assert Evidence(quiet, failed.signals_json()).signals == failed.signals != []
 
 
 def test_a_step_depends_on_what_its_model_was_given_not_on_what_merely_came_before():

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from attribution.core import ToolCall
-from tests.evidence.scenes import call, edges, evidence, result, say, signals, user
+from tests.evidence.runs import call, edges, evidence, result, say, signals, user
 
 ONE_BY_ONE = [say("Lead", "Take the north.", "North"), say("Lead", "Take the south.", "South")], 0, 1
 AT_ONCE = [say("Lead", "Ready."), say("Lead", "", tool_calls=[ToolCall(name="north"), ToolCall(name="south")])], 1, 1
@@ -88,7 +88,7 @@ def test_before_and_after_return_exactly_the_visible_steps():
     for index in range(1, 120):
         agent, text, more = say(random.choice("ABC"), "Working.", random.choice([None, None, "A, B"]))
         steps.append((agent, text, more | {"parent": random.choice([None, 0, 0, random.randrange(index)])}))
-    run = evidence(*steps).reading
+    run = evidence(*steps).run_index
     is_visible = run.branches.is_visible
     for step in range(120):
         before, after = ([found.index for found in look(step, 8)] for look in (run.before, run.after))

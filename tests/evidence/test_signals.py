@@ -3,7 +3,7 @@
 import pytest
 
 from attribution.core import Span
-from tests.evidence.scenes import call, evidence, result, say, signals, user
+from tests.evidence.runs import call, evidence, result, say, signals, user
 
 
 def relayed(returned, reported):

@@ -5,7 +5,7 @@ from attribution.core import Label, Ranked, Run, Verdict
 from attribution.figures.layout import lanes
 from attribution.figures.statements import Pick, picks_of
 from attribution.figures.timeline import timeline, window_around
-from tests.evidence.scenes import call, evidence, result, say
+from tests.evidence.runs import call, evidence, result, say
 from tests.support import trajectory
 
 FAILED_CALL = say("Lead", "Go."), call("Scout", "search"), result("search", "Error: down"), say("Scout", "Sorry.")

@@ -68,7 +68,7 @@ def test_ascon_scores_alike_in_numpy_alone_and_in_a_pytorch_batch(cases, torch):
         assert inference.ascon_scores(weights, case.run) == pytest.approx(scores.numpy(), abs=1e-3)
     network, weights = with_random_weights(FailureModes, cases, torch)
     faults, modes = network.logits([case.run for case in cases])
-    alone = [inference.fault_chances(weights, case.run) for case in cases]
+    alone = [inference.fault_probabilities(weights, case.run) for case in cases]
     assert np.concatenate([pair[0] for pair in alone]) == pytest.approx(faults.sigmoid().numpy(), abs=1e-3)
     assert np.concatenate([pair[1] for pair in alone]) == pytest.approx(modes.softmax(1).numpy(), abs=1e-3)
 
@@ -98,7 +98,7 @@ def test_a_network_learns_a_fault_and_not_random_labels(method, hosted, home):
     def accuracy(examples):
         learner = learner_for(method, hosted.name, home)
         model_files.save(
-            crossfit(learner, examples, 0).model, model_files.path_for(model_files.folder_of(home), method, "relay")
+            crossfit(learner, examples, 0).model, model_files.path_for(model_files.models_folder(home), method, "relay")
         )
         verdicts = [attribute(as_run(example), method, workspace=home) for example in examples[:32]]
         assert {verdict.notes[0] for verdict in verdicts} == {f"your model for relay, {len(examples)} runs"}

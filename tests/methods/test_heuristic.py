@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from attribution import attribute, load_runs
 from attribution.core import Run, Span, Step, ToolCall, Trajectory
 from attribution.evidence import Evidence
-from tests.evidence.scenes import call, result, say, user
+from tests.evidence.runs import call, result, say, user
 from tests.support import SAMPLES, trajectory
 
 

@@ -67,7 +67,7 @@ def test_ascon_can_use_blades_graph(model_server):
 def test_every_feature_can_be_put_into_words():
     for run in load_runs(SAMPLES):
         evidence = Evidence(run.trajectory)
-        for passage, features in zip(evidence.reading.passages, step_features(evidence), strict=True):
+        for passage, features in zip(evidence.run_index.texts, step_features(evidence), strict=True):
             assert [name for name in features if not phrases([name], passage) and "rule:" not in name] == []
 
 
@@ -87,7 +87,7 @@ assert attribute(run, "stepfinder").status == attribute(run, "ascon").status == 
 @pytest.mark.parametrize("lost", ["half", "an array"])
 def test_a_damaged_network_says_what_to_do(lost, home):
     run, shipped = load_agent_log(TRIP), model_files.paths_in(model_files.SHIPPED, "stepfinder")[0]
-    path = model_files.path_for(model_files.folder_of(home), "stepfinder", run.system)
+    path = model_files.path_for(model_files.models_folder(home), "stepfinder", run.system)
     path.parent.mkdir(parents=True)
     if lost == "half":
         path.write_bytes(shipped.read_bytes()[:500_000])

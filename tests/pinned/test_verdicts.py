@@ -1,6 +1,6 @@
 """The heuristic, the shipped models and a ranker of format 1 give the same verdicts in every release.
 
-The network of format 1 holds stand-in arrays and cannot answer; tests/learning/test_files.py checks how it is read.
+The network of format 1 holds stand-in arrays and cannot answer; tests/learning/test_model_files.py reads it.
 """
 
 import shutil

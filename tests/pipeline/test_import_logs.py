@@ -11,7 +11,7 @@ from attribution.pipeline import FolderWatcher, Runner, import_logs
 from attribution.readers import Logs, ReadOptions
 from attribution.workspace import RunQuery, Workspace
 from tests.support import write_json
-from tests.workspace.made import correct
+from tests.workspace.builders import correct
 
 STEPS = [{"agent": "Planner", "text": "Add the bills."}, {"agent": "Coder", "text": "The sum is 12."}]
 
@@ -117,7 +117,7 @@ def test_a_log_that_grows_stays_one_run_with_its_correction(tmp_path):
     file.write_text(file.read_text() + json.dumps({"agent": "Tester", "text": "It looks right."}) + "\n")
     watch.poll()
     [(late, correction)] = workspace.runs(RunQuery())
-    assert (len(late.steps), correction.step, workspace.current(early.id)[0]) == (3, 1, late.id)
+    assert (len(late.steps), correction.step, workspace.resolve_id(early.id)[0]) == (3, 1, late.id)
 
 
 def test_a_removed_run_comes_back_when_opened_but_not_by_the_watch(logs):

@@ -11,7 +11,7 @@ from attribution.reports import labelled_runs, whole_file, write_export
 from attribution.workspace import RunQuery, Workspace
 from tests.readers.logs import opened
 from tests.support import ROOT, SAMPLES, misstep
-from tests.workspace.made import add, correct
+from tests.workspace.builders import add, correct
 
 FILES = {"runs.jsonl": "jsonl", "runs.csv": "csv", "runs.parquet": "parquet", "runs.json": "who-and-when"}
 AWKWARD = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "'quoted", ' {"a": 1} ', "007", "null", "a\r\nb\rc\u2028d", ""]

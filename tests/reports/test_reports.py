@@ -14,7 +14,7 @@ from attribution.reports import Report, check_target, whole_file, write_report
 from attribution.reports.markdown_junit import escape
 from attribution.workspace import RunQuery, Workspace
 from tests.support import SAMPLES, misstep, write_json
-from tests.workspace.made import TEAM, add, correct, judge
+from tests.workspace.builders import TEAM, add, correct, judge
 
 MARKUP = '</pre>"><img src=x> ![a](x) [b](y) `|` **c** $d$ __init__ ]]> {{ 7 * 7 }} \x1b[2J \ufffe &amp;'
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])

@@ -15,7 +15,7 @@ from attribution.core import UsageError, WorkspaceError
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.driver import free_port
 from tests.support import SAMPLES, misstep, records
-from tests.workspace.made import add, correct, judge
+from tests.workspace.builders import add, correct, judge
 
 only_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 only_postgresql = pytest.mark.parametrize("database", ["postgresql"], indirect=True)
@@ -23,7 +23,7 @@ only_postgresql = pytest.mark.parametrize("database", ["postgresql"], indirect=T
 WRITER = """
 import itertools, sys
 from attribution.workspace import Workspace
-from tests.workspace.made import add, correct, judge
+from tests.workspace.builders import add, correct, judge
 
 workspace = Workspace()
 for number in itertools.count():

@@ -12,7 +12,7 @@ from sqlalchemy import MetaData, create_engine, func, insert, select
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import answers
 from tests.support import ROOT, misstep, records
-from tests.workspace.made import correct
+from tests.workspace.builders import correct
 
 TRIP, REREAD, REPLACED, REMOVED = "a13ddbb70adb2030", "97bff33104ea4da8", "ff97010275a7e8cd", "b9019ea609e16957"
 
@@ -60,12 +60,12 @@ def test_corrections_links_and_removals_are_as_they_were(workspace):
     assert [correction.call for correction in workspace.corrections(TRIP)] == ["blame", "unsure", "undo"]
     current = workspace.correction(TRIP)
     assert (current.step, current.other_steps, current.mode, current.reason) == (2, (3,), "FM-3.2", "Too early.")
-    assert (workspace.current(REPLACED)[0], workspace.correction(REREAD).step) == (REREAD, 2)
+    assert (workspace.resolve_id(REPLACED)[0], workspace.correction(REREAD).step) == (REREAD, 2)
     assert (workspace.ids(RunQuery()), workspace.correction(REMOVED).call) == ([TRIP, REREAD], "not_agent")
 
 
 def test_it_can_be_searched_counted_exported_and_written_to(workspace):
     assert workspace.ids(RunQuery(words="hotel")) == [TRIP]
-    assert workspace.survey(RunQuery()).patterns().total == 2
+    assert workspace.statistics(RunQuery()).patterns().total == 2
     correct(workspace, workspace.run(TRIP), 10)
     assert [run["label"]["step"] for run in records(misstep("export"))] == [10, 2]

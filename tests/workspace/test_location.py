@@ -5,7 +5,7 @@ import pytest
 from attribution.core import UsageError, WorkspaceError
 from attribution.workspace import RunQuery, Workspace
 from tests.browser.driver import free_port
-from tests.workspace.made import add
+from tests.workspace.builders import add
 
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)

@@ -5,7 +5,7 @@ from attribution.core import Label, WorkspaceError
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
 from tests.support import SAMPLES, misstep, records
-from tests.workspace.made import TEAM, add, correct, judge
+from tests.workspace.builders import TEAM, add, correct, judge
 from tests.workspace.test_faults import only_sqlite
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from attribution.core import ToolCall
 from attribution.workspace import RunQuery, Workspace
-from tests.workspace.made import add
+from tests.workspace.builders import add
 
 SEARCHES = {
     "heron": ["birds"],

@@ -7,7 +7,7 @@ from attribution.core import Fault, Label
 from attribution.evaluation import Case, Scorecards
 from attribution.evaluation.scoring import Evaluation
 from attribution.workspace import RunQuery, Workspace
-from tests.workspace.made import TEAM, add, correct, judge
+from tests.workspace.builders import TEAM, add, correct, judge
 
 
 @pytest.fixture
@@ -37,13 +37,13 @@ def test_the_summary_tables_give_the_same_cases_as_the_runs_themselves(workspace
     whole = {
         run.id: Case.of(run, correction, workspace.verdicts(run.id)) for run, correction in workspace.runs(RunQuery())
     }
-    assert {case.id: case for case in workspace.survey(RunQuery()).cases()} == whole
+    assert {case.id: case for case in workspace.statistics(RunQuery()).cases()} == whole
 
 
 @pytest.mark.parametrize("against", ["both", "labels", "corrections"])
 def test_the_stored_scorecards_follow_every_kind_of_write(workspace, runs, against):
     def check():
-        statistics = workspace.survey(RunQuery())
+        statistics = workspace.statistics(RunQuery())
         stored, fresh = statistics.scorecards(against), Scorecards.of(statistics.cases(), against)
         assert replace(stored, cards=sorted(stored.cards)) == fresh
         return Evaluation(stored, against).board
@@ -60,18 +60,18 @@ def test_the_stored_scorecards_follow_every_kind_of_write(workspace, runs, again
 
 
 def test_the_runs_that_every_variant_has_can_be_chosen(workspace, runs):
-    statistics = workspace.survey(RunQuery())
+    statistics = workspace.statistics(RunQuery())
     assert (statistics.variants, statistics.total, statistics.complete) == (["other", "sure"], 6, 5)
     assert set(workspace.ids(statistics.complete_query)) == {run.id for run in runs}
 
 
 def test_reasons_can_be_grouped_among_the_commonest_wordings_alone(workspace, runs):
-    [group], more = workspace.survey(RunQuery()).patterns().themes_among(1)
+    [group], more = workspace.statistics(RunQuery()).patterns().reason_groups_among(1)
     assert (len(group.runs), more) == (3, True)
 
 
 def test_patterns_count_the_correction_or_else_the_leading_verdict(workspace, runs):
-    patterns = workspace.survey(RunQuery()).patterns()
+    patterns = workspace.statistics(RunQuery()).patterns()
     assert [(s.name, s.runs, s.corrected, s.rate) for s in patterns.shares["agent"]] == [
         ("Coder", 2, 1, "25.0"),
         ("Planner", 1, 1, "25.0"),
@@ -85,20 +85,20 @@ def test_patterns_count_the_correction_or_else_the_leading_verdict(workspace, ru
         "Coder → Tester",
     }
     assert set(patterns.runs_behind("agent", "Coder")) == {runs[0].id, runs[3].id}
-    assert [set(group.runs) for group in patterns.themes] == [{runs[0].id, runs[3].id, runs[4].id}]
-    assert patterns.checks.summary == "A person has confirmed 1 of 5 verdicts, changed 1, set aside 1."
+    assert [set(group.runs) for group in patterns.reason_groups] == [{runs[0].id, runs[3].id, runs[4].id}]
+    assert patterns.review_counts.summary == "A person has confirmed 1 of 5 verdicts, changed 1, set aside 1."
 
 
 def test_patterns_can_be_of_labels_or_of_one_variant(workspace, runs):
-    statistics = workspace.survey(RunQuery())
+    statistics = workspace.statistics(RunQuery())
     assert counted(statistics.patterns("label"), "position") == {"first fifth": 5}
     assert counted(statistics.patterns("verdict", ["other"]), "agent") == {"Coder": 2, "Tester": 2, "Planner": 1}
     both = statistics.patterns("best", ["other", "sure"])
-    assert (both.shares, both.checks) == (statistics.patterns().shares, statistics.patterns().checks)
+    assert (both.shares, both.review_counts) == (statistics.patterns().shares, statistics.patterns().checks)
 
 
 def test_agreement_needs_no_labels_and_lists_its_runs(workspace, runs):
-    statistics = workspace.survey(RunQuery())
+    statistics = workspace.statistics(RunQuery())
     agreement = statistics.agreement()["sure", "other"]
     assert (agreement.runs, agreement.steps, agreement.agents) == (5, 3, 4)
     assert set(statistics.runs_behind("sure", "other")["differ"]) == {runs[1].id, runs[3].id}
@@ -112,26 +112,26 @@ def test_the_queue_puts_disagreement_first_and_leaves_out_the_reviewed_and_the_s
 
 def test_runs_can_be_chosen_by_more_ids_than_a_database_takes_parameters(workspace, runs):
     query = RunQuery(ids=(runs[0].id, "it's", *map(str, range(40_000))))
-    assert (workspace.ids(query), workspace.survey(query).patterns().total) == ([runs[0].id], 1)
+    assert (workspace.ids(query), workspace.statistics(query).patterns().total) == ([runs[0].id], 1)
     assert workspace.ids(RunQuery(ids=())) == []
 
 
 def test_tasks_with_several_runs_are_found(workspace, runs):
     again = add(workspace, "task  1", TEAM[:2])
-    [task] = workspace.survey(RunQuery()).repeated_tasks(10)
+    [task] = workspace.statistics(RunQuery()).repeated_tasks(10)
     assert set(workspace.ids(RunQuery(task_key=task.key))) == {runs[1].id, again.id}
 
 
 def test_no_query_over_many_runs_reads_a_transcript_or_a_whole_verdict(workspace, runs):
     statements = []
     event.listen(workspace.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
-    statistics = workspace.survey(RunQuery())
+    statistics = workspace.statistics(RunQuery())
     assert all(
         [
             statistics.scorecards().cards,
             statistics.agreement(),
             statistics.patterns().shares,
-            statistics.patterns().themes,
+            statistics.patterns().reason_groups,
         ]
     )
     assert all([workspace.list_runs(RunQuery()), workspace.history(RunQuery())])

@@ -9,7 +9,7 @@ from attribution.core import Label, Usage, UsageError
 from attribution.evidence import Evidence
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
-from tests.workspace.made import TEAM, add, correct, judge
+from tests.workspace.builders import TEAM, add, correct, judge
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses():
@@ -41,7 +41,7 @@ def test_a_runs_signals_are_kept_with_it():
 @pytest.mark.slow
 def test_several_processes_can_create_the_workspace_and_write_to_it_at_once():
     script = (
-        "from attribution.workspace import Workspace\nfrom tests.workspace.made import *\n"
+        "from attribution.workspace import Workspace\nfrom tests.workspace.builders import *\n"
         "w = Workspace(); run = add(w)\nfor n in range(25): correct(w, run, n % 4); judge(w, run, 'm', n % 4)"
     )
     writers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
@@ -108,7 +108,7 @@ def test_undo_is_a_new_entry_that_restores_the_earlier_correction():
         workspace.undo(run.id, first)
     workspace.undo(run.id, second)
     assert (workspace.correction(run.id).step, workspace.ids(RunQuery(only="disputed"))) == (1, [])
-    assert [(e.correction.call, e.stands, e.undone and e.undone.step) for e in workspace.history(RunQuery())] == [
+    assert [(e.correction.call, e.is_current, e.undone and e.undone.step) for e in workspace.history(RunQuery())] == [
         ("undo", False, 2),
         ("blame", False, None),
         ("blame", True, None),
@@ -123,7 +123,7 @@ def test_links_and_corrections_follow_a_run_that_a_better_reader_gives_a_new_id(
     correct(workspace, old, 1)
     workspace.undo(old.id, correct(workspace, old, 2))
     new = add(workspace, steps=[("System", "Be brief."), *TEAM], fingerprint="bytes")
-    assert workspace.current(old.id)[0] == new.id
+    assert workspace.resolve_id(old.id)[0] == new.id
     assert (workspace.ids(RunQuery()), workspace.correction(new.id).summary) == ([new.id], "Coder, step 2")
 
 

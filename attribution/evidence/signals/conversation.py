@@ -87,7 +87,7 @@ class _Statement(NamedTuple):
 
 def find_no_replies(run: RunIndex) -> Iterator[Signal]:
     """Instructions and tool calls that nothing answers, and turns that say nothing."""
-    asked = run.asked
+    asked = run.replies_to
     answered = {*asked.values(), *(step.parent for step in run.steps)}
     speakers = {step.agent.casefold() for step in run.steps}
     results = {step.call_id for step in run.steps if step.kind == "tool"}
@@ -118,7 +118,7 @@ def find_repeats(run: RunIndex) -> Iterator[Signal]:
     The same call with new values is progress, and so is one that gives a new result after other work.
     """
     recent: dict[tuple[str, Branch], list[tuple[StepText, set[tuple[str, str]], int]]] = defaultdict(list)
-    returned = {caller: run.steps[reply].text for reply, caller in run.asked.items()}
+    returned = {caller: run.steps[reply].text for reply, caller in run.replies_to.items()}
     for text in run.work:
         wording = " ".join(part for _, part in text.own_parts)[:4000]
         pairs = set(pairwise(_TOKEN.findall(wording.lower())))
@@ -157,7 +157,7 @@ def find_replans(run: RunIndex) -> Iterator[Signal]:
 def find_contradictions(run: RunIndex) -> Iterator[Signal]:
     """An agent asserts what was last denied of the same subject, or denies what was last asserted."""
     recent: deque[_Statement] = deque(maxlen=60)
-    for text in run.passages:
+    for text in run.texts:
         if text.step.purpose or text.step.kind == "system":
             continue
         recent.extend(found for part in text.given_parts for found in _statements(text, *part, own_words=False))
@@ -180,7 +180,7 @@ def find_contradictions(run: RunIndex) -> Iterator[Signal]:
 
 def _awaits_reply(run: RunIndex, text: StepText, speakers: set[str]) -> bool:
     """A report back, a broadcast or a closing message needs no answer. An instruction does."""
-    step, asked = text.step, run.asked
+    step, asked = text.step, run.replies_to
     recipient = (step.recipient or "").casefold()
     if recipient in ("user", "human", "customer", "all", "everyone", "team", "group") or "manager" in recipient:
         return False

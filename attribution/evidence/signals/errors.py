@@ -51,12 +51,12 @@ _OUTPUT_START = 400
 
 
 def find_errors(run: RunIndex) -> Iterator[Signal]:
-    for text in run.passages:
+    for text in run.texts:
         message = _error_text(text) or text.step.error
         if message is None:
             continue
         quotes = (Quote(step=text.index, text=message[:220]),) if message in text.content else ()
-        cause = run.asked.get(text.index) if text.step.kind == "tool" else None
+        cause = run.replies_to.get(text.index) if text.step.kind == "tool" else None
         yield Signal("error", text.index, one_line(message, 160), quotes, other=cause)
 
 
@@ -65,7 +65,7 @@ def find_repairs(run: RunIndex, errors: list[Signal]) -> dict[int, int]:
     failed = {error.step for error in errors}
     unrepaired: dict[str, list[int]] = {}
     repaired: dict[int, int] = {}
-    for text in run.passages:
+    for text in run.texts:
         step = text.step
         if step.purpose == "routing" or not (step.kind == "tool" or text.given_parts or step.index in failed):
             continue
@@ -74,7 +74,7 @@ def find_repairs(run: RunIndex, errors: list[Signal]) -> dict[int, int]:
             unrepaired.setdefault(tool, []).append(step.index)
         elif tool in unrepaired:
             fixed = [error for error in unrepaired[tool][-50:] if run.branches.is_visible(error, step.index)]
-            repaired.update(dict.fromkeys(fixed, run.asked.get(step.index, step.index)))
+            repaired.update(dict.fromkeys(fixed, run.replies_to.get(step.index, step.index)))
             unrepaired[tool] = [error for error in unrepaired[tool][-50:] if error not in repaired]
     return repaired
 
@@ -82,7 +82,7 @@ def find_repairs(run: RunIndex, errors: list[Signal]) -> dict[int, int]:
 def find_false_successes(run: RunIndex, errors: list[Signal], repaired: dict[int, int]) -> Iterator[Signal]:
     """An agent reports success just after an error, and nobody has admitted the error or tried again."""
     for error in errors:
-        attempt = run.passages[error.cause]
+        attempt = run.texts[error.cause]
         later_tools: set[str] = set()
         for text in run.after(error.step, 4):
             if text.index >= repaired.get(error.step, len(run.steps)) or text.step.kind == "user":

@@ -20,7 +20,7 @@ SCALES = (1, 2)
 _WINDOW = 500
 
 
-def step_chances(kind: Kind, members: Sequence[FoldModel], run: Inputs) -> list[float]:
+def step_probabilities(kind: Kind, members: Sequence[FoldModel], run: Inputs) -> list[float]:
     """The mean of the members' probabilities."""
     probabilities = []
     for member in members:
@@ -35,7 +35,7 @@ def step_chances(kind: Kind, members: Sequence[FoldModel], run: Inputs) -> list[
 
 def likely_faults(members: Sequence[FoldModel], run: Inputs) -> dict[Fault, float]:
     """Each speaker's likeliest failure mode, with the probability that the speaker is faulty at all."""
-    faulty, modes = zip(*(fault_chances(member.arrays, run) for member in members), strict=True)
+    faulty, modes = zip(*(fault_probabilities(member.arrays, run) for member in members), strict=True)
     probabilities, likeliest = np.asarray_chkfinite(faulty).mean(0), np.mean(modes, 0).argmax(1)
     return {
         Fault(agent=speaker, mode=MODE_CODES[mode]): float(probability)
@@ -44,7 +44,7 @@ def likely_faults(members: Sequence[FoldModel], run: Inputs) -> dict[Fault, floa
 
 
 @contextmanager
-def blaming(stored: ModelFile) -> Iterator[None]:
+def report_damage(stored: ModelFile) -> Iterator[None]:
     """Report the file as damaged if an array is missing, misshapen or not finite, which shows only when it is used."""
     try:
         with np.errstate(all="ignore"):
@@ -115,7 +115,7 @@ def ascon_scores(weights: Weights, run: Inputs) -> Floats:
     return _head(weights, "step_head", steps)[:, 0] + faulty[run.author] + run.offset
 
 
-def fault_chances(weights: Weights, run: Inputs) -> tuple[Floats, Floats]:
+def fault_probabilities(weights: Weights, run: Inputs) -> tuple[Floats, Floats]:
     """For each speaker, the probability that it is faulty, and that of each failure mode if it is."""
     steps, agents = _trunk(weights, run)
     fused = _fuse(weights, "mode_fuse", np.hstack([agents, _group_mean(steps, run.author, len(agents))]))

@@ -13,19 +13,19 @@ from attribution.methods.model_free import learned_verdict, members_of, model_st
 
 
 def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
-    from attribution.learning.networks.inference import blaming, step_chances
+    from attribution.learning.networks.inference import report_damage, step_probabilities
     from attribution.learning.networks.inputs import inputs_of
 
     chosen = choose("stepfinder", trajectory, context.system, context.home)
     inputs = inputs_of(trajectory, None, chosen.model.embedder, context.home)
-    with blaming(chosen.stored):
-        chances = step_chances("stepfinder", members_of(chosen, trajectory), inputs)
+    with report_damage(chosen.stored):
+        chances = step_probabilities("stepfinder", members_of(chosen, trajectory), inputs)
     reason = "StepFinder scores this step highest, from the meaning and the order of the steps. It cannot say why."
     return learned_verdict(chosen, context.evidence, chances, reason)
 
 
 def ascon(trajectory: Trajectory, context: Context) -> Verdict:
-    from attribution.learning.networks.inference import blaming, step_chances
+    from attribution.learning.networks.inference import report_damage, step_probabilities
     from attribution.learning.networks.inputs import inputs_of
 
     chosen = choose("ascon", trajectory, context.system, context.home)
@@ -33,8 +33,8 @@ def ascon(trajectory: Trajectory, context: Context) -> Verdict:
     if context.settings.ascon_graph == "blade":
         graph, whose = context.run("blade").graph or Graph(), "BLADE's graph"
     inputs = inputs_of(trajectory, graph, chosen.model.embedder, context.home)
-    with blaming(chosen.stored):
-        chances = step_chances("ascon", members_of(chosen, trajectory), inputs)
+    with report_damage(chosen.stored):
+        chances = step_probabilities("ascon", members_of(chosen, trajectory), inputs)
     reason = (
         f"ASCon scores this step and its agent highest, from the meaning of the steps and {whose}. It cannot say why."
     )
@@ -47,7 +47,7 @@ def _faults(
     trajectory: Trajectory, context: Context, graph: Graph, blamed: str | None
 ) -> tuple[tuple[Fault, ...], str]:
     """Failure modes and a note on them: of each agent found faulty on a familiar run, or else of the blamed agent."""
-    from attribution.learning.networks.inference import blaming, likely_faults
+    from attribution.learning.networks.inference import likely_faults, report_damage
     from attribution.learning.networks.inputs import inputs_of
 
     chosen = choose("ascon-modes", trajectory, context.system, context.home)
@@ -55,7 +55,7 @@ def _faults(
     if not members:
         return (), "no failure modes: their model was trained on this task"
     inputs = inputs_of(trajectory, graph, chosen.model.embedder, context.home)
-    with blaming(chosen.stored):
+    with report_damage(chosen.stored):
         chances = likely_faults(members, inputs)
     faults = [fault for fault in chances if chances[fault] >= 0.5 and chosen.familiar]
     faults = faults or [fault for fault in chances if fault.agent == blamed]

@@ -7,10 +7,10 @@ from typing import Any
 from attribution.core import Outcome, Saw
 from attribution.readers.builder.blocks import content_text
 from attribution.readers.builder.document import Document
-from attribution.readers.builder.links import ASSISTANT, close_with_answer, follow_handoffs, join_results
+from attribution.readers.builder.links import ASSISTANT, follow_handoffs, join_results, mark_final_answer
 from attribution.readers.builder.messages import read_message, role
 from attribution.readers.builder.run import RunBuilder
-from attribution.readers.fields import NOTHING, Record, as_flag, as_int
+from attribution.readers.fields import EMPTY, Record, as_flag, as_int
 
 _ATTACHMENT = "attachment://"
 _GRADES = {"C": True, "I": False, "N": False, "P": False}
@@ -59,7 +59,7 @@ class _Sample:
         run = self.run
         join_results(run.steps)
         follow_handoffs(run.steps)
-        close_with_answer(run)
+        mark_final_answer(run)
         if error := self.sample.at("error").text("message"):
             run.add_stop(error, error=True)
             run.outcome = "failed"
@@ -130,7 +130,7 @@ class _Sample:
 
 
 def _reply(event: Record) -> Record:
-    return next((choice.at("message") for choice in event.at("output").records("choices")), NOTHING)
+    return next((choice.at("message") for choice in event.at("output").records("choices")), EMPTY)
 
 
 def _solver_events(events: list[Record]) -> Iterator[tuple[Record, str, str | None]]:

@@ -1,10 +1,10 @@
 """tau-bench's results: an agent's chat with a simulated user, and the reward that it earned."""
 
 from attribution.core import digest
-from attribution.readers.builder.blocks import gist
+from attribution.readers.builder.blocks import short_error
 from attribution.readers.builder.conversation import Conversation, read_conversation
 from attribution.readers.builder.document import Document
-from attribution.readers.builder.links import close_with_answer
+from attribution.readers.builder.links import mark_final_answer
 from attribution.readers.builder.messages import unwrap
 from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import as_flag
@@ -23,8 +23,8 @@ def read(document: Document) -> list[RunBuilder]:
         run.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
     for step in run.steps:
         if step.kind == "tool" and step.text.startswith("Error: "):
-            step.error = gist(step.text)
+            step.error = short_error(step.text)
         elif step.kind == "user" and step.text.strip() == "###STOP###":
             step.purpose = "stop"
-    close_with_answer(run)
+    mark_final_answer(run)
     return [run]

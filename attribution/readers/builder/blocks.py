@@ -31,7 +31,7 @@ def block_type(block: Record) -> str:
     return snake_case(kind).removesuffix("_block") if isinstance(kind, str) and len(kind) < 80 else ""
 
 
-def is_item(block: Record) -> bool:
+def is_bare_block(block: Record) -> bool:
     """Whether a record is a bare call, result or thought in a list of messages, as in OpenAI's Responses API."""
     kind = block_type(block)
     has_text = isinstance(block.get("content", "message", "text"), str)
@@ -103,10 +103,10 @@ def read_result(result: Record) -> StepBuilder:
     kind = typed.get("type") if typed.raw.keys() == {"type", "value"} else None
     text = content_text(typed.get("value") if kind in ("text", "json", "error-text", "error-json") else content)
     step = StepBuilder(result.name("name", "tool_name") or UNNAMED_TOOL, "tool", text, call_id=result.text(*_CALL_ID))
-    step.error = gist(step.text) if kind in ("error-text", "error-json") else read_error(result, step.text)
+    step.error = short_error(step.text) if kind in ("error-text", "error-json") else read_error(result, step.text)
     if block_type(result) == "retry_prompt":
         step.agent = result.name("tool_name") or "validator"
-        step.error = gist(step.text)
+        step.error = short_error(step.text)
     return step
 
 
@@ -118,10 +118,10 @@ def read_error(record: Record, text: str) -> str | None:
     if error is not None and as_flag(error) is None:
         return replace_blobs(Record(error).text("message") or as_text(error))
     failed = (record.text("status", "outcome") or "").casefold() in ("error", "failed", "retried", "denied")
-    return gist(text) if as_flag(error) or failed else None
+    return short_error(text) if as_flag(error) or failed else None
 
 
-def gist(text: str) -> str:
+def short_error(text: str) -> str:
     """An error's text, cut to a length that fits beside its step."""
     return text.strip()[:300] or "error"
 
@@ -134,7 +134,7 @@ def _read_vercel_tool_part(block: Record) -> list[Block]:
     if not block.has("output", "result", "error_text"):
         return [call]
     text, error = content_text(block.get("output", "result", "error_text")), block.text("error_text")
-    return [call, StepBuilder(call.name, "tool", text, call_id=call.id, error=error and gist(error))]
+    return [call, StepBuilder(call.name, "tool", text, call_id=call.id, error=error and short_error(error))]
 
 
 def _read_untyped(block: Record) -> list[Block] | None:

@@ -8,7 +8,7 @@ from itertools import starmap
 from typing import Any
 
 from attribution.core import Fault, Label, Outcome
-from attribution.readers.builder.blocks import content_text, is_item
+from attribution.readers.builder.blocks import content_text, is_bare_block
 from attribution.readers.builder.links import join_results
 from attribution.readers.builder.messages import (
     ACTIONS,
@@ -24,7 +24,7 @@ from attribution.readers.builder.messages import (
     unwrap,
 )
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
-from attribution.readers.fields import NOTHING, Record, are_newest_first, as_flag, as_int, as_text
+from attribution.readers.fields import EMPTY, Record, are_newest_first, as_flag, as_int, as_text
 
 TASK = ("task", "question", "query", "problem", "goal", "objective", "instruction", "prompt")
 _REFERENCE = ("expected_answer", "ground_truth", "reference", "reference_answer", "expected", "correct_answer")
@@ -59,13 +59,13 @@ def find_conversation(value: Any) -> Conversation | None:
     """Find the messages: a list under a usual key, or a bare list in which some lines may be the run's metadata."""
     if isinstance(value, list) and value:
         headed = is_header(value[0])
-        found = _as_conversation(Record(value[0]), value[1:]) if headed else _as_conversation(NOTHING, value)
+        found = _as_conversation(Record(value[0]), value[1:]) if headed else _as_conversation(EMPTY, value)
         return found and _separate_metadata(found)
     if not isinstance(value, dict):
         return None
     line = unwrap(value)  # JSON Lines of one line
     if _is_message(line) and line.has("role", "speaker", "agent") and line.has(*MESSAGE, *CALLS, *OUTPUT):
-        return Conversation(NOTHING, [line])
+        return Conversation(EMPTY, [line])
     return next(filter(None, starmap(_as_conversation, _candidate_lists(Record(value), depth=2))), None)
 
 
@@ -190,7 +190,7 @@ def _is_step_of_a_run(record: Record) -> bool:
 
 def _as_conversation(metadata: Record, items: list[Any]) -> Conversation | None:
     sample = [unwrap(item) for item in items[:_SAMPLE]]
-    is_step = _is_message if metadata is NOTHING else _is_step_of_a_run
+    is_step = _is_message if metadata is EMPTY else _is_step_of_a_run
     if not items or sum(map(is_step, sample)) * 2 < len(sample):
         return None
     return Conversation(metadata, [*sample, *map(unwrap, items[_SAMPLE:])])
@@ -213,7 +213,7 @@ def _repeated_metadata(lines: list[Record]) -> dict[str, Any]:
 
 
 def _is_metadata_line(line: Record, is_first: bool) -> bool:
-    if line.has(*SPEAKER, "role", *MESSAGE, *CALLS, *OUTPUT, *ACTIONS) or is_item(line):
+    if line.has(*SPEAKER, "role", *MESSAGE, *CALLS, *OUTPUT, *ACTIONS) or is_bare_block(line):
         return False
     if line.has(*ANSWER_KEYS):
         return True

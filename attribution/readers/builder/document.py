@@ -46,7 +46,7 @@ class Document:
     settings: Settings
     text: str | None = None
     """The text of a file that is not JSON; `value` is then None."""
-    beside: Callable[[str], list["Document"]] = lambda pattern: []
+    side_documents: Callable[[str], list["Document"]] = lambda pattern: []
     """Opens the files that match a glob pattern, relative to this file's folder and never above it."""
     forced: bool = False
     """The user named the format, so a reader should take the document if it can."""

@@ -72,7 +72,7 @@ def follow_handoffs(steps: Sequence[StepBuilder]) -> None:
                 break
 
 
-def close_with_answer(run: RunBuilder) -> None:
+def mark_final_answer(run: RunBuilder) -> None:
     """Mark a final tool's result as the stop, and turn a final-answer call that has no result into text."""
     answered = {step.call_id for step in run.steps if step.kind == "tool"}
     if run.steps and run.steps[-1].kind == "tool" and run.steps[-1].agent in _FINAL_TOOLS:

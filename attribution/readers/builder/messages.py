@@ -8,7 +8,7 @@ from attribution.readers.builder.blocks import (
     UNNAMED_TOOL,
     Block,
     content_text,
-    is_item,
+    is_bare_block,
     is_vercel_tool_part,
     read_blocks,
     read_call,
@@ -82,7 +82,7 @@ def read_message(value: Any, run: RunBuilder | None = None) -> list[StepBuilder]
     step.tool_calls = [read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
     known = {call.id or call.name for call in step.tool_calls}  # LangChain keeps each call in the content as well
     step.tool_calls += [b for b in blocks if isinstance(b, ToolCall) and (b.id or b.name) not in known]
-    if message.raw and not message.has(*MESSAGE, *CALLS, *OUTPUT, "error", "role") and not is_item(message):
+    if message.raw and not message.has(*MESSAGE, *CALLS, *OUTPUT, "error", "role") and not is_bare_block(message):
         _warn_of_unread_text(message, step, run)
     outputs = [*message.items(*OUTPUT), *(Record(call).get("output", "result", *OUTPUT) for call in calls)]
     if output := "\n".join(filter(None, map(content_text, outputs))):
@@ -129,14 +129,14 @@ def unwrap(value: Any) -> Record:
 
 def start_step(message: Record, run: RunBuilder) -> StepBuilder:
     """A step with every field of the message except its content."""
-    speaker = (message.name("agent") or ASSISTANT) if is_item(message) else _speaker(message)
+    speaker = (message.name("agent") or ASSISTANT) if is_bare_block(message) else _speaker(message)
     if not speaker:
         run.warn("A step names no speaker, and is shown as 'unknown'.")
     step = StepBuilder(
         agent=speaker or "unknown",
         kind=_kind(message, speaker or ""),
         recipient=message.name(*_RECEIVER),
-        call_id=None if is_item(message) else message.text("tool_call_id", "call_id"),
+        call_id=None if is_bare_block(message) else message.text("tool_call_id", "call_id"),
         parent=as_int(message.get("parent")),
         timestamp=run.read_time(message.get(*TIME)),
     )
@@ -179,7 +179,7 @@ def _action_content(message: Record) -> list[Any]:
 
 def _blocks(message: Record, kind: Kind) -> list[Block]:
     """A message's reasoning, then its content."""
-    if is_item(message):
+    if is_bare_block(message):
         blocks = read_blocks(message.raw)
     else:
         content = message.get(*MESSAGE, "refusal")
@@ -191,7 +191,7 @@ def _blocks(message: Record, kind: Kind) -> list[Block]:
         if kind == "tool" and not any(isinstance(block, StepBuilder) and block.call_id for block in blocks):
             blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
     reasoning = message.get("reasoning_content", "thinking") if kind == "agent" else None
-    if not reasoning and kind == "agent" and message.has(*AGENT) and not is_item(message):
+    if not reasoning and kind == "agent" and message.has(*AGENT) and not is_bare_block(message):
         reasoning = message.text("thought", "reasoning")
     return [thought(content_text(reasoning)), *blocks] if reasoning else blocks
 
@@ -214,7 +214,7 @@ def _calls(message: Record, kind: Kind) -> list[Any]:
     if calls:
         return calls if isinstance(calls, list) else [calls]
     name = message.get("tool", "tool_name") or (message.get("action") if message.has(*_ARGUMENTS) else None)
-    if kind != "agent" or not isinstance(name, str) or is_item(message):
+    if kind != "agent" or not isinstance(name, str) or is_bare_block(message):
         return []
     return [{"name": name, "arguments": message.get(*_ARGUMENTS, "input"), "result": message.get("result")}]
 

@@ -81,7 +81,7 @@ class StepBuilder:
 class RunBuilder:
     steps: list[StepBuilder] = field(default_factory=list)
     task: str | None = None
-    """If it is left unset, `finish` takes it from the user's messages."""
+    """If it is left unset, `build_run` takes it from the user's messages."""
     task_id: str | None = None
     system: str | None = None
     """The agent system that produced the run, where the log names it."""
@@ -121,7 +121,7 @@ class RunBuilder:
         self.steps.append(StepBuilder("system", "system", reason, purpose="stop", error=last_line if error else None))
 
 
-def finish(run: RunBuilder, source: str, format: str, settings: Settings) -> Run:
+def build_run(run: RunBuilder, source: str, format: str, settings: Settings) -> Run:
     """Check the run's length, clean its text and freeze it. The label is added later, by `with_label`."""
     if not run.steps:
         raise LogError(source, NO_STEPS)

@@ -11,14 +11,14 @@ from attribution.readers.builder.links import (
     ASSISTANT,
     MAX_SUBAGENT_DEPTH,
     Branch,
-    close_with_answer,
     credit_prompt,
     insert_branches,
     join_results,
+    mark_final_answer,
 )
 from attribution.readers.builder.messages import read_message
 from attribution.readers.builder.run import RunBuilder, StepBuilder
-from attribution.readers.fields import NOTHING, Record, as_flag
+from attribution.readers.fields import EMPTY, Record, as_flag
 from attribution.readers.files import check_length
 
 _TASK_STARTS, _TASK_ENDS = "Task Description:\n", "\nCurrent terminal state:"
@@ -38,7 +38,7 @@ def read(document: Document) -> list[RunBuilder]:
         run.task = task.partition(_TASK_ENDS)[0].strip()
         if before:
             first.fold(0, len(before + marker), "standing instructions")
-    close_with_answer(run)
+    mark_final_answer(run)
     return [run]
 
 
@@ -98,9 +98,9 @@ class _Reader:
             return embedded
         path = reference.text("trajectory_path") or reference.text("session_id") or "with no name"
         if (name := PurePath(path).name) in self.opened:
-            return NOTHING
+            return EMPTY
         self.opened.add(name)
-        found = self.document.beside(glob.escape(path)) or self.document.beside(glob.escape(name))
+        found = self.document.side_documents(glob.escape(path)) or self.document.side_documents(glob.escape(name))
         if not found:
             self.missing.append(path[:200])
         return Record(found[0].value if found else None)

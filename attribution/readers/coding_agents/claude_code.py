@@ -11,7 +11,7 @@ from attribution.readers.builder.blocks import content_text
 from attribution.readers.builder.document import Document, find_events
 from attribution.readers.builder.links import MAX_SUBAGENT_DEPTH, Branch, insert_branches
 from attribution.readers.builder.run import RunBuilder, StepBuilder
-from attribution.readers.fields import NOTHING, Record, as_flag, as_record
+from attribution.readers.fields import EMPTY, Record, as_flag, as_record
 from attribution.readers.formats.anthropic import NO_CALLER, read_lines, subagent_name, without_prompt
 
 _LEAD = "Claude"
@@ -83,7 +83,7 @@ def _subagent_lines(document: Document, main: list[Record], run: RunBuilder) -> 
     else:
         patterns = patterns[:1]
     for pattern in patterns:
-        for file in document.beside(pattern):
+        for file in document.side_documents(pattern):
             lines = [Record(line) for line in (file.value if isinstance(file.value, list) else [file.value])]
             if "/" in pattern or any(line.text("sessionId") in sessions for line in lines[:5]):
                 yield from _unique_messages(lines, run)
@@ -129,7 +129,7 @@ def _read_agent(lines: list[Record], agent: str, chains: _Chains, run: RunBuilde
 
 def _conversation_lines(lines: list[Record]) -> Iterator[Record]:
     """Leave out lines that were only shown in the terminal, and write a slash command as it was typed."""
-    for line, following in pairwise([*lines, NOTHING]):
+    for line, following in pairwise([*lines, EMPTY]):
         content = line.at("message").get("content")
         text = content if isinstance(content, str) else ""
         if as_flag(line.get("isMeta")) or text.startswith(_LOCAL):

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from attribution.core import ToolCall
-from attribution.readers.builder.blocks import content_text, gist, read_call, thought
+from attribution.readers.builder.blocks import content_text, read_call, short_error, thought
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, close_with_answer, join_results
+from attribution.readers.builder.links import ASSISTANT, join_results, mark_final_answer
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 
@@ -38,7 +38,7 @@ def read(document: Document) -> list[RunBuilder]:
             delegates.append((step.recipient, len(run.steps)))
         run.steps.append(step)
     join_results(run.steps)
-    close_with_answer(run)
+    mark_final_answer(run)
     if error := metadata.text("error") if metadata.has("history") else None:
         run.add_stop(error, error=True)
     if (resolved := as_flag(metadata.at("report").get("resolved"))) is not None:
@@ -63,7 +63,7 @@ def _read_v0(event: Record, agent: str, run: RunBuilder) -> StepBuilder | None:
         step = StepBuilder("tool" if event.has("cause") else observation, "tool", text, call_id=event.text("cause"))
         code = as_int(extras.at("metadata").get("exit_code") or extras.get("exit_code"))
         if observation == "error" or text.startswith("ERROR:") or as_flag(extras.get("error")):
-            step.error = gist(extras.text("last_browser_action_error") or text)
+            step.error = short_error(extras.text("last_browser_action_error") or text)
         elif code and code != -1:  # -1 is a command that is still running
             step.error = f"exit code {code}"
         return step
@@ -107,12 +107,12 @@ def _read_v1(event: Record, run: RunBuilder) -> StepBuilder | None:
         observation = event.at("observation")
         step = StepBuilder(tool, "tool", content_text(observation.get("content", "output") or ""), call_id=call_id)
         code = as_int(observation.get("exit_code"))
-        step.error = gist(step.text) if as_flag(observation.get("is_error")) else None
+        step.error = short_error(step.text) if as_flag(observation.get("is_error")) else None
         step.error = step.error or (f"exit code {code}" if code and code != -1 else None)
         return None if tool == "finish" else step
     if kind in _V1_FAILURES:
         text = event.text("error", "rejection_reason") or ""
-        return StepBuilder(tool, "tool", text, call_id=call_id, error=gist(text))
+        return StepBuilder(tool, "tool", text, call_id=call_id, error=short_error(text))
     if kind in ("SystemPromptEvent", "Condensation", "CondensationSummaryEvent"):
         return StepBuilder("system", "system", content_text(event.get("system_prompt", "summary")))
     if kind == "ConversationErrorEvent":

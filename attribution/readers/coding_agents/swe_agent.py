@@ -3,7 +3,7 @@
 import re
 
 from attribution.core import ToolCall
-from attribution.readers.builder.blocks import content_text, gist
+from attribution.readers.builder.blocks import content_text, short_error
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.links import ASSISTANT, join_results
@@ -121,4 +121,4 @@ def _mark_result(step: StepBuilder) -> None:
     if (code := _RETURN_CODE.search(step.text, 0, 500)) and int(code[1]):
         step.error = f"exit code {code[1]}"
     elif step.text.startswith(_REFUSED):
-        step.error = gist(step.text.partition("\n")[0])
+        step.error = short_error(step.text.partition("\n")[0])

@@ -2,7 +2,7 @@
 
 from itertools import groupby, pairwise
 
-from attribution.readers.builder.blocks import gist
+from attribution.readers.builder.blocks import short_error
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document, find_events
 from attribution.readers.builder.links import fan_out, follow_handoffs, join_results
@@ -38,13 +38,13 @@ def _add_event(event: Record, run: RunBuilder) -> None:
     steps = read_message(message) if parts else []
     if error := ": ".join(filter(None, [event.text("error_code"), event.text("error_message")])):
         steps = steps or [StepBuilder(author)]
-        steps[0].error = gist(error)
+        steps[0].error = short_error(error)
     for step in steps:
         step.timestamp = run.read_time(event.get("timestamp"))
         if step.kind == "tool":
             response = as_record(step.text)
             if error := response.text("error", "error_message") or "":
-                step.error = step.error or gist(error)
+                step.error = step.error or short_error(error)
             if list(response.raw) == ["result"] and isinstance(text := response.get("result"), str):
                 step.text = text  # how a tool's plain answer is wrapped
     run.steps += steps

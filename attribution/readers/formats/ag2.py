@@ -6,7 +6,7 @@ The console prints `Sender (to Recipient):`, the message, and a line of 80 dashe
 import re
 
 from attribution.core import ToolCall
-from attribution.readers.builder.blocks import UNNAMED_TOOL, gist
+from attribution.readers.builder.blocks import UNNAMED_TOOL, short_error
 from attribution.readers.builder.conversation import TASK, Conversation, read_conversation
 from attribution.readers.builder.document import Document, Turn, split_crash, warn_of_preamble
 from attribution.readers.builder.links import ASSISTANT, follow_handoffs, join_results
@@ -130,7 +130,7 @@ def _mark_by_text(step: StepBuilder) -> None:
         step.kind = "tool"
         step.error = result[0] if int(result[1]) else None
     elif step.kind == "tool" and step.text.startswith("Error: "):
-        step.error = gist(step.text)
+        step.error = short_error(step.text)
     elif step.text.startswith(_NOTHING_TO_RUN):
         step.kind, step.purpose = "tool", "routing"
     elif step.text.strip() == "TERMINATE":

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from attribution.readers.builder.blocks import block_type, content_text, gist
+from attribution.readers.builder.blocks import block_type, content_text, short_error
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document, find_events
 from attribution.readers.builder.links import (
@@ -16,7 +16,7 @@ from attribution.readers.builder.links import (
 )
 from attribution.readers.builder.messages import read_message, unwrap
 from attribution.readers.builder.run import RunBuilder, StepBuilder
-from attribution.readers.fields import NOTHING, Record, as_flag, as_record
+from attribution.readers.fields import EMPTY, Record, as_flag, as_record
 from attribution.readers.formats.openai import read_request
 
 _BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
@@ -59,7 +59,7 @@ def read_lines(lines: Iterable[Record], agent: str, run: RunBuilder) -> list[Ste
             elif step.kind == "user" and (step.text.startswith(_SKILL) or as_flag(line.get("isSynthetic"))):
                 step.agent, step.kind = "system", "system"
             elif as_flag(line.get("isApiErrorMessage")):
-                step.error = gist(step.text)
+                step.error = short_error(step.text)
             if step.kind == "agent" and reply_id and reply_id == last_id and steps[-1].kind == "agent":
                 steps[-1].write(step.text)
                 steps[-1].tool_calls += step.tool_calls
@@ -101,7 +101,7 @@ def _read_stream(lines: list[Record], metadata: Record) -> list[RunBuilder]:
 
 def _read_session(lines: list[Record], run: RunBuilder) -> RunBuilder:
     threads: dict[str | None, list[Record]] = defaultdict(list)
-    result = NOTHING
+    result = EMPTY
     for line in lines:
         if _kind(line) in ("user", "assistant"):
             threads[line.text("parent_tool_use_id")].append(line)

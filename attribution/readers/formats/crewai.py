@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.builder.blocks import content_text, gist
+from attribution.readers.builder.blocks import content_text, short_error
 from attribution.readers.builder.document import Document, find_events
 from attribution.readers.builder.links import join_results
 from attribution.readers.builder.messages import MESSAGE, read_message, role
@@ -84,7 +84,7 @@ class _Kickoff:
         elif kind in ("tool_usage_finished", "tool_usage_error"):
             step = self._result(event, steps[context[-1]] if context else None)
         elif kind == "llm_call_failed":
-            step = StepBuilder(agent, error=gist(event.text("error") or ""))
+            step = StepBuilder(agent, error=short_error(event.text("error") or ""))
         else:
             self._add_other(kind, event)
             return
@@ -131,7 +131,7 @@ class _Kickoff:
         if tool in _DELEGATIONS:
             coworker = as_record(as_text(event.get("tool_args"))).name("coworker") or ""
             self._delegations.pop(coworker.casefold(), None)
-        return StepBuilder(tool, "tool", error or content_text(event.get("output")), error=error and gist(error))
+        return StepBuilder(tool, "tool", error or content_text(event.get("output")), error=error and short_error(error))
 
 
 def _is_entry(entry: Record) -> bool:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attribution.core import Saw
-from attribution.readers.builder.blocks import gist
+from attribution.readers.builder.blocks import short_error
 from attribution.readers.builder.conversation import TASK, Conversation, read_conversation, read_metadata
 from attribution.readers.builder.document import Document, Turn, from_repr, split_crash, warn_of_preamble
 from attribution.readers.builder.links import ASSISTANT, fan_out, follow_handoffs, join_results
 from attribution.readers.builder.messages import read_message, unwrap
 from attribution.readers.builder.run import RunBuilder, StepBuilder
-from attribution.readers.fields import NOTHING, Record, as_int, as_text
+from attribution.readers.fields import EMPTY, Record, as_int, as_text
 
 _TYPES = {"human", "ai", "humanmessage", "aimessage", "aimessagechunk"}
 
@@ -45,7 +45,7 @@ def read_langchain_console(document: Document) -> list[RunBuilder]:
     *turns, last = document.split_turns(headers)
     body, crash = (last.body, "") if last.header[1] == "Tool" else split_crash(last.body)
     messages = [_printed_message(turn) for turn in [*turns, Turn(last.header, body)]]
-    run = _read_messages(Conversation(NOTHING, messages))
+    run = _read_messages(Conversation(EMPTY, messages))
     warn_of_preamble(run, document.console_text[: headers[0].start()])
     if crash:
         run.add_stop(crash, error=True)
@@ -60,7 +60,7 @@ def read_langgraph(document: Document) -> list[RunBuilder]:
     graph = _Graph(read_metadata(metadata))
     if _is_snapshot(value[0]):
         snapshots = _in_order([_named_tuple(item, _SNAPSHOT_FIELDS) for item in value], graph.run)
-        for before, after in zip(snapshots, [*snapshots[1:], NOTHING], strict=True):
+        for before, after in zip(snapshots, [*snapshots[1:], EMPTY], strict=True):
             graph.add_superstep(before, after)
     elif (updates := _updates(value)) and any(map(_updates_messages, updates[:9])):
         for node, update in (change for item in updates for change in item.items()):
@@ -195,7 +195,7 @@ class _Graph:
         for node, update, error in _node_updates(before, after):
             node_steps = self.steps_from(node, update, state)
             if error:
-                node_steps.append(StepBuilder(node, text=error, error=gist(error)))
+                node_steps.append(StepBuilder(node, text=error, error=short_error(error)))
                 node_steps[-1].mark_output(0, "exception")
             elif not node_steps and after.raw and node != _START:
                 node_steps.append(StepBuilder(node, text="(no change to the state)", purpose="routing"))

@@ -5,13 +5,13 @@ SDK or Codex's rollout files.
 """
 
 from attribution.core import Saw
-from attribution.readers.builder.blocks import THOUGHT_END, block_type, gist, is_item
+from attribution.readers.builder.blocks import THOUGHT_END, block_type, is_bare_block, short_error
 from attribution.readers.builder.conversation import Conversation, find_conversation, read_conversation, read_metadata
 from attribution.readers.builder.document import Document, find_events
 from attribution.readers.builder.links import ASSISTANT, follow_handoffs, join_results
 from attribution.readers.builder.messages import AGENT, read_message, unwrap
 from attribution.readers.builder.run import RunBuilder, StepBuilder
-from attribution.readers.fields import NOTHING, Record, as_record
+from attribution.readers.fields import EMPTY, Record, as_record
 from attribution.readers.text import nested
 
 ROLES = {"system", "developer", "user", "assistant", "tool", "function"}
@@ -27,7 +27,7 @@ def read_chat(document: Document) -> list[RunBuilder]:
     if conversation and (conversation.roles <= ROLES or document.forced):
         runs = [read_request(conversation)]
     elif replies := _replies(document.record):
-        runs = [read_conversation(Conversation(NOTHING, replies))]
+        runs = [read_conversation(Conversation(EMPTY, replies))]
     elif isinstance(document.value, list) and not (conversation and conversation.messages[0].has(*AGENT)):
         runs = _read_requests(document.value)
     else:
@@ -151,7 +151,7 @@ def _read_response(response: Record, run: RunBuilder) -> None:
 
 
 def _read_item(item: Record, run: RunBuilder) -> None:
-    if not is_item(item) and not item.has("role"):
+    if not is_bare_block(item) and not item.has("role"):
         if block_type(item) not in _IGNORED and not item.has("record_type", "instructions"):
             run.leave_out(item.text("type"))
         return
@@ -165,7 +165,7 @@ def _read_item(item: Record, run: RunBuilder) -> None:
         if step.kind == "user" and step.text.startswith(_INJECTED):
             step.agent, step.kind = "system", "system"
         elif step.kind == "tool" and step.text.startswith(_TOOL_FAILED):
-            step.error = gist(step.text)
+            step.error = short_error(step.text)
         elif step.kind == "tool" and (code := as_record(step.text).at("metadata").get("exit_code")):
             step.error = f"exit code {code}"
         run.steps.append(step)

@@ -3,10 +3,10 @@
 import re
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.builder.blocks import content_text, gist, read_call
+from attribution.readers.builder.blocks import content_text, read_call, short_error
 from attribution.readers.builder.conversation import read_metadata
 from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, close_with_answer, join_team
+from attribution.readers.builder.links import ASSISTANT, join_team, mark_final_answer
 from attribution.readers.builder.messages import role
 from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_flag, as_text
@@ -58,7 +58,7 @@ def _read_agent(entries: list[Record], metadata: Record) -> RunBuilder:
             prompt = content_text(given[0].get("content"))
             steps[0].saw = Saw(steps=tuple(range(len(run.steps))[-2 * len(given) :]), system_prompt=prompt)
         run.steps += steps
-    close_with_answer(run)
+    mark_final_answer(run)
     return run
 
 
@@ -82,9 +82,9 @@ def _read_action(entry: Record, agent: str) -> list[StepBuilder]:
         return [step]
     text = "\n".join(filter(None, [entry.text("observations"), error]))
     if not call:
-        step.error = error and gist(error)
+        step.error = error and short_error(error)
         if text:
             step.add_output(text)
         return [step]
     call_id = call.id if len(step.tool_calls) == 1 else None  # the results of several come as one text
-    return [step, StepBuilder(call.name, "tool", text, call_id=call_id, error=error and gist(error))]
+    return [step, StepBuilder(call.name, "tool", text, call_id=call_id, error=error and short_error(error))]

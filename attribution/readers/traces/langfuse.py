@@ -4,7 +4,7 @@ from typing import Any
 
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
-from attribution.readers.fields import NOTHING, Record, as_int
+from attribution.readers.fields import EMPTY, Record, as_int
 from attribution.readers.text import decoded
 from attribution.readers.traces.payloads import has_role, read_tool_output
 from attribution.readers.traces.steps import apply_scores, read_traces
@@ -23,7 +23,7 @@ def read(document: Document) -> list[RunBuilder]:
     value = document.record.get("data") or document.value
     items = value if isinstance(value, list) else [value]
     if any(map(_is_observation, items[:5])):
-        runs, paging = _read_trace(NOTHING, items), document.record.at("meta")
+        runs, paging = _read_trace(EMPTY, items), document.record.at("meta")
         if paging.get("cursor") or (as_int(paging.get("total_pages")) or 1) > 1:
             for run in runs:
                 run.warn("Steps may be missing: the export has more pages than this one. Save them all in one list.")

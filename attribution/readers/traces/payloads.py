@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from attribution.readers.builder.blocks import block_type, content_text, gist, is_item
+from attribution.readers.builder.blocks import block_type, content_text, is_bare_block, short_error
 from attribution.readers.builder.messages import read_message, role, unwrap
 from attribution.readers.builder.run import StepBuilder
 from attribution.readers.fields import Record, as_flag, as_text
@@ -80,7 +80,7 @@ def read_tool_output(payload: Any) -> StepBuilder:
         return StepBuilder("tool", "tool", "\n\n".join(Record(item).text("page_content") or "" for item in value))
     if any(Record(block).has("type") for block in record.items("content")):  # an MCP result
         text = content_text(record.get("content"))
-        return StepBuilder("tool", "tool", text, error=gist(text) if as_flag(record.get("is_error")) else None)
+        return StepBuilder("tool", "tool", text, error=short_error(text) if as_flag(record.get("is_error")) else None)
     as_written = value is original and isinstance(payload, str) and isinstance(value, dict)
     return StepBuilder("tool", "tool", payload if as_written else content_text(value) or as_text(value))
 
@@ -127,7 +127,7 @@ def read_requests(messages: list[StepBuilder]) -> list[str]:
 
 def has_role(value: Any) -> bool:
     record = unwrap(value)
-    return bool(role(record)) or is_item(record)
+    return bool(role(record)) or is_bare_block(record)
 
 
 def is_from_user(message: StepBuilder) -> bool:
@@ -186,7 +186,7 @@ def _with_decoded_fields(message: Record) -> Record:
 def _is_blocks(value: Any) -> bool:
     def is_block(block: Record) -> bool:
         untyped = len(block.raw) == 1 and block.has("text", "tool_use", "tool_result")
-        return untyped or is_item(block) or block_type(block) in ("text", "input_text", "output_text", "thinking")
+        return untyped or is_bare_block(block) or block_type(block) in ("text", "input_text", "output_text", "thinking")
 
     return isinstance(value, list) and bool(value) and all(is_block(Record(item)) for item in value)
 

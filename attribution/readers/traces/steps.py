@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from attribution.core import Saw, ToolCall, count, one_line
-from attribution.readers.builder.links import ASSISTANT, close_with_answer, follow_handoffs
+from attribution.readers.builder.links import ASSISTANT, follow_handoffs, mark_final_answer
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
 from attribution.readers.fields import as_flag, as_text
 from attribution.readers.text import decoded
@@ -259,7 +259,7 @@ class _TraceConverter:
                 step.recipient = None  # the receiver's name is in arguments that were not recorded
         for index, agents in self.recipients.items():
             self.steps[index].recipient = ", ".join(agents)
-        close_with_answer(self.run)
+        mark_final_answer(self.run)
         tops = [node for node in self.root.children if node.kind != "other" or node in self.with_steps]
         if tops and self.steps:
             self._set_outcome(max(reversed(tops), key=lambda node: node.end or 0))

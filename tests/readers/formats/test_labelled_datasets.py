@@ -50,7 +50,7 @@ def agentrx_files():
 def test_agentrx_labels_reach_the_runs_of_their_own_folder_counted_from_zero(tmp_path, packed):
     runs, result = opened(write_files(tmp_path, {"all.zip": zipped(agentrx_files())} if packed else agentrx_files()))
     assert [run.label and run.label.summary for run in runs] == [None, None, None, "assistant, step 3"]
-    assert (result.problems, result.strays) == ([], [])
+    assert (result.problems, result.not_logs) == ([], [])
 
 
 def test_agentrx_labels_can_be_named_with_their_runs_but_are_no_log_alone(tmp_path):

@@ -9,7 +9,7 @@ from attribution.readers.builder.blocks import content_text, read_call
 from attribution.readers.builder.conversation import TASK, read_conversation
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder, StepBuilder, find_speaker, without_parenthesis
-from attribution.readers.fields import NOTHING, Record, as_int, as_text
+from attribution.readers.fields import EMPTY, Record, as_int, as_text
 from attribution.readers.formats.ag2 import read_ag2_history
 from attribution.readers.formats.agentchat import mark_magentic_reply, read_magentic_json
 from attribution.readers.formats.plain import read_plain
@@ -105,20 +105,20 @@ def read_whowhen_pro(document: Document) -> list[RunBuilder]:
     return [run]
 
 
-def starts_like_labels(head: bytes) -> bool:
+def starts_like_agentrx_labels(head: bytes) -> bool:
     """Whether a file starts like AgentRx's labels, which are kept apart from the runs."""
     return b'"trajectory_id"' in head and (b'"failures"' in head or b'"root_cause"' in head)
 
 
-def is_label(record: Record) -> bool:
+def is_agentrx_label(record: Record) -> bool:
     return record.has("trajectory_id") and record.has("failures")
 
 
-def read_label(record: Record) -> Label:
+def read_agentrx_label(record: Record) -> Label:
     """AgentRx lists every failure and counts steps from 1. The label is the root cause, or else the first."""
     root, failures = record.at("root_cause"), record.records("failures")
     named = [failure for failure in failures if failure.text("failure_id") == root.text("failure_id")]
-    failure = [*named, *failures, NOTHING][0]
+    failure = [*named, *failures, EMPTY][0]
     step = as_int(failure.get("step_number"))
     reason = ": ".join(filter(None, [failure.text("failure_category"), failure.text("step_reason")]))
     return Label(
