@@ -40,7 +40,7 @@ class _Attributor:
             raise UsageError(f"attribute takes the name of one method, not a {type(method).__name__}.")
         job = Job(self._runner, [method])
         if job.uses_model:
-            self._runner.service.revive()
+            self._runner.service.reset_failure()
         [(_, [verdict])] = run_methods(job, Logs([log]))
         return verdict
 

@@ -75,7 +75,7 @@ class LiveTransport:
         self._rejected: set[str] = set()
         """The parameters that the server does not accept."""
         self._rejected_size = math.inf
-        self._token_ratio = 1.1 if "gpt" in model.name or model.decides else 1.5
+        self._token_ratio = 1.1 if "gpt" in model.name or model.is_decision_model else 1.5
         """The most tokens that the server may count for each that we count."""
         self.fatal_error: str | None = None
         """While this is set, no call is made."""
@@ -182,9 +182,9 @@ class LiveTransport:
         arguments |= {"model": model.route, "api_base": model.api_base, "api_key": key, "timeout": self._timeout + 5}
         if "max_tokens" in self._rejected:
             arguments["max_completion_tokens"] = request.output_tokens
-        if not model.decides:
+        if not model.is_decision_model:
             arguments["max_retries"] = 0
-        if not model.decides and model.provider in ("ollama", "ollama_chat"):
+        if not model.is_decision_model and model.provider in ("ollama", "ollama_chat"):
             arguments["num_ctx"] = model.context  # Ollama silently drops text past its small default
         return arguments
 

@@ -89,15 +89,15 @@ class ModelService:
         self.model = find_model(settings.model, settings)
         if settings.max_cost is not None and not self.model.priced:
             raise UsageError(f"{self.model.name} has no known price, so --max-cost cannot be kept. Use --max-calls.")
-        if deferred and self.model.decides:
+        if deferred and self.model.is_decision_model:
             raise UsageError(f"A batch file is for a chat model, and {self.model.name} is a decision model.")
-        self.format = DecisionFormat(templates) if self.model.decides else ChatFormat(self.model, templates)
+        self.format = DecisionFormat(templates) if self.model.is_decision_model else ChatFormat(self.model, templates)
         self.budget = Budget(settings.max_calls, settings.max_cost)
         self._live = LiveTransport(self.model, self.format.litellm_function, settings, key, self.budget)
         self._transport = DeferredTransport(deferred, self.model, self.budget) if deferred else self._live
         self._in_flight: dict[str, asyncio.Event] = {}
 
-    def revive(self) -> None:
+    def reset_failure(self) -> None:
         """Allow calls again after a failure that stopped them all, since the user may have fixed its cause."""
         self._live.fatal_error = None
 
@@ -169,7 +169,7 @@ class Judge:
         cancel: threading.Event | None = None,
     ) -> None:
         self._service, self._cancel = service, cancel or threading.Event()
-        self.can_write = not service.model.decides
+        self.can_write = not service.model.is_decision_model
         self._answers: dict[str, CachedAnswer] = {}
         self._wasted = Meter()
         self._folded: set[int] = set()
@@ -309,7 +309,7 @@ def check_connection(service: ModelService) -> str:
     judge = Judge(service, Trajectory(task="Say hello.", steps=[greeting]))
     judge.ask(State([0]), [Choice("Does step 0 say hello?", YES_OR_NO)])
     model = service.model
-    seconds, kind = time.perf_counter() - started, "decision" if model.decides else "chat"
+    seconds, kind = time.perf_counter() - started, "decision" if model.is_decision_model else "chat"
     outcome = f"It answered in {seconds:.1f} s, as a {kind} model with {model.context:,} tokens."
     return outcome if model.priced else f"{outcome} Its price is unknown."
 

@@ -54,7 +54,7 @@ class Model:
     """The name that is passed to litellm."""
     provider: str | None
     api_base: str | None
-    decides: bool
+    is_decision_model: bool
     """A decision model, which gives probabilities and writes no text."""
     context: int
     info: dict[str, Any] = field(repr=False)
@@ -109,10 +109,10 @@ def find_model(name: str, settings: Settings) -> Model:
         provider = "typesafe" if settings.model_kind == "decision" else "openai"
         route = f"{provider}/{name}"
     listed_as_decision = provider == "typesafe" or info.get("mode") in ("evaluation", "decisions")
-    decides = listed_as_decision if settings.model_kind == "auto" else settings.model_kind == "decision"
+    is_decision_model = listed_as_decision if settings.model_kind == "auto" else settings.model_kind == "decision"
     context = info.get("max_input_tokens") or _UNKNOWN_CONTEXT
     context = min(context, _JEV_CONTEXT) if "jev" in name.casefold() else context
-    return Model(name, route, provider, address, decides, settings.context_tokens or int(context), info)
+    return Model(name, route, provider, address, is_decision_model, settings.context_tokens or int(context), info)
 
 
 def destination(model: Model) -> tuple[str, bool]:

@@ -4,7 +4,7 @@ Each is described by a `Method` beside its function, and `registry.py` lists tho
 """
 
 from attribution.methods.base import Context, Method
-from attribution.methods.combined import RANKER_WEIGHT, WEIGHTS, chances_of_truth, next_check
+from attribution.methods.combined import RANKER_WEIGHT, WEIGHTS, label_probabilities, next_check
 from attribution.methods.plugins import load_plugins, register_method
 from attribution.methods.registry import BUILT_IN, METHODS, get_method, resolve
-from attribution.methods.replay_process import check_function
+from attribution.methods.replay_process import check_replay_function

@@ -12,22 +12,22 @@ from attribution.evidence import Evidence
 from attribution.judges import Judge, ModelError, Pending, Query, Templates
 
 
-class Host(Protocol):
+class RunServices(Protocol):
     """What the pipeline does for a method on one run. No member reveals the run's label."""
 
-    def judge(self) -> Judge: ...
+    def make_judge(self) -> Judge: ...
 
     def attribute(self, name: str) -> Verdict: ...
 
     def estimate(self, name: str) -> Usage: ...
 
-    def stored(self) -> dict[str, Verdict]:
+    def stored_verdicts(self) -> dict[str, Verdict]:
         """The verdicts that the workspace has on this run, by variant."""
 
     def ranker_weight(self) -> tuple[float, int] | None:
         """The ranker's weight as fitted to this system's other tasks, and the number of labels. None if too few."""
 
-    def keep(self, replayed: Run) -> bool:
+    def save_replayed_run(self, replayed: Run) -> bool:
         """Store a run that a method made, if there is a workspace."""
 
 
@@ -43,14 +43,14 @@ class Context:
     settings: Settings
     templates: Templates
     cancel: threading.Event
-    host: Host
+    services: RunServices
 
     @cached_property
     def judge(self) -> Judge:
-        return self.host.judge()
+        return self.services.make_judge()
 
     @cached_property
-    def parts(self) -> dict[str, Verdict]:
+    def sub_verdicts(self) -> dict[str, Verdict]:
         """The verdicts that `run` has fetched. Their usage counts towards this verdict's."""
         return {}
 
@@ -60,7 +60,7 @@ class Context:
         return range(len(self.evidence.trajectory.steps))
 
     @property
-    def judged(self) -> bool:
+    def used_judge(self) -> bool:
         return "judge" in vars(self)
 
     def prompt(self, template: str, /, **values: object) -> str:
@@ -68,9 +68,9 @@ class Context:
 
     def run(self, name: str) -> Verdict:
         """Another method's verdict on the same run, which is stored too. If it fails or is pending, so is this one."""
-        if name not in self.parts:
-            self.parts[name] = self.host.attribute(name)
-        verdict = self.parts[name]
+        if name not in self.sub_verdicts:
+            self.sub_verdicts[name] = self.services.attribute(name)
+        verdict = self.sub_verdicts[name]
         if verdict.status in ("error", "pending"):
             raise (Pending if verdict.status == "pending" else ModelError)(verdict.reason)
         return verdict

@@ -25,7 +25,7 @@ def fused(trajectory: Trajectory, context: Context) -> Verdict:
     judged = context.run("all-at-once")
     if not familiar_ranker(trajectory, context):
         return judged.with_working([], ["all-at-once alone: no ranker is familiar with this system"])
-    weight, labels = context.host.ranker_weight() or (RANKER_WEIGHT, 0)
+    weight, labels = context.services.ranker_weight() or (RANKER_WEIGHT, 0)
     verdict = pool(trajectory, [(judged, 1), (context.run("ranker"), weight)])
     if not labels:
         return verdict
@@ -37,7 +37,7 @@ def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
     """Pool the stored verdicts. Those from models share a weight of 1, and the free ones share `RANKER_WEIGHT`."""
     usable = [
         verdict
-        for verdict in context.host.stored().values()
+        for verdict in context.services.stored_verdicts().values()
         if verdict.status == "ok"
         and verdict.method not in ("fused", "cascade", "replay")
         and not verdict.unfamiliar
@@ -56,7 +56,7 @@ def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
 def cascade(trajectory: Trajectory, context: Context) -> Verdict:
     verdict = context.run(best_free_method(trajectory, context))
     if not _needs_model(context, verdict):
-        saved = context.host.estimate("all-at-once")
+        saved = context.services.estimate("all-at-once")
         return _with_stages(context, verdict, f"no model was asked, which saved up to {saved.summary}", saved)
     verdict = context.run("fused")
     check = _second_check(context)
@@ -115,7 +115,7 @@ def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verd
     )
 
 
-def chances_of_truth(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
+def label_probabilities(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
     """The probability that fusing gives to the right step, under each of `WEIGHTS`."""
     logs = [_log_probabilities(judged, length), _log_probabilities(ranked, length)]
     return [_weighted_softmax(logs, [1 / (1 + weight), weight / (1 + weight)])[truth] for weight in WEIGHTS]
@@ -162,7 +162,7 @@ def _second_check(context: Context) -> str | None:
 
 
 def _with_stages(context: Context, verdict: Verdict, note: str, avoided: Usage | None = None) -> Verdict:
-    leads = [_lead(part, verdict) for part in context.parts.values()]
+    leads = [_lead(part, verdict) for part in context.sub_verdicts.values()]
     staged = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
     return staged.model_copy(update={"ran": verdict.ran, "avoided": avoided})
 

@@ -132,7 +132,7 @@ def _lead(context: Context, experiment: Experiment, best: Experiment | None) -> 
     shown = logged[0].run if logged else None
     why_not = "an earlier repair does it too" if experiment.result == "confirmed" else experiment.result
     text = f"“{one_line(experiment.message, 200)}”: {experiment.counts}"
-    kept = shown.id if shown and context.host.keep(shown) else None
+    kept = shown.id if shown and context.services.save_replayed_run(shown) else None
     return Lead(step=experiment.step, text=text, dropped=None if experiment is best else why_not, run=kept)
 
 

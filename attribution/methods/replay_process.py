@@ -35,7 +35,7 @@ class Trial(BaseModel, frozen=True):
     problem: str = ""
 
 
-def check_function(settings: Settings) -> None:
+def check_replay_function(settings: Settings) -> None:
     """Make sure that there is a replay function, and that a child can load it."""
     if settings.replay is None:
         raise UsageError("replay needs a function that re-runs your system. Start with --replay MODULE:FUNCTION.")
@@ -96,7 +96,7 @@ def _kill(pid: int) -> None:
     """Kill a process and, where the system allows, every process that it started."""
     with suppress(OSError):
         if sys.platform == "win32":
-            os._kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGTERM)
         else:
             os.killpg(pid, signal.SIGKILL)
 

@@ -34,9 +34,9 @@ from attribution.methods import (
     WEIGHTS,
     Context,
     Method,
-    chances_of_truth,
-    check_function,
+    check_replay_function,
     get_method,
+    label_probabilities,
     resolve,
 )
 from attribution.pipeline.workers import Workers
@@ -87,10 +87,10 @@ class Runner:
         model = self.settings.model
         for method in [get_method(name, self.settings) for name in names]:
             if method.name == "replay" or (method.name == "cascade" and self.settings.replay):
-                check_function(self.settings)
+                check_replay_function(self.settings)
             if method.needs and not model:
                 raise UsageError(f"{method.name} needs a model. Name one with --model, or in the dashboard's sidebar.")
-            if self.asks_model(method) and self.service.model.decides and method.needs == "chat model":
+            if self.asks_model(method) and self.service.model.is_decision_model and method.needs == "chat model":
                 raise UsageError(
                     f"{method.name} needs written answers, and {model} is a decision model. Name a chat model."
                 )
@@ -158,7 +158,7 @@ class VerdictStore(Protocol):
 
 
 class RunAttributor:
-    """Makes and stores the verdicts on one run. Methods see it as their `Host`, and get only the trajectory from it."""
+    """Makes and stores the verdicts on one run. It is the `RunServices` of the methods that it calls."""
 
     def __init__(
         self,
@@ -202,19 +202,19 @@ class RunAttributor:
             pass
         return total.usage
 
-    def judge(self) -> Judge:
+    def make_judge(self) -> Judge:
         if not self._settings.model:
             raise UsageError("This needs a model. Name one with --model, or in the dashboard's sidebar.")
         return Judge(self._runner.service, self._run.trajectory, self._reference, self._symptom, self._cancel)
 
-    def stored(self) -> dict[str, Verdict]:
+    def stored_verdicts(self) -> dict[str, Verdict]:
         return self._workspace.verdicts(self._run.id) if self._workspace else {}
 
     def ranker_weight(self) -> tuple[float, int] | None:
         fit = self._runner.weight_fit(self._run.system, self._runner.variant(get_method("all-at-once")))
         return fit.without(self._run.trajectory.task_key) if fit else None
 
-    def keep(self, replayed: Run) -> bool:
+    def save_replayed_run(self, replayed: Run) -> bool:
         if self._workspace and replayed.id != self._run.id:
             self._workspace.add_runs([RunToSave(replayed, self._runner.next_location(replayed, _REPLAYS))])
             return True
@@ -258,9 +258,9 @@ class RunAttributor:
             raise
         except MisstepError as error:
             verdict = Verdict(status="pending" if isinstance(error, Pending) else "error", reason=clean(str(error)))
-        total, notes = Meter(), verdict.notes + (context.judge.notes if context.judged else ())
-        parts = {part.variant: part for part in context.parts.values()}
-        for usage in [part.usage for part in parts.values()] + ([context.judge.usage] if context.judged else []):
+        total, notes = Meter(), verdict.notes + (context.judge.notes if context.used_judge else ())
+        parts = {part.variant: part for part in context.sub_verdicts.values()}
+        for usage in [part.usage for part in parts.values()] + ([context.judge.usage] if context.used_judge else []):
             total.count(usage)
         with_reference = self._runner.asks_model(method) and self._settings.with_reference
         if with_reference and not run.reference:
@@ -291,7 +291,7 @@ class _WeightFit:
             parts = [stored[name] for name in (judge, "ranker") if name in stored and stored[name].status == "ok"]
             usable = run.system == system and len(parts) == 2 and not parts[1].unfamiliar
             if usable and truth and truth.step is not None and 0 <= truth.step < len(run.steps):
-                chances = chances_of_truth(parts[0], parts[1], len(run.steps), truth.step)
+                chances = label_probabilities(parts[0], parts[1], len(run.steps), truth.step)
                 self._by_task[run.trajectory.task_key].append([math.log(chance) for chance in chances])
 
     def without(self, task_key: str) -> tuple[float, int] | None:

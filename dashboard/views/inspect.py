@@ -119,7 +119,7 @@ def _next_check(page: InspectState) -> None:
         return
     runner = current_runner()
     try:
-        can_repair = interruptibly(lambda: not runner.service.model.decides)
+        can_repair = interruptibly(lambda: not runner.service.model.is_decision_model)
         if name := next_check(settings, tried, can_repair=can_repair):
             job = Job(runner, [name], [run_id])
             price = _price(job, digest(page.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
