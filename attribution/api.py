@@ -14,35 +14,7 @@ from attribution.workspace import Workspace
 
 def attribute(log: Run, method: str = "auto", **settings: Any) -> Verdict:
     """Find the step that made a run fail. It takes what `LLMAttributor` takes, but a model is optional."""
-    return _Attributor(**settings).attribute(log, method)
-
-
-class _Attributor:
-    def __init__(
-        self,
-        *,
-        api_key: str | None = None,
-        symptom: str | None = None,
-        workspace: str | Path | None = None,
-        **settings: Any,
-    ) -> None:
-        if not isinstance(symptom, str | None) or not isinstance(workspace, str | PathLike | None):
-            raise UsageError("symptom takes a text, and workspace the path of a folder or a PostgreSQL URL.")
-        chosen = load_settings(**settings)
-        for warning in load_plugins(chosen.plugins):
-            warnings.warn(warning, stacklevel=3)
-        self._runner = Runner(Workspace(workspace) if workspace else None, chosen, key=api_key, symptom=symptom)
-
-    def attribute(self, log: Run, method: str) -> Verdict:
-        if not isinstance(log, Run):
-            raise UsageError(f"attribute takes a run, not a {type(log).__name__}. Read one with load_agent_log.")
-        if not isinstance(method, str):
-            raise UsageError(f"attribute takes the name of one method, not a {type(method).__name__}.")
-        job = Job(self._runner, [method])
-        if job.uses_model:
-            self._runner.service.reset_failure()
-        [(_, [verdict])] = run_methods(job, Logs([log]))
-        return verdict
+    return _attribute(_make_runner(**settings), log, method)
 
 
 class LLMAttributor:
@@ -54,9 +26,32 @@ class LLMAttributor:
 
     def __init__(self, model: str | None = None, method: str = "all-at-once", **settings: Any) -> None:
         self._method = method
-        self._attributor = _Attributor(model=model, **settings)
+        self._runner = _make_runner(model=model, **settings)
         get_method(method)
 
     def attribute(self, log: Run, method: str | None = None) -> Verdict:
         """A failure of the model is returned as a verdict whose status is `error`."""
-        return self._attributor.attribute(log, method or self._method)
+        return _attribute(self._runner, log, method or self._method)
+
+
+def _make_runner(
+    *, api_key: str | None = None, symptom: str | None = None, workspace: str | Path | None = None, **settings: Any
+) -> Runner:
+    if not isinstance(symptom, str | None) or not isinstance(workspace, str | PathLike | None):
+        raise UsageError("symptom takes a text, and workspace the path of a folder or a PostgreSQL URL.")
+    chosen = load_settings(**settings)
+    for warning in load_plugins(chosen.plugins):
+        warnings.warn(warning, stacklevel=3)
+    return Runner(Workspace(workspace) if workspace else None, chosen, key=api_key, symptom=symptom)
+
+
+def _attribute(runner: Runner, log: Run, method: str) -> Verdict:
+    if not isinstance(log, Run):
+        raise UsageError(f"attribute takes a run, not a {type(log).__name__}. Read one with load_agent_log.")
+    if not isinstance(method, str):
+        raise UsageError(f"attribute takes the name of one method, not a {type(method).__name__}.")
+    job = Job(runner, [method])
+    if job.uses_model:
+        runner.service.reset_failure()
+    [(_, [verdict])] = run_methods(job, Logs([log]))
+    return verdict

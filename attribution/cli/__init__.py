@@ -54,7 +54,7 @@ def main() -> None:
             terminal.note(warning, "yellow")
         app(_with_command(sys.argv[1:]), prog_name="misstep")
     except MisstepError as error:
-        terminal.error(str(error))
+        terminal.note(str(error), "red")
         sys.exit(1 if isinstance(error, WorkersError) else 2)
 
 

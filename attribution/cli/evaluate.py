@@ -12,7 +12,6 @@ from attribution.cli.progress import CommandLogs, run_with_progress
 from attribution.core import Run
 from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS
-from attribution.pipeline import Comparison
 from attribution.workspace import Workspace
 
 _ONLY_BY_NAME = ("auto", "cascade", "replay")
@@ -34,7 +33,7 @@ def evaluate(
     Unless methods are named, this runs the free ones (with --model, the others too) and adds all stored verdicts.
     """
     workspace, defaults = Workspace(), [] if method else _default_methods(bool(models.settings().model))
-    comparison = Comparison(models.runner(workspace, work), method, defaults)
+    comparison = pipeline.Comparison(models.runner(workspace, work), method, defaults)
     logs = CommandLogs(paths, inputs)
     cases: dict[object, Case] = {}  # by id and label, so that copies of a run count once
 
@@ -81,17 +80,13 @@ def _print(board: Scoreboard, details: bool) -> None:
         shown += [*tables.by_length(board), *tables.by_reference(board), tables.differences(board)]
         shown += tables.details(board)
     for table in shown:
-        _draw(table)
+        terminal.say((table.title, "bold"))
+        terminal.table(table.headings, ([_cell(cell, row.baseline) for cell in row.cells] for row in table.rows))
+        if table.note:
+            terminal.say((table.note, "dim"))
+        terminal.say()
     terminal.say(board.basis.summary)
     terminal.say(board.conclusion)
-
-
-def _draw(table: tables.Table) -> None:
-    terminal.say((table.title, "bold"))
-    terminal.table(table.headings, ([_cell(cell, row.baseline) for cell in row.cells] for row in table.rows))
-    if table.note:
-        terminal.say((table.note, "dim"))
-    terminal.say()
 
 
 def _cell(cell: tables.Cell, baseline: bool) -> Text:

@@ -60,7 +60,7 @@ class CommandLogs(Logs):
         for note in result.notes:
             terminal.note(note, "yellow")
         for problem in result.problems:
-            terminal.error(problem)
+            terminal.note(problem, "red")
         if result.skipped or result.left_out or result.runs > 1:
             terminal.note(result.summary + (" Add --include-succeeded to attribute all." if result.left_out else ""))
         if not result.runs and result.problems:

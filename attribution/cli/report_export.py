@@ -12,32 +12,13 @@ from typing import IO, Annotated, Any, TypeVar
 
 import typer
 
+from attribution import reports
 from attribution.cli import terminal
-from attribution.cli.options import (
-    IncludeSucceeded,
-    InputOptions,
-    Methods,
-    ModelOptions,
-    Paths,
-    WorkOptions,
-)
+from attribution.cli.options import IncludeSucceeded, InputOptions, Methods, ModelOptions, Paths, WorkOptions
 from attribution.cli.progress import CommandLogs, run_with_progress
 from attribution.core import count
 from attribution.pipeline import Comparison, Runner, import_logs
-from attribution.reports import (
-    EXPORT_FORMATS,
-    REPORT_SUFFIXES,
-    ExportFormat,
-    Report,
-    ReportFormat,
-    check_target,
-    labelled_runs,
-    whole_file,
-    whole_folder,
-    write_export,
-    write_folder,
-    write_report,
-)
+from attribution.reports import ExportFormat, ReportFormat
 from attribution.workspace import RunQuery, Workspace
 
 Format = TypeVar("Format")
@@ -61,17 +42,16 @@ def report(
 
     Unless methods are named, this runs auto and adds all stored verdicts. A correction outranks them.
     """
-    workspace, target = Workspace(), _target_of(out)
+    workspace = Workspace()
     comparison = Comparison(models.runner(workspace, work), method, ["auto"])
-    if target:
-        check_target(target, [*paths, *filter(None, [inputs.labels])], workspace)
+    target = _checked_target(out, paths, inputs, workspace)
     logs = CommandLogs(paths, inputs, include_succeeded)
     results = run_with_progress(comparison.job, logs, models)
     variants = {verdict.variant for run, made in results for verdict in comparison.columns(run, made).values()}
     comparison.check()
-    made = Report(workspace, RunQuery(ids=logs.result.ids), sorted(variants) if method else None)
+    made = reports.Report(workspace, RunQuery(ids=logs.result.ids), sorted(variants) if method else None)
     with _writing(target) as file:
-        write_report(made, format or _format_of(target, REPORT_SUFFIXES, "markdown"), file)
+        reports.write_report(made, format or _format_of(target, reports.REPORT_SUFFIXES, "markdown"), file)
     if target:
         terminal.note(f"Wrote {target}: {made.summary}")
     logs.exit(comparison.job)
@@ -92,17 +72,16 @@ def export(
 
     For who-and-when, an --out that does not end in .json or .jsonl becomes a folder with a file for each run.
     """
-    workspace, target, logs = Workspace(), _target_of(out), CommandLogs(paths or (), inputs)
-    format = format or _format_of(target, EXPORT_FORMATS, "jsonl")
-    if target:
-        check_target(target, [*(paths or ()), *filter(None, [inputs.labels])], workspace)
+    workspace, logs = Workspace(), CommandLogs(paths or (), inputs)
+    target = _checked_target(out, paths or [], inputs, workspace)
+    format = format or _format_of(target, reports.EXPORT_FORMATS, "jsonl")
     if paths:
         deque(import_logs(Runner(workspace), logs, methods=()), 0)
     scope = RunQuery(ids=logs.result.ids if paths else None, with_removed=True)
     corrected = workspace.ids(replace(scope, only="corrected"))
     labelled = workspace.ids(replace(scope, only="judged", reviewed=False)) if include_labelled else []
     if chosen := (*corrected, *labelled):
-        _write(labelled_runs(workspace, RunQuery(ids=chosen, with_removed=True)), format, target)
+        _write(reports.labelled_runs(workspace, RunQuery(ids=chosen, with_removed=True)), format, target)
         terminal.note(f"Wrote {count(len(chosen), 'labelled run')}{f' to {target}' if target else ''}.")
     else:
         advice = "Record one with `misstep correct`" + ("" if include_labelled else ", or add --include-labelled")
@@ -115,15 +94,19 @@ def export(
 def _write(records: Iterator[dict[str, Any]], format: ExportFormat, target: Path | None) -> None:
     suffix = target.suffix.lower() if target else ".json"
     if target and format == "who-and-when" and suffix not in (".json", ".jsonl"):
-        with whole_folder(target) as folder:
-            write_folder(records, folder)
+        with reports.whole_folder(target) as folder:
+            reports.write_folder(records, folder)
     else:
         with _writing(target) as file:
-            write_export(records, format, file, lines=suffix == ".jsonl")
+            reports.write_export(records, format, file, lines=suffix == ".jsonl")
 
 
-def _target_of(out: Path | None) -> Path | None:
-    return None if out is None or str(out) == "-" else out.expanduser()
+def _checked_target(out: Path | None, paths: list[str], inputs: InputOptions, workspace: Workspace) -> Path | None:
+    """The file that --out names, or None for standard output. One that holds a log or the workspace is refused."""
+    if out is None or str(out) == "-":
+        return None
+    reports.check_target(out.expanduser(), [*paths, *filter(None, [inputs.labels])], workspace)
+    return out.expanduser()
 
 
 def _format_of(target: Path | None, suffixes: Mapping[Format, str], default: Format) -> Format:
@@ -133,7 +116,7 @@ def _format_of(target: Path | None, suffixes: Mapping[Format, str], default: For
 @contextmanager
 def _writing(target: Path | None) -> Iterator[IO[bytes]]:
     """Like a file, standard output gets the whole result or nothing."""
-    with whole_file(target) if target else tempfile.TemporaryFile() as file:
+    with reports.whole_file(target) if target else tempfile.TemporaryFile() as file:
         yield file
         if not target:
             file.seek(0)

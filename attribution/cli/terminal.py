@@ -55,10 +55,6 @@ def note(message: str, style: str = "dim") -> None:
     err.print(text(" ".join(message.splitlines()), style), soft_wrap=True)
 
 
-def error(message: str) -> None:
-    note(message, "red")
-
-
 @contextmanager
 def progress(title: str, prints: bool) -> Iterator[Callable[[int, int], None]]:
     """A bar on standard error. There is none for work that `prints` its results to the same terminal."""

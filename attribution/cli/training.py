@@ -10,13 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.options import (
-    AsJson,
-    InputOptions,
-    Paths,
-)
+from attribution.cli.options import AsJson, InputOptions, Paths
 from attribution.cli.progress import CommandLogs
-from attribution.core import Run, UsageError, atomic_write, count, load_settings
+from attribution.core import Run, UsageError, atomic_write, count
 from attribution.evidence import Evidence
 from attribution.learning import KINDS
 from attribution.learning.injection import FAULTS, as_log, plant
@@ -53,11 +49,8 @@ def train(
         runs = ((run, workspace.correction(run.id)) for run in logs.runs())
     examples = training.examples_of(runs, inputs.system)
     with _stages() as progress:
-        reports = list(
-            training.train(
-                method, examples, load_settings().home.expanduser(), embedder=embedder, seed=seed, progress=progress
-            )
-        )
+        trained = training.train(method, examples, workspace.home, embedder=embedder, seed=seed, progress=progress)
+        reports = list(trained)
     for report in reports:
         if as_json:
             terminal.emit(report.model_dump())
@@ -103,15 +96,13 @@ def inject(
     if runs["unfit"]:
         terminal.note(f"No fault fits {count(runs['unfit'], 'run')}.")
     if runs["failed"]:
-        warning = (
-            "had failed already, so the planted fault is not the only one. Runs that succeeded give cleaner labels."
-        )
-        terminal.note(f"{count(runs['failed'], 'run')} {warning}", "yellow")
+        failed = f"{count(runs['failed'], 'run')} had failed already, so the planted fault is not the only one."
+        terminal.note(f"{failed} Runs that succeeded give cleaner labels.", "yellow")
     logs.exit()
 
 
 def _write(run: Run, folder: Path) -> None:
-    """The file is named after the run's id, which tells nothing of the fault."""
+    """The file is named after the run's id, which does not give the fault away."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with atomic_write(folder / f"{run.id}.json") as file:

@@ -15,12 +15,7 @@ from typing import Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.options import (
-    IncludeSucceeded,
-    InputOptions,
-    ModelSettings,
-    WorkOptions,
-)
+from attribution.cli.options import IncludeSucceeded, InputOptions, ModelSettings, WorkOptions
 from attribution.cli.progress import CommandLogs
 from attribution.core import UsageError
 from attribution.pipeline import FolderWatcher, Runner, import_logs
@@ -54,9 +49,8 @@ def ui(
     launch = {"port": port, "result": asdict(logs.result), **watch}
     variables = os.environ | {f"MISSTEP_{name.upper()}": str(value) for name, value in models.given().items()}
     # -P keeps a folder of the user's that is also called `dashboard` off the import path.
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "dashboard"], stdin=subprocess.PIPE, text=True, env=variables
-    ) as server:
+    command = [sys.executable, "-P", "-m", "dashboard"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, env=variables) as server:
         assert server.stdin
         print(json.dumps(launch), file=server.stdin, flush=True)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

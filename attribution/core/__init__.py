@@ -3,25 +3,10 @@
 from attribution.core.atomic_files import atomic_path, atomic_write
 from attribution.core.correction import Correction, CorrectionKind, make_correction
 from attribution.core.errors import LogError, MisstepError, NotALogError, UsageError, WorkspaceError
-from attribution.core.run import (
-    MODES,
-    Fault,
-    Kind,
-    Label,
-    Outcome,
-    Purpose,
-    Run,
-    Saw,
-    Span,
-    Step,
-    ToolCall,
-    Trajectory,
-    digest,
-    same_agent,
-)
+from attribution.core.run import MODES, Fault, Kind, Label, Outcome, Purpose, Run, Saw, Span, Step, ToolCall, Trajectory
 from attribution.core.runtime import TaskMapper, chunks, gc_paused, in_background
 from attribution.core.settings import Options, Settings, load_settings
-from attribution.core.text import clean, count, dollars, listing, one_line, printable
+from attribution.core.text import agent_key, clean, count, digest, dollars, listing, one_line, printable, same_agent
 from attribution.core.verdict import (
     FINDINGS,
     SHORTENED,

@@ -8,9 +8,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from attribution.core.errors import UsageError
-from attribution.core.run import MODES, Fault, Label, Trajectory, same_agent
+from attribution.core.run import MODES, Fault, Label, Trajectory
 from attribution.core.settings import load_settings
-from attribution.core.text import clean, listing
+from attribution.core.text import clean, listing, same_agent
 
 CorrectionKind = Literal["blame", "not_agent", "unsure", "undo"]
 _WORDS = {"not_agent": "Not an agent's fault", "unsure": "Unsure", "undo": "Undo"}
@@ -77,9 +77,8 @@ def make_correction(
     blind: bool = False,
 ) -> Correction:
     """Check a correction against its run, and add the author and time. The agent defaults to the step's author."""
-    correction = Correction(
-        call=call, reason=clean(reason).strip(), blind=blind, author=_author(), time=datetime.now(UTC)
-    )
+    reason = clean(reason).strip()
+    correction = Correction(call=call, reason=reason, blind=blind, author=_author(), time=datetime.now(UTC))
     if call != "blame":
         return correction
     if step is None:

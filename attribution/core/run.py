@@ -1,13 +1,13 @@
 """A run: its task and steps (the trajectory), where it came from, its outcome and its label."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, model_validator
+
+from attribution.core.text import digest
 
 Kind = Literal["user", "system", "agent", "tool"]
 Purpose = Literal["routing", "plan", "replan", "stop"]
@@ -31,16 +31,6 @@ MODES = {
     "other": "Other, such as an invented fact or a faulty tool",
 }
 """Failure modes: the fourteen of MAST (arXiv 2503.13657), and one for what they leave out."""
-
-
-def digest(*parts: object) -> str:
-    """A short hash of JSON-like values that is the same in every process and release."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def same_agent(one: str | None, other: str | None) -> bool:
-    """Whole names are compared, without regard to case."""
-    return one is not None and other is not None and one.strip().casefold() == other.strip().casefold()
 
 
 class ToolCall(BaseModel, frozen=True):

@@ -1,5 +1,7 @@
-"""Making text from logs safe to store and print, and small helpers for writing sentences."""
+"""Making text from logs safe to store and print, comparing and hashing it, and wording counts and lists."""
 
+import hashlib
+import json
 import re
 from collections.abc import Sequence
 
@@ -48,3 +50,17 @@ def listing(items: Sequence[object], most: int = 6) -> str:
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
     return " and ".join(words) if len(words) < 3 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def digest(*parts: object) -> str:
+    """A short hash of JSON-like values that is the same in every process and release."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def agent_key(name: str) -> str:
+    """Agents' names are compared whole, without regard to case."""
+    return name.strip().casefold()
+
+
+def same_agent(one: str | None, other: str | None) -> bool:
+    return one is not None and other is not None and agent_key(one) == agent_key(other)

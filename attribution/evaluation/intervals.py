@@ -22,9 +22,8 @@ _Z = 1.959964
 def intervals_for(table: ArrayLike, tasks: Sequence[Hashable], sources: Sources) -> "Intervals":
     """For a table with a row for each run. NaN marks a run that a column does not count."""
     totals = _task_totals(table, tasks, sources)
-    return (
-        _Bootstrap(totals) if sum(map(len, totals.values())) <= _MAX_RESAMPLED_TASKS else _NormalApproximation(totals)
-    )
+    few_tasks = sum(map(len, totals.values())) <= _MAX_RESAMPLED_TASKS
+    return _Bootstrap(totals) if few_tasks else _NormalApproximation(totals)
 
 
 def bootstrap_interval(

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from attribution.core import agent_key
 from attribution.evaluation.results import F1, INJECTED, Band, Calibration, ClassScores
-from attribution.evaluation.scorecards import MARK_FIELDS, OUTSIDE_RUN, Scorecard, agent_key
+from attribution.evaluation.scorecards import MARK_FIELDS, OUTSIDE_RUN, Scorecard
 
 Floats = NDArray[np.float64]
 Rows = NDArray[Any]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from attribution.core import Correction, Label, Run, Verdict, digest
+from attribution.core import Correction, Label, Run, Verdict, agent_key, digest
 
 Against = Literal["both", "labels", "corrections"]
 Status = Literal["ok", "abstained", "pending", "error", "not_agent", "unsure"]
@@ -216,11 +216,6 @@ class Scorecards:
             else:
                 unlabelled += 1
         return cls(cards, set_aside, unlabelled)
-
-
-def agent_key(name: str) -> str:
-    """Equal for names that `same_agent` takes for the same."""
-    return name.strip().casefold()
 
 
 def hits(truth: Blame, verdict: Blame) -> dict[str, bool]:

@@ -1,27 +1,13 @@
 """Hashes of the code that made what is stored, so that nobody has to remember to raise a version."""
 
 import hashlib
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 _EVIDENCE = ("core", "evidence")
 _METHODS = (*_EVIDENCE, "evaluation", "judges", "learning", "methods", "pipeline")
 PACKAGES = (*_METHODS, "readers", "workspace")
 """Every package that has a bearing on what is stored."""
-
-
-def of_evidence() -> str:
-    """Of the code that finds a run's signals."""
-    return of_packages(*_EVIDENCE)
-
-
-def of_methods() -> str:
-    """Of the code that makes a verdict from a trajectory."""
-    return of_packages(*_METHODS)
-
-
-def of_everything() -> str:
-    return of_packages(*PACKAGES)
 
 
 @cache
@@ -34,3 +20,10 @@ def of_packages(*packages: str) -> str:
         for path in files:
             hashed.update(path.read_bytes().replace(b"\r", b""))
     return hashed.hexdigest()[:16]
+
+
+of_evidence = partial(of_packages, *_EVIDENCE)
+"""The hash of the code that finds a run's signals."""
+of_methods = partial(of_packages, *_METHODS)
+"""The hash of the code that makes a verdict from a trajectory."""
+of_everything = partial(of_packages, *PACKAGES)

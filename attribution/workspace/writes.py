@@ -161,9 +161,9 @@ def _write_rows(
         document_rows.append(rows.document | {"label": label, "reference": stored[run_id]["reference"]})
     upsert(connection, runs, run_rows)
     upsert(connection, documents, document_rows)
-    connection.execute(delete(turns).where(turns.c.run_id.in_(list(changed))))
+    for table in (turns, words):
+        connection.execute(delete(table).where(table.c.run_id.in_(list(changed))))
     connection.execute(insert(turns), [row for rows in changed.values() for row in rows.turns])
-    connection.execute(delete(words).where(words.c.run_id.in_(list(changed))))
     connection.execute(insert(words), [row for rows in changed.values() for row in rows.words])
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from attribution import load_agent_log, load_runs
-from attribution.core.run import digest
+from attribution.core import digest
 
 
 @pytest.mark.parametrize(
