@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from attribution.core import Outcome, Saw
-from attribution.readers.builder.blocks import content_text
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.links import ASSISTANT, follow_handoffs, join_results, mark_final_answer
-from attribution.readers.builder.messages import read_message, role
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder import Document, RunBuilder, blocks, links, read_message, role
 from attribution.readers.fields import EMPTY, Record, as_flag, as_int
 
 _ATTACHMENT = "attachment://"
@@ -38,7 +34,7 @@ class _Sample:
         self.run = RunBuilder(
             task=sample.text("input") if isinstance(sample.get("input"), str) else None,
             task_id=f"{task}/{sample.text('id')}",
-            reference=content_text(sample.get("target")) or None,
+            reference=blocks.content_text(sample.get("target")) or None,
             outcome=_outcome(sample.at("scores")),
         )
         self.attachments = sample.at("attachments").raw
@@ -53,13 +49,13 @@ class _Sample:
             self._read_events(events)
         else:
             for message in self.sample.records("messages"):
-                self._add(message, next(iter(agents), ASSISTANT))
+                self._add(message, next(iter(agents), links.ASSISTANT))
         for event, *_ in events:
             self._add_time_and_saw(event)
         run = self.run
-        join_results(run.steps)
-        follow_handoffs(run.steps)
-        mark_final_answer(run)
+        links.join_results(run.steps)
+        links.follow_handoffs(run.steps)
+        links.mark_final_answer(run)
         if error := self.sample.at("error").text("message"):
             run.add_stop(error, error=True)
             run.outcome = "failed"
@@ -110,7 +106,7 @@ class _Sample:
         step = self.run.steps[self.index_of[message_id]]
         step.timestamp = self.run.read_time(event.get("completed", "timestamp"))
         if given := self._inputs(event):
-            prompts = [content_text(self._resolved(m.get("content"))) for m in given if role(m) == "system"]
+            prompts = [blocks.content_text(self._resolved(m.get("content"))) for m in given if role(m) == "system"]
             indexes = {self.index_of[key] for m in given if (key := m.text("id")) and key in self.index_of}
             earlier = sorted(index for index in indexes if index < self.index_of[message_id])
             step.saw = Saw(steps=tuple(earlier), system_prompt="\n\n".join(prompts) or None)
@@ -139,12 +135,12 @@ def _solver_events(events: list[Record]) -> Iterator[tuple[Record, str, str | No
     A scorer's calls hold the target, and are left out.
     """
     spans: dict[str | None, tuple[str, str | None] | None] = {}
-    outside = (ASSISTANT, None)
+    outside = (links.ASSISTANT, None)
     for event in events:
         if event.get("event") == "span_begin":
             outer = spans.get(event.text("parent_id"), outside)
             if outer and event.get("type") == "agent":
-                outer = (event.name("name") or ASSISTANT, None if outer is outside else outer[0])
+                outer = (event.name("name") or links.ASSISTANT, None if outer is outside else outer[0])
             spans[event.text("id")] = None if event.get("type") in ("scorers", "scorer") else outer
         elif event.get("event") in ("model", "tool") and (span := spans.get(event.text("span_id"), outside)):
             yield event, *span

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from attribution.core import Fault, Label, same_agent
-from attribution.readers.builder.blocks import content_text, read_call
-from attribution.readers.builder.conversation import TASK, read_conversation
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.run import RunBuilder, StepBuilder, find_speaker, without_parenthesis
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks
+from attribution.readers.builder.conversation import TASK
+from attribution.readers.builder.run import find_speaker, without_parenthesis
 from attribution.readers.fields import EMPTY, Record, as_int, as_text
 from attribution.readers.formats.ag2 import read_ag2_history
 from attribution.readers.formats.agentchat import mark_magentic_reply, read_magentic_json
@@ -27,7 +26,7 @@ def read_aegis(document: Document) -> list[RunBuilder]:
     """Aegis: runs with injected faults, labelled with agents and failure modes but with no step."""
     if not document.record.has("faulty_agents") or not document.conversation:
         return []
-    run = read_conversation(document.conversation, _mark_aegis_step)
+    run = document.conversation.read(_mark_aegis_step)
     speakers = sorted({step.agent for step in run.steps})
     # Labels are in lower case and may add the agent's number in the team: `economist3` is `Economist`.
     faults = dict.fromkeys(
@@ -47,7 +46,7 @@ def read_agentprocessbench(document: Document) -> list[RunBuilder]:
     record = document.record
     if not record.has("step_labels") or not document.conversation:
         return []
-    run = read_conversation(document.conversation)
+    run = document.conversation.read()
     run.final_answer = record.text("answer_text")
     run.reference = " or ".join(map(as_text, record.at("ground_truth").items("target"))) or run.reference
     if (final := as_int(record.get("final_label"))) is not None:
@@ -233,28 +232,28 @@ def _position(*parts: Any) -> str | None:
 
 
 def _turn_step(entry: Record) -> StepBuilder:
-    text = content_text(_without_flags(entry.get("output")))
+    text = blocks.content_text(_without_flags(entry.get("output")))
     return StepBuilder(entry.name("agent_id", "agent", "role") or "agent", text=text)
 
 
 def _magentic_step(entry: Record) -> StepBuilder:
     step = _turn_step(entry)
     for action in _without_flags(entry.items("tool_actions")):
-        step.tool_calls.append(read_call(action))
-        if result := content_text(Record(action).get("result", "output", "observation")):
+        step.tool_calls.append(blocks.read_call(action))
+        if result := blocks.content_text(Record(action).get("result", "output", "observation")):
             step.add_output(result)
     return step
 
 
 def _action_step(entry: Record) -> StepBuilder:
-    text = content_text(_without_flags(entry.get("plan", "reasoning")))
+    text = blocks.content_text(_without_flags(entry.get("plan", "reasoning")))
     step = StepBuilder("agent", text=text, error=entry.text("error"))
     step.purpose = "plan" if entry.text("kind") == "planning" else None
     if code := entry.text("code"):
         step.write(f"```python\n{code}\n```")
     if action := as_text(_without_flags(entry.get("action"))):
         step.write(f"Action: {action}")
-    if observation := content_text(_without_flags(entry.get("observation"))):
+    if observation := blocks.content_text(_without_flags(entry.get("observation"))):
         step.add_output(observation, "observation")
     return step
 

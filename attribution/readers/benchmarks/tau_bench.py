@@ -1,12 +1,9 @@
 """tau-bench's results: an agent's chat with a simulated user, and the reward that it earned."""
 
 from attribution.core import digest
-from attribution.readers.builder.blocks import short_error
-from attribution.readers.builder.conversation import Conversation, read_conversation
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.links import mark_final_answer
+from attribution.readers.builder import Document, RunBuilder, blocks, links
+from attribution.readers.builder.conversation import Conversation
 from attribution.readers.builder.messages import unwrap
-from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import as_flag
 
 
@@ -16,15 +13,15 @@ def read(document: Document) -> list[RunBuilder]:
     if not (record.has("traj") and record.has("reward")):
         return []
     messages = document.conversation.messages if document.conversation else list(map(unwrap, record.items("traj")))
-    run = read_conversation(Conversation(record, messages))
+    run = Conversation(record, messages).read()
     if record.get("reward") is not None:
         run.outcome = "succeeded" if as_flag(record.get("reward")) else "failed"
     if run.task_id and (instruction := record.at("info").at("task").text("instruction")):
         run.task_id += f"/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
     for step in run.steps:
         if step.kind == "tool" and step.text.startswith("Error: "):
-            step.error = short_error(step.text)
+            step.error = blocks.short_error(step.text)
         elif step.kind == "user" and step.text.strip() == "###STOP###":
             step.purpose = "stop"
-    mark_final_answer(run)
+    links.mark_final_answer(run)
     return [run]

@@ -10,20 +10,8 @@ from typing import Any
 from attribution.core import Fault, Label, Outcome
 from attribution.readers.builder.blocks import content_text, is_bare_block
 from attribution.readers.builder.links import join_results
-from attribution.readers.builder.messages import (
-    ACTIONS,
-    AGENT,
-    CALLS,
-    MESSAGE,
-    OUTPUT,
-    SPEAKER,
-    TIME,
-    merge_steps,
-    read_message,
-    role,
-    unwrap,
-)
-from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
+from attribution.readers.builder.messages import ACTIONS, AGENT, CONTENT, MESSAGE, SPEAKER, read_message, role, unwrap
+from attribution.readers.builder.run import TIME, RunBuilder, StepBuilder, merge_steps, replace_blobs
 from attribution.readers.fields import EMPTY, Record, are_newest_first, as_flag, as_int, as_text
 
 TASK = ("task", "question", "query", "problem", "goal", "objective", "instruction", "prompt")
@@ -54,6 +42,38 @@ class Conversation:
     def roles(self) -> set[str]:
         return {role(message) for message in self.messages}
 
+    def read(self, adjust: Callable[[StepBuilder, Record], None] | None = None, split: bool = False) -> RunBuilder:
+        """Read every message as one step. `adjust` is called with each step and its message.
+
+        With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
+        """
+        run, messages = read_metadata(self.metadata), self.messages
+        label_has_step = bool(run.label and run.label.step is not None)
+        if not label_has_step and _is_newest_first(messages):
+            messages = messages[::-1]
+            run.warn("The log lists its newest message first. The steps were put in the order of their times.")
+        elif not label_has_step and (numbered := _sorted_by_number(messages)):
+            messages = numbered
+            run.warn("The log lists its steps out of order. They were put in the order of their numbers.")
+
+        def add(message: Record, parent: int | None) -> None:
+            steps, index = read_message(message, run), len(run.steps)
+            for step in steps if split and not label_has_step else [merge_steps(steps)]:
+                step.parent = step.parent if parent is None else parent
+                if adjust:
+                    adjust(step, message)
+                run.steps.append(step)
+            for child in filter(_has_speaker_and_content, map(unwrap, message.items(*_NESTED))):
+                if label_has_step:
+                    run.warn("A step nested in another was left out, so that the label still names the same step.")
+                else:
+                    add(child, index)
+
+        for message in messages:
+            add(message, None)
+        join_results(run.steps)
+        return run
+
 
 def find_conversation(value: Any) -> Conversation | None:
     """Find the messages: a list under a usual key, or a bare list in which some lines may be the run's metadata."""
@@ -64,44 +84,9 @@ def find_conversation(value: Any) -> Conversation | None:
     if not isinstance(value, dict):
         return None
     line = unwrap(value)  # JSON Lines of one line
-    if _is_message(line) and line.has("role", "speaker", "agent") and line.has(*MESSAGE, *CALLS, *OUTPUT):
+    if _is_message(line) and line.has("role", "speaker", "agent") and line.has(*CONTENT):
         return Conversation(EMPTY, [line])
     return next(filter(None, starmap(_as_conversation, _candidate_lists(Record(value), depth=2))), None)
-
-
-def read_conversation(
-    conversation: Conversation, adjust: Callable[[StepBuilder, Record], None] | None = None, split: bool = False
-) -> RunBuilder:
-    """Read every message as one step. `adjust` is called with each step and its message.
-
-    With `split`, each tool result in a message is a step of its own, unless a label counts the messages.
-    """
-    run, messages = read_metadata(conversation.metadata), conversation.messages
-    label_has_step = bool(run.label and run.label.step is not None)
-    if not label_has_step and _is_newest_first(messages):
-        messages = messages[::-1]
-        run.warn("The log lists its newest message first. The steps were put in the order of their times.")
-    elif not label_has_step and (numbered := _sorted_by_number(messages)):
-        messages = numbered
-        run.warn("The log lists its steps out of order. They were put in the order of their numbers.")
-
-    def add(message: Record, parent: int | None) -> None:
-        steps, index = read_message(message, run), len(run.steps)
-        for step in steps if split and not label_has_step else [merge_steps(steps)]:
-            step.parent = step.parent if parent is None else parent
-            if adjust:
-                adjust(step, message)
-            run.steps.append(step)
-        for child in filter(_has_speaker_and_content, map(unwrap, message.items(*_NESTED))):
-            if label_has_step:
-                run.warn("A step nested in another was left out, so that the label still names the same step.")
-            else:
-                add(child, index)
-
-    for message in messages:
-        add(message, None)
-    join_results(run.steps)
-    return run
 
 
 def read_metadata(metadata: Record) -> RunBuilder:
@@ -179,7 +164,7 @@ def _is_message(record: Record) -> bool:
 
 
 def _has_speaker_and_content(record: Record) -> bool:
-    has_message = record.has(*SPEAKER, "role") and record.has(*MESSAGE, *CALLS, *OUTPUT)
+    has_message = record.has(*SPEAKER, "role") and record.has(*CONTENT)
     return has_message or (record.has(*AGENT) and record.has(*ACTIONS))
 
 
@@ -204,16 +189,13 @@ def _separate_metadata(conversation: Conversation) -> Conversation:
             metadata |= line.raw
         else:
             messages.append(line)
-    return Conversation(Record(_repeated_metadata(messages) | metadata), messages)
-
-
-def _repeated_metadata(lines: list[Record]) -> dict[str, Any]:
-    given = {key: value for key in _REPEATED if len(lines) > 1 and (value := lines[0].get(key)) is not None}
-    return {key: value for key, value in given.items() if all(line.get(key) == value for line in lines)}
+    first = {key: value for key in _REPEATED if len(messages) > 1 and (value := messages[0].get(key)) is not None}
+    repeated = {key: value for key, value in first.items() if all(line.get(key) == value for line in messages)}
+    return Conversation(Record(repeated | metadata), messages)
 
 
 def _is_metadata_line(line: Record, is_first: bool) -> bool:
-    if line.has(*SPEAKER, "role", *MESSAGE, *CALLS, *OUTPUT, *ACTIONS) or is_bare_block(line):
+    if line.has(*SPEAKER, "role", *CONTENT, *ACTIONS) or is_bare_block(line):
         return False
     if line.has(*ANSWER_KEYS):
         return True
@@ -235,13 +217,11 @@ def _candidate_lists(metadata: Record, depth: int) -> Iterator[tuple[Record, lis
 
 def _sorted_by_number(messages: list[Record]) -> list[Record] | None:
     """The messages sorted by step number, or None if numbers are missing, repeated or already in order."""
-    numbers: dict[int, Record] = {}
-    for message in messages:
-        number = as_int(message.get("step", "step_number", "step_index"))
-        if number is None or number in numbers:
-            return None
-        numbers[number] = message
-    return None if list(numbers) == sorted(numbers) else [numbers[number] for number in sorted(numbers)]
+    numbers = (as_int(message.get("step", "step_number", "step_index")) for message in messages)
+    by_number = {number: message for number, message in zip(numbers, messages, strict=True) if number is not None}
+    if len(by_number) < len(messages) or list(by_number) == sorted(by_number):
+        return None
+    return [by_number[number] for number in sorted(by_number)]
 
 
 def _is_newest_first(messages: list[Record]) -> bool:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from textwrap import dedent
-from typing import Any
+from typing import Any, NamedTuple
 
-from attribution.core import Settings, count
+from attribution.core import Settings
 from attribution.readers.builder.conversation import Conversation, find_conversation
-from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record
 from attribution.readers.files import check_length
 from attribution.readers.text import nested
@@ -31,8 +30,7 @@ _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
 _STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(NamedTuple):
     header: re.Match[str]
     body: str
     """The text up to the next header."""
@@ -71,6 +69,18 @@ class Document:
         text = _COLOUR.sub("", text) if "\x1b" in text else text
         return _without_line_prefix(_PASTED_COLOUR.sub("", text) if "[0m" in text else text)
 
+    def find_events(self, is_this_format: Callable[[Record], object], *keys: str) -> list[Record]:
+        """Its list of events, bare or under one of `keys`, if any event in a sample passes the test."""
+        events = self.value if isinstance(self.value, list) else self.record.get(*keys) or [self.value]
+        if not isinstance(events, list):
+            return []
+        sample = events[:_SAMPLE] + events[_SAMPLE :: len(events) // _SAMPLE + 1]
+        if not any(is_this_format(Record(event)) for event in sample):
+            return []
+        if len(events) > _MAX_RECORDS_PER_STEP * self.settings.max_steps:
+            check_length(len(events), self.source, self.settings)
+        return [Record(event) for event in events]
+
     def find_headers(self, header: re.Pattern[str]) -> list[re.Match[str]]:
         """The matches in the console text, or none if it only quotes a log in a code block or a docstring."""
         found = list(islice(header.finditer(self.console_text), 20 * self.settings.max_steps))
@@ -85,25 +95,6 @@ class Document:
         text = self.console_text
         ends = [header.start() for header in headers[1:]] + [len(text)]
         return [Turn(header, text[header.end() : end]) for header, end in zip(headers, ends, strict=False)]
-
-
-def find_events(document: Document, is_this_format: Callable[[Record], object], *keys: str) -> list[Record]:
-    """The document's list of events, bare or under one of `keys`, if any event in a sample passes the test."""
-    value = document.value
-    events = value if isinstance(value, list) else Record(value).get(*keys) or [value]
-    if not isinstance(events, list):
-        return []
-    sample = events[:_SAMPLE] + events[_SAMPLE :: len(events) // _SAMPLE + 1]
-    if not any(is_this_format(Record(event)) for event in sample):
-        return []
-    if len(events) > _MAX_RECORDS_PER_STEP * document.settings.max_steps:
-        check_length(len(events), document.source, document.settings)
-    return [Record(event) for event in events]
-
-
-def warn_of_preamble(run: RunBuilder, preamble: str) -> None:
-    if lines := sum(any(map(str.isalnum, line)) for line in preamble.splitlines()):
-        run.warn(f"Left out {count(lines, 'line')} of output before the first message.")
 
 
 def split_crash(text: str) -> tuple[str, str]:

@@ -4,20 +4,9 @@ import re
 from typing import Any
 
 from attribution.core import Kind, Saw, ToolCall, one_line
-from attribution.readers.builder.blocks import (
-    UNNAMED_TOOL,
-    Block,
-    content_text,
-    is_bare_block,
-    is_vercel_tool_part,
-    read_blocks,
-    read_call,
-    read_error,
-    read_result,
-    thought,
-)
+from attribution.readers.builder import blocks
 from attribution.readers.builder.links import ASSISTANT
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder.run import TIME, RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_int, as_text, is_one_of
 from attribution.readers.text import nested
 
@@ -32,22 +21,16 @@ ACTIONS = ("thought", "action", "tool", "tool_name")
 _DETAILS = ("details", "detail", "description", "reply", "completion")
 _BLOCK_LISTS = ("blocks", "contents", "items")
 _RECEIVER = ("receiver", "recipient", "to", "target", "to_agent")
-TIME = ("timestamp", "time", "created_at", "ts", "datetime", "date", "asctime")
 CALLS = ("tool_calls", "tool_call", "function_call", "function_calls")
 OUTPUT = ("tool_output", "tool_outputs", "tool_result", "tool_results", "observation")
+CONTENT = (*MESSAGE, *CALLS, *OUTPUT)
 _ARGUMENTS = ("arguments", "args", "tool_args", "tool_arguments", "tool_input", "action_input", "parameters")
 _RESULT_EVENTS = ("tool_result", "tool_response", "tool_output", "tool_end")
 KINDS: dict[str, Kind] = {
-    "user": "user",
-    "human": "user",
-    "system": "system",
-    "developer": "system",
-    "tool": "tool",
-    "function": "tool",
-    "assistant": "agent",
-    "agent": "agent",
-    "ai": "agent",
-    "model": "agent",
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("tool", "function"), "tool"),
+    **dict.fromkeys(("assistant", "agent", "ai", "model"), "agent"),
 }
 _PERSON = re.compile(r"(?:user|human|admin|customer)(?:[ _]?proxy(?:[ _]?agent)?)?", re.IGNORECASE)
 _ROLE_ENUM = re.compile(r"\w*Role\.(USER|ASSISTANT|SYSTEM|TOOL)")
@@ -72,28 +55,28 @@ def read_message(value: Any, run: RunBuilder | None = None) -> list[StepBuilder]
     run = run or RunBuilder()
     message = unwrap(value)
     if responses := message.records("tool_responses"):  # AG2 joins the results into `content`, and keeps them here
-        return [read_result(response) for response in responses]
+        return [blocks.read_result(response) for response in responses]
     if len(replies := _split_replies(message)) > 1:
         return [step for parts in replies for step in read_message(message.raw | {"parts": parts}, run)]
     step = start_step(message, run)
-    blocks = _blocks(message, step.kind)
-    step.write("\n".join(block for block in blocks if block and isinstance(block, str)))
+    content = _read_content(message, step.kind)
+    step.write("\n".join(block for block in content if block and isinstance(block, str)))
     calls = _calls(message, step.kind)
-    step.tool_calls = [read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
+    step.tool_calls = [blocks.read_call(call) for call in [*calls, *message.items("invalid_tool_calls")]]
     known = {call.id or call.name for call in step.tool_calls}  # LangChain keeps each call in the content as well
-    step.tool_calls += [b for b in blocks if isinstance(b, ToolCall) and (b.id or b.name) not in known]
-    if message.raw and not message.has(*MESSAGE, *CALLS, *OUTPUT, "error", "role") and not is_bare_block(message):
+    step.tool_calls += [b for b in content if isinstance(b, ToolCall) and (b.id or b.name) not in known]
+    if message.raw and not message.has(*CONTENT, "error", "role") and not blocks.is_bare_block(message):
         _warn_of_unread_text(message, step, run)
     outputs = [*message.items(*OUTPUT), *(Record(call).get("output", "result", *OUTPUT) for call in calls)]
-    if output := "\n".join(filter(None, map(content_text, outputs))):
+    if output := "\n".join(filter(None, map(blocks.content_text, outputs))):
         step.add_output(output)
-    others = [block for block in blocks if isinstance(block, StepBuilder)]
+    others = [block for block in content if isinstance(block, StepBuilder)]
     if not others:
-        step.error = read_error(message, output or step.text)
+        step.error = blocks.read_error(message, output or step.text)
         return [step]
     for other in others:
         other.timestamp, other.parent = step.timestamp, step.parent
-        if other.agent == UNNAMED_TOOL and step.kind == "tool":
+        if other.agent == blocks.UNNAMED_TOOL and step.kind == "tool":
             other.agent = step.agent
     if not step.text.strip() and not step.tool_calls:
         return others
@@ -129,14 +112,15 @@ def unwrap(value: Any) -> Record:
 
 def start_step(message: Record, run: RunBuilder) -> StepBuilder:
     """A step with every field of the message except its content."""
-    speaker = (message.name("agent") or ASSISTANT) if is_bare_block(message) else _speaker(message)
+    speaker = (message.name("agent") or ASSISTANT) if blocks.is_bare_block(message) else _speaker(message)
     if not speaker:
         run.warn("A step names no speaker, and is shown as 'unknown'.")
+    words = filter(None, [message.name("kind"), message.name("role"), speaker])
     step = StepBuilder(
         agent=speaker or "unknown",
-        kind=_kind(message, speaker or ""),
+        kind=next((KINDS[word] for word in map(str.casefold, words) if word in KINDS), "agent"),
         recipient=message.name(*_RECEIVER),
-        call_id=None if is_bare_block(message) else message.text("tool_call_id", "call_id"),
+        call_id=None if blocks.is_bare_block(message) else message.text("tool_call_id", "call_id"),
         parent=as_int(message.get("parent")),
         timestamp=run.read_time(message.get(*TIME)),
     )
@@ -147,24 +131,12 @@ def start_step(message: Record, run: RunBuilder) -> StepBuilder:
     return step
 
 
-def merge_steps(steps: list[StepBuilder]) -> StepBuilder:
-    """Merge the steps of one message, for logs whose labels count messages."""
-    if len(steps) == 1:
-        return steps[0]
-    merged = next((step for step in steps if step.kind != "tool"), steps[0])
-    for step in steps:
-        if step is not merged:
-            merged.add_output(step.text, step.agent)
-            merged.error = merged.error or step.error
-    merged.call_id = None
-    return merged
-
-
 def _split_replies(message: Record) -> list[list[Any]]:
     """Vercel's AI SDK keeps a whole turn in one message: what follows a tool's result is the model's next reply."""
     replies: list[list[Any]] = [[]]
     for part in message.items("parts"):
-        if replies[-1] and is_vercel_tool_part(Record(replies[-1][-1])) and not is_vercel_tool_part(Record(part)):
+        follows_a_tool = replies[-1] and blocks.is_vercel_tool_part(Record(replies[-1][-1]))
+        if follows_a_tool and not blocks.is_vercel_tool_part(Record(part)):
             replies.append([])
         replies[-1].append(part)
     return replies
@@ -177,23 +149,23 @@ def _action_content(message: Record) -> list[Any]:
     return [value for value in (action, message.get(*_DETAILS), result) if value is not None]
 
 
-def _blocks(message: Record, kind: Kind) -> list[Block]:
+def _read_content(message: Record, kind: Kind) -> list[blocks.Block]:
     """A message's reasoning, then its content."""
-    if is_bare_block(message):
-        blocks = read_blocks(message.raw)
+    if blocks.is_bare_block(message):
+        found = blocks.read_blocks(message.raw)
     else:
         content = message.get(*MESSAGE, "refusal")
         if parts := message.items("parts") or Record(content).items("parts"):
             content = [_gemini_text(part) for part in parts]
         elif not message.has(*MESSAGE, "refusal"):
             content = _action_content(message)
-        blocks = read_blocks(content)
-        if kind == "tool" and not any(isinstance(block, StepBuilder) and block.call_id for block in blocks):
-            blocks = [content_text(content)]  # whatever a tool returned is data, even if it looks like a call
+        found = blocks.read_blocks(content)
+        if kind == "tool" and not any(isinstance(block, StepBuilder) and block.call_id for block in found):
+            found = [blocks.content_text(content)]  # whatever a tool returned is data, even if it looks like a call
     reasoning = message.get("reasoning_content", "thinking") if kind == "agent" else None
-    if not reasoning and kind == "agent" and message.has(*AGENT) and not is_bare_block(message):
+    if not reasoning and kind == "agent" and message.has(*AGENT) and not blocks.is_bare_block(message):
         reasoning = message.text("thought", "reasoning")
-    return [thought(content_text(reasoning)), *blocks] if reasoning else blocks
+    return [blocks.thought(blocks.content_text(reasoning)), *found] if reasoning else found
 
 
 def _warn_of_unread_text(message: Record, step: StepBuilder, run: RunBuilder) -> None:
@@ -214,7 +186,7 @@ def _calls(message: Record, kind: Kind) -> list[Any]:
     if calls:
         return calls if isinstance(calls, list) else [calls]
     name = message.get("tool", "tool_name") or (message.get("action") if message.has(*_ARGUMENTS) else None)
-    if kind != "agent" or not isinstance(name, str) or is_bare_block(message):
+    if kind != "agent" or not isinstance(name, str) or blocks.is_bare_block(message):
         return []
     return [{"name": name, "arguments": message.get(*_ARGUMENTS, "input"), "result": message.get("result")}]
 
@@ -238,8 +210,8 @@ def _unwrap_event(event: Record) -> Record:
 
 def _with_standard_fields(message: Record) -> Record:
     """Some frameworks have their own key for a message's blocks, and some save its role as an enum's name."""
-    if not message.has(*MESSAGE) and isinstance(blocks := message.get(*_BLOCK_LISTS), list):
-        message = Record(message.raw | {"content": blocks})
+    if not message.has(*MESSAGE) and isinstance(content := message.get(*_BLOCK_LISTS), list):
+        message = Record(message.raw | {"content": content})
     if isinstance(given := message.get("role"), str) and "Role." in given and (enum := _ROLE_ENUM.fullmatch(given)):
         message = Record(message.raw | {"role": enum[1].lower()})
     return message
@@ -261,17 +233,10 @@ def _from_agent_event(event: Record) -> Record:
 
 def _speaker(message: Record) -> str | None:
     if message.has("tool_name", "author_name") and role(message) == "tool":  # the author is the agent that called it
-        return message.name("name", "tool_name") or UNNAMED_TOOL
+        return message.name("name", "tool_name") or blocks.UNNAMED_TOOL
     name = message.name(*SPEAKER)
     if not name and KINDS.get(role(message)) == "agent":
         name = message.at("metadata", "meta").name(*AGENT)
     if name and not (name == "None" and message.has("role")):  # a null that was saved with str()
         return name
     return ASSISTANT if role(message) in ("model", "ai") else message.name("role")
-
-
-def _kind(message: Record, speaker: str) -> Kind:
-    for word in (message.name("kind"), message.name("role"), speaker):
-        if kind := KINDS.get((word or "").casefold()):
-            return kind
-    return "agent"

@@ -10,27 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from attribution.core import (
-    Kind,
-    Label,
-    LogError,
-    Outcome,
-    Purpose,
-    Run,
-    Saw,
-    Settings,
-    Span,
-    Step,
-    ToolCall,
-    Trajectory,
-    clean,
-    count,
-    one_line,
-    same_agent,
-)
+from attribution import core
 from attribution.readers.fields import as_time, time_warning
 from attribution.readers.files import check_length
 
+TIME = ("timestamp", "time", "created_at", "ts", "datetime", "date", "asctime")
 NO_STEPS = "holds no steps. Check that the run started, and that its log was saved whole."
 _GREETING = re.compile(r"(?:hi|hello|hey|good (?:morning|afternoon|evening))(?: there)?\W*", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:([\w.+-]{1,40}/[\w.+-]{1,80})[\w;=.-]{0,60};base64,([A-Za-z0-9+/=]{200,})")
@@ -42,17 +26,17 @@ _WARNING = re.compile(r"^\S+\.py:\d+: \w*Warning: .*(?:\n  \S.*)?\n?", re.MULTIL
 @dataclass(slots=True)
 class StepBuilder:
     agent: str
-    kind: Kind = "agent"
+    kind: core.Kind = "agent"
     text: str = ""
     recipient: str | None = None
-    tool_calls: list[ToolCall] = field(default_factory=list)
+    tool_calls: list[core.ToolCall] = field(default_factory=list)
     call_id: str | None = None
     timestamp: datetime | None = None
     error: str | None = None
     parent: int | None = None
-    saw: Saw | None = None
-    purpose: Purpose | None = None
-    spans: list[Span] = field(default_factory=list)
+    saw: core.Saw | None = None
+    purpose: core.Purpose | None = None
+    spans: list[core.Span] = field(default_factory=list)
     """These may overlap: noise wins over output."""
 
     def __post_init__(self) -> None:
@@ -63,11 +47,11 @@ class StepBuilder:
         self.text += ("\n\n" if self.text and text else "") + replace_blobs(text)
 
     def fold(self, start: int, end: int, label: str) -> None:
-        self.spans.append(Span(start=start, end=end, kind="noise", label=label))
+        self.spans.append(core.Span(start=start, end=end, kind="noise", label=label))
 
     def mark_output(self, start: int, label: str, end: int | None = None) -> None:
         """Mark the text from `start` on as a tool's output."""
-        self.spans.append(Span(start=start, end=end or len(self.text), kind="output", label=label))
+        self.spans.append(core.Span(start=start, end=end or len(self.text), kind="output", label=label))
 
     def add_output(self, output: str, label: str = "tool output") -> None:
         """Append a tool's result to the step that called it, so that one message in the log stays one step."""
@@ -87,10 +71,10 @@ class RunBuilder:
     """The agent system that produced the run, where the log names it."""
     descriptions: dict[str, str] = field(default_factory=dict)
     final_answer: str | None = None
-    outcome: Outcome = "unknown"
+    outcome: core.Outcome = "unknown"
     reference: str | None = None
     symptom: str | None = None
-    label: Label | None = None
+    label: core.Label | None = None
     warnings: Counter[str] = field(default_factory=Counter)
     """Each warning with the number of times it applied."""
 
@@ -99,8 +83,12 @@ class RunBuilder:
 
     def leave_out(self, kind: str | None) -> None:
         """Warn that a record of a type that the format does not know was skipped."""
-        named = f"of the unknown type {one_line(kind, 40)!r}" if kind else "with no type"
+        named = f"of the unknown type {core.one_line(kind, 40)!r}" if kind else "with no type"
         self.warn(f"A record {named} was left out.")
+
+    def warn_of_preamble(self, preamble: str) -> None:
+        if lines := sum(any(map(str.isalnum, line)) for line in preamble.splitlines()):
+            self.warn(f"Left out {core.count(lines, 'line')} of output before the first message.")
 
     def read_time(self, value: Any) -> datetime | None:
         """Parse a timestamp. One that is unreadable or ambiguous gives None and a warning."""
@@ -121,13 +109,28 @@ class RunBuilder:
         self.steps.append(StepBuilder("system", "system", reason, purpose="stop", error=last_line if error else None))
 
 
-def build_run(run: RunBuilder, source: str, format: str, settings: Settings) -> Run:
+def merge_steps(steps: list[StepBuilder]) -> StepBuilder:
+    """Merge the steps of one message, for logs whose labels count messages."""
+    if len(steps) == 1:
+        return steps[0]
+    merged = next((step for step in steps if step.kind != "tool"), steps[0])
+    for step in steps:
+        if step is not merged:
+            merged.add_output(step.text, step.agent)
+            merged.error = merged.error or step.error
+    merged.call_id = None
+    return merged
+
+
+def build_run(run: RunBuilder, source: str, format: str, settings: core.Settings) -> core.Run:
     """Check the run's length, clean its text and freeze it. The label is added later, by `with_label`."""
     if not run.steps:
-        raise LogError(source, NO_STEPS)
+        raise core.LogError(source, NO_STEPS)
     check_length(len(run.steps), source, settings)
-    trajectory = Trajectory(
-        task=clean(_default_task(run) if run.task is None else run.task),
+    user_texts = (step.text.strip() for step in run.steps if step.kind == "user")
+    task = run.task if run.task is not None else run.first_request() or next(filter(None, user_texts), "")
+    trajectory = core.Trajectory(
+        task=core.clean(task),
         task_id=_cleaned(run.task_id),
         steps=tuple(_frozen_step(index, step) for index, step in enumerate(run.steps)),
         descriptions=_cleaned(run.descriptions),
@@ -142,10 +145,10 @@ def build_run(run: RunBuilder, source: str, format: str, settings: Settings) -> 
         "symptom": run.symptom,
         "warnings": [text if times == 1 else f"{text} ({times:,} times)" for text, times in run.warnings.items()],
     }
-    return Run(trajectory=trajectory, **_cleaned(fields))
+    return core.Run(trajectory=trajectory, **_cleaned(fields))
 
 
-def with_label(run: Run, label: Label) -> Run:
+def with_label(run: core.Run, label: core.Label) -> core.Run:
     """Add a label, with agents spelt as in the log. One that contradicts the log is kept, with a warning."""
     speakers, step = run.trajectory.speakers, label.step
 
@@ -158,18 +161,17 @@ def with_label(run: Run, label: Label) -> Run:
     blamed = dict.fromkeys(filter(None, [agent, *(fault["agent"] for fault in faults)]))
     warnings = [f"The label blames {name}, who has no step in this run." for name in blamed if name not in speakers]
     if step is not None and author is None:
-        warnings.append(
-            f"The label blames step {step}, but the run has {count(len(run.steps), 'step')}, counted from 0."
-        )
-    elif author and not same_agent(agent, author):
+        length = core.count(len(run.steps), "step")
+        warnings.append(f"The label blames step {step}, but the run has {length}, counted from 0.")
+    elif author and not core.same_agent(agent, author):
         warnings.append(f"The label blames {agent} at step {step}, but {author} wrote that step.")
-    label = Label.model_validate(_cleaned(dict(label) | {"agent": agent, "faults": faults}))
-    return run.model_copy(update={"label": label, "warnings": (*run.warnings, *map(clean, warnings))})
+    label = core.Label.model_validate(_cleaned(dict(label) | {"agent": agent, "faults": faults}))
+    return run.model_copy(update={"label": label, "warnings": (*run.warnings, *map(core.clean, warnings))})
 
 
 def find_speaker(speakers: Sequence[str], *spellings: str) -> str:
     """The speaker that matches the earliest of these spellings, ignoring case; if none does, the first spelling."""
-    return next((name for wanted in spellings for name in speakers if same_agent(name, wanted)), spellings[0])
+    return next((name for wanted in spellings for name in speakers if core.same_agent(name, wanted)), spellings[0])
 
 
 def without_parenthesis(name: str) -> str:
@@ -192,44 +194,39 @@ def _placeholder(kind: str, encoded_length: int) -> str:
     return f"[{kind}, {max(1, round(encoded_length * 0.75 / 1000)):,} kB]"
 
 
-def _default_task(run: RunBuilder) -> str:
-    texts = (step.text.strip() for step in run.steps if step.kind == "user")
-    return run.first_request() or next(filter(None, texts), "")
-
-
-def _frozen_step(index: int, step: StepBuilder) -> Step:
+def _frozen_step(index: int, step: StepBuilder) -> core.Step:
     spans = [*step.spans, *_find_noise(step.text)]
-    return Step(
+    return core.Step(
         index=index,
-        agent=clean(step.agent),
+        agent=core.clean(step.agent),
         kind=step.kind,
-        text=clean(step.text),
-        recipient=step.recipient and clean(step.recipient),
+        text=core.clean(step.text),
+        recipient=step.recipient and core.clean(step.recipient),
         tool_calls=_cleaned(step.tool_calls) if step.tool_calls else (),
-        call_id=step.call_id and clean(step.call_id),
+        call_id=step.call_id and core.clean(step.call_id),
         timestamp=step.timestamp,
-        error=step.error and clean(step.error),
+        error=step.error and core.clean(step.error),
         parent=step.parent if step.parent is not None and 0 <= step.parent < index else None,
-        saw=step.saw and Saw(steps=step.saw.steps, system_prompt=_cleaned(step.saw.system_prompt)),
+        saw=step.saw and core.Saw(steps=step.saw.steps, system_prompt=_cleaned(step.saw.system_prompt)),
         purpose=step.purpose,
         spans=_cleaned(_flatten(spans)) if spans else (),
     )
 
 
-def _find_noise(text: str) -> Iterator[Span]:
+def _find_noise(text: str) -> Iterator[core.Span]:
     """Find stack frames and Python warnings. A traceback's last line names the error, so it is not noise."""
     for cue, pattern, label in (("Traceback (", _FRAMES, "traceback"), ("Warning: ", _WARNING, "Python warning")):
         if cue in text:
             for found in pattern.finditer(text):
-                yield Span(start=found.start(), end=found.end(), kind="noise", label=label)
+                yield core.Span(start=found.start(), end=found.end(), kind="noise", label=label)
 
 
-def _flatten(spans: Iterable[Span]) -> tuple[Span, ...]:
+def _flatten(spans: Iterable[core.Span]) -> tuple[core.Span, ...]:
     """Order spans and remove overlaps: noise wins over output, and the outer span over the inner."""
     waiting = sorted(spans, key=lambda span: -span.start)
     edges = sorted({edge for span in waiting for edge in (span.start, span.end)})
-    active: list[Span] = []
-    flat: list[Span] = []
+    active: list[core.Span] = []
+    flat: list[core.Span] = []
     for start, end in pairwise(edges):
         while waiting and waiting[-1].start <= start:
             active.append(waiting.pop())
@@ -239,18 +236,18 @@ def _flatten(spans: Iterable[Span]) -> tuple[Span, ...]:
         winner = min(active, key=lambda span: (span.kind != "noise", span.start, -span.end))
         if flat and (flat[-1].end, flat[-1].kind, flat[-1].label) == (start, winner.kind, winner.label):
             start = flat.pop().start
-        flat.append(Span(start=start, end=end, kind=winner.kind, label=winner.label))
+        flat.append(core.Span(start=start, end=end, kind=winner.kind, label=winner.label))
     return tuple(flat)
 
 
 def _cleaned(value: Any) -> Any:
     """Apply `clean` to every string in a value, at any depth."""
     if isinstance(value, str):
-        return clean(value)
+        return core.clean(value)
     if isinstance(value, BaseModel):
         value = vars(value)
     if isinstance(value, dict):
-        return {clean(key): _cleaned(item) for key, item in value.items()}
+        return {core.clean(key): _cleaned(item) for key, item in value.items()}
     return [_cleaned(item) for item in value] if isinstance(value, list | tuple) else value
 
 

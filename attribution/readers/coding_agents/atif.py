@@ -5,19 +5,7 @@ from collections.abc import Iterator, Set
 from pathlib import PurePath
 
 from attribution.core import listing
-from attribution.readers.builder.blocks import UNNAMED_TOOL, content_text
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.links import (
-    ASSISTANT,
-    MAX_SUBAGENT_DEPTH,
-    Branch,
-    credit_prompt,
-    insert_branches,
-    join_results,
-    mark_final_answer,
-)
-from attribution.readers.builder.messages import read_message
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message
 from attribution.readers.fields import EMPTY, Record, as_flag
 from attribution.readers.files import check_length
 
@@ -38,7 +26,7 @@ def read(document: Document) -> list[RunBuilder]:
         run.task = task.partition(_TASK_ENDS)[0].strip()
         if before:
             first.fold(0, len(before + marker), "standing instructions")
-    mark_final_answer(run)
+    links.mark_final_answer(run)
     return [run]
 
 
@@ -59,9 +47,9 @@ class _Reader:
         self.embedded = {record.text("trajectory_id", "session_id"): record for record in embedded}
 
     def read(self, trajectory: Record, depth: int) -> list[StepBuilder]:
-        agent = trajectory.at("agent").name("name") or ASSISTANT
+        agent = trajectory.at("agent").name("name") or links.ASSISTANT
         steps: list[StepBuilder] = []
-        branches: list[Branch] = []
+        branches: list[links.Branch] = []
         for entry in self._entries(trajectory):
             caller, step = len(steps), self._read_step(entry, agent)
             steps.append(step)
@@ -69,15 +57,18 @@ class _Reader:
                 call_id = result.text("source_call_id")
                 call = next((call for call in step.tool_calls if call.id == call_id), None)
                 for reference in result.records("subagent_trajectory_ref"):
-                    nested = self.read(self._open(reference), depth + 1) if depth < MAX_SUBAGENT_DEPTH else []
-                    credit_prompt(step, nested)
-                    branches.append(Branch(caller, call, nested))
+                    nested = self.read(self._open(reference), depth + 1) if depth < links.MAX_SUBAGENT_DEPTH else []
+                    links.credit_prompt(step, nested)
+                    branches.append(links.Branch(caller, call, nested))
                 if result.has("content"):
-                    name = UNNAMED_TOOL if step.tool_calls else "environment"
-                    steps.append(StepBuilder(name, "tool", content_text(result.get("content")), call_id=call_id))
-            _share_one_result(step, steps[caller + 1 :])
-        join_results(steps)
-        return insert_branches(steps, branches)
+                    name = blocks.UNNAMED_TOOL if step.tool_calls else "environment"
+                    steps.append(StepBuilder(name, "tool", blocks.content_text(result.get("content")), call_id=call_id))
+            # A terminal answers several commands with one screen. Drop the calls' ids, so that none looks unanswered.
+            if len(steps) == caller + 2 and not steps[-1].call_id and len(step.tool_calls) > 1:
+                steps[-1].agent = step.tool_calls[0].name
+                step.tool_calls = [call.model_copy(update={"id": None}) for call in step.tool_calls]
+        links.join_results(steps)
+        return links.insert_branches(steps, branches)
 
     def _entries(self, trajectory: Record) -> list[Record]:
         """A long run continues in further files. Steps copied as context are skipped: they are read elsewhere."""
@@ -104,10 +95,3 @@ class _Reader:
         if not found:
             self.missing.append(path[:200])
         return Record(found[0].value if found else None)
-
-
-def _share_one_result(step: StepBuilder, results: list[StepBuilder]) -> None:
-    """A terminal answers several commands with one screen. Drop the calls' ids, so that none looks unanswered."""
-    if len(results) == 1 and not results[0].call_id and len(step.tool_calls) > 1:
-        results[0].agent = step.tool_calls[0].name
-        step.tool_calls = [call.model_copy(update={"id": None}) for call in step.tool_calls]

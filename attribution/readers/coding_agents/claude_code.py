@@ -7,10 +7,7 @@ from collections.abc import Iterator, Set
 from itertools import pairwise
 from pathlib import PurePath
 
-from attribution.readers.builder.blocks import content_text
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import MAX_SUBAGENT_DEPTH, Branch, insert_branches
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links
 from attribution.readers.fields import EMPTY, Record, as_flag, as_record
 from attribution.readers.formats.anthropic import NO_CALLER, read_lines, subagent_name, without_prompt
 
@@ -30,7 +27,7 @@ _Chains = dict[str, deque[list[Record]]]
 
 
 def read(document: Document) -> list[RunBuilder]:
-    lines = find_events(document, lambda line: line.has("parentUuid") and line.has("sessionId", "isSidechain"))
+    lines = document.find_events(lambda line: line.has("parentUuid") and line.has("sessionId", "isSidechain"))
     if not lines:
         return []
     run = RunBuilder()
@@ -47,8 +44,8 @@ def read(document: Document) -> list[RunBuilder]:
         run.steps = _read_agent(lines, "subagent", {}, run, 0)
     run.task = run.first_request()
     if run.task and re.fullmatch(r"/\S+", run.task):  # use the prompt that a bare slash command expands to
-        prompts = (content_text(line.at("message").get("content")) for line in main if as_flag(line.get("isMeta")))
-        run.task = next((text for text in prompts if not text.startswith(_LOCAL)), run.task)
+        hidden = (line.at("message").get("content") for line in main if as_flag(line.get("isMeta")))
+        run.task = next((text for text in map(blocks.content_text, hidden) if not text.startswith(_LOCAL)), run.task)
     return [run]
 
 
@@ -96,7 +93,7 @@ def _group_by_prompt(lines: list[Record]) -> _Chains:
         chain = chain_of.get(line.text("agentId") or "") or chain_of.get(line.text("parentUuid") or "")
         if chain is None:
             chain = []
-            chains[content_text(line.at("message").get("content")).strip()].append(chain)
+            chains[blocks.content_text(line.at("message").get("content")).strip()].append(chain)
         chain.append(line)
         chain_of.update({key: chain for key in (line.text("uuid"), line.text("agentId")) if key})
     chains.pop("Warmup", None)  # started to fill a cache, and no part of the work
@@ -112,19 +109,17 @@ def _read_agent(lines: list[Record], agent: str, chains: _Chains, run: RunBuilde
     for index, step in enumerate(steps):
         for reminder in _REMINDER.finditer(step.text):
             step.fold(*reminder.span(), "system reminder")
-        for call in step.tool_calls:
-            if call.name not in _DELEGATIONS:
-                continue
+        for call in (call for call in step.tool_calls if call.name in _DELEGATIONS):
             name, prompt = subagent_name(call.arguments), as_record(call.arguments).text("prompt")
-            if prompt and chains.get(prompt) and depth < MAX_SUBAGENT_DEPTH:
+            if prompt and chains.get(prompt) and depth < links.MAX_SUBAGENT_DEPTH:
                 subagent_steps = _read_agent(chains[prompt].popleft(), name, chains, run, depth + 1)
-                branches.append(Branch(index, call, subagent_steps))
+                branches.append(links.Branch(index, call, subagent_steps))
             elif call.id not in failed:
                 run.warn(
                     f"The steps of the subagent {name} are missing. "
                     "Keep the session's own folder, with its subagents/agent-*.jsonl files, beside this file."
                 )
-    return insert_branches(steps, branches)
+    return links.insert_branches(steps, branches)
 
 
 def _conversation_lines(lines: list[Record]) -> Iterator[Record]:
@@ -135,7 +130,7 @@ def _conversation_lines(lines: list[Record]) -> Iterator[Record]:
         if as_flag(line.get("isMeta")) or text.startswith(_LOCAL):
             continue
         if text.startswith("<command-") and (command := _COMMAND.search(text, 0, 2000)):
-            answer = content_text(following.at("message").get("content"))
+            answer = blocks.content_text(following.at("message").get("content"))
             if answer.startswith(_LOCAL) or command[1] == "/clear":
                 continue
             arguments = text.partition("<command-args>")[2].partition("</command-args>")[0]

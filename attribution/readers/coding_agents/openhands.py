@@ -3,23 +3,19 @@
 from dataclasses import replace
 
 from attribution.core import ToolCall
-from attribution.readers.builder.blocks import content_text, read_call, short_error, thought
-from attribution.readers.builder.conversation import read_metadata
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, join_results, mark_final_answer
-from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_metadata
+from attribution.readers.builder.run import replace_blobs
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 
 _V0_IGNORED = {"null", "change_agent_state", "agent_state_changed", "recall", "condensation_request"}
 _V1_IGNORED = ("ConversationStateUpdate", "Pause", "CondensationRequest", "Token", "LLMCompletionLog", "Streaming")
-_V1_FAILURES = ("AgentErrorEvent", "UserRejectObservation")
 
 
 def read(document: Document) -> list[RunBuilder]:
     metadata = document.record
     if all(isinstance(pair, list) for pair in metadata.items("history") or [None]):  # an action with its observation
         document = replace(document, value=[event for pair in metadata.items("history") for event in pair])
-    events = find_events(document, _is_this_format, "history", "events", "items", "trajectory")
+    events = document.find_events(_is_this_format, "history", "events", "items", "trajectory")
     if not events:
         return []
     run = read_metadata(metadata)
@@ -28,7 +24,7 @@ def read(document: Document) -> list[RunBuilder]:
     for event in events:
         if event.get("observation") == "delegate" and delegates:
             delegates.pop()
-        agent, parent = delegates[-1] if delegates else (ASSISTANT, None)
+        agent, parent = delegates[-1] if delegates else (links.ASSISTANT, None)
         step = _read_v1(event, run) if event.has("kind") else _read_v0(event, agent, run)
         if not step:
             continue
@@ -37,8 +33,8 @@ def read(document: Document) -> list[RunBuilder]:
             step.recipient = event.at("args").name("agent") or "delegate"
             delegates.append((step.recipient, len(run.steps)))
         run.steps.append(step)
-    join_results(run.steps)
-    mark_final_answer(run)
+    links.join_results(run.steps)
+    links.mark_final_answer(run)
     if error := metadata.text("error") if metadata.has("history") else None:
         run.add_stop(error, error=True)
     if (resolved := as_flag(metadata.at("report").get("resolved"))) is not None:
@@ -59,11 +55,11 @@ def _read_v0(event: Record, agent: str, run: RunBuilder) -> StepBuilder | None:
     if (action or observation) in _V0_IGNORED:
         return None
     if observation:
-        text, extras = content_text(event.get("content")), event.at("extras")
+        text, extras = blocks.content_text(event.get("content")), event.at("extras")
         step = StepBuilder("tool" if event.has("cause") else observation, "tool", text, call_id=event.text("cause"))
         code = as_int(extras.at("metadata").get("exit_code") or extras.get("exit_code"))
         if observation == "error" or text.startswith("ERROR:") or as_flag(extras.get("error")):
-            step.error = short_error(extras.text("last_browser_action_error") or text)
+            step.error = blocks.short_error(extras.text("last_browser_action_error") or text)
         elif code and code != -1:  # -1 is a command that is still running
             step.error = f"exit code {code}"
         return step
@@ -83,7 +79,7 @@ def _call_v0(event: Record, action: str) -> ToolCall:
     """The call as the model wrote it, if the event has the model's reply; otherwise built from the action."""
     metadata = event.at("tool_call_metadata")
     for choice in metadata.at("model_response").records("choices")[:1]:
-        for call in map(read_call, choice.at("message").items("tool_calls")):
+        for call in map(blocks.read_call, choice.at("message").items("tool_calls")):
             if call.id == metadata.text("tool_call_id"):
                 return call
     arguments = {key: value for key, value in event.at("args").raw.items() if value and key != "thought"}
@@ -93,28 +89,29 @@ def _call_v0(event: Record, action: str) -> ToolCall:
 def _read_v1(event: Record, run: RunBuilder) -> StepBuilder | None:
     kind, tool, call_id = event.text("kind") or "", event.name("tool_name") or "tool", event.text("tool_call_id")
     if kind == "MessageEvent":
-        text = content_text(event.at("llm_message").get("content"))
+        text = blocks.content_text(event.at("llm_message").get("content"))
         is_agent = event.get("source") == "agent"
-        return StepBuilder(ASSISTANT, text=text) if is_agent else StepBuilder("user", "user", text)
+        return StepBuilder(links.ASSISTANT, text=text) if is_agent else StepBuilder("user", "user", text)
     if kind == "ActionEvent":
-        text, reasoning = content_text(event.get("thought")).strip(), event.text("reasoning_content") or ""
-        step = StepBuilder(ASSISTANT, text="" if reasoning in text else thought(reasoning))
+        text, reasoning = blocks.content_text(event.get("thought")).strip(), event.text("reasoning_content") or ""
+        step = StepBuilder(links.ASSISTANT, text="" if reasoning in text else blocks.thought(reasoning))
         step.write(text)
         arguments = event.at("tool_call").get("arguments") or event.get("action")
-        step.tool_calls = [read_call({"name": tool, "arguments": arguments, "id": call_id})]
+        step.tool_calls = [blocks.read_call({"name": tool, "arguments": arguments, "id": call_id})]
         return step
     if kind == "ObservationEvent":
         observation = event.at("observation")
-        step = StepBuilder(tool, "tool", content_text(observation.get("content", "output") or ""), call_id=call_id)
+        text = blocks.content_text(observation.get("content", "output") or "")
+        step = StepBuilder(tool, "tool", text, call_id=call_id)
         code = as_int(observation.get("exit_code"))
-        step.error = short_error(step.text) if as_flag(observation.get("is_error")) else None
+        step.error = blocks.short_error(step.text) if as_flag(observation.get("is_error")) else None
         step.error = step.error or (f"exit code {code}" if code and code != -1 else None)
         return None if tool == "finish" else step
-    if kind in _V1_FAILURES:
+    if kind in ("AgentErrorEvent", "UserRejectObservation"):
         text = event.text("error", "rejection_reason") or ""
-        return StepBuilder(tool, "tool", text, call_id=call_id, error=short_error(text))
+        return StepBuilder(tool, "tool", text, call_id=call_id, error=blocks.short_error(text))
     if kind in ("SystemPromptEvent", "Condensation", "CondensationSummaryEvent"):
-        return StepBuilder("system", "system", content_text(event.get("system_prompt", "summary")))
+        return StepBuilder("system", "system", blocks.content_text(event.get("system_prompt", "summary")))
     if kind == "ConversationErrorEvent":
         run.add_stop(": ".join(filter(None, [event.text("code"), event.text("detail")])), error=True)
     elif not kind.startswith(_V1_IGNORED):

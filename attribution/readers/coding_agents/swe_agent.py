@@ -3,12 +3,8 @@
 import re
 
 from attribution.core import ToolCall
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, links, read_message, read_metadata, role
 from attribution.readers.builder.blocks import content_text, short_error
-from attribution.readers.builder.conversation import read_metadata
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.links import ASSISTANT, join_results
-from attribution.readers.builder.messages import read_message, role
-from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_flag
 
 _SHELL = "bash"
@@ -30,13 +26,10 @@ def read(document: Document) -> list[RunBuilder]:
     if not entries and not (messages and (_is_this_format(record, messages) or document.forced)):
         return []
     run = read_metadata(record)
-    if entries:
-        _read_history(_prompts(record.records("history")), run)
-        for entry in entries:
-            run.steps += _read_step(entry)
-    else:
-        _read_history(messages, run)
-    join_results(run.steps)
+    _read_history(_prompts(record.records("history")) if entries else messages, run)
+    for entry in entries:
+        run.steps += _read_step(entry)
+    links.join_results(run.steps)
     last_call = " ".join(str(call) for step in run.steps[-2:] for call in step.tool_calls)
     if _SUBMISSION.search(last_call) and run.steps[-1].kind == "tool":
         run.steps[-1].purpose = "stop"
@@ -53,11 +46,9 @@ def _is_this_format(record: Record, messages: list[Record]) -> bool:
         return False
     if record.has("trajectory_format") or record.at("info").has("exit_status"):
         return True
-    return any(
-        message.has("is_demo")
-        or (role(message) == "user" and (message.text("content") or "").startswith("<returncode>"))
-        for message in messages[:12]
-    )
+    sample = messages[:12]
+    texts = (message.text("content") or "" for message in sample if role(message) == "user")
+    return any(message.has("is_demo") for message in sample) or any(text.startswith("<returncode>") for text in texts)
 
 
 def _prompts(history: list[Record]) -> list[Record]:
@@ -107,7 +98,7 @@ def _extract_command(step: StepBuilder, action: str | None) -> None:
 
 
 def _read_step(entry: Record) -> list[StepBuilder]:
-    step = StepBuilder(ASSISTANT, text=content_text(entry.get("thought", "response")).strip())
+    step = StepBuilder(links.ASSISTANT, text=content_text(entry.get("thought", "response")).strip())
     if not (action := entry.text("action")):
         return [step]
     step.tool_calls = [ToolCall(name=_SHELL, arguments=action)]

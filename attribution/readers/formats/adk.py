@@ -2,17 +2,12 @@
 
 from itertools import groupby, pairwise
 
-from attribution.readers.builder.blocks import short_error
-from attribution.readers.builder.conversation import read_metadata
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import fan_out, follow_handoffs, join_results
-from attribution.readers.builder.messages import read_message
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
 from attribution.readers.fields import Record, as_flag, as_record
 
 
 def read(document: Document) -> list[RunBuilder]:
-    events = find_events(document, lambda event: event.has("author") and event.has("invocation_id"), "events")
+    events = document.find_events(lambda event: event.has("author") and event.has("invocation_id"), "events")
     if not events:
         return []
     run = read_metadata(document.record)
@@ -24,9 +19,9 @@ def read(document: Document) -> list[RunBuilder]:
         # The agents ran in parallel if no branch is the parent of another.
         branches = {event.text("branch") or "" for event in group_events}
         if len(branches) > 1 and not any(branch.rpartition(".")[0] in branches for branch in branches):
-            fan_out(run.steps, start - 1, run.steps[start:])
-    join_results(run.steps)
-    follow_handoffs(run.steps)
+            links.fan_out(run.steps, start - 1, run.steps[start:])
+    links.join_results(run.steps)
+    links.follow_handoffs(run.steps)
     _skip_workflow_agents(run.steps)
     return [run]
 
@@ -38,13 +33,13 @@ def _add_event(event: Record, run: RunBuilder) -> None:
     steps = read_message(message) if parts else []
     if error := ": ".join(filter(None, [event.text("error_code"), event.text("error_message")])):
         steps = steps or [StepBuilder(author)]
-        steps[0].error = short_error(error)
+        steps[0].error = blocks.short_error(error)
     for step in steps:
         step.timestamp = run.read_time(event.get("timestamp"))
         if step.kind == "tool":
             response = as_record(step.text)
             if error := response.text("error", "error_message") or "":
-                step.error = step.error or short_error(error)
+                step.error = step.error or blocks.short_error(error)
             if list(response.raw) == ["result"] and isinstance(text := response.get("result"), str):
                 step.text = text  # how a tool's plain answer is wrapped
     run.steps += steps

@@ -6,12 +6,11 @@ The console prints `Sender (to Recipient):`, the message, and a line of 80 dashe
 import re
 
 from attribution.core import ToolCall
-from attribution.readers.builder.blocks import UNNAMED_TOOL, short_error
-from attribution.readers.builder.conversation import TASK, Conversation, read_conversation
-from attribution.readers.builder.document import Document, Turn, split_crash, warn_of_preamble
-from attribution.readers.builder.links import ASSISTANT, follow_handoffs, join_results
-from attribution.readers.builder.messages import is_person, role
-from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, role
+from attribution.readers.builder.conversation import TASK, Conversation
+from attribution.readers.builder.document import Turn, split_crash
+from attribution.readers.builder.messages import is_person
+from attribution.readers.builder.run import replace_blobs
 from attribution.readers.fields import Record
 from attribution.readers.formats.openai import ROLES
 
@@ -35,11 +34,11 @@ def read_ag2_history(document: Document) -> list[RunBuilder]:
     conversation = document.conversation
     if not conversation or not (_is_ag2(conversation) or document.forced):
         return []
-    run = read_conversation(conversation, _mark_history_step, split=True)
+    run = conversation.read(_mark_history_step, split=True)
     if not conversation.metadata.has(*TASK, "mistake_step"):
         _name_two_speakers(run, conversation)
         _mark_task_and_user(run)
-    follow_handoffs(run.steps)
+    links.follow_handoffs(run.steps)
     return [run]
 
 
@@ -49,7 +48,7 @@ def read_ag2_console(document: Document) -> list[RunBuilder]:
     if not headers or not (_SEPARATOR.search(text) or len(headers) > 1 or headers[0].start() == 0 or document.forced):
         return []
     runs = [RunBuilder()]
-    warn_of_preamble(runs[0], text[: headers[0].start()].replace("Starting a new chat....", ""))
+    runs[0].warn_of_preamble(text[: headers[0].start()].replace("Starting a new chat....", ""))
     opening, ended = headers[0][0], False
     has_separators = 2 * len(_SEPARATOR.findall(text)) >= len(headers)
     turns = _merge_split_turns(document.split_turns(headers), has_separators)
@@ -70,9 +69,9 @@ def read_ag2_console(document: Document) -> list[RunBuilder]:
         elif turn is turns[-1] and not separators:
             runs[-1].warn("The log is cut off in its last message. What comes before the cut was read.")
     for run in runs:
-        join_results(run.steps)
+        links.join_results(run.steps)
         _mark_task_and_user(run)
-        follow_handoffs(run.steps)
+        links.follow_handoffs(run.steps)
     return runs
 
 
@@ -97,8 +96,8 @@ def _name_two_speakers(run: RunBuilder, conversation: Conversation) -> None:
     if role(conversation.messages[0]) == "assistant" and not any(m.has("name") for m in conversation.messages):
         for step in run.steps:
             if step.kind != "tool":
-                began = step.agent == ASSISTANT and not step.tool_calls
-                step.agent, step.kind = ("user", "user") if began else (ASSISTANT, "agent")
+                began = step.agent == links.ASSISTANT and not step.tool_calls
+                step.agent, step.kind = ("user", "user") if began else (links.ASSISTANT, "agent")
 
 
 def _mark_task_and_user(run: RunBuilder) -> None:
@@ -130,7 +129,7 @@ def _mark_by_text(step: StepBuilder) -> None:
         step.kind = "tool"
         step.error = result[0] if int(result[1]) else None
     elif step.kind == "tool" and step.text.startswith("Error: "):
-        step.error = short_error(step.text)
+        step.error = blocks.short_error(step.text)
     elif step.text.startswith(_NOTHING_TO_RUN):
         step.kind, step.purpose = "tool", "routing"
     elif step.text.strip() == "TERMINATE":
@@ -161,7 +160,6 @@ def _merge_split_turns(turns: list[Turn], has_separators: bool) -> list[Turn]:
 def _read_turn(sender: str, recipient: str, body: str) -> list[StepBuilder]:
     headers = list(_TOOL.finditer(body))
     message = StepBuilder(sender, text=body[: headers[0].start() if headers else None].strip())
-    message.recipient = None if recipient.casefold() in _MANAGERS else recipient
     results = []
     for found, end in zip(headers, [*(found.start() for found in headers[1:]), len(body)], strict=False):
         stars = list(_STARS.finditer(body, found.end(), end))
@@ -170,11 +168,11 @@ def _read_turn(sender: str, recipient: str, body: str) -> list[StepBuilder]:
             arguments = replace_blobs(text.removeprefix("Arguments:").strip())
             message.tool_calls.append(ToolCall(name=found["tool"], arguments=arguments, id=found["call"]))
         elif found["what"].casefold() == "tool":
-            results.append(StepBuilder(UNNAMED_TOOL, "tool", text, call_id=found["answers"]))
+            results.append(StepBuilder(blocks.UNNAMED_TOOL, "tool", text, call_id=found["answers"]))
         else:
-            results.append(StepBuilder(found["answers"] or UNNAMED_TOOL, "tool", text))
-    if message.tool_calls:
-        message.recipient = None  # the result is named after the tool, not the agent that runs it
+            results.append(StepBuilder(found["answers"] or blocks.UNNAMED_TOOL, "tool", text))
+    if not message.tool_calls and recipient.casefold() not in _MANAGERS:
+        message.recipient = recipient  # a call has none: its result is named after the tool, not the agent that runs it
     steps = results if results and not message.text else [message, *results]
     for step in steps:
         _mark_by_text(step)

@@ -8,17 +8,15 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any
 
 from attribution.core import Saw
-from attribution.readers.builder.blocks import content_text, thought
-from attribution.readers.builder.conversation import read_conversation, read_metadata
-from attribution.readers.builder.document import Document, Turn, find_events, from_repr, split_crash, warn_of_preamble
-from attribution.readers.builder.links import follow_handoffs, join_results
-from attribution.readers.builder.messages import merge_steps, read_message
-from attribution.readers.builder.run import RunBuilder, StepBuilder, without_parenthesis
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
+from attribution.readers.builder.document import Turn, from_repr, split_crash
+from attribution.readers.builder.run import merge_steps, without_parenthesis
 from attribution.readers.fields import Record, as_int
 
 # Magentic-One
@@ -58,14 +56,14 @@ def read_magentic_json(document: Document) -> list[RunBuilder]:
     conversation = document.conversation
     if not conversation or not (any(map(is_magentic_role, conversation.roles)) or document.forced):
         return []
-    return [read_conversation(conversation, lambda step, message: mark_magentic_role(step, message.name("role") or ""))]
+    return [conversation.read(lambda step, message: mark_magentic_role(step, message.name("role") or ""))]
 
 
 def read_agentchat(document: Document) -> list[RunBuilder]:
     if document.text and document.text.startswith("messages=["):  # a printed TaskResult
         document = replace(document, value=from_repr(document.text), text=None)
-    record = document.record
-    record = record.at("task_result") if record.at("task_result").raw else record
+    result = document.record.at("task_result")
+    record = result if result.raw else document.record
     states = [Record(state) for state in record.at("agent_states").raw.values()]
     if threads := [state for state in states if state.has("message_thread")]:
         run = _read_thread(threads[0].records("message_thread"), RunBuilder(task=threads[0].text("task")))
@@ -74,7 +72,7 @@ def read_agentchat(document: Document) -> list[RunBuilder]:
         return [run]
     document = replace(document, value=record.raw) if record.raw else document
     context = record.at("llm_context").records("messages")
-    messages = context or find_events(document, _is_agentchat_message, "messages", "history")
+    messages = context or document.find_events(_is_agentchat_message, "messages", "history")
     if not messages:
         return []
     run = _read_thread(messages, read_metadata(record))
@@ -99,7 +97,7 @@ def read_agentchat_console(document: Document) -> list[RunBuilder]:
             groups.append([])
         groups[-1].append(turn)
     runs = [_read_console_run(turns) for turns in groups]
-    warn_of_preamble(runs[0], text[: headers[0].start()])
+    runs[0].warn_of_preamble(text[: headers[0].start()])
     return runs
 
 
@@ -135,11 +133,9 @@ def mark_magentic_reply(step: StepBuilder) -> None:
         if address := _PAGE_ADDRESS.match(step.text, page.start()):
             step.fold(*address.span(1), "address")
     if metadata := _METADATA.search(step.text):
-        try:
+        with suppress(ValueError, RecursionError):
             _, end = json.JSONDecoder().raw_decode(step.text, metadata.end())
-        except (ValueError, RecursionError):
-            return
-        step.fold(metadata.start(), end, "page metadata")
+            step.fold(metadata.start(), end, "page metadata")
 
 
 def _mark_orchestrator_thought(step: StepBuilder) -> None:
@@ -184,8 +180,8 @@ def _read_thread(messages: Iterable[Record], run: RunBuilder) -> RunBuilder:
                 steps[0].text = f"{run.steps.pop().text}\n\n{steps[0].text}".strip()
             thinking = steps[0] if kind == "ThoughtEvent" else None
             run.steps += steps
-    join_results(run.steps)
-    follow_handoffs(run.steps)
+    links.join_results(run.steps)
+    links.follow_handoffs(run.steps)
     _mark_steps(run.steps)
     return run
 
@@ -204,7 +200,7 @@ def _read_message(message: Record, run: RunBuilder) -> list[StepBuilder]:
     kind, result = message.text("type"), message.at("result")
     fields = {key: message.get(key) for key in ("source", "content", "target", "created_at")}
     if kind == "ThoughtEvent":
-        fields["content"] = thought(content_text(message.get("content")))
+        fields["content"] = blocks.thought(blocks.content_text(message.get("content")))
     elif kind == "CodeExecutionEvent":
         code = as_int(result.get("exit_code"))
         fields |= {"source": "code", "role": "tool", "content": result.get("output") or message.get("content")}
@@ -289,8 +285,8 @@ def _printed_message(turn: Turn, run: RunBuilder) -> Record:
     content: Any = text
     if text.startswith(_REPRS):
         line, _, printed = text.partition("\n")
-        if isinstance(blocks := from_repr(line), list):
-            content = [*blocks, printed.strip()] if printed.strip() and text.startswith(_REPRS[0]) else blocks
+        if isinstance(parsed := from_repr(line), list):
+            content = [*parsed, printed.strip()] if printed.strip() and text.startswith(_REPRS[0]) else parsed
         else:
             run.warn("A tool call or result is cut off or garbled, and is shown as it was printed.")
             content = text if text.startswith(_REPRS[0]) else {"type": "tool_result", "content": text}

@@ -3,43 +3,35 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from attribution.readers.builder.blocks import block_type, content_text, short_error
-from attribution.readers.builder.conversation import read_metadata
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import (
-    ASSISTANT,
-    MAX_SUBAGENT_DEPTH,
-    Branch,
-    follow_handoffs,
-    insert_branches,
-    join_results,
-)
-from attribution.readers.builder.messages import read_message, unwrap
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
+from attribution.readers.builder.messages import unwrap
 from attribution.readers.fields import EMPTY, Record, as_flag, as_record
 from attribution.readers.formats.openai import read_request
 
 _BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
 _IGNORED = {"system", "rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status"}
 NO_CALLER = "A subagent's steps come last, because the call that started it is not in the log."
+_ERROR_TAG = "tool_use_error"
 _SKILL = "Base directory for this skill: "
+_Groups = dict[str | None, list[Record]]
+"""Lines, by their session or by the call that started their subagent."""
 
 
 def read(document: Document) -> list[RunBuilder]:
-    if lines := find_events(document, _is_stream_line, "messages", "events"):
+    if lines := document.find_events(_is_stream_line, "messages", "events"):
         return _read_stream(lines, document.record)
     conversation = document.conversation
     if not conversation or not conversation.roles <= {"user", "assistant", "system"}:
         return []
-    prompt = content_text(conversation.metadata.get("system"))
-    blocks = (block for message in conversation.messages for block in message.items("content") if type(block) is dict)
-    has_blocks = any(block_type(Record(block)) in _BLOCKS for block in blocks)
+    prompt = blocks.content_text(conversation.metadata.get("system"))
+    content = (block for message in conversation.messages for block in message.items("content") if type(block) is dict)
+    has_blocks = any(blocks.block_type(Record(block)) in _BLOCKS for block in content)
     if not (has_blocks or (prompt and conversation.metadata.has("model", "max_tokens")) or document.forced):
         return []
     run = read_request(conversation)
-    follow_handoffs(run.steps)
+    links.follow_handoffs(run.steps)
     if prompt:
-        run.descriptions.setdefault(ASSISTANT, prompt)
+        run.descriptions.setdefault(links.ASSISTANT, prompt)
     return [run]
 
 
@@ -53,20 +45,18 @@ def read_lines(lines: Iterable[Record], agent: str, run: RunBuilder) -> list[Ste
         for step in read_message(message, run):
             step.agent = agent if step.kind == "agent" else "user" if step.kind == "user" else step.agent
             if step.kind == "tool":
-                step.error = step.error and step.error.removeprefix("<tool_use_error>").removesuffix(
-                    "</tool_use_error>"
-                )
+                step.error = step.error and step.error.removeprefix(f"<{_ERROR_TAG}>").removesuffix(f"</{_ERROR_TAG}>")
             elif step.kind == "user" and (step.text.startswith(_SKILL) or as_flag(line.get("isSynthetic"))):
                 step.agent, step.kind = "system", "system"
             elif as_flag(line.get("isApiErrorMessage")):
-                step.error = short_error(step.text)
+                step.error = blocks.short_error(step.text)
             if step.kind == "agent" and reply_id and reply_id == last_id and steps[-1].kind == "agent":
                 steps[-1].write(step.text)
                 steps[-1].tool_calls += step.tool_calls
             else:
                 steps.append(step)
             last_id = reply_id
-    join_results(steps)
+    links.join_results(steps)
     return steps
 
 
@@ -80,7 +70,7 @@ def subagent_name(arguments: str) -> str:
 
 
 def _kind(line: Record) -> str:
-    return block_type(line).removesuffix("_message")
+    return blocks.block_type(line).removesuffix("_message")
 
 
 def _is_stream_line(line: Record) -> bool:
@@ -91,7 +81,7 @@ def _is_stream_line(line: Record) -> bool:
 
 def _read_stream(lines: list[Record], metadata: Record) -> list[RunBuilder]:
     """Each session is a run. A subagent's lines name the call that started it."""
-    sessions: dict[str | None, list[Record]] = defaultdict(list)
+    sessions: _Groups = defaultdict(list)
     session = next(filter(None, (line.text("session_id") for line in lines)), None)
     for line in lines:
         session = line.text("session_id") or session
@@ -100,7 +90,7 @@ def _read_stream(lines: list[Record], metadata: Record) -> list[RunBuilder]:
 
 
 def _read_session(lines: list[Record], run: RunBuilder) -> RunBuilder:
-    threads: dict[str | None, list[Record]] = defaultdict(list)
+    threads: _Groups = defaultdict(list)
     result = EMPTY
     for line in lines:
         if _kind(line) in ("user", "assistant"):
@@ -109,25 +99,23 @@ def _read_session(lines: list[Record], run: RunBuilder) -> RunBuilder:
             result = line
         elif _kind(line) not in _IGNORED:
             run.leave_out(line.text("type"))
-    run.steps = _read_thread(threads, None, ASSISTANT, run, 0)
+    run.steps = _read_thread(threads, None, links.ASSISTANT, run, 0)
     for call_id in list(threads):
         run.warn(NO_CALLER)
-        run.steps += _read_thread(threads, call_id, "subagent", run, MAX_SUBAGENT_DEPTH)
+        run.steps += _read_thread(threads, call_id, "subagent", run, links.MAX_SUBAGENT_DEPTH)
     if as_flag(result.get("is_error")) or (result.text("subtype") or "").startswith("error"):
         run.outcome = "failed"
-        run.add_stop(content_text(result.get("errors", "result", "subtype")), error=True)
+        run.add_stop(blocks.content_text(result.get("errors", "result", "subtype")), error=True)
     return run
 
 
-def _read_thread(
-    threads: dict[str | None, list[Record]], call_id: str | None, agent: str, run: RunBuilder, depth: int
-) -> list[StepBuilder]:
+def _read_thread(threads: _Groups, call_id: str | None, agent: str, run: RunBuilder, depth: int) -> list[StepBuilder]:
     steps = read_lines(threads.pop(call_id, []), agent, run)
     steps = without_prompt(steps) if call_id else steps
     branches = [
-        Branch(index, call, _read_thread(threads, call.id, subagent_name(call.arguments), run, depth + 1))
+        links.Branch(index, call, _read_thread(threads, call.id, subagent_name(call.arguments), run, depth + 1))
         for index, step in enumerate(steps)
         for call in step.tool_calls
-        if call.id and call.id in threads and depth < MAX_SUBAGENT_DEPTH
+        if call.id and call.id in threads and depth < links.MAX_SUBAGENT_DEPTH
     ]
-    return insert_branches(steps, branches)
+    return links.insert_branches(steps, branches)

@@ -7,11 +7,8 @@ import re
 from collections import defaultdict
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.builder.blocks import content_text, short_error
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import join_results
-from attribution.readers.builder.messages import MESSAGE, read_message, role
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, role
+from attribution.readers.builder.messages import MESSAGE
 from attribution.readers.fields import Record, as_record, as_text
 
 _CREW = "crew"
@@ -35,11 +32,11 @@ def read(document: Document) -> list[RunBuilder]:
     if isinstance(value, list) and value and all(isinstance(item, list) and item for item in value):
         entries = [Record(entry) for item in value for entry in item] if _is_entry(Record(value[0][0])) else []
         return _read_log(entries)
-    return _read_log(find_events(document, _is_entry)) or _read_events(document)
+    return _read_log(document.find_events(_is_entry)) or _read_events(document)
 
 
 def _read_events(document: Document) -> list[RunBuilder]:
-    events = find_events(document, _is_event, "events")
+    events = document.find_events(_is_event, "events")
     # Listeners run in threads, so a file's order is only roughly that of the events.
     if all(isinstance(event.get("timestamp"), str) for event in events):
         events = sorted(events, key=lambda event: as_text(event.get("timestamp")))
@@ -48,17 +45,16 @@ def _read_events(document: Document) -> list[RunBuilder]:
         if not kickoffs or (event.get("type") == "crew_kickoff_started" and kickoffs[-1].run.steps):
             kickoffs.append(_Kickoff())
         kickoffs[-1].add(event)
-    for kickoff in kickoffs:
-        join_results(kickoff.run.steps)
-    return [_with_task(kickoff.run) for kickoff in kickoffs]
+    return [_finish(kickoff.run) for kickoff in kickoffs]
 
 
 def _is_event(event: Record) -> bool:
     return (event.text("type") or "").startswith(_EVENTS) and event.has("agent_role", "crew_name")
 
 
-def _with_task(run: RunBuilder) -> RunBuilder:
-    """A crew has no overall task, so the run's task is the texts of its tasks."""
+def _finish(run: RunBuilder) -> RunBuilder:
+    """Join calls to their results, and set the task. A crew has no overall one, so it is the texts of its tasks."""
+    links.join_results(run.steps)
     run.task = "\n\n".join(dict.fromkeys(step.text for step in run.steps if step.kind == "user"))
     return run
 
@@ -84,23 +80,21 @@ class _Kickoff:
         elif kind in ("tool_usage_finished", "tool_usage_error"):
             step = self._result(event, steps[context[-1]] if context else None)
         elif kind == "llm_call_failed":
-            step = StepBuilder(agent, error=short_error(event.text("error") or ""))
+            step = StepBuilder(agent, error=blocks.short_error(event.text("error") or ""))
+        elif kind in ("task_failed", "crew_kickoff_failed"):
+            if self.run.outcome != "failed":
+                self.run.add_stop(event.text("error") or "The crew failed.", error=True)
+            self.run.outcome = "failed"
+            return
         else:
-            self._add_other(kind, event)
+            if not kind.endswith(("_started", "_completed", "_chunk")):
+                self.run.leave_out(kind)
             return
         step.timestamp = self.run.read_time(event.get("timestamp"))
         if step.kind != "user":
             step.parent = self._delegations.get(agent.casefold())
             context.append(len(steps))
         steps.append(step)
-
-    def _add_other(self, kind: str, event: Record) -> None:
-        if kind in ("task_failed", "crew_kickoff_failed"):
-            if self.run.outcome != "failed":
-                self.run.add_stop(event.text("error") or "The crew failed.", error=True)
-            self.run.outcome = "failed"
-        elif not kind.endswith(("_started", "_completed", "_chunk")):
-            self.run.leave_out(kind)
 
     def _reply(self, event: Record, agent: str, task: str | None) -> StepBuilder:
         steps, context = self.run.steps, self._contexts[task, agent]
@@ -110,7 +104,7 @@ class _Kickoff:
             context.append(assignment)
         if messages := event.records("messages"):
             prompt, given = (
-                "\n\n".join(content_text(m.get("content")) for m in messages if role(m) == wanted)
+                "\n\n".join(blocks.content_text(m.get("content")) for m in messages if role(m) == wanted)
                 for wanted in ("system", "user")
             )
             answers = [index for index in list(self._answers.values())[-50:] if steps[index].text.strip() in given]
@@ -131,7 +125,8 @@ class _Kickoff:
         if tool in _DELEGATIONS:
             coworker = as_record(as_text(event.get("tool_args"))).name("coworker") or ""
             self._delegations.pop(coworker.casefold(), None)
-        return StepBuilder(tool, "tool", error or content_text(event.get("output")), error=error and short_error(error))
+        text = error or blocks.content_text(event.get("output"))
+        return StepBuilder(tool, "tool", text, error=error and blocks.short_error(error))
 
 
 def _is_entry(entry: Record) -> bool:
@@ -191,4 +186,4 @@ def _read_run(entries: list[Record]) -> RunBuilder:
     for agent, _ in unfinished:
         run.steps.append(StepBuilder(agent, error="The task was started and never completed."))
         run.outcome = "failed"
-    return _with_task(run)
+    return _finish(run)

@@ -1,16 +1,15 @@
 """Runs that Misstep exported. Their text is read unchanged, so that each run keeps its id."""
 
 import re
-from typing import Any, get_args
+from contextlib import suppress
+from typing import get_args
 
 from pydantic import ValidationError
 
 from attribution.core import LogError, Purpose, Span
-from attribution.readers.builder.blocks import read_call
-from attribution.readers.builder.conversation import TASK, read_metadata
-from attribution.readers.builder.document import Document
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, read_metadata
+from attribution.readers.builder.conversation import TASK
 from attribution.readers.builder.messages import MESSAGE, SPEAKER, start_step
-from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.fields import Record, as_int, as_text
 from attribution.readers.files import check_length
 
@@ -43,18 +42,13 @@ def _read_step(entry: Record, run: RunBuilder) -> StepBuilder:
     step = start_step(entry, run)
     step.agent = as_text(entry.get(*SPEAKER)) or step.agent
     step.text = as_text(entry.get(*MESSAGE))
-    step.tool_calls = [
-        read_call(call.raw).model_copy(update={"name": as_text(call.get("name"))})
-        for call in entry.records("tool_calls")
-    ]
+    for call in entry.records("tool_calls"):
+        step.tool_calls.append(blocks.read_call(call.raw).model_copy(update={"name": as_text(call.get("name"))}))
     step.error = as_text(entry.get("error")) or None
     step.purpose = entry.get("purpose") if entry.get("purpose") in get_args(Purpose) else None
-    step.spans = [span for span in map(_span, entry.items("spans")) if span and span.start < span.end <= len(step.text)]
+    for value in entry.items("spans"):
+        with suppress(ValidationError):
+            span = Span.model_validate(value)
+            if span.start < span.end <= len(step.text):
+                step.spans.append(span)
     return step
-
-
-def _span(value: Any) -> Span | None:
-    try:
-        return Span.model_validate(value)
-    except ValidationError:
-        return None

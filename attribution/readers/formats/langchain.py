@@ -10,12 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attribution.core import Saw
-from attribution.readers.builder.blocks import short_error
-from attribution.readers.builder.conversation import TASK, Conversation, read_conversation, read_metadata
-from attribution.readers.builder.document import Document, Turn, from_repr, split_crash, warn_of_preamble
-from attribution.readers.builder.links import ASSISTANT, fan_out, follow_handoffs, join_results
-from attribution.readers.builder.messages import read_message, unwrap
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
+from attribution.readers.builder.conversation import TASK, Conversation
+from attribution.readers.builder.document import Turn, from_repr, split_crash
+from attribution.readers.builder.messages import unwrap
 from attribution.readers.fields import EMPTY, Record, as_int, as_text
 
 _TYPES = {"human", "ai", "humanmessage", "aimessage", "aimessagechunk"}
@@ -33,9 +31,9 @@ _START = "__start__"
 
 def read_langchain(document: Document) -> list[RunBuilder]:
     conversation = document.conversation
-    if not conversation or not (any(map(_is_langchain_message, conversation.messages[:30])) or document.forced):
-        return []
-    return [_read_messages(conversation)]
+    sample = conversation.messages[:30] if conversation else []
+    is_langchain = any((m.text("type") or "").casefold() in _TYPES or m.has("additional_kwargs") for m in sample)
+    return [_read_messages(conversation)] if conversation and (is_langchain or document.forced) else []
 
 
 def read_langchain_console(document: Document) -> list[RunBuilder]:
@@ -46,7 +44,7 @@ def read_langchain_console(document: Document) -> list[RunBuilder]:
     body, crash = (last.body, "") if last.header[1] == "Tool" else split_crash(last.body)
     messages = [_printed_message(turn) for turn in [*turns, Turn(last.header, body)]]
     run = _read_messages(Conversation(EMPTY, messages))
-    warn_of_preamble(run, document.console_text[: headers[0].start()])
+    run.warn_of_preamble(document.console_text[: headers[0].start()])
     if crash:
         run.add_stop(crash, error=True)
     return [run]
@@ -67,22 +65,18 @@ def read_langgraph(document: Document) -> list[RunBuilder]:
             graph.run.steps += graph.steps_from(node, update, {})
     else:
         return []
-    join_results(graph.run.steps)
-    follow_handoffs(graph.run.steps)
+    links.join_results(graph.run.steps)
+    links.follow_handoffs(graph.run.steps)
     return [graph.run]
 
 
 def _read_messages(conversation: Conversation) -> RunBuilder:
-    run = read_conversation(conversation)
+    run = conversation.read()
     if (prompt := conversation.metadata.get("system_prompt")) and isinstance(prompt, str):
-        run.descriptions.setdefault(ASSISTANT, prompt)
+        run.descriptions.setdefault(links.ASSISTANT, prompt)
     _credit_agents(run.steps)
-    follow_handoffs(run.steps)
+    links.follow_handoffs(run.steps)
     return run
-
-
-def _is_langchain_message(message: Record) -> bool:
-    return (message.text("type") or "").casefold() in _TYPES or message.has("additional_kwargs")
 
 
 def _credit_agents(steps: list[StepBuilder]) -> None:
@@ -92,7 +86,7 @@ def _credit_agents(steps: list[StepBuilder]) -> None:
         if step.agent not in ("user", user_steps[0].agent):
             step.kind = "agent"
         elif step.text.startswith(("{", "[{")) and not user_steps[0].text.startswith(("{", "[{")):
-            step.agent, step.kind = ASSISTANT, "agent"
+            step.agent, step.kind = links.ASSISTANT, "agent"
 
 
 def _printed_message(turn: Turn) -> Record:
@@ -195,7 +189,7 @@ class _Graph:
         for node, update, error in _node_updates(before, after):
             node_steps = self.steps_from(node, update, state)
             if error:
-                node_steps.append(StepBuilder(node, text=error, error=short_error(error)))
+                node_steps.append(StepBuilder(node, text=error, error=blocks.short_error(error)))
                 node_steps[-1].mark_output(0, "exception")
             elif not node_steps and after.raw and node != _START:
                 node_steps.append(StepBuilder(node, text="(no change to the state)", purpose="routing"))
@@ -203,7 +197,7 @@ class _Graph:
                 step.timestamp = time
                 step.saw = Saw(steps=seen) if step.kind == "agent" else None
             steps += node_steps
-        fan_out(steps, start - 1, steps[start:])
+        links.fan_out(steps, start - 1, steps[start:])
         if not after.raw:
             for interrupt in before.records("interrupts"):
                 self.run.add_stop(f"The graph is waiting for input: {interrupt.text('value') or ''}")
@@ -239,7 +233,7 @@ class _Graph:
         steps = read_message(message, self.run)
         for step in steps:
             if node != _START and step.kind in ("user", "agent") and "human" not in node.casefold():
-                step.agent, step.kind = node if step.agent in (ASSISTANT, "user") else step.agent, "agent"
+                step.agent, step.kind = node if step.agent in (links.ASSISTANT, "user") else step.agent, "agent"
         self.steps_of[key] = self.steps_of[_text_key(message)] = list(range(index, index + len(steps)))
         return steps
 

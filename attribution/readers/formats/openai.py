@@ -5,12 +5,9 @@ SDK or Codex's rollout files.
 """
 
 from attribution.core import Saw
-from attribution.readers.builder.blocks import THOUGHT_END, block_type, is_bare_block, short_error
-from attribution.readers.builder.conversation import Conversation, find_conversation, read_conversation, read_metadata
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, follow_handoffs, join_results
-from attribution.readers.builder.messages import AGENT, read_message, unwrap
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
+from attribution.readers.builder.conversation import Conversation, find_conversation
+from attribution.readers.builder.messages import AGENT, unwrap
 from attribution.readers.fields import EMPTY, Record, as_record
 from attribution.readers.text import nested
 
@@ -27,13 +24,13 @@ def read_chat(document: Document) -> list[RunBuilder]:
     if conversation and (conversation.roles <= ROLES or document.forced):
         runs = [read_request(conversation)]
     elif replies := _replies(document.record):
-        runs = [read_conversation(Conversation(EMPTY, replies))]
+        runs = [Conversation(EMPTY, replies).read()]
     elif isinstance(document.value, list) and not (conversation and conversation.messages[0].has(*AGENT)):
         runs = _read_requests(document.value)
     else:
         return []
     for run in runs:
-        follow_handoffs(run.steps)
+        links.follow_handoffs(run.steps)
     return runs
 
 
@@ -41,7 +38,7 @@ def read_responses(document: Document) -> list[RunBuilder]:
     metadata = document.record
     if metadata.at("response").has("output"):
         metadata = Record(metadata.at("request").raw | metadata.raw | metadata.at("response").raw)
-    records = find_events(document, _is_responses_record, *_LISTS) or ([metadata] if _is_response(metadata) else [])
+    records = document.find_events(_is_responses_record, *_LISTS) or ([metadata] if _is_response(metadata) else [])
     if not records:
         return []
     run = read_metadata(metadata)
@@ -55,8 +52,8 @@ def read_responses(document: Document) -> list[RunBuilder]:
         else:
             _read_item(_unwrap_item(record), run)
     run.steps = [step for step in run.steps if step.kind != "agent" or step.text or step.tool_calls or step.error]
-    join_results(run.steps)
-    follow_handoffs(run.steps)
+    links.join_results(run.steps)
+    links.follow_handoffs(run.steps)
     return [run]
 
 
@@ -65,7 +62,7 @@ def read_request(conversation: Conversation) -> RunBuilder:
     replies, last = _replies(conversation.metadata), conversation.messages[-1]
     if replies and all(last.get(key) == replies[0].get(key) for key in ("role", "content", "tool_calls")):
         replies = []  # it was appended to the list before the request was logged
-    return read_conversation(Conversation(conversation.metadata, conversation.messages + replies), split=True)
+    return Conversation(conversation.metadata, conversation.messages + replies).read(split=True)
 
 
 def _replies(metadata: Record) -> list[Record]:
@@ -122,9 +119,9 @@ def _is_response(record: Record) -> bool:
 
 def _is_responses_record(record: Record) -> bool:
     item = _unwrap_item(record)
-    if block_type(item).endswith(("_call", "_call_output")):
+    if blocks.block_type(item).endswith(("_call", "_call_output")):
         return item.has("call_id") or (item.has("id") and item.has("status"))
-    kinds = {block_type(block) for block in item.records("content")[:3]}
+    kinds = {blocks.block_type(block) for block in item.records("content")[:3]}
     return bool(kinds & {"input_text", "output_text"}) or _is_response(record)
 
 
@@ -143,7 +140,7 @@ def _inputs(metadata: Record) -> list[Record]:
 
 def _read_response(response: Record, run: RunBuilder) -> None:
     if instructions := response.text("instructions"):
-        run.descriptions.setdefault(ASSISTANT, instructions)
+        run.descriptions.setdefault(links.ASSISTANT, instructions)
     for item in _inputs(response) + response.records("output"):
         _read_item(Record({"timestamp": response.get("created_at")} | item.raw), run)
     if error := response.at("error").text("message") or response.at("incomplete_details").text("reason"):
@@ -151,21 +148,22 @@ def _read_response(response: Record, run: RunBuilder) -> None:
 
 
 def _read_item(item: Record, run: RunBuilder) -> None:
-    if not is_bare_block(item) and not item.has("role"):
-        if block_type(item) not in _IGNORED and not item.has("record_type", "instructions"):
+    if not blocks.is_bare_block(item) and not item.has("role"):
+        if blocks.block_type(item) not in _IGNORED and not item.has("record_type", "instructions"):
             run.leave_out(item.text("type"))
         return
     for step in read_message(item, run):
         last = run.steps[-1] if run.steps else StepBuilder("", "system")
         one_reply = step.kind == last.kind == "agent" and step.agent == last.agent
-        if one_reply and (step.tool_calls or last.text.endswith(THOUGHT_END)) and not (step.text and last.tool_calls):
+        continues = step.tool_calls or last.text.endswith(blocks.THOUGHT_END)
+        if one_reply and continues and not (step.text and last.tool_calls):
             last.write(step.text)
             last.tool_calls += step.tool_calls
             continue
         if step.kind == "user" and step.text.startswith(_INJECTED):
             step.agent, step.kind = "system", "system"
         elif step.kind == "tool" and step.text.startswith(_TOOL_FAILED):
-            step.error = short_error(step.text)
+            step.error = blocks.short_error(step.text)
         elif step.kind == "tool" and (code := as_record(step.text).at("metadata").get("exit_code")):
             step.error = f"exit code {code}"
         run.steps.append(step)

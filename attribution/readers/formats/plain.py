@@ -9,10 +9,9 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from itertools import groupby
 
-from attribution.readers.builder.conversation import read_conversation
-from attribution.readers.builder.document import Document, Turn, warn_of_preamble
+from attribution.readers.builder import Document, RunBuilder, StepBuilder
+from attribution.readers.builder.document import Turn
 from attribution.readers.builder.messages import KINDS, is_person
-from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.formats.agentchat import is_magentic_role, mark_magentic_role
 
 _TIME = r"""
@@ -56,7 +55,7 @@ _CODE_FILE = re.compile(r"\.(?:pyi?|[jt]sx?|css|ya?ml|toml|ini|cfg|rst|jinja|j2)
 
 
 def read_plain(document: Document) -> list[RunBuilder]:
-    return [read_conversation(document.conversation)] if document.conversation else []
+    return [document.conversation.read()] if document.conversation else []
 
 
 def read_transcript(document: Document) -> list[RunBuilder]:
@@ -71,18 +70,17 @@ def read_transcript(document: Document) -> list[RunBuilder]:
     if not headers:
         return []
     run = RunBuilder()
-    warn_of_preamble(run, document.console_text[: headers[0].start()])
+    run.warn_of_preamble(document.console_text[: headers[0].start()])
     for turn in document.split_turns(headers):
-        if turn.header is headers[0] and turn.header["name"].casefold() in _TASK_HEADINGS:
-            run.steps.append(StepBuilder("user", "user", turn.body.strip()))
-        else:
-            run.steps.append(_read_turn(turn, run))
+        is_task = turn.header is headers[0] and turn.header["name"].casefold() in _TASK_HEADINGS
+        run.steps.append(StepBuilder("user", "user", turn.body.strip()) if is_task else _read_turn(turn, run))
     return [run]
 
 
 def _ruled_headers(document: Document) -> list[re.Match[str]]:
     text = document.console_text
-    headers = [header for header in document.find_headers(_RULED) if _is_ruled_name(header["name"])]
+    found = [header for header in document.find_headers(_RULED) if not _HEADINGS.fullmatch(header["name"])]
+    headers = [header for header in found if len(header["name"].split()) < 3 or header["name"].istitle()]
     names = [header["name"] for header in headers]
     at_the_top = bool(headers) and not text[: headers[0].start()].strip()
     is_dialogue = at_the_top or _take_turns(names) or any(map(_ROLE_NAME.search, names)) or document.forced
@@ -92,10 +90,6 @@ def _ruled_headers(document: Document) -> list[re.Match[str]]:
     first = _INLINE.search(text, 0, headers[0].start())
     opens = first and not text[: first.start()].strip() and not _HEADINGS.fullmatch(first["name"])
     return [first, *headers] if first and opens else headers
-
-
-def _is_ruled_name(name: str) -> bool:
-    return not _HEADINGS.fullmatch(name) and (len(name.split()) < 3 or name.istitle())
 
 
 def _role_headers(pattern: re.Pattern[str], document: Document) -> list[re.Match[str]]:
@@ -140,8 +134,7 @@ def _is_speaker(name: str, headers: list[re.Match[str]], is_likely: bool) -> boo
     is_role = name.casefold() in KINDS or bool(_ROLE_NAME.search(name))
     if not all(word[0].isupper() or word[0].isdigit() for word in name.split()[1:]):
         return is_role and len(name.split()) == 2 and (len(headers) > 1 or is_likely)
-    first = headers[0]
-    opens_paragraph = first.string.endswith("\n\n", 0, first.start())
+    opens_paragraph = headers[0].string.endswith("\n\n", 0, headers[0].start())
     like_a_name = re.search(r"[a-z][A-Z]", name) or (opens_paragraph and name.endswith(("er", "or")))
     return is_role or is_likely or (bool(len(headers) > 1 or like_a_name) and _share_of_sentences(headers) >= 0.5)
 

@@ -1,11 +1,6 @@
 """pydantic-ai's requests and responses: those of one agent, or under `agents` those of a team."""
 
-from attribution.readers.builder.blocks import block_type
-from attribution.readers.builder.conversation import read_metadata
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, join_results, join_team
-from attribution.readers.builder.messages import read_message
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder import Document, RunBuilder, blocks, links, read_message, read_metadata
 from attribution.readers.fields import Record
 
 
@@ -13,8 +8,8 @@ def read(document: Document) -> list[RunBuilder]:
     record = document.record
     members = record.records("agents")
     if any(_is_this_format(message) for member in members for message in member.records("messages")[:1]):
-        return [join_team([_read_agent(member.records("messages"), member) for member in members], record)]
-    messages = find_events(document, _is_this_format, "messages", "all_messages", "message_history", "history")
+        return [links.join_team([_read_agent(member.records("messages"), member) for member in members], record)]
+    messages = document.find_events(_is_this_format, "messages", "all_messages", "message_history", "history")
     return [_read_agent(messages, record)] if messages else []
 
 
@@ -31,14 +26,14 @@ def _read_agent(records: list[Record], metadata: Record) -> RunBuilder:
     run = read_metadata(metadata)
     for record in records:
         message = _unwrap(record)
-        agent = record.name("agent", "agent_name") or metadata.name("agent", "agent_name", "name") or ASSISTANT
+        agent = record.name("agent", "agent_name") or metadata.name("agent", "agent_name", "name") or links.ASSISTANT
         if instructions := message.text("instructions"):
             run.descriptions.setdefault(agent, instructions)
         if message.get("kind") == "response":
             run.steps += read_message(message.raw | {"agent": agent}, run)
         elif message.get("kind") == "request":
             for part in message.records("parts"):  # each part has its own author and time
-                content = part.get("content") if block_type(part) == "user_prompt" else part.raw
+                content = part.get("content") if blocks.block_type(part) == "user_prompt" else part.raw
                 for step in read_message({"role": "user", "content": content}, run):
                     step.timestamp = run.read_time(part.get("timestamp") or message.get("timestamp"))
                     if step.agent == "final_result" and not step.error:
@@ -46,6 +41,6 @@ def _read_agent(records: list[Record], metadata: Record) -> RunBuilder:
                     run.steps.append(step)
         else:
             run.leave_out(message.text("kind"))
-    join_results(run.steps)
+    links.join_results(run.steps)
     run.task = run.task or run.first_request()
     return run

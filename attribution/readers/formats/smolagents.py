@@ -3,12 +3,7 @@
 import re
 
 from attribution.core import Saw, ToolCall
-from attribution.readers.builder.blocks import content_text, read_call, short_error
-from attribution.readers.builder.conversation import read_metadata
-from attribution.readers.builder.document import Document, find_events
-from attribution.readers.builder.links import ASSISTANT, join_team, mark_final_answer
-from attribution.readers.builder.messages import role
-from attribution.readers.builder.run import RunBuilder, StepBuilder
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_metadata, role
 from attribution.readers.fields import Record, as_flag, as_text
 
 _INTERPRETER = "python_interpreter"
@@ -20,8 +15,8 @@ def read(document: Document) -> list[RunBuilder]:
     record = document.record
     members = record.records("agents")
     if any(_is_this_format(entry) for member in members for entry in member.records("steps")[:9]):
-        return [join_team([_read_agent(member.records("steps"), member) for member in members], record)]
-    entries = find_events(document, _is_this_format, "steps", "memory", "intermediate_steps")
+        return [links.join_team([_read_agent(member.records("steps"), member) for member in members], record)]
+    entries = document.find_events(_is_this_format, "steps", "memory", "intermediate_steps")
     return [_read_agent(entries, record)] if entries else []
 
 
@@ -32,14 +27,13 @@ def _is_this_format(entry: Record) -> bool:
 
 def _read_agent(entries: list[Record], metadata: Record) -> RunBuilder:
     run = read_metadata(metadata)
-    agent = metadata.name("agent", "agent_name", "name") or ASSISTANT
-    planned = False
+    agent = metadata.name("agent", "agent_name", "name") or links.ASSISTANT
     for entry in entries:
         if entry.has("step_number", "step", "model_output", "observations"):
             steps = _read_action(entry, agent)
         elif entry.has("plan"):
+            planned = any(step.purpose == "plan" for step in run.steps)
             steps = [StepBuilder(agent, text=entry.text("plan") or "", purpose="replan" if planned else "plan")]
-            planned = True
         elif entry.has("task"):
             steps = [StepBuilder("user", "user", entry.text("task") or "")]
             run.task = run.task or entry.text("task")
@@ -55,18 +49,18 @@ def _read_agent(entries: list[Record], metadata: Record) -> RunBuilder:
         for step in steps:
             step.timestamp = run.read_time(timing.get("end_time" if step.kind == "tool" else "start_time"))
         if (given := entry.records("model_input_messages")) and role(given[0]) == "system":
-            prompt = content_text(given[0].get("content"))
+            prompt = blocks.content_text(given[0].get("content"))
             steps[0].saw = Saw(steps=tuple(range(len(run.steps))[-2 * len(given) :]), system_prompt=prompt)
         run.steps += steps
-    mark_final_answer(run)
+    links.mark_final_answer(run)
     return run
 
 
 def _read_action(entry: Record, agent: str) -> list[StepBuilder]:
     """A call that failed is kept only in the model's own message."""
-    step = StepBuilder(agent, text=content_text(entry.get("model_output")).strip())
+    step = StepBuilder(agent, text=blocks.content_text(entry.get("model_output")).strip())
     calls = entry.items("tool_calls") or entry.at("model_output_message").items("tool_calls")
-    step.tool_calls = [read_call(call) for call in calls]
+    step.tool_calls = [blocks.read_call(call) for call in calls]
     if (code := entry.text("code_action")) and not calls:
         step.tool_calls = [ToolCall(name=_INTERPRETER, arguments=code)]
     call = step.tool_calls[0] if step.tool_calls else None
@@ -82,9 +76,9 @@ def _read_action(entry: Record, agent: str) -> list[StepBuilder]:
         return [step]
     text = "\n".join(filter(None, [entry.text("observations"), error]))
     if not call:
-        step.error = error and short_error(error)
+        step.error = error and blocks.short_error(error)
         if text:
             step.add_output(text)
         return [step]
     call_id = call.id if len(step.tool_calls) == 1 else None  # the results of several come as one text
-    return [step, StepBuilder(call.name, "tool", text, call_id=call_id, error=error and short_error(error))]
+    return [step, StepBuilder(call.name, "tool", text, call_id=call_id, error=error and blocks.short_error(error))]
