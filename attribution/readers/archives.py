@@ -1,10 +1,9 @@
 """Compressed files and archives. They are read in memory, and nothing is ever written out."""
 
 import bz2
+import gzip
 import lzma
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -12,7 +11,7 @@ from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
 from attribution.core import LogError, NotALogError, Settings, one_line
-from attribution.readers.files import Opener, check_size
+from attribution.readers.files import Opener, check_size, explain_errors
 
 _ZSTD_IN_ZIP = 93
 _MAX_DEPTH = 6
@@ -21,7 +20,7 @@ _MAX_DEPTH = 6
 @dataclass
 class Archive:
     members: dict[str, Opener]
-    damage: LogError | None = None
+    error: LogError | None = None
     """The error that ended the list of members early."""
 
 
@@ -50,7 +49,7 @@ def decompress(data: bytes, source: str, limits: UnpackLimits) -> tuple[bytes, l
         layers += 1
         limits.check_depth(layers)
         contents = BytesIO()
-        with _explain_damage(source):
+        with explain_errors(source, _describe_damage, Exception):
             try:
                 while part := stream.read1(1 << 20):
                     limits.add(len(part))
@@ -72,8 +71,6 @@ def open_archive(data: bytes, source: str, limits: UnpackLimits) -> Archive | No
 
 def _decompressor(data: bytes) -> Any:
     if data.startswith(b"\x1f\x8b"):
-        import gzip
-
         return gzip.open(BytesIO(data))
     if data.startswith(b"\xfd7zXZ\x00"):
         return lzma.open(BytesIO(data))
@@ -87,7 +84,7 @@ def _decompressor(data: bytes) -> Any:
 
 
 def _zip_members(data: bytes, source: str, limits: UnpackLimits) -> dict[str, Opener]:
-    with _explain_damage(source):
+    with explain_errors(source, _describe_damage, Exception):
         archive = ZipFile(BytesIO(data))
     entries = [entry for entry in archive.infolist() if entry.filename and not entry.is_dir()]
     if "[Content_Types].xml" in archive.namelist():
@@ -100,7 +97,7 @@ def _zip_members(data: bytes, source: str, limits: UnpackLimits) -> dict[str, Op
 
 def _unzip(archive: ZipFile, entry: ZipInfo, data: bytes, source: str) -> IO[bytes]:
     """Unpack no more than the entry declares, as only that was counted against the size limit."""
-    with _explain_damage(f"{source}/{entry.filename}"):
+    with explain_errors(f"{source}/{entry.filename}", _describe_damage, Exception):
         if entry.compress_type != _ZSTD_IN_ZIP:
             with archive.open(entry) as stream:
                 return BytesIO(stream.read(entry.file_size + 1))
@@ -112,30 +109,21 @@ def _unzip(archive: ZipFile, entry: ZipInfo, data: bytes, source: str) -> IO[byt
 def _tar(data: bytes, source: str) -> Archive:
     import tarfile
 
-    with _explain_damage(source):
+    with explain_errors(source, _describe_damage, Exception):
         archive = tarfile.open(fileobj=BytesIO(data), mode="r:")  # noqa: SIM115 (it holds no file)
     members: dict[str, Opener] = {}
+    view = memoryview(data)  # a member is copied only when it is opened
     try:
-        with _explain_damage(source):
+        with explain_errors(source, _describe_damage, Exception):
             for entry in archive:
                 if entry.isfile() and not entry.issparse():
-                    members[entry.name] = partial(_slice, data, entry.offset_data, entry.size)
+                    members[entry.name] = partial(BytesIO, view[entry.offset_data : entry.offset_data + entry.size])
     except LogError as error:
         return Archive(members, error)
     return Archive(members)
 
 
-def _slice(data: bytes, start: int, size: int) -> IO[bytes]:
-    return BytesIO(data[start : start + size])
-
-
-@contextmanager
-def _explain_damage(source: str) -> Iterator[None]:
-    """Turn any error into a `LogError`: each compression library has its own kinds for damaged data."""
-    try:
-        yield
-    except LogError:
-        raise
-    except Exception as error:
-        cause = one_line(str(error), 80) or type(error).__name__
-        raise LogError(source, f"is a damaged or cut-off archive ({cause}). Pack or copy it again.") from None
+def _describe_damage(error: Exception) -> str:
+    """The error can be of any kind: each compression library has its own for damaged data."""
+    cause = one_line(str(error), 80) or type(error).__name__
+    return f"is a damaged or cut-off archive ({cause}). Pack or copy it again."

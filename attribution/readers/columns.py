@@ -107,10 +107,8 @@ def parse_cells(row: Any) -> Any:
 def run_rows(table: Table, mapping: Mapping[str, str]) -> list[dict[str, Any]]:
     """The runs of a table with a row for each, with the columns that the user mapped under their usual keys."""
     keys = {"steps": "steps", "task": "task", "run": "id"}
-    return [
-        parse_cells(row | {key: row.get(mapping[name]) for name, key in keys.items() if name in mapping})
-        for row in table.rows
-    ]
+    renamed = {key: mapping[name] for name, key in keys.items() if name in mapping}
+    return [parse_cells(row | {key: row.get(column) for key, column in renamed.items()}) for row in table.rows]
 
 
 def split_runs(table: Table, mapping: Mapping[str, str]) -> list[tuple[str, list[dict[str, Any]]]]:

@@ -3,36 +3,26 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings, clean, gc_paused
+from attribution.readers import files
 from attribution.readers.archives import Archive, UnpackLimits, decompress
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, build_run
 from attribution.readers.detect import DetectedRun, Detections, Detector, reader_error
-from attribution.readers.fields import Record
-from attribution.readers.files import (
-    File,
-    ReadOptions,
-    SideFileStamp,
-    check_nesting,
-    file_status,
-    max_bytes,
-    stamp_of,
-    virtual_folder,
-)
-from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
-from attribution.readers.text import Parsed, cut_off_warning, decode, parse, strict_json, unix_lines
+from attribution.readers.files import File, ReadOptions, SideFileStamp
+from attribution.readers.tables import PARQUET_MAGIC, PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
+from attribution.readers.text import CUT_OFF, JSON_DECODER, decode, parse, unix_lines
 
 _SMALLEST_STREAMED = 256 << 10
 _FIRST_RECORDS = 20
 
 
-@dataclass(frozen=True)
-class Unlabelled:
+class Unlabelled(NamedTuple):
     """A run as its log gives it, before a label is chosen for it."""
 
     run: Run
@@ -54,13 +44,13 @@ class Contents:
         self.side_files: list[SideFileStamp] = []
         """The other files on disk that the formats have asked for."""
 
-    def of_file(self, file: File, contents: bytes | Archive, fingerprint: str, warnings: list[str]) -> RunsOrErrors:
+    def of_file(self, file: File, contents: bytes | Archive, sha256: str, warnings: list[str]) -> RunsOrErrors:
         """Raises what is wrong with the file as a whole."""
         with gc_paused():
             found = self._find(file, contents, warnings)
         if len(found) == 1 and isinstance(found[0], NotALogError):
             raise found[0]
-        return self._runs(found, file.source, fingerprint, warnings)
+        return self._runs(found, file.source, sha256, warnings)
 
     def of_value(self, value: Any, source: str) -> RunsOrErrors:
         converted = as_json(value, source, self.settings)
@@ -84,53 +74,49 @@ class Contents:
         if records is None:
             return None
         with file.opened() as stream:
-            fingerprint = fingerprint_of(iter(partial(stream.read, 1 << 20), b""))
-        found = self.detectors[file.named].in_each(records, self._blank(file))
-        return self._runs(found, file.source, fingerprint, warnings)
+            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+        found = self.detectors[file.named].in_each(records, self._empty_document(file))
+        return self._runs(found, file.source, sha256, warnings)
 
-    def _blank(self, file: File) -> Document:
+    def _empty_document(self, file: File) -> Document:
         return Document(None, file.source, self.settings, side_documents=partial(self._side_documents, file))
 
     def _find(self, file: File, contents: bytes | Archive, warnings: list[str]) -> Detections:
         """The runs in a file (an `Archive` is an Inspect log). Warnings on the whole file are added to `warnings`."""
         detector = self.detectors[file.named]
-        document = self._blank(file)
+        document = self._empty_document(file)
         if isinstance(contents, Archive):
-            parsed = self._inspect_log(contents)
-        elif start := read_arrow(contents, file.source, self.settings, max_rows=PROBE_ROWS):
+            return detector.in_value(replace(document, value=self._inspect_log(contents, warnings)))
+        if start := read_arrow(contents, file.source, self.settings, max_rows=PROBE_ROWS):
             return detector.in_long_table(start, partial(read_arrow, contents, file.source, self.settings), document)
-        else:
-            text = decode(contents, file.source)
-            if not (values := parse(text, file.source, self.settings)):
-                return detector.in_text(replace(document, text=text))
-            parsed = values
-            del text  # it is as large as the file
+        text = decode(contents, file.source)
+        if not (parsed := parse(text, file.source, self.settings)):
+            return detector.in_text(replace(document, text=text))
+        del text  # it is as large as the file
         found = detector.in_value(replace(document, value=parsed.value))
         warnings += parsed.warnings
-        if parsed.damage and all(map(_is_nothing, found)):
-            raise parsed.damage
+        if parsed.error and all(map(_has_no_steps, found)):
+            raise parsed.error
         return found
 
-    def _inspect_log(self, archive: Archive) -> Parsed:
+    def _inspect_log(self, archive: Archive, warnings: list[str]) -> dict[str, Any]:
         """Put the members of an Inspect `.eval` together, as its JSON log has them."""
-        log: Parsed = Parsed({})
-        samples = []
+        log, samples = {}, []
         header = "header.json" if "header.json" in archive.members else "_journal/start.json"
-        for member in virtual_folder(archive.members, "", named=False):
+        for member in files.virtual_folder(archive.members, "", named=False):
             if member.source == header:
-                log.value = Record(self._document(member).value).raw
+                log = self._document(member).record.raw
             elif member.source.startswith("samples/"):
                 try:
                     samples.append(self._document(member).value)
                 except LogError as error:
-                    log.warnings.append(f"A sample was left out: {error}")
-        log.value = log.value | {"samples": samples}
-        return log
+                    warnings.append(f"A sample was left out: {error}")
+        return log | {"samples": samples}
 
     def _side_documents(self, file: File, pattern: str) -> list[Document]:
-        documents, others = [], file.beside(pattern)
+        documents, others = [], file.glob(pattern)
         if file.path:
-            self.side_files.append(SideFileStamp(path=file.path, pattern=pattern, stamp=stamp_of(others)))
+            self.side_files.append(SideFileStamp(path=file.path, pattern=pattern, stamp=files.stamp_of(others)))
         for other in others:
             with suppress(LogError):
                 documents.append(self._document(other))
@@ -140,11 +126,11 @@ class Contents:
         data, _ = decompress(file.read(self.settings), file.source, UnpackLimits(file.source, self.settings))
         text = decode(data, file.source)
         parsed = parse(text, file.source, self.settings)
-        value, beside = parsed and parsed.value, partial(self._side_documents, file)
-        return Document(value, file.source, self.settings, None if parsed else unix_lines(text), beside)
+        document = self._empty_document(file)
+        return replace(document, value=parsed.value) if parsed else replace(document, text=unix_lines(text))
 
     def _runs(
-        self, found: Iterable[DetectedRun | LogError], source: str, fingerprint: str, warnings: Sequence[str] = ()
+        self, found: Iterable[DetectedRun | LogError], source: str, sha256: str, warnings: Sequence[str] = ()
     ) -> RunsOrErrors:
         is_alone = isinstance(found, list) and len(found) == 1
         for number, item in enumerate(found, 1):
@@ -165,32 +151,23 @@ class Contents:
             else:
                 format = item.table if item.table and item.format == "plain" else item.format
                 origin = {"format": format, "system": clean(self.options.system or run.system)}
-                run = run.model_copy(update=origin | {"fingerprint": fingerprint and f"{fingerprint}#{number}"})
+                run = run.model_copy(update=origin | {"fingerprint": sha256 and f"{sha256[:24]}#{number}"})
                 yield Unlabelled(run, item.names, item.builder.label)
 
 
-def fingerprint_of(chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()[:24]
-
-
-def _is_nothing(item: DetectedRun | LogError) -> bool:
-    return (
-        not item.builder.steps
-        if isinstance(item, DetectedRun)
-        else isinstance(item, NotALogError) or item.cause == NO_STEPS
-    )
+def _has_no_steps(item: DetectedRun | LogError) -> bool:
+    if isinstance(item, DetectedRun):
+        return not item.builder.steps
+    return isinstance(item, NotALogError) or item.cause == NO_STEPS
 
 
 def _first_records(file: File, settings: Settings) -> Table | list[Any] | None:
     """None for a file that is small, is of another kind, or has a fault, which reading it whole will report."""
-    size = (file_status(file.path) or (0,))[0] if file.path else 0
-    if not _SMALLEST_STREAMED <= size <= max_bytes(settings):
+    size = (files.file_status(file.path) or (0,))[0] if file.path else 0
+    if not _SMALLEST_STREAMED <= size <= files.max_bytes(settings):
         return None
     with suppress(LogError, ValueError, RecursionError):
-        if _is_parquet(file):
+        if file.head().startswith(PARQUET_MAGIC):
             rows = list(islice(parquet_rows(file.opened, file.source, settings), _FIRST_RECORDS))
             return Table(rows, "parquet") if len(rows) == _FIRST_RECORDS else None
         if file.head().removeprefix(b"\xef\xbb\xbf").startswith(b"{"):
@@ -201,25 +178,21 @@ def _first_records(file: File, settings: Settings) -> Table | list[Any] | None:
 
 def _all_records(file: File, settings: Settings, warnings: list[str]) -> Iterator[Any] | None:
     """None if a line other than the last is broken. Lines are checked first, as every run gets the `warnings`."""
-    if _is_parquet(file):
+    if file.head().startswith(PARQUET_MAGIC):
         return parquet_rows(file.opened, file.source, settings)
-    whole, cut = 0, None
+    intact, cut = 0, None
     for number, line in _lines(file):
         if cut:
             return None
         try:
             _value(line, file, settings)
-            whole += 1
+            intact += 1
         except (LogError, ValueError, RecursionError):
             if not line.startswith(b"{") or line.rstrip().endswith((b"}", b"]")):
                 return None
             cut = number
-    warnings += [cut_off_warning(cut)] if cut else []
-    return _values(file, whole, settings)
-
-
-def _is_parquet(file: File) -> bool:
-    return file.head().startswith(b"PAR1")
+    warnings += [CUT_OFF.format(cut)] if cut else []
+    return _values(file, intact, settings)
 
 
 def _lines(file: File) -> Iterator[tuple[int, bytes]]:
@@ -229,15 +202,12 @@ def _lines(file: File) -> Iterator[tuple[int, bytes]]:
 
 def _values(file: File, most: int, settings: Settings) -> Iterator[Any]:
     """A log that is still being written is read as far as it was checked."""
-    try:
+    changed = "changed while it was being read. Open it again."
+    with files.explain_errors(file.source, lambda _: changed, ValueError, RecursionError):
         yield from (_value(line, file, settings) for _, line in islice(_lines(file), most))
-    except LogError:
-        raise
-    except (ValueError, RecursionError):
-        raise LogError(file.source, "changed while it was being read. Open it again.") from None
 
 
 def _value(line: bytes, file: File, settings: Settings) -> Any:
-    value = strict_json(line.decode("utf-8-sig"))
-    check_nesting([value], file.source, settings)
+    value = JSON_DECODER.decode(line.decode("utf-8-sig"))
+    files.check_nesting([value], file.source, settings)
     return value

@@ -1,6 +1,7 @@
 """Format detection: finding the runs in a document or a table by trying each format on it and on its parts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -160,12 +161,12 @@ class Detector:
             return False
         return runs == list(self.in_each(iter(records), document))
 
-    def in_long_table(self, start: Table, whole: Callable[[], Table | None], document: Document) -> Detections:
+    def in_long_table(self, start: Table, read_all: Callable[[], Table | None], document: Document) -> Detections:
         """Most large tables are not logs, so the rest is read only if the start looks like one."""
         found = self.in_table(start, document)
-        if start.whole or all(isinstance(item, NotALogError) for item in found):
+        if start.is_complete or all(isinstance(item, NotALogError) for item in found):
             return found
-        return self.in_table(whole() or start, document)
+        return self.in_table(read_all() or start, document)
 
     def in_table(self, table: Table, document: Document) -> Detections:
         document = replace(document, text=None)
@@ -212,11 +213,10 @@ class Detector:
         for name, rows in columns.split_runs(table, mapping):
             try:
                 check_length(len(rows), document.source, document.settings)
-            except LogError as error:
-                found.append(error)
-            else:
                 run = replace(document, value=columns.plain_run(name, rows, mapping))
                 found += self._try(run, self.formats if self.forced else _GENERIC)
+            except LogError as error:
+                found.append(error)
         return [replace(item, table=table.kind) if isinstance(item, DetectedRun) else item for item in found]
 
     def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Detections:
@@ -234,9 +234,8 @@ class Detector:
             value[:] = map(columns.parse_cells, value)
         if found := self._try(document, formats or self.formats):
             first = found[0]
-            if self.forced or not isinstance(first, DetectedRun) or first.format != "plain":
-                return found
-            if not wrappers.only_looks_plain(value, first.builder, self.named):
+            as_plain = first.builder if isinstance(first, DetectedRun) and first.format == "plain" else None
+            if self.forced or not as_plain or not wrappers.only_looks_plain(value, as_plain, self.named):
                 return found
         if not depth:
             return []
@@ -324,12 +323,10 @@ class Detector:
         if found := [item for text in texts for item in self._try(text, self.formats)]:
             return found
         for text in wrappers.returned_values(document.value) + [text.text or "" for text in texts]:
-            try:
+            with suppress(LogError):
                 parsed = parse(text, document.source, document.settings)
-            except LogError:
-                continue
-            if parsed and not parsed.damage and wrappers.may_hold_runs(parsed.value):
-                found += self._try(replace(document, value=parsed.value), self.formats)
+                if parsed and not parsed.error and wrappers.may_hold_runs(parsed.value):
+                    found += self._try(replace(document, value=parsed.value), self.formats)
         return found
 
     def _in_json_lines(self, document: Document) -> Detections:
@@ -351,10 +348,8 @@ class Detector:
             if builders:
                 value = document.value
                 records = value if isinstance(value, list) and len(value) == len(builders) else [value] * len(builders)
-                return [
-                    DetectedRun(name, run, _names(Record(record)))
-                    for run, record in zip(builders, records, strict=True)
-                ]
+                names = (_names(Record(record)) for record in records)
+                return [DetectedRun(name, run, own) for run, own in zip(builders, names, strict=True)]
         return []
 
     def _unrecognised(self, document: Document) -> LogError:

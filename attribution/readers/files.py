@@ -39,8 +39,8 @@ class File:
     open: Opener
     named: bool = True
     """Given by the user, as opposed to found in a folder."""
-    beside: Callable[[str], list["File"]] = lambda pattern: []
-    """The files that match a glob pattern, in or below this one's folder."""
+    glob: Callable[[str], list["File"]] = lambda pattern: []
+    """The other files that match a pattern, in or below this one's folder."""
     is_pipe: bool = False
     """A pipe, which can be read only once."""
     path: str | None = None
@@ -68,23 +68,17 @@ class File:
     @contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
         """Open the file. An `OSError`, then or while reading, becomes a `LogError` that names the file."""
-        try:
-            with self.open() as stream:
-                yield stream
-        except OSError as error:
-            raise _open_error(self.source, error) from None
+        with explain_errors(self.source, _describe_os_error, OSError), self.open() as stream:
+            yield stream
 
     def read(self, settings: Settings) -> bytes:
-        try:
-            with self.opened() as stream:
-                size = _bytes_left(stream)
-                check_size(size, self.source, settings)
-                parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
-                while size <= max_bytes(settings) and (part := stream.read(1 << 20)):
-                    parts.append(part)
-                    size += len(part)
-        except ValueError as error:
-            raise error if isinstance(error, LogError) else LogError(self.source, "is not a usable path.") from None
+        with explain_errors(self.source, lambda _: "is not a usable path.", ValueError), self.opened() as stream:
+            size = _bytes_left(stream)
+            check_size(size, self.source, settings)
+            parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
+            while size <= max_bytes(settings) and (part := stream.read(1 << 20)):
+                parts.append(part)
+                size += len(part)
         check_size(size, self.source, settings)
         return b"".join(parts)
 
@@ -119,10 +113,6 @@ class SideFileStamp(BaseModel, frozen=True):
     pattern: str
     stamp: str
 
-    @property
-    def is_current(self) -> bool:
-        return stamp_of(on_disk(Path(self.path)).beside(self.pattern)) == self.stamp
-
 
 class FileRecord(BaseModel):
     """The result of reading a file, kept so that the file need not be read again until it changes."""
@@ -139,7 +129,8 @@ class FileRecord(BaseModel):
     problems: list[str] = []
 
     def is_current(self, stamp: str) -> bool:
-        return stamp == self.stamp and all(side_file.is_current for side_file in self.side_files)
+        unchanged = (stamp_of(on_disk(Path(side.path)).glob(side.pattern)) == side.stamp for side in self.side_files)
+        return stamp == self.stamp and all(unchanged)
 
 
 def find_files(path: str | Path) -> list[File | Path | LogError]:
@@ -161,7 +152,7 @@ def find_files(path: str | Path) -> list[File | Path | LogError]:
             continue
         folders[:] = sorted(filter(_is_searched, folders), key=_natural)
         found += [on_disk(Path(folder, name), named=False) for name in sorted(names, key=_natural) if name[0] != "."]
-    found += [_open_error(error.filename, error) for error in errors]
+    found += [LogError(error.filename, _describe_os_error(error)) for error in errors]
     return found or [LogError(str(path), "is an empty folder. Give a log file, or a folder that holds some.")]
 
 
@@ -176,12 +167,9 @@ def paths_under(path: str) -> Iterator[str]:
 def on_disk(path: Path, named: bool = True) -> File:
     full = str(path.absolute())
     ordinary = os.path.isfile(full)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-    beside = partial(_beside, str(path), full)
-    return File(str(path), partial(_open_binary, full), named, beside, not ordinary, full if ordinary else None)
-
-
-def as_file(path: str | Path | File) -> File:
-    return path if isinstance(path, File) else on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111
+    glob = partial(_glob_on_disk, str(path), full)
+    opener: Opener = partial(open, full, "rb")  # type: ignore[assignment]
+    return File(str(path), opener, named, glob, not ordinary, full if ordinary else None)
 
 
 def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
@@ -193,18 +181,15 @@ def virtual_folder(openers: Mapping[str, Opener], prefix: str, named: bool) -> l
     """Files that are not on disk, sorted as in a folder, and each able to find the others beside it."""
     files: dict[tuple[str, ...], File] = {}
 
-    def beside(own: tuple[str, ...], pattern: str) -> list[File]:
+    def glob(own: tuple[str, ...], pattern: str) -> list[File]:
         depth, wanted = len(own) - 1, PurePath(pattern).parts
-        return [
-            file
-            for parts, file in files.items()
-            if parts != own and parts[:depth] == own[:depth] and _matches(parts[depth:], wanted)
-        ]
+        others = (parts for parts in files if parts != own and parts[:depth] == own[:depth])
+        return [files[parts] for parts in others if _matches(parts[depth:], wanted)]
 
     for name, opener in openers.items():
         parts = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", ".."))
         if named or all(map(_is_searched, parts)):
-            files[parts] = File(prefix + "/".join(parts), opener, named, partial(beside, parts))
+            files[parts] = File(prefix + "/".join(parts), opener, named, partial(glob, parts))
     files = dict(sorted(files.items(), key=lambda item: (list(map(_natural, item[0][:-1])), _natural(item[1].source))))
     return list(files.values())
 
@@ -259,6 +244,17 @@ def nesting_error(source: str, settings: Settings) -> LogError:
     return LogError(source, f"is nested more than {limit} levels deep. Raise MISSTEP_MAX_NESTING to read it.")
 
 
+@contextmanager
+def explain_errors(source: str, describe: Callable[[Any], str], *kinds: type[Exception]) -> Iterator[None]:
+    """Turn errors of these kinds into a `LogError`, whose cause `describe` writes."""
+    try:
+        yield
+    except LogError:
+        raise
+    except kinds as error:
+        raise LogError(source, describe(error)) from None
+
+
 def _bytes_left(stream: IO[bytes]) -> int:
     """Zero for a stream that cannot tell, such as a pipe."""
     try:
@@ -286,24 +282,18 @@ def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _open_binary(path: str) -> IO[bytes]:
-    return Path(path).open("rb")
-
-
-def _beside(source: str, full: str, pattern: str) -> list[File]:
+def _glob_on_disk(source: str, full: str, pattern: str) -> list[File]:
     with suppress(OSError, ValueError, NotImplementedError, RuntimeError):
         file = Path(full)
-        folder = file.parent.resolve()
+        folder, shown = file.parent.resolve(), Path(source).parent
         paths = [] if ".." in PurePath(pattern).parts else file.parent.glob(pattern)
         inside = [path for path in paths if path != file and path.is_file() and path.resolve().is_relative_to(folder)]
-        return [
-            replace(on_disk(path, named=False), source=str(Path(source).parent / path.relative_to(file.parent)))
-            for path in sorted(inside, key=lambda path: _natural(str(path)))
-        ]
+        inside.sort(key=lambda path: _natural(str(path)))
+        return [replace(on_disk(one, named=False), source=str(shown / one.relative_to(file.parent))) for one in inside]
     return []
 
 
-def _open_error(source: str, error: OSError) -> LogError:
+def _describe_os_error(error: OSError) -> str:
     if isinstance(error, FileNotFoundError):
-        return LogError(source, "does not exist. Check the path.")
-    return LogError(source, f"cannot be opened ({error.strerror}). Check the path and its permissions.")
+        return "does not exist. Check the path."
+    return f"cannot be opened ({error.strerror}). Check the path and its permissions."

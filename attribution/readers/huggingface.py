@@ -4,12 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from attribution.core import LogError, Settings, listing, one_line
-from attribution.readers.files import check_size
+from attribution.readers.files import check_size, explain_errors
 from attribution.readers.tables import Table, from_batches
 
 _PREFIX = re.compile(r"hf://?(datasets/)?|https://huggingface\.co/datasets/")  # a Path keeps one slash of the two
@@ -25,8 +24,7 @@ def is_address(path: str | Path) -> bool:
     return bool(_PREFIX.match(str(path)))
 
 
-@dataclass(frozen=True)
-class DataSet:
+class DataSet(NamedTuple):
     source: str
     saved: bool = False
     """A folder that `save_to_disk` wrote, as opposed to an address on the hub."""
@@ -34,7 +32,7 @@ class DataSet:
     def load(self, settings: Settings) -> list[tuple[str, Table | Path]]:
         """Each split as a table, or the one file that the address names, with the name to show for it."""
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the hub's library reads it when first imported
-        with _explain_errors(self.source, self.saved):
+        with explain_errors(self.source, self._describe_error, Exception):
             if not self.saved:
                 return list(self._from_hub(settings))
             loaded = _datasets().load_from_disk(self.source)
@@ -62,6 +60,19 @@ class DataSet:
                 check_size(builder.info.download_size or 0, source, settings)
                 builder.download_and_prepare()
                 yield from _splits(builder.as_dataset(), source, settings)
+
+    def _describe_error(self, error: Exception) -> str:
+        """`datasets` raises the errors of several HTTP clients, so they are told apart by class name."""
+        if self.saved:
+            return f"is a saved data set that cannot be loaded ({one_line(str(error), 160)}). Save it again."
+        if _UNREACHABLE.search(_class_names(error)):
+            return (
+                "cannot be fetched: the Hugging Face hub is out of reach, and there is no copy in its cache. Check the "
+                "network and HF_HUB_OFFLINE, or download the files elsewhere and open their folder."
+            )
+        if re.search("Gated|NotFound", _class_names(error)):
+            return "is not on the Hugging Face hub, or is private or gated. Check the name, and set HF_TOKEN if needed."
+        return f"cannot be loaded from the Hugging Face hub ({one_line(str(error), 160)})."
 
 
 @contextmanager
@@ -109,31 +120,6 @@ def _splits(splits: dict[str, Any], source: str, settings: Settings) -> Iterator
     for name, split in splits.items():
         shown = f"{source}/{name}" if len(splits) > 1 else source
         yield shown, from_batches(split.data.to_batches(), shown, settings)
-
-
-@contextmanager
-def _explain_errors(source: str, saved: bool) -> Iterator[None]:
-    """Turn any error into a `LogError`. `datasets` raises those of several HTTP clients, so they go by class name."""
-    try:
-        yield
-    except LogError:
-        raise
-    except Exception as error:
-        classes = _class_names(error)
-        if saved:
-            cause = f"is a saved data set that cannot be loaded ({one_line(str(error), 160)}). Save it again."
-        elif _UNREACHABLE.search(classes):
-            cause = (
-                "cannot be fetched: the Hugging Face hub is out of reach, and there is no copy in its cache. Check the "
-                "network and HF_HUB_OFFLINE, or download the files elsewhere and open their folder."
-            )
-        elif re.search("Gated|NotFound", classes):
-            cause = (
-                "is not on the Hugging Face hub, or is private or gated. Check the name, and set HF_TOKEN if needed."
-            )
-        else:
-            cause = f"cannot be loaded from the Hugging Face hub ({one_line(str(error), 160)})."
-        raise LogError(source, cause) from None
 
 
 def _class_names(error: BaseException | None) -> str:

@@ -2,14 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, digest, listing, one_line
 from attribution.readers.archives import UnpackLimits, decompress
 from attribution.readers.benchmarks.labelled_datasets import is_agentrx_label, read_agentrx_label
 from attribution.readers.fields import Record, as_int, as_text
-from attribution.readers.files import File
+from attribution.readers.files import File, on_disk
 from attribution.readers.tables import read_arrow, read_csv
 from attribution.readers.text import decode, nested, parse
 
@@ -30,7 +30,8 @@ class _Entry:
 class Labels:
     """The rows of a labels file, and the runs that each has matched."""
 
-    def __init__(self, file: File, settings: Settings) -> None:
+    def __init__(self, path: str | Path | File, settings: Settings) -> None:
+        file = path if isinstance(path, File) else on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111
         self.source = file.source
         self._entries: list[_Entry] = []
         self._by_name: dict[str, list[_Entry]] = {}
@@ -80,7 +81,7 @@ def _read_rows(file: File, settings: Settings) -> list[Record]:
     table = read_arrow(data, file.source, settings)
     text = "" if table else decode(data, file.source)
     if parsed := parse(text, file.source, settings):
-        if parsed.damage:
+        if parsed.error:
             raise LogError(file.source, f"is damaged. {parsed.warnings[0]}")
         return list(map(Record, _json_rows(parsed.value)))
     table = table or read_csv(text, lambda cells: sum(map(Record(dict.fromkeys(cells)).has, _RUN + _AGENT + _STEP)))

@@ -121,7 +121,7 @@ class Logs:
                 if path and record.stamp and not unreadable and not mappable:
                     self.records[path] = record
             self.result.add(record, collection)
-        self.result.notes += [] if unchanged else reader.label_notes()
+        self.result.notes += reader.labels.report() if reader.labels and not unchanged else []
         self.result.table = reader.table
 
     def _stamps(self, inputs: Sequence[Input], settings: Settings) -> dict[str, str]:
@@ -231,7 +231,12 @@ def _collection_of(log: Log) -> str:
 
 def _read_each(reader: Reader, inputs: Sequence[Input], mapper: TaskMapper | None) -> Iterator[Iterator[Item]]:
     """The items of each input in turn. With a mapper, workers read the ordinary files ahead."""
-    sent = dict(_for_workers(reader, inputs)) if mapper else {}
+    sent = {}
+    for number, file in enumerate(inputs):
+        if mapper and isinstance(file, File) and reader.own_path(file) and not file.named_like_an_archive:
+            size_and_date = _size_and_date(file)
+            if size_and_date and size_and_date[0] <= _LARGEST_FOR_A_WORKER:
+                sent[number] = file, size_and_date
     options = replace(reader.options, labels=None)
     groups = chunks(sent.values(), lambda pair: pair[1][0])
     tasks = (partial(_read_in_worker, group, reader.settings.for_workers(), options) for group in groups)
@@ -239,14 +244,6 @@ def _read_each(reader: Reader, inputs: Sequence[Input], mapper: TaskMapper | Non
     for number, found in enumerate(inputs):
         result = next(results) if number in sent else None
         yield reader.merge(result) if result else reader.read(found)
-
-
-def _for_workers(reader: Reader, inputs: Sequence[Input]) -> Iterator[tuple[int, tuple[File, tuple[int, ...]]]]:
-    for number, file in enumerate(inputs):
-        if isinstance(file, File) and reader.own_path(file) and not file.named_like_an_archive:
-            size_and_date = _size_and_date(file)
-            if size_and_date and size_and_date[0] <= _LARGEST_FOR_A_WORKER:
-                yield number, (file, size_and_date)
 
 
 def _read_in_worker(

@@ -1,44 +1,34 @@
 """Reading files, archives and data sets: which of them hold logs, and which labels go with their runs."""
 
+import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings
-from attribution.readers import huggingface
+from attribution.readers import files, huggingface
 from attribution.readers.archives import Archive, UnpackLimits, decompress, open_archive
 from attribution.readers.benchmarks.labelled_datasets import starts_like_agentrx_labels
 from attribution.readers.builder.run import with_label
 from attribution.readers.coding_agents import side_files
-from attribution.readers.contents import Contents, Unlabelled, fingerprint_of
-from attribution.readers.files import (
-    File,
-    ReadOptions,
-    SideFileStamp,
-    TooLargeError,
-    as_file,
-    find_files,
-    on_disk,
-    virtual_folder,
-)
+from attribution.readers.contents import Contents, Unlabelled
+from attribution.readers.files import File, ReadOptions, SideFileStamp, TooLargeError
 from attribution.readers.labels import Labels
 from attribution.readers.tables import Table
 
 NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 
 
-@dataclass(frozen=True)
-class PythonValue:
+class PythonValue(NamedTuple):
     """A log that a program holds: a list, a dict, a data frame or a framework's own objects."""
 
     value: Any
     source: str
 
 
-@dataclass(frozen=True)
-class Skipped:
+class Skipped(NamedTuple):
     """A file in a folder that is not a log. It has a cause if it could be mistaken for one."""
 
     source: str
@@ -53,8 +43,7 @@ Item = Run | LogError | Skipped
 _RawItem = Item | Unlabelled
 
 
-@dataclass(frozen=True)
-class WorkerReadResult:
+class WorkerReadResult(NamedTuple):
     """One file's items from a worker, with the state that its reader gathered."""
 
     items: list[_RawItem]
@@ -69,7 +58,8 @@ def find_inputs(log: Log) -> list[Input]:
         return [log]
     if huggingface.is_address(log):
         return [huggingface.DataSet(str(log))]
-    return [huggingface.DataSet(str(one), saved=True) if isinstance(one, Path) else one for one in find_files(log)]
+    found = files.find_files(log)
+    return [huggingface.DataSet(str(one), saved=True) if isinstance(one, Path) else one for one in found]
 
 
 class Reader:
@@ -83,7 +73,7 @@ class Reader:
         self.named: set[str] = set()
         """The sources of the files that the user named."""
         self.contents = Contents(settings, options)
-        self._labels = Labels(as_file(options.labels), settings) if options.labels else None
+        self.labels = Labels(options.labels, settings) if options.labels else None
         self._found_labels: dict[str, tuple[Labels, PurePath | None]] = {}
         self._side_files: set[str] = set()
         self._done = self._total = 0
@@ -94,9 +84,9 @@ class Reader:
         The files at the `known` paths are not labels, and are not opened.
         """
         self._total += len(inputs)
-        files = {PurePath(file.source): file for file in inputs if isinstance(file, File)}
-        sides = side_files(files.keys())
-        for path, file in files.items():
+        by_path = {PurePath(file.source): file for file in inputs if isinstance(file, File)}
+        sides = side_files(by_path.keys())
+        for path, file in by_path.items():
             if path in sides:
                 self._side_files.add(file.source)
             elif file.path not in known and file.named_like_a_log and starts_like_agentrx_labels(file.head()):
@@ -107,7 +97,7 @@ class Reader:
     @property
     def labels_stamp(self) -> str:
         """Changes with the files that may give a run a label from outside its own log."""
-        every = [self._labels, *(labels for labels, _ in self._found_labels.values())]
+        every = [self.labels, *(labels for labels, _ in self._found_labels.values())]
         return " ".join(labels.stamp for labels in every if labels)
 
     @property
@@ -137,10 +127,6 @@ class Reader:
         self.count_done()
         return map(self._labelled, result.items)
 
-    def label_notes(self) -> list[str]:
-        """Lines on the rows of the labels file that matched no run, or several."""
-        return self._labels.report() if self._labels else []
-
     def count_done(self) -> None:
         self._done += 1
         if self.progress:
@@ -159,20 +145,21 @@ class Reader:
             yield from () if found.named else [Skipped(found.source)]
         elif found.named or (not found.is_pipe and found.may_be_a_log()):
             try:
-                yield from self._file(found, limits or UnpackLimits(found.source, self.settings), depth)
+                yield from self._file(found, limits, depth)
             except LogError as error:
                 yield error if found.named else _in_a_folder(found, error)
         else:
             yield Skipped(found.source)
         self.count_done()
 
-    def _file(self, file: File, limits: UnpackLimits, depth: int) -> Iterator[_RawItem]:
+    def _file(self, file: File, limits: UnpackLimits | None = None, depth: int = 0) -> Iterator[_RawItem]:
         """Raises what is wrong with the file as a whole."""
         if (streamed := self.contents.streamed(file)) is not None:
             yield from streamed
             return
         data = file.read(self.settings)
-        fingerprint = fingerprint_of([data])
+        sha256 = hashlib.sha256(data).hexdigest()
+        limits = limits or UnpackLimits(file.source, self.settings)
         data, warnings = decompress(data, file.source, limits)
         archive = open_archive(data, file.source, limits)
         if archive and not _is_inspect_log(archive):
@@ -181,10 +168,10 @@ class Reader:
             return
         if file.named:
             self.named.add(file.source)
-        yield from self.contents.of_file(file, archive or data, fingerprint, warnings)
+        yield from self.contents.of_file(file, archive or data, sha256, warnings)
 
     def _archive(self, file: File, archive: Archive, limits: UnpackLimits, depth: int) -> Iterator[_RawItem]:
-        members = virtual_folder(archive.members, f"{file.source}/", named=False)
+        members = files.virtual_folder(archive.members, f"{file.source}/", named=False)
         if len(members) == 1:
             members = [replace(members[0], named=file.named)]
         self.expect(members)
@@ -193,8 +180,8 @@ class Reader:
             for item in self._read(member, limits, depth):
                 holds_logs |= not isinstance(item, Skipped)
                 yield item
-        if archive.damage:
-            raise archive.damage
+        if archive.error:
+            raise archive.error
         if file.named and not holds_logs:
             raise NotALogError(file.source, NO_LOGS)
 
@@ -202,7 +189,7 @@ class Reader:
         try:
             for source, part in data_set.load(self.settings):
                 if isinstance(part, Path):
-                    yield from self._file(replace(on_disk(part), source=source), UnpackLimits(source, self.settings), 0)
+                    yield from self._file(replace(files.on_disk(part), source=source))
                 else:
                     yield from self.contents.of_table(part, source)
         except LogError as error:
@@ -217,7 +204,7 @@ class Reader:
     def _label(self, found: Unlabelled) -> Label | None:
         """The labels file's, else that of AgentRx's files, else the log's own."""
         run = found.run
-        if self._labels and (label := self._labels.assign(run, found.names)):
+        if self.labels and (label := self.labels.assign(run, found.names)):
             return label
         for labels, scope in self._found_labels.values():
             applies = scope is None or (not found.label and PurePath(run.source).is_relative_to(scope))

@@ -1,13 +1,12 @@
 """CSV, TSV, Parquet and Arrow files, data frames and other Python objects, as rows and JSON values."""
 
 import csv
-import dataclasses
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -16,10 +15,11 @@ from itertools import islice
 from typing import IO, Any
 from uuid import UUID
 
-from attribution.core import LogError, Settings, listing, one_line
+from attribution.core import Settings, listing, one_line
 from attribution.readers.builder.conversation import is_message
-from attribution.readers.files import Opener, check_size, nesting_error
+from attribution.readers.files import Opener, check_size, explain_errors, nesting_error
 
+PARQUET_MAGIC = b"PAR1"
 PROBE_ROWS = 512
 """Enough of a table to tell whether it is a log, and to preview it."""
 
@@ -28,6 +28,7 @@ _ONE_COLUMN = re.compile(r'"?\w{1,40}"?\r?\n"\[\{')
 _MARKDOWN = re.compile(r"\s*+\|.*\n[ \t]*+\|[ :]*+-[-:| ]*+\r?\n")
 _NOT_A_HEADING = re.compile(r"""\n|\{\s*["']""")
 """A line break, or the start of an object: split at its commas, a line of JSON has keys that look like headings."""
+_CUT_OFF = "The file is cut off in line {:,}, inside a row. The rows before that one were read."
 _BATCH_ROWS = 256
 _SENTINEL = "\x01"
 _EXPORT_COLUMN = "misstep"
@@ -44,7 +45,7 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     crlf: bool = False
     """Every line of the file ends in CRLF, even those inside cells."""
-    whole: bool = True
+    is_complete: bool = True
     """False if only the first rows were asked for, and there may be more."""
 
     @property
@@ -66,12 +67,12 @@ def read_csv(text: str, score_header: Callable[[list[str]], int], max_rows: int 
     table = Table([], "csv", crlf=text.count("\n") == text.count("\r\n"))
     start, stop = -offset, max_rows and -offset + max_rows + 2
     (_, heading), *rows = islice(_csv_rows(f"{text}\n{_SENTINEL}", delimiter), start, stop)
-    columns, table.whole = _column_names(heading), max_rows is None or len(rows) <= max_rows
+    columns, table.is_complete = _column_names(heading), max_rows is None or len(rows) <= max_rows
     end, last = rows.pop() if rows else (1, [])
     if last != [_SENTINEL]:  # it became part of a cell whose quote was never closed
-        table.warnings.append(_cut_off(end - 1))
+        table.warnings.append(_CUT_OFF.format(end - 1))
     elif rows and len(rows[-1][1]) < len(heading) and text[-1] not in "\r\n":
-        table.warnings.append(_cut_off(rows.pop()[0]))
+        table.warnings.append(_CUT_OFF.format(rows.pop()[0]))
     too_wide = []
     for line, cells in rows:
         if cells == heading or (len(cells) == 1 and cells[0].startswith("#")):  # files that were joined, or a comment
@@ -89,7 +90,7 @@ def read_csv(text: str, score_header: Callable[[list[str]], int], max_rows: int 
 
 def read_arrow(data: bytes, source: str, settings: Settings, max_rows: int | None = None) -> Table | None:
     """Read Parquet or an Arrow file or stream, or give None for other data."""
-    parquet, file = data.startswith(b"PAR1"), data.startswith(b"ARROW1")
+    parquet, file = data.startswith(PARQUET_MAGIC), data.startswith(b"ARROW1")
     if not (parquet or file or (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow"))):
         return None
     import pyarrow
@@ -102,7 +103,7 @@ def read_arrow(data: bytes, source: str, settings: Settings, max_rows: int | Non
         opened = _open_parquet(BytesIO(data), source, settings)
         batches = islice(opened.iter_batches(_BATCH_ROWS, use_threads=False), max_rows and max_rows // _BATCH_ROWS)
         table = from_batches(batches, source, settings)
-        table.whole = len(table.rows) == opened.metadata.num_rows
+        table.is_complete = len(table.rows) == opened.metadata.num_rows
         return table
 
 
@@ -179,16 +180,10 @@ def _column_names(heading: list[str]) -> list[str]:
 
 
 def _markdown_table(text: str) -> Table:
-    lines = (line.strip() for line in text.split("\n") if line.lstrip().startswith("|"))
-    heading, _, *rows = (
-        [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:]] for line in lines
-    )
+    lines = (re.split(r"(?<!\\)\|", line.strip())[1:] for line in text.split("\n") if line.lstrip().startswith("|"))
+    heading, _, *rows = ([cell.strip().replace("\\|", "|") for cell in cells] for cells in lines)
     columns = _column_names(heading) if any(heading) else []
     return Table([{name: cell or None for name, cell in zip(columns, row, strict=False)} for row in rows], "csv")
-
-
-def _cut_off(line: int) -> str:
-    return f"The file is cut off in line {line:,}, inside a row. The rows before that one were read."
 
 
 def _open_parquet(stream: IO[bytes], source: str, settings: Settings) -> Any:
@@ -224,17 +219,13 @@ def _without_padding(value: Any) -> Any:
     return value | filled if lost_message else filled
 
 
-@contextmanager
-def _explain_damage(kind: str, source: str) -> Iterator[None]:
+def _explain_damage(kind: str, source: str) -> AbstractContextManager[None]:
     from pyarrow import ArrowException
 
-    try:
-        yield
-    except LogError:
-        raise
-    except (ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
-        cause = one_line(str(error), 80)
-        raise LogError(source, f"is a damaged or cut-off {kind} file ({cause}). Write or copy it again.") from None
+    def describe(error: Exception) -> str:
+        return f"is a damaged or cut-off {kind} file ({one_line(str(error), 80)}). Write or copy it again."
+
+    return explain_errors(source, describe, ArrowException, OSError, ValueError, OverflowError, KeyError)
 
 
 def _to_builtin(value: Any) -> Any:
@@ -255,8 +246,8 @@ def _to_builtin(value: Any) -> Any:
         return str(value)
     if is_frame(value):
         return _frame_rows(value)
-    fields = _object_fields(value)
-    return str(value) if fields is None else {"type": type(value).__name__} | fields
+    attributes = _object_fields(value)
+    return str(value) if attributes is None else {"type": type(value).__name__} | attributes
 
 
 def _frame_rows(frame: Any) -> list[Any]:
@@ -273,10 +264,10 @@ def _frame_rows(frame: Any) -> list[Any]:
 def _object_fields(value: Any) -> dict[str, Any] | None:
     if hasattr(type(value), "model_dump"):
         return dict(value)  # not model_dump, which would flatten the objects inside and lose their classes
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
     for method in ("to_dict", "dict"):
-        if callable(getattr(value, method, None)) and isinstance(fields := getattr(value, method)(), dict):
-            return fields
+        if callable(getattr(value, method, None)) and isinstance(found := getattr(value, method)(), dict):
+            return found
     public = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
     return public or None

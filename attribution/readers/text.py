@@ -12,9 +12,10 @@ from typing import Any
 from attribution.core import LogError, NotALogError, Settings, count, listing, one_line
 from attribution.readers.files import check_nesting, nesting_error
 
+JSON_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # line breaks are allowed in strings
+CUT_OFF = "The file is cut off in line {:,}. What comes before the cut was read."
 _FENCE = re.compile(r"\s*+```\w*+[ \r]*+\n(?=\s*+\S)")
 _CONTROL = re.compile("[\x01-\x07\x0e-\x1a\x1c-\x1f\x7f]")
-_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # line breaks are allowed in strings
 _VALUE_START = re.compile(r"[^\s\ufeff,\x1e]")
 _JSON_START = re.compile(r"""\s*+(\{\s*+(["'}]|/[/*]|\Z)|\[\s*+([\[{"'\]]|/[/*]|\Z|[-\d.\s,]++\]\s*+\Z))""")
 _OTHER_START = re.compile(r"""\s*+(\[?\s*+[A-Z]\w*+\(\s*+\w++=|"\s*+[\[{]|/[/*])""")
@@ -39,7 +40,7 @@ class Parsed:
     value: Any
     """The file's one JSON value, or the list of its values when it has several."""
     warnings: list[str] = field(default_factory=list)
-    damage: LogError | None = None
+    error: LogError | None = None
     """The error to raise if the part that could be read turns out to hold no run."""
 
 
@@ -92,11 +93,6 @@ def parse_lines(text: str, source: str, settings: Settings) -> Parsed | None:
     return None
 
 
-def strict_json(text: str) -> Any:
-    """Raises ValueError for anything but one JSON value."""
-    return _DECODER.decode(text)
-
-
 def nested(value: Any) -> Any:
     """The list or object that a string holds as JSON or as a repr. Anything else is returned as it is."""
     if isinstance(value, str) and _JSON_START.match(value) and value.rstrip().endswith(("]", "}")):
@@ -115,39 +111,35 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def cut_off_warning(line: int) -> str:
-    return f"The file is cut off in line {line:,}. What comes before the cut was read."
-
-
 def _parse_values(text: str, source: str) -> Parsed:
     values: list[Any] = []
     position = 0
     while found := _VALUE_START.search(text, position):
         try:
-            value, position = _DECODER.raw_decode(text, found.start())
+            value, position = JSON_DECODER.raw_decode(text, found.start())
         except ValueError as error:
             return _parse_damaged(text, found.start(), values, LogError(source, _describe_error(error, text)))
         values.append(value)
     return Parsed(_one_or_list(values))
 
 
-def _parse_damaged(text: str, start: int, values: list[Any], damage: LogError) -> Parsed:
+def _parse_damaged(text: str, start: int, values: list[Any], error: LogError) -> Parsed:
     """Continue from `start`, where strict JSON ended after `values`."""
     rest = text[start:]
     if _is_json_lines(text) or (values and _parse_line(text.lstrip().partition("\n")[0]) is not None):
         lines = _parse_each_line(text)
-        return Parsed(lines.value, lines.warnings, damage if lines.warnings else None)
+        return Parsed(lines.value, lines.warnings, error if lines.warnings else None)
     if (value := _parse_lenient(rest)) is not None:
         return Parsed(_one_or_list([*values, value]))
     if (value := _parse_lenient(_close_brackets(rest))) is not None:
-        return Parsed(_one_or_list([*values, value]), [cut_off_warning(_last_line(text))], damage)
+        return Parsed(_one_or_list([*values, value]), [CUT_OFF.format(_last_line(text))], error)
     if not values:
-        raise damage
+        raise error
     if (blocks := _parse_blocks(text)) and isinstance(blocks.value, list) and len(blocks.value) > len(values):
-        return Parsed(blocks.value, blocks.warnings, damage)
+        return Parsed(blocks.value, blocks.warnings, error)
     line = text.count("\n", 0, start) + 1
     warning = f"From line {line:,} on, the file is cut off or not JSON, and was left out."
-    return Parsed(_one_or_list(values), [warning], damage)
+    return Parsed(_one_or_list(values), [warning], error)
 
 
 def _one_or_list(values: list[Any]) -> Any:
@@ -180,7 +172,7 @@ def _parse_each_line(text: str) -> Parsed:
                 broken.append(number)
             else:
                 values.append(value)
-    notes = [cut_off_warning(broken.pop())] if broken[-1:] == [last] else []
+    notes = [CUT_OFF.format(broken.pop())] if broken[-1:] == [last] else []
     if broken:
         notes.append(f"Lines that are not valid JSON were left out: {listing(broken)}. What follows them moved up.")
     return Parsed(_one_or_list(values), notes)
@@ -228,7 +220,7 @@ def _close_brackets(text: str) -> str:
 def _parse_lenient(text: str) -> Any:
     """JSON, JSON with comments and trailing commas, or a Python repr. None if it is none of them."""
     try:
-        return _DECODER.decode(text)
+        return JSON_DECODER.decode(text)
     except json.JSONDecodeError as error:
         # Python's parser takes many times the memory, so it is not tried on JSON that is only cut off or broken.
         if not _NOT_STRICT.match(text, error.pos):
@@ -236,7 +228,7 @@ def _parse_lenient(text: str) -> Any:
     except ValueError:
         return None
     with suppress(ValueError):
-        return _DECODER.decode(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
+        return JSON_DECODER.decode(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
     # Replace `<Role.USER: 'user'>` with its value, and `<Client object at 0x7f>` with a string.
     text = _OBJECT_REPR.sub(lambda found: found[1] or (found[3] if found[2] else repr(found[3])), text)
     try:

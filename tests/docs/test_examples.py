@@ -13,7 +13,7 @@ import pytest
 from tests.docs.example_files import write_example_files
 from tests.docs.pages import LANGUAGES, MANUAL, Block, blocks, recording_lines
 from tests.network_guard.guard import NetworkGuard
-from tests.readers.test_hub import hub  # noqa: F401
+from tests.readers.test_huggingface import hub  # noqa: F401
 from tests.support import missing
 from tests.workspace import postgres
 

@@ -104,9 +104,9 @@ def test_a_file_sees_its_neighbours_but_nothing_above_its_folder(tmp_path, place
     uploads = {file.source: file for file in in_memory(dict.fromkeys(names, b"{}"), named=False)}
     file = on_disk(tmp_path / "a/s.json") if place == "disk" else uploads["a/s.json"]
 
-    def beside(pattern):
-        return [other.source.rsplit("/", 1)[-1] for other in file.beside(pattern)]
+    def matching(pattern):
+        return [other.source.rsplit("/", 1)[-1] for other in file.glob(pattern)]
 
-    assert beside("*.json") == ["t.json"]
-    assert beside("s/sub/agent-*.json") == beside("**/agent-*.json") == ["agent-9.json", "agent-10.json"]
-    assert beside("../*.json") == beside(str(tmp_path / "top.json")) == []
+    assert matching("*.json") == ["t.json"]
+    assert matching("s/sub/agent-*.json") == matching("**/agent-*.json") == ["agent-9.json", "agent-10.json"]
+    assert matching("../*.json") == matching(str(tmp_path / "top.json")) == []

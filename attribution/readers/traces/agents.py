@@ -11,13 +11,12 @@ from attribution.readers.traces.tree import Node, preorder, sort_by_start, timel
 
 _NAME_AFFIX = re.compile(r"^(?:invoke_agent|agent_run|agent run:?) \[?|\]$|\.(?:agent|task|run|_execute_core)$", re.I)
 _GENERIC_NAME = re.compile(r"agent workflow|invoke_agent|agent run|langgraph|[0-9a-f-]{32,36}|", re.IGNORECASE)
-_AGENT_PART = re.compile(r"agent|model|tools?|llm|(?:call|run)_(?:model|llm|tools?)|tool_node|model_request")
-_GRAPH_INTERNAL = re.compile(r"__\w+__|.*\.(?:before|after|wrap)_\w+|(?:pre|post)_model_hook|generate_structured_\w+")
+_AGENT_LOOP = r"agent|model|tools?|llm|(?:call|run)_(?:model|llm|tools?)|tool_node|model_request"
+_GRAPH_INTERNAL = r"__\w+__|.*\.(?:before|after|wrap)_\w+|(?:pre|post)_model_hook|generate_structured_\w+"
+_AGENT_PART = re.compile(f"{_AGENT_LOOP}|{_GRAPH_INTERNAL}")
 _INTERNAL = re.compile(r"Runnable.*|.*Chain|.*Executor|(?:turn|step|round|iteration|cycle)[ _]?\d*|ai\..*", re.I)
 _INTRODUCTION = re.compile(r"""\b(?:agent named|[Yy]our (?:internal )?name is) ['"]([\w -]{1,60})['"]""")
 _FIRST_SENTENCE = re.compile(r"[^.\n\d]{0,200}")
-
-_Interval = tuple[int, int]
 
 
 def name_key(name: str) -> str:
@@ -30,7 +29,7 @@ def read_names(root: Node) -> None:
     for node in preorder(root):
         metadata = Record(decoded(node.metadata))
         graph_node, name = (as_name(decoded(metadata.get(key))) or "" for key in ("langgraph_node", "lc_agent_name"))
-        is_part = _is_agent_part(graph_node) or graph_node.endswith(("_tools", "_tool_node"))
+        is_part = _AGENT_PART.fullmatch(graph_node) or graph_node.endswith(("_tools", "_tool_node"))
         is_graph_node = _clean_name(node.name) == graph_node and node.kind not in ("model", "tool")
         if is_graph_node:
             node.kind = "chain" if is_part else "agent"
@@ -69,7 +68,7 @@ def find_branches(root: Node) -> None:
     nodes = preorder(root)
     for node in nodes:
         _end_calls_at_their_tools(node.children)
-    working: dict[Node, _Interval] = {}  # only calls count: a span may stay open long after its work
+    working: dict[Node, tuple[int, int]] = {}  # only calls count: a span may stay open long after its work
     for node in reversed(nodes):
         model_callers = [child for child in node.children if child.calls_model or child.kind in ("model", "agent")]
         node.calls_model = bool(model_callers)
@@ -80,10 +79,6 @@ def find_branches(root: Node) -> None:
             times.append((node.start, node.end))
         if times:
             working[node] = min(start for start, _ in times), max(end for _, end in times)
-
-
-def _is_agent_part(name: str) -> bool:
-    return bool(_AGENT_PART.fullmatch(name) or _GRAPH_INTERNAL.fullmatch(name))
 
 
 def _clean_name(name: str) -> str | None:
@@ -100,8 +95,8 @@ def _name_by_function(nodes: list[Node]) -> None:
     names: dict[Node | None, str | None] = {}
     for node in nodes:
         names[node] = names.get(node.parent)
-        is_a_function = node.kind == "chain" and not _INTERNAL.fullmatch(node.name) and not _is_agent_part(node.name)
-        if not names[node] and is_a_function and 0 < calls[node] < calls[None]:
+        is_internal = _INTERNAL.fullmatch(node.name) or _AGENT_PART.fullmatch(node.name)
+        if not names[node] and node.kind == "chain" and not is_internal and 0 < calls[node] < calls[None]:
             names[node] = _clean_name(node.name)
     if len({names[node] for node in nodes if node.kind == "model" and not node.agent}) > 1:
         for node in nodes:
@@ -123,7 +118,7 @@ def _name_by_prompt(calls: list[Node]) -> None:
 
 def _adopt_subagents(root: Node) -> None:
     """Some tracers put an agent that runs as a tool beside its caller. Find the tool by its time and arguments."""
-    order = [boundary.node for boundary in timeline(root) if boundary.is_start]
+    order = [node for node, is_start in timeline(root) if is_start]
     questions: dict[Node, str] = {}
     for call in (node for node in order if node.kind == "model" and node.prompt):
         above: Node | None = call
@@ -155,7 +150,7 @@ def _end_calls_at_their_tools(siblings: list[Node]) -> None:
             caller.end = min(caller.end, node.start)
 
 
-def _mark_parallel(siblings: list[Node], working: dict[Node, _Interval]) -> None:
+def _mark_parallel(siblings: list[Node], working: dict[Node, tuple[int, int]]) -> None:
     rounds = Counter(node.round for node in siblings)
     for node in siblings:
         node.parallel = node.round is not None and rounds[node.round] > 1

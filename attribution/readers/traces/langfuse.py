@@ -8,15 +8,10 @@ from attribution.readers.fields import EMPTY, Record, as_int
 from attribution.readers.text import decoded
 from attribution.readers.traces.payloads import has_role, read_tool_output
 from attribution.readers.traces.steps import apply_scores, read_traces
-from attribution.readers.traces.tree import UNKNOWN_ERROR, Node, NodeKind
+from attribution.readers.traces.tree import UNKNOWN_ERROR, Kinds, Node
 
-_KINDS: dict[str, NodeKind] = {
-    "generation": "model",
-    "tool": "tool",
-    "retriever": "tool",
-    "agent": "agent",
-    **dict.fromkeys(("span", "chain", "event", "embedding", "evaluator", "guardrail"), "chain"),
-}
+_KINDS: Kinds = {"generation": "model", "tool": "tool", "retriever": "tool", "agent": "agent"}
+_KINDS |= dict.fromkeys(("span", "chain", "event", "embedding", "evaluator", "guardrail"), "chain")
 
 
 def read(document: Document) -> list[RunBuilder]:

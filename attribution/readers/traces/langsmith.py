@@ -7,15 +7,10 @@ from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record
 from attribution.readers.text import decoded
 from attribution.readers.traces.steps import read_traces
-from attribution.readers.traces.tree import UNKNOWN_ERROR, Node, NodeKind
+from attribution.readers.traces.tree import UNKNOWN_ERROR, Kinds, Node
 
-_KINDS: dict[str, NodeKind] = {
-    "llm": "model",
-    "chat_model": "model",
-    "tool": "tool",
-    "retriever": "tool",
-    **dict.fromkeys(("chain", "prompt", "parser", "embedding"), "chain"),
-}
+_KINDS: Kinds = {"llm": "model", "chat_model": "model", "tool": "tool", "retriever": "tool"}
+_KINDS |= dict.fromkeys(("chain", "prompt", "parser", "embedding"), "chain")
 
 
 def read(document: Document) -> list[RunBuilder]:

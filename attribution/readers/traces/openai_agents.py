@@ -4,9 +4,9 @@ from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
 from attribution.readers.fields import Record
 from attribution.readers.traces.steps import read_traces
-from attribution.readers.traces.tree import Node, NodeKind
+from attribution.readers.traces.tree import Kinds, Node
 
-_KINDS: dict[str, NodeKind] = {"agent": "agent", "function": "tool", "generation": "model", "response": "model"}
+_KINDS: Kinds = {"agent": "agent", "function": "tool", "generation": "model", "response": "model"}
 
 
 def read(document: Document) -> list[RunBuilder]:

@@ -1,17 +1,15 @@
 """OpenInference, the convention of Arize Phoenix."""
 
-import re
 from typing import Any
 
 from attribution.readers.fields import Record
 from attribution.readers.text import decoded
 from attribution.readers.traces.otel_spans import DROPPED_WARNING, OtelSpan
 from attribution.readers.traces.payloads import read_prompt, read_reply
-from attribution.readers.traces.tree import NodeKind
+from attribution.readers.traces.tree import Kinds
 
-_KINDS: dict[str, NodeKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
+_KINDS: Kinds = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
 _CHAINS = ("CHAIN", "GUARDRAIL", "EVALUATOR", "RERANKER", "EMBEDDING", "PROMPT")
-_HANDOFF = re.compile(r"handoff to (.+)")
 
 
 def matches(span: OtelSpan) -> bool:
@@ -20,22 +18,20 @@ def matches(span: OtelSpan) -> bool:
     return any(key.startswith(("llm.input_messages", "llm.output_messages")) for key in span.attributes)
 
 
-def fill(span: OtelSpan) -> None:
-    """Fill in the span's node from its attributes."""
+def fill_node(span: OtelSpan) -> None:
     node = span.node
     kind = (span.text("openinference.span.kind", "span_kind") or "LLM").upper()
     node.kind = _KINDS.get(kind, "chain")
-    node.agent = span.text("agent.name", "gen_ai.agent.name") or (
-        span.text("graph.node.id") if kind == "AGENT" else None
-    )
+    graph_node = span.text("graph.node.id") if kind == "AGENT" else None
+    node.agent = span.text("agent.name", "gen_ai.agent.name") or graph_node
     node.input, node.output = span.get("input.value"), span.get("output.value")
     node.metadata = span.get("metadata")
     if node.kind == "model":
         node.input = _request(span)
         reply = _messages(span.unflatten("llm.output_messages"))
         node.output = reply if any(step.text or step.tool_calls for step in read_reply(reply)) else node.output or reply
-    elif handoff := _HANDOFF.fullmatch(node.name):
-        node.hand_off(handoff[1])
+    elif node.name.startswith("handoff to "):
+        node.hand_off(node.name.removeprefix("handoff to "))
     elif node.kind == "tool":
         node.name = span.text("tool.name") or node.name
         node.call_id = span.text("tool.id", "tool_call.id")
@@ -60,15 +56,9 @@ def _messages(value: Any) -> list[dict[str, Any]]:
         if name := message.text("function_call_name"):
             calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
         parts = [part.get("message_content") for part in _items(message.get("contents"))]
-        messages.append(
-            {
-                "role": message.get("role") or "assistant",
-                "name": message.get("name"),
-                "content": message.get("content") or parts,
-                "tool_calls": calls,
-                "tool_call_id": message.get("tool_call_id"),
-            }
-        )
+        author = {"role": message.get("role") or "assistant", "name": message.get("name")}
+        body = {"content": message.get("content") or parts, "tool_calls": calls}
+        messages.append(author | body | {"tool_call_id": message.get("tool_call_id")})
     return messages
 
 

@@ -10,19 +10,15 @@ from attribution.readers.text import decoded
 from attribution.readers.traces import mlflow, openinference
 from attribution.readers.traces.otel_spans import OtelSpan, SpanEvent, count_non_spans, read_attributes_only, read_spans
 from attribution.readers.traces.steps import read_traces
-from attribution.readers.traces.tree import NodeKind
+from attribution.readers.traces.tree import Kinds, NodeKind
 
 _AUTOGEN = "recipient_agent_class"
 _PREFIXES = ("gen_ai.", "traceloop.span.", "gcp.vertex.agent.", "ai.operationid", "langfuse.observation.", _AUTOGEN)
 _OPERATION = ("gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type", "llm.request.type")
-_KINDS: dict[str, NodeKind] = {
-    **dict.fromkeys(
-        ("chat", "chat.completions", "text_completion", "generate_content", "call_llm", "completion", "generation"),
-        "model",
-    ),
-    **dict.fromkeys(("execute_tool", "tool", "retrieval", "retriever"), "tool"),
-    **dict.fromkeys(("invoke_agent", "agent"), "agent"),
-}
+_MODEL_CALLS = ("chat", "chat.completions", "text_completion", "generate_content", "call_llm", "completion")
+_KINDS: Kinds = dict.fromkeys((*_MODEL_CALLS, "generation"), "model")
+_KINDS |= dict.fromkeys(("execute_tool", "tool", "retrieval", "retriever"), "tool")
+_KINDS |= dict.fromkeys(("invoke_agent", "agent"), "agent")
 _INPUT = ("gen_ai.input.messages", "gcp.vertex.agent.llm_request", "ai.prompt.messages", "ai.prompt")
 _OUTPUT = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "final_result")
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gcp.vertex.agent.tool_call_args", "tool_arguments")
@@ -47,11 +43,11 @@ def _read(spans: list[OtelSpan], document: Document) -> list[RunBuilder]:
     spans = [span for span in spans if span.get("logfire.span_type") != "pending_span"]
     for span in spans:
         if mlflow.matches(span):
-            mlflow.fill(span)
+            mlflow.fill_node(span)
         elif openinference.matches(span):
-            openinference.fill(span)
+            openinference.fill_node(span)
         elif _matches(span):
-            _fill(span)
+            _fill_node(span)
     runs = read_traces([span.node for span in spans])
     if not runs:
         raise LogError(
@@ -69,7 +65,7 @@ def _matches(span: OtelSpan) -> bool:
     return any(key.startswith(_PREFIXES) for key in (*span.attributes, *(event.name for event in span.events)))
 
 
-def _fill(span: OtelSpan) -> None:
+def _fill_node(span: OtelSpan) -> None:
     node = span.node
     prompt, replies = _from_events(span)
     if span.get("gcp.vertex.agent.llm_response") == "{}":  # a tool's span, or content that is switched off
@@ -82,11 +78,8 @@ def _fill(span: OtelSpan) -> None:
         node.agent = span.text(_AUTOGEN)
     node.description = span.text("gen_ai.agent.description")
     node.system_prompt = _instructions(span.get("gen_ai.system_instructions"))
-    node.metadata = {
-        key.rpartition(".")[2]: value
-        for key, value in span.attributes.items()
-        if key.endswith((".langgraph_node", ".langgraph_step", ".lc_agent_name"))
-    }
+    graph_keys = (".langgraph_node", ".langgraph_step", ".lc_agent_name")
+    node.metadata = {key.rpartition(".")[2]: item for key, item in span.attributes.items() if key.endswith(graph_keys)}
     if node.kind == "chain":
         node.name = span.text("traceloop.entity.name") or node.name
     if recipient := span.text("gen_ai.handoff.to_agent"):

@@ -9,21 +9,11 @@ from attribution.readers.fields import Record, as_flag, as_int, as_text
 from attribution.readers.text import decoded
 from attribution.readers.traces.tree import UNKNOWN_ERROR, Node
 
-_GROUPS = (
-    "resource_spans",
-    "batches",
-    "scope_spans",
-    "instrumentation_library_spans",
-    "spans",
-    "resource_logs",
-    "scope_logs",
-    "log_records",
-    "data",
-    "trace",
-    "traces",
-    "result",
-)
+_SPAN_GROUPS = ("resource_spans", "batches", "scope_spans", "instrumentation_library_spans", "spans")
+_LOG_GROUPS = ("resource_logs", "scope_logs", "log_records")
+_GROUPS = (*_SPAN_GROUPS, *_LOG_GROUPS, "data", "trace", "traces", "result")
 _ID = ("span_id", "context.span_id")
+_PARENT = ("parent_span_id", "parent_id", "parent", "parent_span_context")
 _NAME = ("name", "span_name", "operation_name")
 _START = ("start_time_unix_nano", "start_time", "start_time_ns", "start_timestamp", "timestamp")
 _SAMPLE = 20
@@ -131,10 +121,8 @@ def _is_log_record(record: Record) -> bool:
 def _span(record: Record) -> OtelSpan:
     context = record.at("context", "span_context")
     references = record.records("references")
-    parent = record.get("parent_span_id", "parent_id", "parent", "parent_span_context") or next(
-        (reference.raw for reference in references if reference.get("ref_type") != "FOLLOWS_FROM"),
-        references[0].raw if references else None,
-    )
+    parents = [reference for reference in references if reference.get("ref_type") != "FOLLOWS_FROM"] or references
+    parent = record.get(*_PARENT) or (parents[0].raw if parents else None)
     node = Node(
         name=record.name(*_NAME) or "span",
         id=_identifier(record.get(*_ID) or context.get("span_id") or record.get("id")),
@@ -188,14 +176,8 @@ def _error(record: Record, span: OtelSpan) -> str | None:
     thrown = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
     exception = ": ".join(as_text(thrown[key]) for key in ("exception.type", "exception.message") if thrown.get(key))
     tagged = span.text("error") if flagged and as_flag(span.get("error")) is None else None  # Zipkin's is the message
-    return (
-        message
-        or span.text("otel.status_description")
-        or exception
-        or tagged
-        or span.text("error.type")
-        or UNKNOWN_ERROR
-    )
+    described = message or span.text("otel.status_description")
+    return described or exception or tagged or span.text("error.type") or UNKNOWN_ERROR
 
 
 def _events(record: Record) -> list[SpanEvent]:
@@ -234,9 +216,8 @@ def _logged_calls(logs: Iterable[Record], known: set[tuple[str | None, str | Non
 def _span_attributes(record: Record) -> dict[str, Any]:
     """Phoenix's table has a column for each attribute, and one for the kind."""
     columns = {key[11:]: item for key, item in record.raw.items() if str(key)[:11].casefold() == "attributes."}
-    return (
-        {"span_kind": record.get("span_kind")} | _read_attributes(record.get(*_ATTRIBUTES)) | _read_attributes(columns)
-    )
+    attributes = _read_attributes(record.get(*_ATTRIBUTES)) | _read_attributes(columns)
+    return {"span_kind": record.get("span_kind")} | attributes
 
 
 def _read_attributes(value: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from attribution.core import Kind, ToolCall, listing
 from attribution.readers.builder.links import ASSISTANT
 from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.traces.agents import name_key
-from attribution.readers.traces.payloads import argument_texts, canonical, is_from_user
+from attribution.readers.traces.payloads import canonical, is_from_user
 
 _MIN_QUOTE_LENGTH = 16
 _PROMPT = "prompt"
@@ -70,15 +70,7 @@ class _Index:
             if not numbers or numbers[-1] < number:
                 numbers.append(number)
 
-    def first_after(self, key: Hashable, branch: Branch, after: int) -> int | None:
-        numbers = self._all(key, branch)
-        position = bisect_right(numbers, after)
-        return numbers[position] if position < len(numbers) else None
-
-    def last(self, key: Hashable, branch: Branch) -> int | None:
-        return next(reversed(self._all(key, branch)), None)
-
-    def _all(self, key: Hashable, branch: Branch) -> list[int]:
+    def get(self, key: Hashable, branch: Branch) -> list[int]:
         return self._numbers.get((branch, key)) or self._numbers.get((None, key), [])
 
 
@@ -114,11 +106,6 @@ class Transcript:
         if key := text_key(text):
             self.by_text.add(key, branch, step)
             self.index_quotable(text, (step,))
-
-    def index_arguments(self, call: Call, branch: Branch) -> None:
-        """A subagent is sent the arguments of the call that started it, which need no step of their own."""
-        for text in argument_texts(call.tool_call.arguments):
-            self.index_text(call.step, text, branch)
 
     def index_quotable(self, text: str, steps: tuple[int, ...]) -> None:
         text = text.strip()
@@ -198,7 +185,8 @@ class PromptMatcher:
         self._awaited: OrderedDict[Call, None] = OrderedDict()
         """The calls of the last message that had any, until their results come."""
         self._follows_reply = False
-        self._unanswered = (call for call in self._last_calls() if call.result is None)
+        self._last_calls = [] if self._last_reply is None else transcript.calls_of[self._last_reply]
+        self._unanswered = (call for call in self._last_calls.copy() if call.result is None)
         self._context = branch.contexts.get(agent, {})
         self._matched: dict[Hashable, list[int]] = {}
 
@@ -235,7 +223,7 @@ class PromptMatcher:
         return bool(known)
 
     def _find_call(self, tool_call: ToolCall) -> Call | None:
-        recent = self._last_calls()
+        recent = self._last_calls
         for key in _call_keys(tool_call):
             number = self._find(self.transcript.by_call, key, self._after_call, recent[0].number if recent else 0)
             if number is not None:
@@ -245,18 +233,12 @@ class PromptMatcher:
 
     def _find(self, index: _Index, key: Hashable, after: int, recent: int) -> int | None:
         """Of several equal candidates, take the one that the agent was given last time, or else one added since."""
-        before = self._context.get(key, [])
-        position = bisect_right(before, after)
-        candidates = (
-            before[position] if position < len(before) else None,
-            index.first_after(key, self.branch, max(after, recent - 1)),
-            index.first_after(key, self.branch, after),
-            index.last(key, self.branch),
-        )
-        found = next((number for number in candidates if number is not None), None)
-        if found is not None and found > after:
-            self._matched.setdefault(key, []).append(found)
-        return found
+        given, numbers = self._context.get(key, []), index.get(key, self.branch)
+        for candidates, bound in ((given, after), (numbers, max(after, recent - 1)), (numbers, after)):
+            if (found := _first_after(candidates, bound)) is not None:
+                self._matched.setdefault(key, []).append(found)
+                return found
+        return numbers[-1] if numbers else None
 
     def _await_result(self, tool_call: ToolCall, call: Call) -> None:
         self._calls[tool_call.id or ""] = call
@@ -287,14 +269,14 @@ class PromptMatcher:
         else:
             result = transcript.steps[call.result]
             result.text, result.error = result.text or message.text, result.error or message.error
-            if transcript.by_text.last(key, call.branch) is None:
+            if not transcript.by_text.get(key, call.branch):
                 transcript.index_text(call.result, message.text, call.branch)
             self._mark_seen(call.result)
 
     def _call_of_result(self, message: StepBuilder) -> Call | None:
         call = self._calls.get(message.call_id) if message.call_id else None
-        if not call and (number := self.transcript.by_call.last((message.call_id,), self.branch)) is not None:
-            call = self.transcript.calls[number]
+        if not call and (numbers := self.transcript.by_call.get((message.call_id,), self.branch)):
+            call = self.transcript.calls[numbers[-1]]
         if not call and self._awaited:
             named = (other for other in islice(self._awaited, 50) if other.tool_call.name == message.agent)
             call = next(named, next(iter(self._awaited)))
@@ -342,22 +324,21 @@ class PromptMatcher:
         steps, last_reply = self.transcript.steps, self._last_reply
         quoted = self.transcript.quotations(message.text)
         continues = not steps or (alone and last_reply is not None and last_reply == self.branch.last)
+        is_new_turn = self.branch.parent is None and not quoted and not followed and (continues or self._follows_reply)
         if restated := self._restated_steps(message.text):
             self._mark_seen(*restated)
         elif last_reply is not None and _OBSERVATION.match(message.text):
             self._add_with_references("observation", "tool", message, quoted or self._short_result(message.text))
-        elif message.agent == self.agent:
-            self._add_with_references(_PROMPT, "system", message, quoted)
-        elif not is_from_user(message):
+        elif message.agent != self.agent and not is_from_user(message):
             self._add_with_references(message.agent, "agent" if steps else "user", message, quoted)
-        elif self.branch.parent is None and not quoted and not followed and (continues or self._follows_reply):
+        elif message.agent != self.agent and is_new_turn:
             self._add("user", "user", message.text)
         else:
             self._add_with_references(_PROMPT, "system", message, quoted)
 
     def _short_result(self, text: str) -> list[_Quotation]:
         """An observation may be nothing but a result that is too short to count as a quotation elsewhere."""
-        results = [call.result for call in self._last_calls()[-1:] if call.result is not None]
+        results = [call.result for call in self._last_calls[-1:] if call.result is not None]
         observed = text.partition(":")[2].strip()
         same = [step for step in results if self.transcript.steps[step].text.strip() == observed]
         return [_Quotation(text.index(":") + 1, len(text), (step,)) for step in same if observed]
@@ -366,7 +347,7 @@ class PromptMatcher:
         """The steps of other agents that Google ADK restates in its own words."""
         found = _RESTATED_STEP.findall(text) if text.startswith("For context:") else []
         by_speaker = self.transcript.by_speaker
-        steps = (by_speaker.first_after(tool or agent, self.branch, self._after_step) for agent, tool in found)
+        steps = (_first_after(by_speaker.get(tool or agent, self.branch), self._after_step) for agent, tool in found)
         return [step for step in steps if step is not None]
 
     def _add_with_references(self, speaker: str, kind: Kind, message: StepBuilder, quoted: list[_Quotation]) -> None:
@@ -390,10 +371,6 @@ class PromptMatcher:
         transcript.quoted_in[step] = steps
         self._mark_seen(step)
 
-    def _last_calls(self) -> list[Call]:
-        """The calls of the agent's last reply."""
-        return [] if self._last_reply is None else self.transcript.calls_of.get(self._last_reply, [])
-
     def _add(self, speaker: str, kind: Kind, text: str, error: str | None = None) -> int:
         step = self.transcript.add(StepBuilder(speaker, kind, text, error=error, timestamp=self.time), self.branch)
         self._mark_seen(step, verbatim=True)
@@ -402,6 +379,11 @@ class PromptMatcher:
 
 def text_key(text: str) -> str:
     return " ".join(text.split())
+
+
+def _first_after(numbers: list[int], after: int) -> int | None:
+    position = bisect_right(numbers, after)
+    return numbers[position] if position < len(numbers) else None
 
 
 def _call_keys(call: ToolCall) -> list[Hashable]:

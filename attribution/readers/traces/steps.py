@@ -11,20 +11,10 @@ from attribution.readers.builder.links import ASSISTANT, follow_handoffs, mark_f
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
 from attribution.readers.fields import as_flag, as_text
 from attribution.readers.text import decoded
+from attribution.readers.traces import payloads, tree
 from attribution.readers.traces.agents import find_branches, name_agents, name_key, read_names
-from attribution.readers.traces.payloads import canonical, read_answer, read_requests, read_state_messages, read_task
 from attribution.readers.traces.prompt_history import Branch, Call, PromptMatcher, Transcript, text_key
-from attribution.readers.traces.tree import (
-    EPOCH,
-    UNKNOWN_ERROR,
-    WORK_KINDS,
-    Node,
-    build_trees,
-    drop_duplicate_calls,
-    merge_nested_calls,
-    preorder,
-    timeline,
-)
+from attribution.readers.traces.tree import EPOCH, UNKNOWN_ERROR, WORK_KINDS, Node
 
 _CORRECTNESS = {"correct", "correctness", "iscorrect", "success", "tasksuccess", "passed", "pass", "exactmatch"}
 _GRADES = {"pass": True, "correct": True, "fail": False, "incorrect": False}
@@ -41,15 +31,15 @@ def read_traces(nodes: list[Node]) -> list[RunBuilder]:
     message_cache: dict[str, list[StepBuilder]] = {}
     for node in nodes:
         node.message_cache = message_cache
-    roots = build_trees(nodes)
+    roots = tree.build_trees(nodes)
     for root in roots:
         read_names(root)
-        merge_nested_calls(root)
+        tree.merge_nested_calls(root)
     if not any(map(_has_work, roots)):  # only the top spans were exported, so their outputs are all there is
         for top in (node for root in roots for node in root.children if node.kind == "chain"):
             top.kind, top.agent = "agent", top.agent or ASSISTANT
     left_out = sum(not _has_work(root) for root in roots)
-    drop_duplicate_calls(roots)
+    tree.drop_duplicate_calls(roots)
     runs: list[RunBuilder] = []
     earlier_replies: set[str] = set()
     for root in filter(_has_work, roots):
@@ -100,10 +90,10 @@ class _TraceConverter:
         """The last error that was recorded below each span."""
 
     def convert(self) -> RunBuilder:
-        boundaries = timeline(self.root)
-        self._add_task([boundary.node for boundary in boundaries if boundary.is_start])
-        for boundary in boundaries:
-            (self._start_span if boundary.is_start else self._end_span)(boundary.node)
+        events = tree.timeline(self.root)
+        self._add_task([node for node, is_start in events if is_start])
+        for node, is_start in events:
+            (self._start_span if is_start else self._end_span)(node)
         self._finish()
         return self.run
 
@@ -172,7 +162,9 @@ class _TraceConverter:
             self.recipients[call.step][node.recipient] = None
         if node.calls_model:
             self.branches[node] = Branch(call.step, call.branch)
-            self.transcript.index_arguments(call, self.branches[node])
+            # A subagent is sent the arguments of the call that started it, which need no step of their own.
+            for text in payloads.argument_texts(call.tool_call.arguments):
+                self.transcript.index_text(call.step, text, self.branches[node])
 
     def _add_missing_call(self, node: Node, tool_call: ToolCall, branch: Branch) -> Call:
         """Add a call that is in no reply: the model asked in words or code, the program did, or the reply is lost."""
@@ -215,7 +207,8 @@ class _TraceConverter:
         """Add the output of an agent whose calls were not traced, and an error at the innermost span that has it."""
         branch, time = self.branches[node], _datetime(node.end)
         error = self._error(node) if node.kind != "other" or node in self.with_steps else None
-        if node.unfinished or (error and _is_same_error(error, self.inner_errors.get(node))):
+        inner_error = self.inner_errors.get(node)
+        if node.unfinished or (error and inner_error and _is_same_error(error, inner_error)):
             error = _UNFINISHED if node.unfinished and node not in self.with_steps and node.kind == "agent" else None
         if node.kind == "agent" and not node.calls_model and node.agent:
             self._add_output(node, node.agent, error)
@@ -226,12 +219,12 @@ class _TraceConverter:
 
     def _add_output(self, node: Node, agent: str, error: str | None) -> None:
         branch, time = self.branches[node], _datetime(node.end)
-        returned = read_state_messages(node.output)
+        returned = payloads.read_state_messages(node.output)
         if len(returned) > 1 or (returned and returned[0].kind == "tool"):  # a conversation, or tools' results
             PromptMatcher(self.transcript, agent, branch, time).match(returned)
             text = ""
         else:
-            text = read_answer(node.output) or as_text(decoded(node.output) or None)
+            text = payloads.read_answer(node.output) or as_text(decoded(node.output) or None)
         if error or (text and not (node in self.with_steps and text_key(text) == text_key(self.steps[-1].text))):
             self._address_branch(agent, branch)
             self.transcript.add(StepBuilder(agent, text=text, timestamp=time, error=error), branch)
@@ -267,8 +260,8 @@ class _TraceConverter:
     def _finish_reply(self, index: int, node: Node) -> None:
         step, calls = self.steps[index], self.transcript.calls_of[index]
         if len(calls) == 1 and calls[0].result is None:  # a structured reply is often a call to a tool that never runs
-            call = calls[0].tool_call
-            if call.name == "final_result" or (node.parent and canonical(call.arguments) in node.parent.outputs):
+            call, parent = calls[0].tool_call, node.parent
+            if call.name == "final_result" or (parent and payloads.canonical(call.arguments) in parent.outputs):
                 step.write(step.tool_calls.pop().arguments)
         if not node.reply and not step.text and not step.error:
             self.run.warn("A model's reply is not in the trace. See docs/traces.md on how to record what is said.")
@@ -280,7 +273,7 @@ class _TraceConverter:
         if top.error or (last.error and last.error != _UNFINISHED and not last.call_id):
             run.outcome = "failed"
         apply_scores(run, top.scores)
-        answer = read_answer(top.output) if top.kind not in ("model", "tool") else ""
+        answer = payloads.read_answer(top.output) if top.kind not in ("model", "tool") else ""
         if text_key(answer) not in text_key(last.text):
             run.final_answer = answer
 
@@ -293,7 +286,7 @@ def _mark_unrecorded(step: StepBuilder, what: str) -> None:
 
 
 def _has_work(root: Node) -> bool:
-    return any(node.kind in WORK_KINDS for node in preorder(root))
+    return any(node.kind in WORK_KINDS for node in tree.preorder(root))
 
 
 def _find_task(first: Node, models: list[Node]) -> str:
@@ -302,13 +295,13 @@ def _find_task(first: Node, models: list[Node]) -> str:
     while spans[-1].parent:
         spans.append(spans[-1].parent)
     inputs = [decoded(node.input) for node in reversed(spans[1:] if first.kind in ("model", "tool") else spans)]
-    task = next(filter(None, map(read_task, inputs)), "") or _first_request(models)
+    task = next(filter(None, map(payloads.read_task, inputs)), "") or _first_request(models)
     return task or as_text(next(filter(None, inputs), None))
 
 
 def _first_request(models: list[Node]) -> str:
     """The user's last message to the first call. If that is a template, the next call may have the bare task."""
-    requests = [read_requests(node.prompt) for node in models[:2]]
+    requests = [payloads.read_requests(node.prompt) for node in models[:2]]
     first = next((texts[-1] for texts in requests if texts), "")
     bare = (_HEADING.sub("", text) for texts in requests[1:] for text in texts[:3] if text not in requests[0])
     return next((text for text in bare if len(text) > 15 and f"\n{text}\n" in first), first)
@@ -319,10 +312,8 @@ def _datetime(time: int | None) -> datetime | None:
     return EPOCH + timedelta(microseconds=time // 1000) if time and 1e17 <= time < 1e20 else None
 
 
-def _is_same_error(error: str, inner: str | None) -> bool:
+def _is_same_error(error: str, inner: str) -> bool:
     """Each span that an exception passes through records it again, in slightly different words."""
-    if inner is None:
-        return False
     one, other = (set(re.findall(r"\w+", text.partition("\n")[0][:300])) for text in (error, inner))
     return error == UNKNOWN_ERROR or 2 * len(one & other) > min(len(one), len(other))
 

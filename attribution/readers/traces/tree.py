@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from attribution.core import one_line
 from attribution.readers.builder.run import StepBuilder
@@ -16,6 +16,8 @@ from attribution.readers.traces.payloads import canonical, read_arguments, read_
 
 NodeKind = Literal["model", "tool", "agent", "chain", "other"]
 """A chain is a piece of the program that its framework traced. `other` is the rest, such as HTTP requests."""
+Kinds = dict[str, NodeKind]
+"""The kind of node for each of a platform's types of span."""
 
 WORK_KINDS = ("model", "tool", "agent")
 UNKNOWN_ERROR = "failed, and the trace gives no reason"
@@ -89,7 +91,7 @@ class Node:
         output = decoded(self.output)
         return {canonical(value) for value in (output, Record(output).get("outputs", "output")) if value}
 
-    def set_kind(self, type_name: str | None, kinds: dict[str, NodeKind]) -> None:
+    def set_kind(self, type_name: str | None, kinds: Kinds) -> None:
         """Set the kind from the platform's name for it. The spans inside one of an unknown type are still read."""
         self.kind = kinds.get((type_name or "").casefold(), "chain")
         if type_name and type_name.casefold() not in kinds:
@@ -105,14 +107,6 @@ class Node:
             self.start, self.end = _nanoseconds(start), _nanoseconds(end)
         except ValueError as error:
             self.warnings.append(time_warning(error))
-
-
-class Boundary(NamedTuple):
-    """The start or the end of a span."""
-
-    time: int
-    node: Node
-    is_start: bool
 
 
 def build_trees(nodes: list[Node]) -> list[Node]:
@@ -132,24 +126,23 @@ def preorder(root: Node) -> list[Node]:
     return found
 
 
-def timeline(root: Node) -> list[Boundary]:
-    """The start and end of each span. Where times are missing or equal, the tree and then the file give the order."""
-    found: list[Boundary] = []
+def timeline(root: Node) -> list[tuple[Node, bool]]:
+    """Each span at its start (True) and end (False). Missing or equal times are ordered by the tree, then the file."""
+    found, time = [], 0
     stack = [(root, True, 0)]
     latest: dict[Node, int] = defaultdict(int)
     while stack:
         node, is_start, earliest = stack.pop()
-        previous = found[-1].time if found else 0
         if is_start:
-            time = max(node.start or previous, earliest)  # clocks differ, but no child precedes its parent
+            time = max(node.start or time, earliest)  # clocks differ, but no child precedes its parent
             stack.append((node, False, time))
             stack += [(child, True, time) for child in reversed(sort_by_start(node.children))]
         else:
             time = max(node.end or 0, earliest, latest.pop(node, 0))
             if node.parent:
                 latest[node.parent] = max(latest[node.parent], time)
-        found.append(Boundary(time, node, is_start))
-    return sorted(found, key=lambda boundary: boundary.time)
+        found.append((time, node, is_start))
+    return [(node, is_start) for _, node, is_start in sorted(found, key=lambda event: event[0])]
 
 
 def sort_by_start(nodes: list[Node]) -> list[Node]:
