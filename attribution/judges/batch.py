@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from attribution.core import UsageError, atomic_write, one_line
-from attribution.judges.budget import Budget, Meter
+from attribution.judges.budget import Budget, Meter, Pending
 from attribution.judges.masking import mask
 from attribution.judges.models import Model
-from attribution.judges.questions import ContextOverflow, ModelError, Pending
-from attribution.judges.request_formats import Request
+from attribution.judges.questions import ModelError
+from attribution.judges.request_formats import ContextOverflow, Request
 
 
 class Deferred:

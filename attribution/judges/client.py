@@ -15,8 +15,8 @@ from attribution.core import Settings, clean, load_settings, one_line
 from attribution.judges.budget import Budget, Meter
 from attribution.judges.masking import mask, without_keys
 from attribution.judges.models import Model, destination, find_model, litellm
-from attribution.judges.questions import ContextOverflow, ModelError
-from attribution.judges.request_formats import Request
+from attribution.judges.questions import ModelError
+from attribution.judges.request_formats import ContextOverflow, Request
 
 _TRIES = {"transient": 3, "unreachable": 3, "timeout": 2}  # any other kind of failure gets one
 _NEED_A_KEY = ("openai", "anthropic", "gemini", "typesafe")

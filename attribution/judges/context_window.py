@@ -6,12 +6,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import accumulate
 
 from attribution.core import Step, Trajectory, digest, one_line
 from attribution.judges.models import count_tokens
 from attribution.judges.questions import ModelError, State
 from attribution.judges.templates import Templates
 
+CONTEXT_ADVICE = "Use a model with a larger context, or give its true size with --context-tokens."
 # The possible limits on one step's tokens. With few of them, requests on one run stay alike, so prefix caches hit.
 _CAPS = [round(20 * 1.2**level) for level in range(64)]
 _MIN_CAP, _WINDOW_CAP = _CAPS[5], _CAPS[11]
@@ -80,18 +82,13 @@ class LogFitter:
         frame = count_tokens(self._render(state, room, ["(no steps)"], []))
         gaps = sum(after != before + 1 for before, after in zip([-1, *state.steps], state.steps, strict=False))
         if frame + _MIN_CAP > room:
-            raise ModelError(
-                "The task and the question alone fill the model's context, and the task is never cut. "
-                "Use a model with a larger context, or give its true size with --context-tokens."
-            )
+            problem = "The task and the question alone fill the model's context, and the task is never cut."
+            raise ModelError(f"{problem} {CONTEXT_ADVICE}")
         return room - frame - gaps * _GAP_TOKENS
 
     def _fits(self, state: State, left: int, folded: bool, cap: int | None) -> bool:
-        for index in state.steps:
-            left -= self._tokens(state, index, folded, cap)
-            if left < 0:
-                return False
-        return True
+        totals = accumulate(self._tokens(state, index, folded, cap) for index in state.steps)
+        return all(total <= left for total in totals)  # stops counting at the first step that does not fit
 
     def _tokens(self, state: State, index: int, folded: bool, cap: int | None) -> int:
         size = self._size(index, folded, state.summaries.get(index))

@@ -16,28 +16,15 @@ from pydantic import BaseModel
 
 from attribution.core import SHORTENED, Settings, Step, Trajectory, Usage, UsageError, count, digest, listing
 from attribution.judges.batch import Deferred, DeferredTransport
-from attribution.judges.budget import Budget, Meter
+from attribution.judges.budget import Budget, Meter, Pending
 from attribution.judges.client import LiveTransport
 from attribution.judges.context_window import LogFitter
 from attribution.judges.masking import mask
 from attribution.judges.models import find_model
 from attribution.judges.planner import Planner
-from attribution.judges.questions import (
-    YES_OR_NO,
-    Answer,
-    Cancelled,
-    Choice,
-    ContextOverflow,
-    ModelError,
-    Pending,
-    PickStep,
-    Query,
-    Question,
-    State,
-    UnreadableReply,
-    Write,
-)
-from attribution.judges.request_formats import ChatFormat, DecisionFormat, QuestionBatch, schema_of
+from attribution.judges.questions import YES_OR_NO, Answer, Choice, ModelError, Query, Question, State, Write
+from attribution.judges.replies import UnreadableReply
+from attribution.judges.request_formats import ChatFormat, ContextOverflow, DecisionFormat, QuestionBatch, schema_of
 from attribution.judges.templates import Templates
 
 T = TypeVar("T")
@@ -153,6 +140,10 @@ class ModelService:
         return entries
 
 
+class Cancelled(Exception):
+    """The user stopped the work. No verdict is made."""
+
+
 class _CacheMiss(Exception):
     """Raised in place of a call when only the cache may answer."""
 
@@ -253,25 +244,20 @@ class Judge:
         async def ask_directly(batch: QuestionBatch, positions: list[int]) -> None:
             self._windowed |= len(batch.view.steps) < len(state.steps)
             asked = [questions[position] for position in positions]
-            answers.update(zip(positions, await self._answer(batch, state, asked, cache_only), strict=True))
+            answers.update(zip(positions, await self._answer(batch, (state, asked), cache_only), strict=True))
 
         async def ask_in_windows(position: int) -> None:
             self._windowed = True
             windows = self._planner.windows(state, questions[position], context)
-            picks = await _gather(self._finalists(*window, context, cache_only) for window in windows)
+            picked = await _gather(self._ask(window, [pick], context, cache_only) for window, pick in windows)
+            picks = [list(answer.steps)[: pick.top] for (_, pick), [answer] in zip(windows, picked, strict=True)]
             final_round = self._planner.final_round(state, questions[position], picks)
             [answers[position]] = await self._ask(*final_round, context, cache_only)
 
         await _gather([*(ask_directly(*batch) for batch in batches), *map(ask_in_windows, windowed)])
         return [answers[position] for position in range(len(questions))]
 
-    async def _finalists(self, state: State, pick: PickStep, context: int, cache_only: bool) -> list[int]:
-        [answer] = await self._ask(state, [pick], context, cache_only)
-        return list(answer.steps)[: pick.top]
-
-    async def _answer(
-        self, batch: QuestionBatch, state: State, questions: list[Question], cache_only: bool
-    ) -> list[Answer]:
+    async def _answer(self, batch: QuestionBatch, query: Query, cache_only: bool) -> list[Answer]:
         """Answer one batch. If the server finds it too long, ask its questions again with a smaller context."""
         service = self._service
         keys = service.keys(batch)
@@ -288,7 +274,7 @@ class Judge:
             smaller = int(min(batch.context, service.format.request(batch).size + 400) * _SHRINK)
             if smaller < 512:
                 raise ModelError(f"Even the shortest form of this log is too long for the server ({error}).") from None
-            answers = await self._ask(state, questions, smaller, cache_only)
+            answers = await self._ask(*query, smaller, cache_only)
             service.cache.put({too_long_key: "true"})  # so that a repeat skips the call that would be rejected
             return answers
         self._answers.update({keys[name]: entry for name, entry in cached.items()})

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from attribution.judges.context_window import LogFitter, View
+from attribution.judges.context_window import CONTEXT_ADVICE, LogFitter, View
 from attribution.judges.questions import ModelError, PickStep, Query, Question, State
 from attribution.judges.request_formats import QuestionBatch, Request, RequestFormat
 from attribution.judges.templates import Templates
 
 _MAX_QUESTION_TOKENS = 9000
+_TOO_SMALL = f"The model's context has no room for even a few steps beside the task and the question. {CONTEXT_ADVICE}"
 _WIDE_WINDOW = 12
 """A window of this many steps or more yields two finalists, each with the step before it. Others yield one."""
 
@@ -57,15 +58,13 @@ class Planner:
             half = len(blocks[0]) // 2
             blocks = [blocks[0][:half], blocks[0][half:]]
         if len(state.steps) <= 4:
-            raise _context_too_small()
-        return [
-            (
-                replace(state, steps=sorted({*block, state.steps[-1]})),
-                PickStep(text, choices, top=2 if len(block) >= _WIDE_WINDOW else 1),
-            )
-            for block in blocks
-            if (choices := [index for index in block if index in candidates])
-        ]
+            raise ModelError(_TOO_SMALL)
+        windows = []
+        for block in blocks:
+            if choices := [index for index in block if index in candidates]:
+                window = replace(state, steps=sorted({*block, state.steps[-1]}))
+                windows.append((window, PickStep(text, choices, top=2 if len(block) >= _WIDE_WINDOW else 1)))
+        return windows
 
     def final_round(self, state: State, question: Question, picks: Sequence[Sequence[int]]) -> Query:
         """The original question, asked about the finalists of all windows."""
@@ -107,7 +106,7 @@ class Planner:
             elif len(group) > 1:
                 waiting[:0] = [(number, group[: len(group) // 2]), (number, group[len(group) // 2 :])]
             else:
-                raise _context_too_small()
+                raise ModelError(_TOO_SMALL)
 
     def _groups(self, positions: list[int], sizes: list[int], allowance: int) -> list[list[int]]:
         groups: list[list[int]] = []
@@ -127,10 +126,3 @@ class Planner:
             return question
         shown = set(view.steps)
         return replace(question, candidates=[i for i in question.candidates if i in shown][-self._format.max_labels :])
-
-
-def _context_too_small() -> ModelError:
-    return ModelError(
-        "The model's context has no room for even a few steps beside the task and the question. "
-        "Use a model with a larger context, or give its true size with --context-tokens."
-    )

@@ -1,4 +1,4 @@
-"""What a method can ask, what it gets back, and the errors raised when a question goes unanswered.
+"""What a method can ask, what it gets back, and the error raised when the model fails.
 
 A question's fields, with their names and order, are hashed into cache keys, and an `Answer` is cached as JSON.
 """
@@ -89,26 +89,6 @@ class Answer(BaseModel, frozen=True):
 
 class ModelError(MisstepError):
     """The model or its server failed. The runner turns this, like `Pending`, into a verdict that blames nobody."""
-
-
-class UnreadableReply(ModelError):
-    """A reply that does not answer the question. The message completes "The reply ..."."""
-
-
-class TruncatedReply(UnreadableReply):
-    """A reply that reached its token limit."""
-
-
-class ContextOverflow(ModelError):
-    """A request that is longer than the server accepts."""
-
-
-class Pending(MisstepError):
-    """No answer yet: the request was deferred, or the budget is spent. Running again resumes from here."""
-
-
-class Cancelled(Exception):
-    """The user stopped the work. No verdict is made."""
 
 
 def _check_shown(step: int, info: ValidationInfo) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from attribution.core import clean, one_line, same_agent
-from attribution.judges.questions import NONE, Answer, Choice, Mode, PickStep, Question, UnreadableReply, Write
+from attribution.judges.questions import NONE, Answer, Choice, Mode, ModelError, PickStep, Question, Write
 
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\xad]")
 _THINKING = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
@@ -20,6 +20,14 @@ _FIELD = re.compile(
 )
 _DECODER = json.JSONDecoder(strict=False)
 _MODE: TypeAdapter[str | None] = TypeAdapter(Mode)
+
+
+class UnreadableReply(ModelError):
+    """A reply that does not answer the question. The message completes "The reply ..."."""
+
+
+class TruncatedReply(UnreadableReply):
+    """A reply that reached its token limit."""
 
 
 def split_reply(text: str, names: Collection[str]) -> dict[str, Any]:

@@ -14,19 +14,8 @@ from pydantic import BaseModel
 from attribution.core import MODES, one_line
 from attribution.judges.context_window import View
 from attribution.judges.models import Model, count_tokens
-from attribution.judges.questions import (
-    NONE,
-    YES_OR_NO,
-    Answer,
-    Choice,
-    ModelError,
-    PickStep,
-    Question,
-    TruncatedReply,
-    UnreadableReply,
-    Write,
-)
-from attribution.judges.replies import labels_of, read_answer, split_reply
+from attribution.judges.questions import NONE, YES_OR_NO, Answer, Choice, ModelError, PickStep, Question, Write
+from attribution.judges.replies import TruncatedReply, UnreadableReply, labels_of, read_answer, split_reply
 from attribution.judges.templates import Templates
 
 Schema = dict[str, Any]
@@ -72,6 +61,10 @@ class Request:
         messages = (choice.get("message") or {} for choice in response.get("choices") or ())
         written = "".join(str(message.get("content") or "") for message in messages)
         return self.input_tokens, min(count_tokens(written), self.output_tokens)
+
+
+class ContextOverflow(ModelError):
+    """A request that is longer than the server accepts."""
 
 
 class ChatFormat:
@@ -144,16 +137,15 @@ class ChatFormat:
             forms[_form(schemas[name])].append(name)
             labels = question.labels if isinstance(question, Choice) else {}
             first = first_with.setdefault(json.dumps(labels), name) if any(labels.values()) else name
-            asked.append(
-                {
-                    "name": name,
-                    "text": question.text,
-                    "candidates": isinstance(question, PickStep) and _ranges(question.candidates),
-                    "or_none": isinstance(question, PickStep) and question.or_none,
-                    "labels": labels if first == name else {},
-                    "labels_as_in": first != name and first,
-                }
-            )
+            variables = {
+                "name": name,
+                "text": question.text,
+                "candidates": isinstance(question, PickStep) and _ranges(question.candidates),
+                "or_none": isinstance(question, PickStep) and question.or_none,
+                "labels": labels if first == name else {},
+                "labels_as_in": first != name and first,
+            }
+            asked.append(variables)
         modes = MODES if any('"mode"' in form for form in forms) else {}
         return self._templates.render("questions", questions=asked, forms=forms, modes=modes)
 
@@ -195,9 +187,8 @@ def schema_of(question: Question, shown: Sequence[int]) -> Schema:
         return _strict(whole, whole.get("$defs", {}), shown)
     explanation = _EXPLANATION if question.explain else {}
     if isinstance(question, Choice):
-        return _object_of(
-            explanation | {"label": {"type": "string", "enum": list(question.labels)}, "percent": _PERCENT}
-        )
+        label = {"type": "string", "enum": list(question.labels)}
+        return _object_of(explanation | {"label": label, "percent": _PERCENT})
     step = _step_schema(question.candidates)
     pick = _object_of({"step": {"anyOf": [step, {"type": "null"}]} if question.or_none else step, "percent": _PERCENT})
     max_items = min(question.top, len(question.candidates) + question.or_none)

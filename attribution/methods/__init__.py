@@ -1,10 +1,10 @@
 """Attribution methods: each is a function from a trajectory and a context to a verdict.
 
-Each is described by a `Method` beside its function, and `registry.py` lists those. `prompts/` holds their questions.
+`registry.py` lists them, with what each needs. `prompts/` holds their questions.
 """
 
 from attribution.methods.base import Context, Method
-from attribution.methods.combined import RANKER_WEIGHT, WEIGHTS, label_probabilities, next_check
+from attribution.methods.combined import WeightFit, next_check
 from attribution.methods.plugins import load_plugins, register_method
 from attribution.methods.registry import BUILT_IN, METHODS, get_method, resolve
 from attribution.methods.replay_process import check_replay_function

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from attribution.core import Trajectory, Verdict
 from attribution.judges import PickStep, Query, State
 from attribution.methods.asking import blame
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 _HINTED_STEPS = 10
 
@@ -16,24 +16,17 @@ def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
     return blame(context, answer.steps, answer)
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
     if context.settings.ascon_hints:
         yield "ascon"
     yield _query(context, dict.fromkeys(context.step_range, 0.5) if context.settings.ascon_hints else {})
+
+
+def stamp(trajectory: Trajectory, context: Context) -> str:
+    return str(context.run("ascon").ranking) if context.settings.ascon_hints else ""
 
 
 def _query(context: Context, hints: Mapping[int, float]) -> Query:
     best = list(hints.items())[: min(_HINTED_STEPS, max(3, len(hints) // 2))]
     state = State(context.step_range, appendix=context.prompt("all-at-once-hints", hints=best) if best else "")
     return state, [PickStep(context.prompt("all-at-once"), state.steps, top=4, explain=True)]
-
-
-ALL_AT_ONCE = Method(
-    "all-at-once",
-    all_at_once,
-    "One call on the whole log, for the likeliest steps with probabilities.",
-    needs="model",
-    options=("ascon_hints",),
-    worst_case=_worst_case,
-    stamp=lambda trajectory, context: str(context.run("ascon").ranking) if context.settings.ascon_hints else "",
-)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
@@ -44,15 +44,12 @@ class Context:
     templates: Templates
     cancel: threading.Event
     services: RunServices
+    sub_verdicts: dict[str, Verdict] = field(default_factory=dict)
+    """The verdicts that `run` has fetched. Their usage counts towards this verdict's."""
 
     @cached_property
     def judge(self) -> Judge:
         return self.services.make_judge()
-
-    @cached_property
-    def sub_verdicts(self) -> dict[str, Verdict]:
-        """The verdicts that `run` has fetched. Their usage counts towards this verdict's."""
-        return {}
 
     @property
     def step_range(self) -> range:
@@ -80,16 +77,16 @@ class Context:
 class Method:
     name: str
     function: Callable[[Trajectory, Context], Verdict]
-    summary: str
     needs: Literal["model", "chat model"] | None = None
-    options: tuple[str, ...] = ()
-    """The settings that it reads, itself or through a method that it runs. They are part of its variant."""
     worst_case: Callable[[Trajectory, Context], Iterable[Query | str]] | None = None
     """The most that it could ask a model, and the names of the methods that it runs, for a cost estimate."""
+    options: tuple[str, ...] = ()
+    """The settings that it reads, itself or through a method that it runs. They are part of its variant."""
     stamp: Callable[[Trajectory, Context], str] | None = None
     """A string that changes with anything else that affects its verdict, such as trained weights."""
     reusable: bool = True
     """False if the answer depends on the user's code or on other verdicts, so that a stored one may be out of date."""
+    summary: str = ""
 
     @property
     def needs_model(self) -> bool:

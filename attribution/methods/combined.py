@@ -8,13 +8,15 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from attribution.core import Lead, Settings, Stage, Trajectory, Usage, Verdict, count, listing, ranking_of, softmax
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 from attribution.methods.model_free import best_free_method, familiar_ranker
 
-RANKER_WEIGHT = 0.5
+_RANKER_WEIGHT = 0.5
 """The ranker's default weight in `fused`, where the model's is 1."""
-WEIGHTS = (0.0, 0.125, 0.25, RANKER_WEIGHT, 0.75, 1.0, 1.5, 2.0, 4.0)
+_WEIGHTS = (0.0, 0.125, 0.25, _RANKER_WEIGHT, 0.75, 1.0, 1.5, 2.0, 4.0)
 """The ranker weights that fitting to labels chooses from."""
+_WEIGHT_MARGIN = 2.0
+"""The log-likelihood by which another weight has to beat the default."""
 _FLOOR = 0.02
 """Spread over all steps, so that no single verdict can rule a step out."""
 _DEFAULT_PROBABILITY = 0.5
@@ -25,7 +27,7 @@ def fused(trajectory: Trajectory, context: Context) -> Verdict:
     judged = context.run("all-at-once")
     if not familiar_ranker(trajectory, context):
         return judged.with_working([], ["all-at-once alone: no ranker is familiar with this system"])
-    weight, labels = context.services.ranker_weight() or (RANKER_WEIGHT, 0)
+    weight, labels = context.services.ranker_weight() or (_RANKER_WEIGHT, 0)
     verdict = pool(trajectory, [(judged, 1), (context.run("ranker"), weight)])
     if not labels:
         return verdict
@@ -34,7 +36,7 @@ def fused(trajectory: Trajectory, context: Context) -> Verdict:
 
 
 def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
-    """Pool the stored verdicts. Those from models share a weight of 1, and the free ones share `RANKER_WEIGHT`."""
+    """Pool the stored verdicts. Those from models share a weight of 1, and the free ones share `_RANKER_WEIGHT`."""
     usable = [
         verdict
         for verdict in context.services.stored_verdicts().values()
@@ -49,7 +51,7 @@ def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
     asked = [verdict for verdict in usable if verdict.usage.calls]
     free = [verdict for verdict in usable if not verdict.usage.calls]
     parts = [(verdict, 1 / len(asked)) for verdict in asked]
-    parts += [(verdict, RANKER_WEIGHT / len(free)) for verdict in free]
+    parts += [(verdict, _RANKER_WEIGHT / len(free)) for verdict in free]
     return pool(trajectory, parts).model_copy(update={"with_reference": any(v.with_reference for v in usable)})
 
 
@@ -68,6 +70,15 @@ def cascade(trajectory: Trajectory, context: Context) -> Verdict:
     elif checked.status == "ok":
         verdict = pool(trajectory, [(verdict, 1), (checked, 1)]).model_copy(update={"ran": "fused"})
     return _with_stages(context, verdict, f"sent to the model, then checked by {check}")
+
+
+def cascade_worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
+    if _needs_model(context, context.run(best_free_method(trajectory, context))):
+        check = _second_check(context)
+        if check != "replay":  # replay's own worst case includes fused
+            yield "fused"
+        if check:
+            yield check
 
 
 def next_check(settings: Settings, tried: Collection[str], *, can_repair: bool) -> str | None:
@@ -92,14 +103,10 @@ def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verd
     picks = listing([f"{verdict.ran} blames step {verdict.step}" for verdict in verdicts])
     compromise = "This step is no part's first choice, but it stands highest in all of them together."
     base = agreeing[0] if agreeing else Verdict(reason=compromise)
-    leads = [
-        Lead(
-            step=verdict.step,
-            text=f"{verdict.variant}, with a weight of {weight:.2g}.",
-            dropped=None if verdict.step == step else "outweighed",
-        )
-        for verdict, weight in parts
-    ]
+    leads = []
+    for verdict, weight in parts:
+        text = f"{verdict.variant}, with a weight of {weight:.2g}."
+        leads.append(Lead(step=verdict.step, text=text, dropped=None if verdict.step == step else "outweighed"))
     shortenings = dict.fromkeys(note for verdict in verdicts for note in verdict.shortenings)
     return Verdict(
         agent=trajectory.steps[step].agent,
@@ -115,10 +122,27 @@ def pool(trajectory: Trajectory, parts: Sequence[tuple[Verdict, float]]) -> Verd
     )
 
 
-def label_probabilities(judged: Verdict, ranked: Verdict, length: int, truth: int) -> Sequence[float]:
-    """The probability that fusing gives to the right step, under each of `WEIGHTS`."""
-    logs = [_log_probabilities(judged, length), _log_probabilities(ranked, length)]
-    return [_weighted_softmax(logs, [1 / (1 + weight), weight / (1 + weight)])[truth] for weight in WEIGHTS]
+class WeightFit:
+    """Fits the ranker's weight in `fused` to labelled runs."""
+
+    FEWEST_LABELS = 30
+
+    def __init__(self) -> None:
+        self._by_task: dict[str, list[list[float]]] = {}
+
+    def add(self, trajectory: Trajectory, judged: Verdict, ranked: Verdict, truth: int) -> None:
+        """Record the log probability that fusing gives to the right step, under each weight."""
+        logs = [_log_probabilities(verdict, len(trajectory.steps)) for verdict in (judged, ranked)]
+        label_probabilities = [_weighted_softmax(logs, [1 / (1 + w), w / (1 + w)])[truth] for w in _WEIGHTS]
+        self._by_task.setdefault(trajectory.task_key, []).append([math.log(p) for p in label_probabilities])
+
+    def without(self, task_key: str) -> tuple[float, int] | None:
+        """The best weight on the runs of all other tasks, and their number. A run's own label is never used."""
+        rows = [row for task, found in self._by_task.items() if task != task_key for row in found]
+        if len(rows) < self.FEWEST_LABELS:
+            return None
+        fit = dict(zip(_WEIGHTS, map(sum, zip(*rows, strict=True)), strict=True))
+        return max(_WEIGHTS, key=lambda weight: fit[weight] + _WEIGHT_MARGIN * (weight == _RANKER_WEIGHT)), len(rows)
 
 
 def _log_probabilities(verdict: Verdict, length: int) -> list[float]:
@@ -137,15 +161,6 @@ def _weighted_softmax(logs: Sequence[Sequence[float]], weights: Sequence[float])
     return softmax(scores)
 
 
-def _cascade_worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
-    if _needs_model(context, context.run(best_free_method(trajectory, context))):
-        check = _second_check(context)
-        if check != "replay":  # replay's own worst case includes fused
-            yield "fused"
-        if check:
-            yield check
-
-
 def _needs_model(context: Context, free: Verdict) -> bool:
     if context.settings.cascade_filter == "rule-fired":
         return bool(context.evidence.suspicions)
@@ -162,34 +177,11 @@ def _second_check(context: Context) -> str | None:
 
 
 def _with_stages(context: Context, verdict: Verdict, note: str, avoided: Usage | None = None) -> Verdict:
-    leads = [_lead(part, verdict) for part in context.sub_verdicts.values()]
+    leads = []
+    for part in context.sub_verdicts.values():
+        outcome = part.status if part.confidence is None else f"{part.confidence:.0%} sure"
+        why_not = "a later stage decided" if part.status == "ok" else "no step"
+        dropped = None if part.step == verdict.step else why_not
+        leads.append(Lead(step=part.step, text=f"{part.variant}: {outcome}.", dropped=dropped))
     staged = verdict.with_working([Stage(title="Stages", leads=leads), *verdict.working], [note])
     return staged.model_copy(update={"ran": verdict.ran, "avoided": avoided})
-
-
-def _lead(part: Verdict, final: Verdict) -> Lead:
-    outcome = part.status if part.confidence is None else f"{part.confidence:.0%} sure"
-    why_not = "a later stage decided" if part.status == "ok" else "no step"
-    dropped = None if part.step == final.step else why_not
-    return Lead(step=part.step, text=f"{part.variant}: {outcome}.", dropped=dropped)
-
-
-FUSED = Method(
-    "fused",
-    fused,
-    "all-at-once and the ranker together, for the price of one call.",
-    needs="model",
-    options=("ascon_hints",),
-    worst_case=lambda trajectory, context: ["all-at-once"],
-    reusable=False,
-)
-FUSED_STORED = Method("fused", fuse_stored, "The stored verdicts together.", options=("fuse_stored",), reusable=False)
-CASCADE = Method(
-    "cascade",
-    cascade,
-    "The free methods first; a model, and then a check, only where doubt remains.",
-    needs="model",
-    options=("cascade_threshold", "cascade_filter"),
-    worst_case=_cascade_worst_case,
-    reusable=False,
-)

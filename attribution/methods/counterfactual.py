@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from attribution.core import Lead, Stage, Trajectory, Verdict
 from attribution.judges import Answer, LongText, Mode, Percent, Query, ShortText, State, StepNumber, Write, list_of
 from attribution.methods.asking import blame
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 
 class ImaginedTrial(BaseModel):
@@ -43,7 +43,7 @@ def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update={"fix": best.fix.strip() or None, "working": working, "notes": notes})
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     yield State(context.step_range), [Write(context.prompt("counterfactual"), ImaginedTrials)]
 
 
@@ -51,12 +51,3 @@ def _lead(trial: ImaginedTrial, best: ImaginedTrial) -> Lead:
     why = "its repair is less likely to save the run" if trial.percent < best.percent else "an earlier repair would do"
     text = f"{trial.fix.strip()} Then: {trial.outcome.strip()} ({trial.percent:.0f}% to succeed)"
     return Lead(step=trial.step, text=text, dropped=None if trial is best else why)
-
-
-COUNTERFACTUAL = Method(
-    "counterfactual",
-    counterfactual,
-    "Imagines the run with a step corrected, and so suggests a fix.",
-    needs="chat model",
-    worst_case=_worst_case,
-)

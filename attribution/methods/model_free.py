@@ -1,13 +1,12 @@
 """The methods that call no model: `heuristic`, `ranker`, and `auto`, which picks between them."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from attribution.core import UNFAMILIAR, Trajectory, Verdict, best_step, count, listing, one_line, ranking_of
 from attribution.evidence import Evidence
 from attribution.learning import KINDS, ChosenModel, FoldModel, LearningError, choose
 from attribution.learning.ranker import mean_weights, phrases, probabilities, ranker_input, top_features
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 _MAX_GUESS_CONFIDENCE = 0.3
 _MAX_UNFAMILIAR_CONFIDENCE = 0.4
@@ -115,13 +114,3 @@ def _guess_reason(evidence: Evidence, step: int) -> str:
     else:
         where = "the log shows no work by an agent"
     return f"{opening}, so this is only a guess from position: {where}."
-
-
-HEURISTIC = Method("heuristic", heuristic, "A rule-based baseline: instant, but blind to most faults of reasoning.")
-RANKER = Method(
-    "ranker",
-    ranker,
-    "The heuristic, corrected by what one agent system's labels have taught.",
-    stamp=partial(model_stamp, "ranker"),
-)
-AUTO = Method("auto", auto, "The best at hand: fused with a model, else ranker on a familiar system, else heuristic.")

@@ -9,18 +9,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TypeVar
 
-from attribution.core import (
-    Edge,
-    Finding,
-    Graph,
-    MisstepError,
-    Ranked,
-    Trajectory,
-    UsageError,
-    Verdict,
-    clean,
-    one_line,
-)
+from attribution.core import Graph, MisstepError, Ranked, Trajectory, UsageError, Verdict, clean, one_line
 from attribution.judges import Cancelled
 from attribution.methods.asking import find_quote
 from attribution.methods.base import Context, Method
@@ -48,7 +37,7 @@ def register_method(name: str, *, uses: Sequence[str] = ()) -> Callable[[Functio
         METHODS[name] = Method(
             name,
             partial(_run_checked, name, function),
-            one_line((function.__doc__ or "A method of your own.").strip().partition("\n")[0], 200),
+            summary=one_line((function.__doc__ or "A method of your own.").strip().partition("\n")[0], 200),
             needs="chat model" if "chat model" in needs else "model" if "model" in needs else None,
             worst_case=(lambda trajectory, context: uses) if needs - {None} or "auto" in uses else None,
             reusable=False,
@@ -129,10 +118,10 @@ def _run_checked(
 def _steps_named(verdict: Verdict) -> set[int]:
     """Every step number in a verdict. The dashboard looks each of them up in the run."""
     graph = verdict.graph or Graph()
-    links: list[Edge | Finding] = [*graph.edges, *graph.findings]
     named = [verdict.step, *(ranked.step for ranked in verdict.ranking)]
     named += [lead.step for stage in verdict.working for lead in stage.leads]
-    named += [step for link in links for step in (link.step, link.source)]
+    named += [step for edge in graph.edges for step in (edge.step, edge.source)]
+    named += [step for finding in graph.findings for step in (finding.step, finding.source)]
     return {step for step in named if step is not None}
 
 

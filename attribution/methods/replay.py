@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from attribution.core import Lead, Ranked, Stage, Trajectory, UsageError, Verdict, one_line
 from attribution.judges import Query, State, Write
 from attribution.methods.asking import steps_to_judge
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 from attribution.methods.replay_process import Trial, run_trial
 
 _SHORT = 500
@@ -97,7 +97,7 @@ def replay(trajectory: Trajectory, context: Context) -> Verdict:
     )
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
     yield "fused"
     longest = sorted(trajectory.steps, key=lambda step: -len(step.text))[: context.settings.replay_suspects]
     yield from (_repair_query(trajectory, context, step.index) for step in longest)
@@ -134,14 +134,3 @@ def _lead(context: Context, experiment: Experiment, best: Experiment | None) -> 
     text = f"“{one_line(experiment.message, 200)}”: {experiment.counts}"
     kept = shown.id if shown and context.services.save_replayed_run(shown) else None
     return Lead(step=experiment.step, text=text, dropped=None if experiment is best else why_not, run=kept)
-
-
-REPLAY = Method(
-    "replay",
-    replay,
-    "Proves a verdict: re-runs your system, through your --replay function, with a suspect step repaired.",
-    needs="chat model",
-    options=("replay_trials", "replay_suspects"),
-    worst_case=_worst_case,
-    reusable=False,
-)

@@ -1,10 +1,8 @@
 """Making one verdict on one run: the settings and model that it uses, and the key under which it is stored."""
 
-import math
 import os
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
@@ -28,25 +26,13 @@ from attribution.evaluation import Case
 from attribution.evidence import Evidence
 from attribution.judges import Deferred, Judge, MemoryCache, Meter, ModelService, Pending, Templates
 from attribution.learning import own_models
-from attribution.methods import (
-    BUILT_IN,
-    RANKER_WEIGHT,
-    WEIGHTS,
-    Context,
-    Method,
-    check_replay_function,
-    get_method,
-    label_probabilities,
-    resolve,
-)
+from attribution.methods import BUILT_IN, Context, Method, WeightFit, check_replay_function, get_method, resolve
 from attribution.pipeline.workers import Workers
 from attribution.readers import SAMPLES
 from attribution.workspace import RunLocation, RunToSave, Workspace, code_version
 
 _REPLAYS = "Replays"
-_FEWEST_LABELS, _MOST_LABELS = 30, 1000
-_WEIGHT_MARGIN = 2.0
-"""The log-likelihood by which another weight has to beat the default."""
+_MOST_LABELS = 1000
 
 
 class Runner:
@@ -69,7 +55,7 @@ class Runner:
         self.templates = Templates(self.settings.prompts)
         self._key, self.deferred = key, deferred
         self._service: ModelService | None = None
-        self._fits: dict[tuple[str, str], _WeightFit] = {}
+        self._fits: dict[tuple[str, str], WeightFit] = {}
         self._lock = threading.Lock()
         self._opened_at, self._positions = time.time(), count()
 
@@ -91,9 +77,8 @@ class Runner:
             if method.needs and not model:
                 raise UsageError(f"{method.name} needs a model. Name one with --model, or in the dashboard's sidebar.")
             if self.asks_model(method) and self.service.model.is_decision_model and method.needs == "chat model":
-                raise UsageError(
-                    f"{method.name} needs written answers, and {model} is a decision model. Name a chat model."
-                )
+                problem = f"{method.name} needs written answers, and {model} is a decision model."
+                raise UsageError(f"{problem} Name a chat model.")
 
     def attribute(self, run: Run, name: str) -> Verdict:
         return RunAttributor(self, run).attribute(name)
@@ -120,11 +105,11 @@ class Runner:
             parts.append("with reference")
         return " · ".join(filter(None, parts))
 
-    def weight_fit(self, system: str, judge: str) -> "_WeightFit | None":
+    def weight_fit(self, system: str, judge: str) -> WeightFit | None:
         """Made once, so that all the verdicts of a launch use the same labels."""
         with self._lock:
             if self.workspace and (system, judge) not in self._fits:
-                self._fits[system, judge] = _WeightFit(self.workspace, system, judge)
+                self._fits[system, judge] = _fit_weight(self.workspace, system, judge)
             return self._fits.get((system, judge))
 
     def runs_in_workers(self, name: str) -> bool:
@@ -221,10 +206,8 @@ class RunAttributor:
         return False
 
     def _context(self) -> Context:
-        home = self._store.home if self._store else None
-        return Context(
-            self._evidence, self._run.system, home, self._settings, self._runner.templates, self._cancel, self
-        )
+        home, templates = self._store.home if self._store else None, self._runner.templates
+        return Context(self._evidence, self._run.system, home, self._settings, templates, self._cancel, self)
 
     def _needs_no_model(self, method: Method) -> bool:
         """In a run of one step there is nothing for a model to choose."""
@@ -280,24 +263,13 @@ class RunAttributor:
         return Verdict(agent=self._run.steps[0].agent, step=0, reason=reason, ranking=[Ranked(step=0, probability=1)])
 
 
-class _WeightFit:
-    """The ranker's weight in `fused`, fitted to the labelled runs of one system and one variant of `all-at-once`."""
-
-    def __init__(self, workspace: Workspace, system: str, judge: str) -> None:
-        self._by_task: dict[str, list[list[float]]] = defaultdict(list)
-        ids = workspace.labelled_with_verdict(judge, _MOST_LABELS)
-        for run in filter(None, map(workspace.run, ids if len(ids) >= _FEWEST_LABELS else ())):
-            truth, stored = Case.of(run, workspace.correction(run.id)).truth(), workspace.verdicts(run.id)
-            parts = [stored[name] for name in (judge, "ranker") if name in stored and stored[name].status == "ok"]
-            usable = run.system == system and len(parts) == 2 and not parts[1].unfamiliar
-            if usable and truth and truth.step is not None and 0 <= truth.step < len(run.steps):
-                chances = label_probabilities(parts[0], parts[1], len(run.steps), truth.step)
-                self._by_task[run.trajectory.task_key].append([math.log(chance) for chance in chances])
-
-    def without(self, task_key: str) -> tuple[float, int] | None:
-        """The best weight on the runs of all other tasks, and their number. A run's own label is never used."""
-        rows = [row for task, found in self._by_task.items() if task != task_key for row in found]
-        if len(rows) < _FEWEST_LABELS:
-            return None
-        fit = dict(zip(WEIGHTS, map(sum, zip(*rows, strict=True)), strict=True))
-        return max(WEIGHTS, key=lambda weight: fit[weight] + _WEIGHT_MARGIN * (weight == RANKER_WEIGHT)), len(rows)
+def _fit_weight(workspace: Workspace, system: str, judge: str) -> WeightFit:
+    """From the labelled runs of one system that have verdicts of `ranker` and of this variant of `all-at-once`."""
+    fit, ids = WeightFit(), workspace.labelled_with_verdict(judge, _MOST_LABELS)
+    for run in filter(None, map(workspace.run, ids if len(ids) >= fit.FEWEST_LABELS else ())):
+        truth, stored = Case.of(run, workspace.correction(run.id)).truth(), workspace.verdicts(run.id)
+        parts = [stored[name] for name in (judge, "ranker") if name in stored and stored[name].status == "ok"]
+        usable = run.system == system and len(parts) == 2 and not parts[1].unfamiliar
+        if usable and truth and truth.step is not None and 0 <= truth.step < len(run.steps):
+            fit.add(run.trajectory, parts[0], parts[1], truth.step)
+    return fit

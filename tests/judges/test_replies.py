@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from attribution import attribute
 from attribution.judges import YES_OR_NO, Choice, PickStep
-from attribution.judges.questions import UnreadableReply
-from attribution.judges.replies import read_answer, split_reply
+from attribution.judges.replies import UnreadableReply, read_answer, split_reply
 from tests.judges.runs import AGENTS, planted
 from tests.judges.server import FAULT, Reply
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from attribution.core import FINDINGS, Edge, Finding, Graph, Lead, Options, Stage, Trajectory, Verdict, one_line
 from attribution.judges import Choice, PickStep, Query, State
 from attribution.methods.asking import RELATIONS, blame, infer_edges, relations_query
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 Handoff = tuple[int, int]
 """A step, and an earlier step that it may have used."""
@@ -49,7 +49,7 @@ def blade(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update=changes)
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     """At worst, each step has all the sources that it may have, and each handoff is a finding."""
     options, length = context.settings, len(trajectory.steps)
     recent = _recent(length, options.blade_sources)
@@ -59,9 +59,7 @@ def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     if handoffs and options.blade_graph not in _UNAUDITED:
         yield _audit_query(context, handoffs)
     edges = [Edge(step=step, source=source, observed=False) for step, source in recent]
-    findings = [
-        Finding(step=step, source=source, kind="breach", label="UNVERIFIED_ADOPTION") for step, source in recent
-    ]
+    findings = [Finding(step=e.step, source=e.source, kind="breach", label="UNVERIFIED_ADOPTION") for e in edges]
     yield _diagnosis_query(context, _ablated(Graph(edges=edges, findings=findings), options))
 
 
@@ -99,17 +97,12 @@ def _audit(context: Context, handoffs: Sequence[Handoff]) -> list[Finding]:
     """Ask how each step used its source. Only a step that makes a decision gets a finding, not a tool's output."""
     answers = context.judge.ask(*_audit_query(context, handoffs))
     roles = dict(zip(_receivers(handoffs), answers[len(handoffs) :], strict=True))
-    return [
-        Finding(
-            step=step,
-            source=source,
-            kind=FINDINGS[use.label][0],
-            label=use.label,
-            probability=round(use.probabilities[use.label], 2),
-        )
-        for (step, source), use in zip(handoffs, answers, strict=False)
-        if use.label in FINDINGS and roles[step].label == "decision"
-    ]
+    findings = []
+    for (step, source), use in zip(handoffs, answers, strict=False):
+        if use.label in FINDINGS and roles[step].label == "decision":
+            kind, probability = FINDINGS[use.label][0], round(use.probabilities[use.label], 2)
+            findings.append(Finding(step=step, source=source, kind=kind, label=use.label, probability=probability))
+    return findings
 
 
 def _audit_query(context: Context, handoffs: Sequence[Handoff]) -> Query:
@@ -171,13 +164,3 @@ def _state_with_graph(context: Context, graph: Graph) -> State:
     legend = context.prompt("blade-graph", labels=FINDINGS)
     remarks = {step: f"Step {step}: {'; '.join(parts)}" for step, parts in facts.items()}
     return State(context.step_range, appendix=f"{requirements}\n\n{legend}".strip(), remarks=remarks)
-
-
-BLADE = Method(
-    "blade",
-    blade,
-    "Builds a blame graph by auditing how each step used its sources, then diagnoses with it.",
-    needs="model",
-    options=("blade_threshold", "blade_sources", "blade_audit", "blade_graph"),
-    worst_case=_worst_case,
-)

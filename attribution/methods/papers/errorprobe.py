@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from attribution.core import MODES, Edge, Fault, Lead, Stage, Trajectory, Verdict, count, listing
 from attribution.judges import YES_OR_NO, Answer, Choice, PickStep, Query, ShortText, State, StepNumber, Write, list_of
 from attribution.methods.asking import blame, find_quote, infer_edges, relations_query, steps_to_judge, top_steps
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 _HYPOTHESES = 3
 _UNSUPPORTED = 0.15
@@ -55,7 +55,7 @@ def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, notes, edges)
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     length, steps = len(trajectory.steps), steps_to_judge(context)
     state = _tagged_state(range(length), dict.fromkeys(steps, "other"))
     claims = dict.fromkeys(sorted({0, length // 2, length - 1}), "word " * 40)
@@ -131,13 +131,3 @@ def _lead(trajectory: Trajectory, step: int, claim: str, finding: Answer, must_q
     elif must_quote and not find_quote(trajectory, finding.quote, step):
         dropped = "its evidence is not in the log"
     return Lead(step=step, text=f"{claim} {finding.reason}".strip(), dropped=dropped)
-
-
-ERRORPROBE = Method(
-    "errorprobe",
-    errorprobe,
-    "Walks back from the ending, proposes hypotheses, and keeps those that the evidence supports.",
-    needs="model",
-    options=("all_steps", "blade_threshold"),
-    worst_case=_worst_case,
-)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from attribution.core import Lead, Stage, Trajectory, Verdict
 from attribution.judges import YES_OR_NO, Answer, Choice, LongText, PickStep, Query, State, Write
 from attribution.methods.asking import blame, relation_question, top_steps
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 _CANDIDATES = 3
 _EFFECTS = {
@@ -64,7 +64,7 @@ def falat(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, [note for note, applies in notes.items() if applies])
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     length = len(trajectory.steps)
     sample = sorted({length // 3, 2 * length // 3, length - 1} if length > 3 else range(length))
     if context.judge.can_write:
@@ -122,13 +122,3 @@ def _candidate_lead(step: int, chance: float, labels: Sequence[str], dropped_as:
 def _check_lead(step: int, answer: Answer) -> Lead:
     text = f"Its repair is {answer.probabilities.get('yes', 0):.0%} likely to save the run. {answer.reason}".strip()
     return Lead(step=step, text=text, dropped=None if answer.label == "yes" else "its repair would not be enough")
-
-
-FALAT = Method(
-    "falat",
-    falat,
-    "Screens the log against what a correct run would do, types three candidates and verifies the best.",
-    needs="model",
-    options=("blade_threshold",),
-    worst_case=_worst_case,
-)

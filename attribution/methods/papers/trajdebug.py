@@ -12,9 +12,8 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, Quote, Stage, Trajectory, Verdict, listing, one_line
 from attribution.judges import Choice, LongText, PickStep, Query, ShortText, State, StepNumber, Write, list_of
-from attribution.methods.all_at_once import ALL_AT_ONCE
 from attribution.methods.asking import blame, find_quote, quote_pattern, steps_to_judge
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 _LONG = 800
 """A step with more characters than this is summarised."""
@@ -79,7 +78,7 @@ def trajdebug(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, notes).model_copy(update={"quotes": tuple(quotes)})
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
     queries = list(_summary_queries(trajectory, context))
     summaries = {step: Summary(line="word " * 40, brief="word " * 100) for state, _ in queries for step in state.steps}
     yield from queries
@@ -185,14 +184,3 @@ def _lead(trajectory: Trajectory, group: Sequence[Violation], fate: Fate) -> Lea
     seen = listing(list(dict.fromkeys(found.step for found in group)))
     text = f"{fate.why.strip()} (seen at {seen}; {fate.state}; link to the ending: {fate.link})"
     return Lead(step=fate.origin, text=text, dropped=next((why for why, applies in drops.items() if applies), None))
-
-
-TRAJDEBUG = Method(
-    "trajdebug",
-    trajdebug,
-    "Finds commitments that violate something quotable, and follows each to the ending.",
-    needs="chat model",
-    options=("all_steps", *ALL_AT_ONCE.options),
-    worst_case=_worst_case,
-    stamp=ALL_AT_ONCE.stamp,
-)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from attribution.core import Edge, Lead, Stage, Trajectory, Verdict
 from attribution.judges import YES_OR_NO, Choice, Query, State
 from attribution.methods.asking import blame, explain, explain_worst_case, infer_edges, relations_query, steps_to_judge
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 _LISTED = 8
 
@@ -32,7 +32,7 @@ def triage(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working([Stage(title="Suspicion and impact", leads=leads)], notes, edges)
 
 
-def _worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     yield _suspicion_query(context, steps_to_judge(context))
     yield relations_query(context)
     yield from explain_worst_case(context)
@@ -49,13 +49,3 @@ def _impact(length: int, edges: Sequence[Edge]) -> list[float]:
     for edge in sorted(edges, key=lambda edge: -edge.step):
         reached[edge.source] |= reached[edge.step] | 1 << edge.step
     return [bits.bit_count() / (length - 1 - step) if step < length - 1 else 1 for step, bits in enumerate(reached)]
-
-
-TRIAGE = Method(
-    "triage",
-    triage,
-    "Ranks steps by how suspect each is, and how much of the run builds on it.",
-    needs="model",
-    options=("all_steps", "blade_threshold"),
-    worst_case=_worst_case,
-)

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from attribution.core import Lead, Stage, Trajectory, Verdict, count
 from attribution.judges import YES_OR_NO, Choice, Query, State
-from attribution.methods.all_at_once import ALL_AT_ONCE
 from attribution.methods.asking import blame, explain, explain_worst_case, steps_to_judge
-from attribution.methods.base import Context, Method
+from attribution.methods.base import Context
 
 
 def step_by_step(trajectory: Trajectory, context: Context) -> Verdict:
@@ -44,11 +43,11 @@ def hybrid(trajectory: Trajectory, context: Context) -> Verdict:
     return overall.with_working([], [note])
 
 
-def _step_by_step_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def step_by_step_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     return (_step_query(context, step) for step in steps_to_judge(context))
 
 
-def _binary_search_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def binary_search_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     """For each depth, the longest range of steps that the search can reach."""
     ranges = [context.step_range]
     while ranges := [steps for steps in ranges if len(steps) > 1]:
@@ -58,7 +57,7 @@ def _binary_search_worst_case(trajectory: Trajectory, context: Context) -> Itera
     yield from explain_worst_case(context)
 
 
-def _hybrid_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+def hybrid_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
     yield "all-at-once"
     busiest = max((_steps_of(agent, trajectory, context) for agent in trajectory.speakers), key=len)
     yield from (_step_query(context, step) for step in busiest)
@@ -97,29 +96,3 @@ def _describe(steps: range) -> str:
 
 def _steps_of(agent: str | None, trajectory: Trajectory, context: Context) -> list[int]:
     return [i for i in steps_to_judge(context) if trajectory.steps[i].agent == agent]
-
-
-STEP_BY_STEP = Method(
-    "step-by-step",
-    step_by_step,
-    "A call for each step in turn, until one holds an error.",
-    needs="model",
-    options=("all_steps",),
-    worst_case=_step_by_step_worst_case,
-)
-BINARY_SEARCH = Method(
-    "binary-search",
-    binary_search,
-    "Asks which half holds the error, until one step is left.",
-    needs="model",
-    worst_case=_binary_search_worst_case,
-)
-HYBRID = Method(
-    "hybrid",
-    hybrid,
-    "all-at-once names the agent, then step-by-step judges that agent's steps.",
-    needs="model",
-    options=("all_steps", "ascon_hints"),
-    worst_case=_hybrid_worst_case,
-    stamp=ALL_AT_ONCE.stamp,
-)
