@@ -19,9 +19,9 @@ from attribution.learning import choose, model_files
 from attribution.learning.embeddings import DEFAULT, embed
 from attribution.learning.injection import FAULTS, plant
 from attribution.learning.learners import Example, learner_for, macro_f1
-from attribution.learning.model import Shapes, assign_folds, group_tasks, shape_of
-from attribution.learning.networks.inputs import texts_of
-from attribution.learning.training import crossfit
+from attribution.learning.model import Shapes, assign_folds, shape_of
+from attribution.learning.networks import texts_of
+from attribution.learning.training import crossfit, group_tasks
 from benchmarks import public_runs
 from benchmarks.public_runs import LABELLED
 

@@ -52,7 +52,7 @@ def _gather(run: Run) -> object:
 def _embed(run: Run) -> None:
     from attribution.learning import embeddings
     from attribution.learning.embeddings import DEFAULT
-    from attribution.learning.networks.inputs import texts_of
+    from attribution.learning.networks import texts_of
 
     embeddings.MEMORY_CACHE.clear()
     embeddings.embed(texts_of(run.trajectory), DEFAULT, None)

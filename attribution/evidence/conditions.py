@@ -1,10 +1,11 @@
 """The task's conditions, and where the agents stop mentioning each."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from attribution.evidence.index import RunIndex, StepText
-from attribution.evidence.text import STOP_WORDS, find_values, stems
+from attribution.evidence.values import find_values
+from attribution.evidence.words import STOP_WORDS, stems
 
 _BOUND = r"""at[ ](?:least|most)|(?:no[ ]|not[ ])?(?:more|less|fewer|later|earlier|heavier|longer)[ ]than|up[ ]to
     |under|over|below|above|within|before|after|between|exactly|without|excluding|except|only|not|no|as[ ]of"""
@@ -25,8 +26,7 @@ _ANSWER_FORMAT = re.compile(
 _MAX_CONDITIONS = 8
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     text: str
     start: int
     end: int
@@ -77,12 +77,8 @@ def _phrases(task: str) -> list[tuple[int, int]]:
         word = token[0].lower()
         if bound_only and word in ("a", "an", "the"):
             continue
-        breaks = (
-            token["stop"]
-            or token["bound"]
-            or re.split("['’]", word)[0] in STOP_WORDS
-            or (word in _REQUEST_WORDS and start is None)
-        )
+        is_filler = re.split("['’]", word)[0] in STOP_WORDS or (word in _REQUEST_WORDS and start is None)
+        breaks = token["stop"] or token["bound"] or is_filler
         if breaks and start is not None:
             if not bound_only:
                 phrases.append((start, end))

@@ -1,13 +1,13 @@
 """The answer that a run gave, and how it ended."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from attribution.core import one_line
 from attribution.evidence.index import RunIndex, StepText
 from attribution.evidence.signals import Signal
-from attribution.evidence.text import as_written, find_names, find_values, pattern_for, stems
+from attribution.evidence.values import as_written, find_values, pattern_for
+from attribution.evidence.words import find_names, stems
 
 _FINAL = re.compile(r"\bfinal (?:answer|result|recommendation)\b[*_ ]*(?:is\b:?|:)[\s*_]*(\S.*)", re.IGNORECASE)
 _STATED = re.compile(r"\b(?:the (?:correct )?answer is:?|^\W{0,4}answer\W{0,2}:)[\s*_]*(\S.*)", re.I | re.MULTILINE)
@@ -26,8 +26,7 @@ _PROVIDER_ERROR = re.compile(r"content.?filter|RateLimitError|BadRequestError|AP
 EndingKind = Literal["finished", "error", "provider error", "limit", "unfinished"]
 
 
-@dataclass(frozen=True)
-class FinalAnswer:
+class FinalAnswer(NamedTuple):
     text: str
     step: int | None
     stated: bool
@@ -36,8 +35,7 @@ class FinalAnswer:
     """The values in it that are worth tracing, best first."""
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     kind: EndingKind
     step: int
     summary: str
@@ -46,9 +44,8 @@ class Ending:
 def find_answer(run: RunIndex) -> FinalAnswer | None:
     if given := run.trajectory.final_answer:
         return FinalAnswer(given, None, True, find_terms(given, run))
-    closing = [text for text in run.texts[-6:] if text.step.kind == "agent"]
-    for text in reversed(closing):
-        if found := _FINAL.findall(text.step.text):
+    for text in reversed(run.texts[-6:]):
+        if text.step.kind == "agent" and (found := _FINAL.findall(text.step.text)):
             return _answer(found[-1], text, run, stated=True)
     messages = [text for text in run.work[-3:] if len(text.prose.strip()) > 1]
     if not messages or messages[-1].acts or _stopped_mid_work(run):
@@ -71,7 +68,7 @@ def find_answer(run: RunIndex) -> FinalAnswer | None:
 
 
 def find_terms(text: str, run: RunIndex) -> tuple[str, ...]:
-    """The items of a short list, or else the values in a sentence."""
+    """What is worth tracing in an answer: the items of a short list, or else the values in a sentence."""
     items = [item.strip(" .*\"'") for item in re.split(r"[,;] ", text)]
     if all(0 < len(item.split()) <= 4 for item in items):
         return tuple(dict.fromkeys(items))[:4]
@@ -79,7 +76,7 @@ def find_terms(text: str, run: RunIndex) -> tuple[str, ...]:
 
 
 def find_answer_origin(run: RunIndex, answer: FinalAnswer | None) -> int | None:
-    """The step in which the answer's first value first appears, if that is before the answer is given."""
+    """The step that first has the answer's first value, or whose call returns it, before the answer is given."""
     if answer is None or not answer.terms or len(answer.terms[0]) <= 2:
         return None
     pattern = pattern_for(answer.terms[0])
@@ -87,7 +84,7 @@ def find_answer_origin(run: RunIndex, answer: FinalAnswer | None) -> int | None:
         return None
     for text in run.texts[: answer.step]:
         if any(pattern.search(part) for _, part in text.parts):
-            return text.index
+            return run.replies_to.get(text.index) if text.step.kind == "tool" else text.index
     return None
 
 

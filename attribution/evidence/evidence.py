@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 
 from pydantic import TypeAdapter
 
 from attribution.core import Graph, Quote, Trajectory, gc_paused
+from attribution.evidence import rules
 from attribution.evidence.conditions import Condition, find_conditions
-from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_answer_origin, find_ending, find_terms
+from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_answer_origin, find_ending
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.index import Round, RunIndex, find_rounds
-from attribution.evidence.rules import Suspicion, find_suspicions, score_positions, step_probabilities
 from attribution.evidence.signals import SIGNAL_NAMES, Signal
 from attribution.evidence.signals.conversation import find_contradictions, find_no_replies, find_repeats, find_replans
 from attribution.evidence.signals.errors import find_errors, find_false_successes, find_repairs
-from attribution.evidence.signals.values import find_suspect_values, find_wrong_sums
+from attribution.evidence.signals.suspect_values import find_suspect_values, find_wrong_sums
 
 _SIGNALS = TypeAdapter(list[Signal])
 
@@ -33,11 +34,6 @@ class Evidence:
     @gc_paused()
     def run_index(self) -> RunIndex:
         return RunIndex(self.trajectory)
-
-    @property
-    def replies_to(self) -> dict[int, int]:
-        """For each reply or tool result, the step that it answers."""
-        return self.run_index.replies_to
 
     @cached_property
     def rounds(self) -> list[Round]:
@@ -72,24 +68,16 @@ class Evidence:
 
     @cached_property
     def signals_by_step(self) -> dict[int, list[Signal]]:
-        by_step: dict[int, list[Signal]] = {}
-        for signal in self.signals:
-            by_step.setdefault(signal.step, []).append(signal)
-        return by_step
+        return {step: list(signals) for step, signals in groupby(self.signals, lambda signal: signal.step)}
 
     @cached_property
     def answer(self) -> FinalAnswer | None:
         return find_answer(self.run_index)
 
-    def terms(self, answer: str) -> tuple[str, ...]:
-        """The values in an answer that are worth tracing."""
-        return find_terms(answer, self.run_index)
-
     @cached_property
     def answer_origin(self) -> int | None:
         """The agent's step in which the answer first appears, or whose tool call returned it."""
-        step = find_answer_origin(self.run_index, self.answer)
-        return self.replies_to.get(step) if step is not None and self.trajectory.steps[step].kind == "tool" else step
+        return find_answer_origin(self.run_index, self.answer)
 
     @cached_property
     def ending(self) -> Ending:
@@ -107,18 +95,26 @@ class Evidence:
 
     @cached_property
     @gc_paused()
-    def suspicions(self) -> list[Suspicion]:
+    def suspicions(self) -> list[rules.Suspicion]:
         """What the heuristic's rules found, in step order."""
-        return find_suspicions(
-            self.run_index, self.signals, self.errors, self.repaired, self.conditions, self.answer, self.ending
-        )
+        unrepaired = [error for error in self.errors if error.step not in self.repaired]
+        found = [
+            *rules.false_statements(self.run_index, self.signals, self.answer),
+            *rules.made_up_data(self.run_index),
+            *rules.failed_calls(self.run_index, self.signals, unrepaired, self.ending),
+            *rules.missing_replies(self.run_index, self.signals, self.ending),
+            *rules.loops(self.run_index, self.signals),
+            *rules.dropped_conditions(self.run_index, self.conditions),
+            *rules.off_task(self.run_index),
+        ]
+        return list(rules.discount_later(found))
 
-    def strongest_suspicions(self, step: int, most: int = 2) -> list[Suspicion]:
+    def strongest_suspicions(self, step: int, most: int = 2) -> list[rules.Suspicion]:
         """The strongest rules that fired at a step."""
         own = [suspicion for suspicion in self.suspicions if suspicion.step == step]
         return sorted(own, key=lambda suspicion: -suspicion.weight)[:most]
 
-    def quotes_for(self, step: int, suspicions: Sequence[Suspicion] = ()) -> tuple[Quote, ...]:
+    def quotes_for(self, step: int, suspicions: Sequence[rules.Suspicion] = ()) -> tuple[Quote, ...]:
         """The quotes of these suspicions, or else the step's first sentence."""
         quotes = dict.fromkeys(quote for suspicion in suspicions for quote in suspicion.quotes)
         return tuple(quotes) or self.run_index.texts[step].opening()
@@ -126,9 +122,9 @@ class Evidence:
     @cached_property
     def position_scores(self) -> list[float]:
         """For each step, the log-odds that it is the decisive one, from its position alone."""
-        return score_positions(self.run_index, self.answer_origin)
+        return rules.score_positions(self.run_index, self.answer_origin)
 
     @cached_property
     def probabilities(self) -> list[float]:
         """For each step, how likely it is to be the decisive one, by position and suspicions together."""
-        return step_probabilities(self.trajectory.steps, self.position_scores, self.suspicions)
+        return rules.step_probabilities(self.trajectory.steps, self.position_scores, self.suspicions)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from attribution.core import Edge, Graph, Relation, Step, listing
 from attribution.evidence.index import MAIN, TASK, Branch, RunIndex, StepText
 from attribution.evidence.signals import Signal, SignalKind
-from attribution.evidence.text import as_written, find_names
+from attribution.evidence.values import as_written
+from attribution.evidence.words import find_names
 
 _RELATIONS: dict[SignalKind, Relation] = {
     "repeat": "repeats",

@@ -4,12 +4,13 @@ import heapq
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from attribution.core import Quote, Step, Trajectory
-from attribution.evidence.text import Value, find_names, find_values, sentence, stems, unit_of, value_keys, without_code
+from attribution.evidence.values import Value, find_values, unit_of, value_keys
+from attribution.evidence.words import FENCED_CODE, find_names, sentence, stems
 
 Branch = tuple[int, str]
 """The step that started the branch, and a name that sets it apart from the others that this step started."""
@@ -33,8 +34,7 @@ class StepText:
         self.agent = step.agent
         self.content = step.content
         self.is_work = step.is_work
-        own: list[tuple[int, str]] = []
-        given: list[tuple[int, str]] = []
+        own, given = [], []
         for offset, text, span in step.pieces():
             if span is None and step.kind == "agent":
                 own.append((offset, text))
@@ -60,8 +60,9 @@ class StepText:
 
     @cached_property
     def prose(self) -> str:
-        """The author's words without code and tool calls."""
-        return without_code(self.own[: len(self.step.text)]).rstrip()
+        """The author's words without tool calls, and with fenced code blanked."""
+        text = self.own[: len(self.step.text)]
+        return FENCED_CODE.sub(lambda code: "\n" + " " * (len(code[0]) - 1), text).rstrip()
 
     @cached_property
     def own_stems(self) -> set[str]:
@@ -103,9 +104,12 @@ class RunIndex:
         self.trajectory = trajectory
         self.steps = trajectory.steps
         self.replies_to = _find_requests(self.steps)
+        """For each reply or tool result, the step that it answers."""
         self.branches = Branches(self.steps, self.replies_to)
         self.texts = [StepText(step) for step in trajectory.steps]
         self.work = [text for text in self.texts if text.is_work]
+        self.lead = next((text.agent for text in self.work if text.step.recipient), None)
+        """The agent that first addresses another."""
         self.task = StepText(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
         described = {key for role in set(trajectory.descriptions.values()) for key in value_keys(role)}
         self.occurrences: dict[str, list[int]] = defaultdict(list, {key: [TASK] for key in self.task.keys | described})
@@ -119,11 +123,6 @@ class RunIndex:
             self._steps_on[self.branches.of[index]].append(index)
             for branch in self.branches.lineage(index):
                 self._steps_under[branch].append(index)
-
-    @cached_property
-    def lead(self) -> str | None:
-        """The agent that first addresses another."""
-        return next((text.agent for text in self.work if text.step.recipient), None)
 
     def instructs(self, step: Step) -> bool:
         return bool(step.recipient) and step.agent == self.lead
@@ -220,8 +219,7 @@ class Branches:
         return True
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(NamedTuple):
     first: int
     last: int
     lead: int
@@ -238,11 +236,10 @@ def find_rounds(steps: Sequence[Step]) -> list[Round]:
     instructions = sum(step.agent == lead and bool(step.recipient) for step in steps)
     starts = [0]
     speakers: set[str] = set()
-    previous: Step | None = None
-    for step in steps:
-        if step.purpose == "routing":
-            continue
-        if previous and speakers and _starts_round(step, previous, speakers, lead if instructions > 1 else None):
+    for previous, step in pairwise(step for step in steps if step.purpose != "routing"):
+        if previous.kind == "agent":
+            speakers.add(previous.agent)
+        if speakers and _starts_round(step, previous, speakers, lead if instructions > 1 else None):
             start = step.index
             handing_over = bool(previous.recipient) and previous.agent == step.agent
             floor = previous.index + 1 if handing_over else previous.index
@@ -250,9 +247,6 @@ def find_rounds(steps: Sequence[Step]) -> list[Round]:
                 start -= 1
             starts.append(start)
             speakers = set()
-        if step.kind == "agent":
-            speakers.add(step.agent)
-        previous = step
     return [_round(steps[first:end]) for first, end in pairwise([*starts, len(steps)])]
 
 

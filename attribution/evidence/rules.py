@@ -7,14 +7,15 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from attribution.core import Quote, Step, best_step, listing, softmax
 from attribution.evidence.conditions import Condition
 from attribution.evidence.ending import Ending, FinalAnswer
 from attribution.evidence.index import RunIndex
 from attribution.evidence.signals import Signal
-from attribution.evidence.text import sentence_bounds, stems, value_keys
+from attribution.evidence.values import value_keys
+from attribution.evidence.words import sentence_bounds, stems
 
 _MADE_UP = re.compile(
     r"""\b(?:(?:simulat|fabricat)(?:e|ed|ing)\b|hypothetical|made[ -]up|(?<!:)placeholder(?![\\"']*[=:])
@@ -34,8 +35,7 @@ _MIN_PRIOR = -2.5
 """The lowest position score of a step at which a rule fires, however late in a long run that is."""
 
 
-@dataclass(frozen=True)
-class Suspicion:
+class Suspicion(NamedTuple):
     rule: str
     step: int
     weight: float
@@ -43,34 +43,14 @@ class Suspicion:
     quotes: tuple[Quote, ...] = ()
 
 
-def find_suspicions(
-    run: RunIndex,
-    signals: list[Signal],
-    errors: list[Signal],
-    repaired: dict[int, int],
-    conditions: list[Condition],
-    answer: FinalAnswer | None,
-    ending: Ending,
-) -> list[Suspicion]:
-    """Run every rule. In step order; later suspicions of a kind weigh less, as they tend to follow from the first."""
-    raised = [
-        *_false_statements(run, signals, answer),
-        *_made_up_data(run),
-        *_failed_calls(run, signals, [error for error in errors if error.step not in repaired], ending),
-        *_missing_replies(run, signals, ending),
-        *_loops(run, signals),
-        *_dropped_conditions(run, conditions),
-        *_off_task(run),
-    ]
-    found: list[Suspicion] = []
+def discount_later(suspicions: list[Suspicion]) -> Iterator[Suspicion]:
+    """The suspicions in step order. Later ones of a kind weigh less, as they tend to follow from the first."""
     earlier: dict[str, float] = {}
-    for suspicion in sorted(raised, key=lambda suspicion: suspicion.step):
+    for suspicion in sorted(suspicions, key=lambda suspicion: suspicion.step):
         family = "false statement" if suspicion.rule in _FALSE_STATEMENTS else suspicion.rule
         strongest = earlier.get(family, 0)
         earlier[family] = max(strongest, suspicion.weight)
-        weight = suspicion.weight - 0.5 * min(strongest, suspicion.weight)
-        found.append(replace(suspicion, weight=weight))
-    return found
+        yield suspicion._replace(weight=suspicion.weight - 0.5 * min(strongest, suspicion.weight))
 
 
 def score_positions(run: RunIndex, answer_origin: int | None) -> list[float]:
@@ -115,12 +95,10 @@ def step_probabilities(steps: Sequence[Step], prior: Sequence[float], suspicions
     ]
 
 
-def _false_statements(run: RunIndex, signals: list[Signal], answer: FinalAnswer | None) -> Iterator[Suspicion]:
+def false_statements(run: RunIndex, signals: list[Signal], answer: FinalAnswer | None) -> Iterator[Suspicion]:
     """A value that later steps build on weighs more, and more again if it reaches the answer."""
     answer_keys = value_keys(answer.text) if answer else set()
-    for signal in signals:
-        if signal.kind not in _FALSE_STATEMENTS:
-            continue
+    for signal in (signal for signal in signals if signal.kind in _FALSE_STATEMENTS):
         weight, reason = _FALSE_STATEMENTS[signal.kind] * signal.strength, signal.detail
         if signal.key and (uses := run.later_uses(signal.key, signal.step)):
             weight += 0.6
@@ -129,7 +107,7 @@ def _false_statements(run: RunIndex, signals: list[Signal], answer: FinalAnswer 
         yield Suspicion(signal.kind, signal.step, weight + 0.5 * (signal.key in answer_keys), reason, signal.quotes)
 
 
-def _made_up_data(run: RunIndex) -> Iterator[Suspicion]:
+def made_up_data(run: RunIndex) -> Iterator[Suspicion]:
     if _MADE_UP.search(run.trajectory.task):
         return
     for text in run.work:
@@ -140,15 +118,14 @@ def _made_up_data(run: RunIndex) -> Iterator[Suspicion]:
             yield Suspicion("made_up", text.index, weight, reason, text.quote(*found.span()))
 
 
-def _failed_calls(run: RunIndex, signals: list[Signal], errors: list[Signal], ending: Ending) -> Iterator[Suspicion]:
+def failed_calls(run: RunIndex, signals: list[Signal], errors: list[Signal], ending: Ending) -> Iterator[Suspicion]:
     """Blames the caller, not the tool that reports the error. A transient failure weighs less."""
     misreported = {signal.other for signal in signals if signal.kind == "false_success"}
     for error in errors:
         caller = error.cause
         text = run.texts[caller]
-        if not text.is_work or not (text.acts or error.other is not None):
-            continue
-        if error.step == ending.step and ending.kind == "provider error":
+        from_provider = error.step == ending.step and ending.kind == "provider error"
+        if from_provider or not text.is_work or not (text.acts or error.other is not None):
             continue
         where = "" if caller == error.step else f" at step {error.step}"
         reason = f"{text.agent}'s call fails{where}, and no later call to that tool succeeds."
@@ -159,7 +136,7 @@ def _failed_calls(run: RunIndex, signals: list[Signal], errors: list[Signal], en
         yield Suspicion("failed_call", caller, weight, reason, quotes + error.quotes)
 
 
-def _missing_replies(run: RunIndex, signals: list[Signal], ending: Ending) -> Iterator[Suspicion]:
+def missing_replies(run: RunIndex, signals: list[Signal], ending: Ending) -> Iterator[Suspicion]:
     """A missing reply counts if the silent agent never speaks again, unless a limit or the provider ended the run."""
     last_message = {text.agent.casefold(): text.index for text in run.work if text.content}
     for signal in signals:
@@ -172,7 +149,7 @@ def _missing_replies(run: RunIndex, signals: list[Signal], ending: Ending) -> It
                 yield Suspicion("no_reply", signal.step, 2.2, signal.detail, signal.quotes)
 
 
-def _loops(run: RunIndex, signals: list[Signal]) -> Iterator[Suspicion]:
+def loops(run: RunIndex, signals: list[Signal]) -> Iterator[Suspicion]:
     """One repeat is a retry. Two or more of the same step are a loop, and the first repeat is blamed."""
     chains: dict[int, list[Signal]] = {}
     for signal in signals:
@@ -187,7 +164,7 @@ def _loops(run: RunIndex, signals: list[Signal]) -> Iterator[Suspicion]:
             yield Suspicion("loop", step, min(3.0, 1 + 6 * share), reason, chain[0].quotes)
 
 
-def _dropped_conditions(run: RunIndex, conditions: list[Condition]) -> Iterator[Suspicion]:
+def dropped_conditions(run: RunIndex, conditions: list[Condition]) -> Iterator[Suspicion]:
     """A plan or instruction restates nearly all of the task except a firm condition, which is not mentioned again.
 
     It weighs most in a new plan or the first instruction, since the reader is then told nothing else.
@@ -221,7 +198,7 @@ def _dropped_conditions(run: RunIndex, conditions: list[Condition]) -> Iterator[
             break
 
 
-def _off_task(run: RunIndex) -> Iterator[Suspicion]:
+def off_task(run: RunIndex) -> Iterator[Suspicion]:
     """The opening plan shares almost no words with the task."""
     task = stems(run.trajectory.task)
     for text in run.work[:1]:

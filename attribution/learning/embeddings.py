@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from attribution import judges
 from attribution.core import Step, UsageError, clean, one_line
 from attribution.learning.model import LearningError
 
@@ -35,6 +35,7 @@ _HEAD_CHARACTERS, _TAIL_CHARACTERS = 700, 400
 _CHUNK = 64
 _MAX_IN_MEMORY = 50_000
 _RETRY_SECONDS = 30
+_CACHE_FILE = "embeddings.sqlite"
 
 _lock = threading.Lock()
 _embedders: dict[str, Embedder] = {}
@@ -63,7 +64,7 @@ def embed(texts: Sequence[str], embedder: str, home: Path | None) -> Floats:
     MEMORY_CACHE.update(found)
     blank = bytes(len(next(iter(found.values()))))
     if any(len(vector) != len(blank) for vector in found.values()):
-        raise LearningError(f"{embedder} now gives vectors of another width. Delete {_cache_path(home or Path())}.")
+        raise LearningError(f"{embedder} now gives vectors of another width. Delete {Path(home or '', _CACHE_FILE)}.")
     joined = b"".join(found[keys[text]] if text else blank for text in short)
     return np.frombuffer(joined, "<f2").reshape(len(short), -1).astype(np.float32)
 
@@ -86,7 +87,7 @@ def open_embedder(name: str) -> Embedder:
         files = _in_folder(Path(location)) if _is_path(location) else _download(location, "onnx/model.onnx")
         return _Onnx(*files, batch=8)
     if kind == "litellm" and location:
-        return partial(_embed_hosted, location)
+        return lambda texts: np.array(judges.embed(location, texts), np.float32)
     raise UsageError(f"{name!r} names no embedder. Give onnx:FOLDER, onnx:OWNER/REPOSITORY or litellm:MODEL.")
 
 
@@ -169,12 +170,6 @@ class _Onnx:
         return states.astype(np.float32)
 
 
-def _embed_hosted(model: str, texts: Sequence[str]) -> Floats:
-    from attribution import judges
-
-    return np.array(judges.embed(model, texts), np.float32)
-
-
 def _cores() -> int:
     """How many threads to use. A worker process has OMP_NUM_THREADS=1, and gets one."""
     if os.getenv("OMP_NUM_THREADS") == "1":
@@ -223,7 +218,7 @@ def _download(repository: str, weights: str, revision: str | None = None, size: 
 # The file only saves time, so work goes on without it when it is locked, damaged or cannot be written.
 def _read_cache(home: Path | None, keys: list[bytes]) -> dict[bytes, bytes]:
     found: dict[bytes, bytes] = {}
-    if home and keys and _cache_path(home).exists():
+    if home and keys and (home / _CACHE_FILE).exists():
         with suppress(sqlite3.Error, OSError), _open_cache(home) as cache:
             for key in keys:
                 found.update(cache.execute("SELECT key, vector FROM vectors WHERE key = ?", (key,)))
@@ -236,15 +231,11 @@ def _write_cache(home: Path | None, vectors: dict[bytes, bytes]) -> None:
             cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", vectors.items())
 
 
-def _cache_path(home: Path) -> Path:
-    return home / "embeddings.sqlite"
-
-
 @contextmanager
 def _open_cache(home: Path) -> Iterator[sqlite3.Connection]:
     home.mkdir(0o700, parents=True, exist_ok=True)
-    if not _cache_path(home).exists():
-        _cache_path(home).touch(0o600)
-    with closing(sqlite3.connect(_cache_path(home), timeout=2)) as cache, cache:
+    if not (home / _CACHE_FILE).exists():
+        (home / _CACHE_FILE).touch(0o600)
+    with closing(sqlite3.connect(home / _CACHE_FILE, timeout=2)) as cache, cache:
         cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL)")
         yield cache

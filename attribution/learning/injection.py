@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from attribution.core import Fault, Label, Run, Span, Step, Trajectory, digest
 from attribution.evidence import Condition, Evidence
 from attribution.evidence.index import RunIndex
-from attribution.evidence.signals.values import calculate
-from attribution.evidence.text import FENCED_CODE, Value, as_written, find_names, find_values, stems, value_keys
+from attribution.evidence.signals.suspect_values import calculate
+from attribution.evidence.values import Value, as_written, find_values, value_keys
+from attribution.evidence.words import FENCED_CODE, find_names, stems
 
 _MAX_TRIES = 60
 _SENTENCE = r"[^\s](?:[^.!?\n]|[.!?](?=\S))*[.!?]?[ \t]*"
@@ -42,8 +44,7 @@ _Swaps = dict[str, str]
 """The wrong value's key for each right one's."""
 
 
-@dataclass(frozen=True)
-class _Planted:
+class _Planted(NamedTuple):
     """A run's steps with a fault in them. Each step still has the index of the step that it was made from."""
 
     steps: Sequence[Step]
@@ -131,7 +132,7 @@ def _wrong_value(evidence: Evidence, index: int, random: Random) -> _Planted | N
         if step.kind == "agent":
             _follow_sums(run.texts[step.index].own, swaps)
         # A tool repeats a wrong value only if it was called with it.
-        caller = evidence.replies_to.get(step.index, -1) if step.kind == "tool" else step.index
+        caller = run.replies_to.get(step.index, -1) if step.kind == "tool" else step.index
         passed = run.texts[caller].own_keys if caller >= index else set()
         steps[step.index] = _with_swaps(step, swaps, {key: swaps[key] for key in passed & swaps.keys()})
     right = as_written(text.content, value)
@@ -157,11 +158,8 @@ def _typos(key: str) -> list[str]:
     for at in places:
         near = [digit for digit in range(10) if abs(digit - int(digits[at])) <= 2]
         typos += [f"{digits[:at]}{digit}{digits[at + 1 :]}" for digit in near]
-    return [
-        _with_digits(key, typo)
-        for typo in typos
-        if typo != digits and typo[places[0]] != "0" and (typo[-1] != "0" or digits[-1] == "0")
-    ]
+    typos = [typo for typo in typos if typo != digits and typo[places[0]] != "0"]
+    return [_with_digits(key, typo) for typo in typos if typo[-1] != "0" or digits[-1] == "0"]
 
 
 def _follow_sums(text: str, swaps: _Swaps) -> None:
@@ -206,7 +204,7 @@ def _dropped_requirement(evidence: Evidence, index: int, random: Random) -> _Pla
     if not wanted:
         return None
     condition = random.choice([condition for condition in wanted if condition.firm] or wanted)
-    mentions = _mention_test(condition)
+    mentions = partial(_mentions, condition)
 
     def cut(sentence: re.Match[str]) -> str:
         line_of_json = sentence[0].startswith('"') or sentence[0].rstrip(", ").endswith('"')
@@ -233,18 +231,13 @@ def _dropped_requirement(evidence: Evidence, index: int, random: Random) -> _Pla
     return _Planted(steps, index, reason, answer and (drop(answer).strip() or answer))
 
 
-def _mention_test(condition: Condition) -> Callable[[str], bool]:
-    numbers = value_keys(condition.text)
-    words = stems(condition.text)
-
-    def mentions(text: str) -> bool:
-        shared = len(words & stems(text))
-        if not numbers:
-            return 2 * shared >= len(words) > 0
-        found = numbers & value_keys(text)
-        return bool(found) and (shared > 0 or any(len(number) > 1 for number in found))
-
-    return mentions
+def _mentions(condition: Condition, text: str) -> bool:
+    numbers, words = value_keys(condition.text), stems(condition.text)
+    shared = len(words & stems(text))
+    if not numbers:
+        return 2 * shared >= len(words) > 0
+    found = numbers & value_keys(text)
+    return bool(found) and (shared > 0 or any(len(number) > 1 for number in found))
 
 
 def _without(sentence: str, condition: Condition, mentions: Callable[[str], bool]) -> str:
@@ -254,9 +247,8 @@ def _without(sentence: str, condition: Condition, mentions: Callable[[str], bool
     body = sentence.rstrip(".!? \t")
     first, *rest = _CLAUSE_BREAK.split(body)
     clauses = [joint + clause for joint, clause in zip(rest[::2], rest[1::2], strict=True)]
-    kept = first + "".join(
-        clause for clause in clauses if not mentions(clause) or len(clause.split()) > _CLAUSE_WORDS or ":" in clause
-    )
+    short = {clause for clause in clauses if len(clause.split()) <= _CLAUSE_WORDS and ":" not in clause}
+    kept = first + "".join(clause for clause in clauses if clause not in short or not mentions(clause))
     if condition.firm:
         kept = re.sub(rf" (?:(?:that|which|must|should|be|is|are|with|and) )*{re.escape(condition.text)}", "", kept)
     return "" if mentions(kept) or len(kept.split()) < 3 else kept + sentence[len(body) :]
@@ -285,7 +277,7 @@ def _ignored_error(evidence: Evidence, index: int, random: Random) -> _Planted |
     failed = {error.step for error in evidence.errors}
     if result is None or result.index in failed or not result.given_parts or result.step.kind not in ("tool", "agent"):
         return None
-    call = run.steps[evidence.replies_to.get(result.index, result.index)]
+    call = run.steps[run.replies_to.get(result.index, result.index)]
     if any(tool_call.name.startswith(("transfer", "handoff", "think")) for tool_call in call.tool_calls):
         return None
     texts = iter([_failure(evidence, result.step, result.given_parts[0][1], random)])
@@ -316,14 +308,14 @@ def _failure(evidence: Evidence, result: Step, output: str, random: Random) -> s
 
 def _repeated_step(evidence: Evidence, index: int, random: Random) -> _Planted | None:
     """A step and its replies are repeated. The run gets no more turns for that, so it loses its last steps."""
-    steps = evidence.trajectory.steps
+    run, steps = evidence.run_index, evidence.trajectory.steps
     end = index + 1
-    while end < len(steps) and (steps[end].purpose == "routing" or evidence.replies_to.get(end, -1) >= index):
+    while end < len(steps) and (steps[end].purpose == "routing" or run.replies_to.get(end, -1) >= index):
         end += 1
         if end < len(steps) and steps[end].agent == steps[index].agent and steps[end].purpose != "routing":
             break
     block = steps[index:end]
-    if steps[index].purpose or evidence.run_index.work[-1].index < end or not steps[index].content.strip():
+    if steps[index].purpose or run.work[-1].index < end or not steps[index].content.strip():
         return None
     times = max(1, min(random.randint(2, 4), (len(steps) - end) // len(block)))
     again = [step for _ in range(times) for step in _with_new_ids(block, random)]

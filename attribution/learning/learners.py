@@ -14,10 +14,9 @@ from scipy import optimize, sparse
 
 from attribution.core import Fault, Label, Trajectory, best_step
 from attribution.evidence import Evidence
-from attribution.learning.embeddings import Floats
+from attribution.learning.embeddings import Floats, Ints
 from attribution.learning.model import FoldModel, Kind, LearningError, assign_folds
-from attribution.learning.networks import inference
-from attribution.learning.networks.inputs import Inputs, faults_of, inputs_of
+from attribution.learning.networks import Inputs, faults_of, inputs_of, likely_faults, step_probabilities
 from attribution.learning.ranker import Table, mean_weights, probabilities, ranker_input, role_of
 
 Prediction = int | list[Fault] | None
@@ -115,7 +114,27 @@ class _RankerLearner(Learner):
         return ranker_input(evidence)
 
     def fit(self, runs: list[Any], labels: list[Label], tasks: list[str], seed: int, progress: _Progress) -> FoldModel:
-        return _fit_ranker(runs, [label.step or 0 for label in labels], tasks, seed)
+        """Fit at every width of the prior, and mix the fits by how likely each made the labels of the inner folds.
+
+        Each weight has a normal prior around 0, where the ranker equals the heuristic. So a few labels move the weights
+        little, and many move them far.
+        """
+        names = _common_names(runs, tasks)
+        regression = _SoftmaxRegression(runs, [label.step or 0 for label in labels], names)
+        folds = np.array(assign_folds(tasks, _INNER_FOLDS, seed))
+        fits, losses = [], []
+        for structure, evidence, words in _WIDTHS.values():
+            families = dict.fromkeys(_STRUCTURE, structure) | {"word": words}
+            widths = np.array([families.get(name.partition(":")[0], evidence) for name in names])
+            fits.append(regression.fit(widths, np.ones(len(runs), bool)))
+            losses.append(sum(regression.held_out_losses(widths, folds == fold).sum() for fold in set(folds)))
+        shares = np.exp((min(losses) - np.array(losses)) / _MIXING_TEMPERATURE)
+        shares /= shares.sum()
+        weights = dict(zip(names, (shares @ np.array(fits)).tolist(), strict=True))
+        return FoldModel(
+            settings=dict(zip(_WIDTHS, shares.round(3).tolist(), strict=True)),
+            weights={name: round(weight, 3) for name, weight in weights.items() if abs(weight) >= _MIN_WEIGHT},
+        )
 
     def predict(self, members: Sequence[FoldModel], run: Table, familiar: bool = True) -> Prediction:
         return best_step(probabilities(mean_weights(members, run, familiar), run))
@@ -129,15 +148,14 @@ class _NetworkLearner(Learner):
         return inputs_of(evidence.trajectory, graph, self.embedder, self.home)
 
     def fit(self, runs: list[Any], labels: list[Label], tasks: list[str], seed: int, progress: _Progress) -> FoldModel:
-        from attribution.learning.networks.torch_models import FailureModes, RootFault, StepFinder
-        from attribution.learning.networks.training import Case, fit_network
+        from attribution.learning.network_training import Case, FailureModes, RootFault, StepFinder, fit_network
 
         networks = {"stepfinder": StepFinder, "ascon": RootFault, "ascon-modes": FailureModes}
         cases = [Case.of(run, label, self.kind == "ascon-modes") for run, label in zip(runs, labels, strict=True)]
         return fit_network(networks[self.kind], cases, tasks, seed, progress)
 
     def predict(self, members: Sequence[FoldModel], run: Inputs, familiar: bool = True) -> Prediction:
-        return best_step(inference.step_probabilities(self.kind, members, run))
+        return best_step(step_probabilities(self.kind, members, run))
 
     def accepts(self, example: Example) -> bool:
         return super().accepts(example) and len(example.trajectory.steps) <= _MAX_STEPS
@@ -149,7 +167,7 @@ class _ModesLearner(_NetworkLearner):
     min_runs = 50
 
     def predict(self, members: Sequence[FoldModel], run: Inputs, familiar: bool = True) -> Prediction:
-        return [fault for fault, probability in inference.likely_faults(members, run).items() if probability >= 0.5]
+        return [fault for fault, probability in likely_faults(members, run).items() if probability >= 0.5]
 
     def accepts(self, example: Example) -> bool:
         return bool(example.faults) and len(example.trajectory.steps) <= _MAX_STEPS
@@ -173,35 +191,9 @@ class _ModesLearner(_NetworkLearner):
         return macro_f1([example.faults for example in examples], faults)
 
 
-def _fit_ranker(tables: Sequence[Table], steps: Sequence[int], tasks: Sequence[str], seed: int) -> FoldModel:
-    """Fit at every width of the prior, and mix the fits by how likely each made the labels of the inner folds.
-
-    Each weight has a normal prior around 0, where the ranker equals the heuristic. So a few labels move the weights
-    little, and many move them far.
-    """
-    names = _common_names(tables, tasks)
-    regression = _SoftmaxRegression(tables, steps, names)
-    folds = np.array(assign_folds(tasks, _INNER_FOLDS, seed))
-    fits, losses = [], []
-    for structure, evidence, words in _WIDTHS.values():
-        families = dict.fromkeys(_STRUCTURE, structure) | {"word": words}
-        widths = np.array([families.get(name.partition(":")[0], evidence) for name in names])
-        fits.append(regression.fit(widths, np.ones(len(tables), bool)))
-        losses.append(sum(regression.losses(regression.fit(widths, folds != k))[folds == k].sum() for k in set(folds)))
-    shares = np.exp((min(losses) - np.array(losses)) / _MIXING_TEMPERATURE)
-    shares /= shares.sum()
-    weights = dict(zip(names, (shares @ np.array(fits)).tolist(), strict=True))
-    return FoldModel(
-        settings=dict(zip(_WIDTHS, shares.round(3).tolist(), strict=True)),
-        weights={name: round(weight, 3) for name, weight in weights.items() if abs(weight) >= _MIN_WEIGHT},
-    )
-
-
 def _common_names(tables: Sequence[Table], tasks: Sequence[str]) -> list[str]:
-    by_task: dict[str, set[str]] = {}
-    for table, task in zip(tables, tasks, strict=True):
-        by_task.setdefault(task, set()).update(*table.features)
-    counts = Counter(name for names in by_task.values() for name in names)
+    pairs = {(task, name) for table, task in zip(tables, tasks, strict=True) for name in set().union(*table.features)}
+    counts = Counter(name for _, name in pairs)
     return sorted(name for name, times in counts.items() if times >= _MIN_TASKS.get(name.partition(":")[0], 1))
 
 
@@ -219,7 +211,7 @@ class _SoftmaxRegression:
         self.prior = np.concatenate([table.prior for table in tables])
         self.lengths = np.array([len(table.prior) for table in tables])
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.labelled = self.starts + np.array(steps)
+        self.labelled: Ints = self.starts + np.array(steps)
 
     def fit(self, widths: Floats, runs: np.typing.NDArray[np.bool_]) -> Floats:
         """The likeliest weights given the labels of these runs."""
@@ -236,9 +228,8 @@ class _SoftmaxRegression:
         weights: Floats = found.x * widths
         return weights
 
-    def losses(self, weights: Floats) -> Floats:
-        losses: Floats = -self._log_probabilities(weights)[self.labelled]
-        return losses
+    def held_out_losses(self, widths: Floats, held_out: np.typing.NDArray[np.bool_]) -> Floats:
+        return -self._log_probabilities(self.fit(widths, ~held_out))[self.labelled[held_out]]
 
     def _log_probabilities(self, weights: Floats) -> Floats:
         scores: Floats = self.prior + self.matrix @ weights

@@ -20,7 +20,6 @@ _MIN_RADIUS, _MAX_RADIUS = 0.35, 0.9
 """Bounds on the radius. A strong flag of a shape is 0 or 1, so a run that differs in one is never familiar."""
 
 Split = Literal["task", "run"]
-MIN_TASKS = 5
 
 FORMAT = 1
 Kind = Literal["ranker", "stepfinder", "ascon", "ascon-modes"]
@@ -57,15 +56,12 @@ class Shapes(BaseModel, frozen=True):
     def of(cls, shapes: Sequence[Shape]) -> Self:
         """The radius is 1.1 times the 98th percentile of each shape's distance from the others."""
         seen = sorted(shapes)[:: math.ceil(len(shapes) / _MAX_SHAPES)]
-        distances = sorted(_distance(shape, seen[:i] + seen[i + 1 :] or seen) for i, shape in enumerate(seen))
+        distances = sorted(shape_distance(shape, seen[:i] + seen[i + 1 :] or seen) for i, shape in enumerate(seen))
         radius = 1.1 * distances[math.ceil(0.98 * len(distances)) - 1]
         return cls(seen=tuple(seen), radius=round(min(max(radius, _MIN_RADIUS), _MAX_RADIUS), 3))
 
-    def distance(self, shape: Shape) -> float:
-        return _distance(shape, self.seen)
-
     def is_familiar(self, shape: Shape) -> bool:
-        return self.distance(shape) <= self.radius
+        return shape_distance(shape, self.seen) <= self.radius
 
 
 class System(BaseModel, frozen=True):
@@ -142,27 +138,16 @@ def shape_of(trajectory: Trajectory) -> Shape:
     return tuple(round(float(value), 2) for value in (*strong_flags, *(flag / 2 for flag in weak_flags), *measures))
 
 
+def shape_distance(shape: Shape, seen: Sequence[Shape]) -> float:
+    return fmean(heapq.nsmallest(_NEIGHBOURS, [math.dist(shape, other) for other in seen]))
+
+
 def task_hashes(trajectory: Trajectory, split: Split = "task") -> list[str]:
     """Hashes that identify a run or its task, the most specific first: the run, the task's words, the task's id."""
     if split == "run":
         return [trajectory.id]
     words = re.findall(r"\w+", trajectory.task.casefold())
     return [trajectory.id, *(digest(name) for name in (words, trajectory.task_id) if name)]
-
-
-def group_tasks(trajectories: Sequence[Trajectory]) -> tuple[list[str], Split]:
-    """A name for each run's task. Runs that share any hash share a task. With too few tasks, each run is its own."""
-    from scipy.cluster.hierarchy import DisjointSet
-
-    groups = DisjointSet()
-    for trajectory in trajectories:
-        for task_hash in task_hashes(trajectory):
-            groups.add(task_hash)
-            groups.merge(trajectory.id, task_hash)
-    if groups.n_subsets < MIN_TASKS:
-        return [trajectory.id for trajectory in trajectories], "run"
-    names = {groups[name]: name for name in map(min, groups.subsets())}
-    return [names[groups[trajectory.id]] for trajectory in trajectories], "task"
 
 
 def assign_folds(tasks: Sequence[str], folds: int, seed: int) -> list[int]:
@@ -174,7 +159,3 @@ def assign_folds(tasks: Sequence[str], folds: int, seed: int) -> list[int]:
         fold_of[task] = sizes.index(min(sizes))
         sizes[fold_of[task]] += runs[task]
     return [fold_of[task] for task in tasks]
-
-
-def _distance(shape: Shape, seen: Sequence[Shape]) -> float:
-    return fmean(heapq.nsmallest(_NEIGHBOURS, [math.dist(shape, other) for other in seen]))

@@ -9,15 +9,16 @@ import json
 import re
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from attribution.core import Trajectory, atomic_write, digest, one_line
-from attribution.learning.model import FORMAT, Kind, LearningError, Model, System, shape_of
+from attribution.learning.model import FORMAT, Kind, LearningError, Model, System, shape_distance, shape_of
 
 SHIPPED = Path(__file__).with_name("weights")
+_OWN_FOLDER = "models"
 _HEADER = "model.json"
 
 
@@ -28,13 +29,8 @@ class ModelFile:
     stamp: str
     """A hash of the file."""
 
-    @property
-    def shipped(self) -> bool:
-        return self.path.parent == SHIPPED
 
-
-@dataclass(frozen=True)
-class ChosenModel:
+class ChosenModel(NamedTuple):
     stored: ModelFile
     system: str
     """The system, of those that the model knows, that the run is most like."""
@@ -52,7 +48,7 @@ class ChosenModel:
 
     @property
     def name(self) -> str:
-        if self.stored.shipped:
+        if self.stored.path.parent == SHIPPED:
             return f"shipped model for {self.system}" if len(self.model.systems) == 1 else "shipped model"
         return f"your model for {self.system}"
 
@@ -62,10 +58,10 @@ def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -
 
     If the workspace's model for `system` cannot be read, this raises and does not fall back on another.
     """
-    own = path_for(models_folder(home), kind, system) if home else None
+    own = path_for(home, kind, system) if home else None
     shape = shape_of(trajectory)
     candidates, skipped = [], []
-    for path in [*(paths_in(models_folder(home), kind) if home else ()), *paths_in(SHIPPED, kind)]:
+    for path in [*(paths_in(home / _OWN_FOLDER, kind) if home else ()), *paths_in(SHIPPED, kind)]:
         try:
             stored = load(path)
         except LearningError as error:
@@ -75,33 +71,29 @@ def choose(kind: Kind, trajectory: Trajectory, system: str, home: Path | None) -
             continue
         trained_on = len(stored.model.systems) == 1 and trajectory.id in stored.model.held_out
         for name, known in stored.model.systems.items():
-            distance = known.shapes.distance(shape)
+            distance = shape_distance(shape, known.shapes.seen)
             familiar = distance <= known.shapes.radius or trained_on
-            precedence = (familiar, path == own, familiar and not stored.shipped, -distance)
+            precedence = (familiar, path == own, familiar and path.parent != SHIPPED, -distance)
             candidates.append((precedence, ChosenModel(stored, name, familiar)))
     if not candidates:
         raise LearningError(f"{SHIPPED} holds no {kind} model. Install Misstep again, or train one: `misstep train`.")
     _, chosen = max(candidates, key=lambda candidate: candidate[0])
-    return replace(chosen, skipped=tuple(skipped))
+    return chosen._replace(skipped=tuple(skipped))
 
 
 def own_models(home: Path) -> list[ModelFile]:
     """The workspace's models that can be read."""
     found = []
-    for path in (path for kind in get_args(Kind) for path in paths_in(models_folder(home), kind)):
+    for path in (path for kind in get_args(Kind) for path in paths_in(home / _OWN_FOLDER, kind)):
         with suppress(LearningError):
             found.append(load(path))
     return found
 
 
-def models_folder(home: Path) -> Path:
-    return home / "models"
-
-
-def path_for(folder: Path, kind: Kind, system: str) -> Path:
-    """The name is readable, safe on any file system, and differs for any two systems."""
+def path_for(home: Path, kind: Kind, system: str) -> Path:
+    """Where a workspace keeps a model. The name is readable, safe on any file system, and unique to the system."""
     readable = re.sub(r"[^a-z0-9]+", "-", system.lower())[:40].strip("-")
-    return folder / f"{kind}.{readable}-{digest(system)[:6]}{_suffix(kind)}"
+    return home / _OWN_FOLDER / f"{kind}.{readable}-{digest(system)[:6]}{_suffix(kind)}"
 
 
 def paths_in(folder: Path, kind: Kind) -> list[Path]:

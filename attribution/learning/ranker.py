@@ -8,12 +8,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from attribution.core import gc_paused, softmax
 from attribution.evidence import SIGNAL_NAMES, Evidence
 from attribution.evidence.index import StepText
-from attribution.evidence.text import WORD, stem, stems, value_keys
+from attribution.evidence.values import value_keys
+from attribution.evidence.words import WORD, stem, stems
 from attribution.learning.model import FoldModel
 
 Features = dict[str, float]
@@ -106,8 +107,7 @@ _UNFAMILIAR_WEIGHT = 0.1
 """One system's weights mislead on another, so on an unfamiliar run they are scaled down to only break near ties."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """The ranker's input for one run: each step's log-probability under the heuristic, and its features."""
 
     prior: list[float]
@@ -163,9 +163,7 @@ def phrases(features: Iterable[str], text: StepText) -> list[str]:
         topic = "acting" if feature in _ACTING else cue if family == "cue" else family
         if topic not in by_topic and (words := _phrase(feature, text)):
             by_topic[topic] = words
-        if len(by_topic) == 3:
-            break
-    return list(by_topic.values())
+    return list(by_topic.values())[:3]
 
 
 def step_features(evidence: Evidence) -> list[Features]:
@@ -191,14 +189,13 @@ def _positions(evidence: Evidence) -> _Found:
     so_far: Counter[str] = Counter()
     total = Counter(text.agent for text in run.work)
     for turn, text in enumerate(run.work):
-        agent = text.agent
-        so_far[agent] += 1
+        so_far[text.agent] += 1
         yield text.index, "place:early", 1 / math.sqrt(1 + turn)
         yield text.index, "place:late", turn / len(run.work)
-        yield text.index, "place:agent's first", so_far[agent] == 1
-        yield text.index, "place:agent's second", so_far[agent] == 2
-        yield text.index, "place:agent's last", so_far[agent] == total[agent]
-        yield text.index, "place:busy agent", total[agent] / len(run.work)
+        yield text.index, "place:agent's first", so_far[text.agent] == 1
+        yield text.index, "place:agent's second", so_far[text.agent] == 2
+        yield text.index, "place:agent's last", so_far[text.agent] == total[text.agent]
+        yield text.index, "place:busy agent", total[text.agent] / len(run.work)
     for text in [text for text in run.work if text.acts][:1]:
         yield text.index, "place:first action", 1
 
@@ -214,7 +211,7 @@ def _roles(evidence: Evidence) -> _Found:
             yield step.index, f"name:agent={role_of(step.agent)}", 1
             yield step.index, f"role:purpose={step.purpose}", bool(step.purpose)
             yield step.index, "role:instructs", run.instructs(step)
-            yield step.index, "role:replies", step.index in evidence.replies_to
+            yield step.index, "role:replies", step.index in run.replies_to
             yield step.index, "role:acts", text.acts
             yield step.index, "role:code", "```" in text.own
             for call in step.tool_calls:
@@ -238,7 +235,7 @@ def _signals(evidence: Evidence) -> _Found:
         yield error.cause, "sign:fails first", number == 0
         for text in run.after(error.step, 1):
             yield text.index, "sign:after error", 1
-    for result, call in evidence.replies_to.items():
+    for result, call in run.replies_to.items():
         step = run.steps[result]
         yield call, "sign:finds nothing", step.kind == "tool" and bool(_EMPTY_RESULT.search(step.text[:300]))
     for condition in evidence.conditions:

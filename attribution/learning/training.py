@@ -2,34 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
+from scipy.cluster.hierarchy import DisjointSet
 
-from attribution.core import Correction, Run, UsageError, count, listing
+from attribution.core import Correction, Run, Trajectory, UsageError, count, listing
 from attribution.evaluation.intervals import bootstrap_interval
 from attribution.evidence import Evidence
-from attribution.learning import model_files
+from attribution.learning import KINDS, LearningError, Model, model_files
 from attribution.learning.embeddings import DEFAULT, full_name
 from attribution.learning.learners import Example, Learner, Prediction, check_installed, learner_for
-from attribution.learning.model import (
-    KINDS,
-    MIN_TASKS,
-    Kind,
-    LearningError,
-    Model,
-    Shapes,
-    Split,
-    System,
-    assign_folds,
-    group_tasks,
-    shape_of,
-    task_hashes,
-)
-from attribution.learning.networks.inference import report_damage
+from attribution.learning.model import Kind, Shapes, Split, System, assign_folds, shape_of, task_hashes
+from attribution.learning.networks import report_damage
 
+_MIN_TASKS = 5
 Progress = Callable[[str, float], None]
 """Takes what is being done, and the share of it that is done."""
 
@@ -103,7 +91,7 @@ class TrainingReport(BaseModel, frozen=True):
         caveats = []
         if self.split == "run":
             caveats.append(
-                f"There are fewer than {MIN_TASKS} tasks, so the folds are split by run. Expect less on a new task."
+                f"There are fewer than {_MIN_TASKS} tasks, so the folds are split by run. Expect less on a new task."
             )
         if (scores := self.real or self.injected) and scores.interval:
             low, high = scores.interval
@@ -111,8 +99,7 @@ class TrainingReport(BaseModel, frozen=True):
         return caveats
 
 
-@dataclass(frozen=True)
-class CrossFit:
+class CrossFit(NamedTuple):
     model: Model
     tasks: list[str]
     runs: list[Any]
@@ -132,7 +119,13 @@ def train(
     progress: Progress = lambda stage, share: None,
 ) -> Iterator[TrainingReport]:
     """Yield a report for each system as its model is done. Raises if no system has enough labels."""
-    learners = _learners(method, embedder, home)
+    if method not in KINDS:
+        raise UsageError(f"{method!r} is not a method that learns. Pick from: {', '.join(KINDS)}.")
+    if method == "ranker" and embedder:
+        raise UsageError("The ranker uses no embedder. Leave --embedder out, or train stepfinder or ascon.")
+    embedder = None if method == "ranker" else full_name(embedder or DEFAULT)
+    check_installed(KINDS[method][0])
+    learners = [learner_for(kind, embedder, home) for kind in KINDS[method]]
     systems: dict[str, list[Example]] = {}
     for _, example in sorted({example.trajectory.id: example for example in examples}.items()):
         systems.setdefault(example.system, []).append(example)
@@ -145,7 +138,7 @@ def train(
     if not any(len(usable) >= learner.min_runs for learner, _, usable in jobs):
         raise _too_few(learners[0], {system: len(usable) for each, system, usable in jobs if each is learners[0]})
     for learner, system, usable in jobs:
-        if len(usable) >= learner.min_runs and (path := _path(learner, system, home)).exists():
+        if len(usable) >= learner.min_runs and (path := model_files.path_for(home, learner.kind, system)).exists():
             model_files.load(path)  # one that is damaged, or of a later format, is not written over
     for learner, system, usable in jobs:
         if len(usable) >= learner.min_runs:
@@ -228,16 +221,17 @@ def crossfit(
     return CrossFit(model, tasks, runs, answers, baseline)
 
 
-def _learners(method: str, embedder: str | None, home: Path) -> list[Learner]:
-    """Raises if the method cannot be trained, before any work is done."""
-    if method not in KINDS:
-        raise UsageError(f"{method!r} is not a method that learns. Pick from: {', '.join(KINDS)}.")
-    if method == "ranker" and embedder:
-        raise UsageError("The ranker uses no embedder. Leave --embedder out, or train stepfinder or ascon.")
-    name = None if method == "ranker" else full_name(embedder or DEFAULT)
-    learners = [learner_for(kind, name, home) for kind in KINDS[method]]
-    check_installed(learners[0].kind)
-    return learners
+def group_tasks(trajectories: Sequence[Trajectory]) -> tuple[list[str], Split]:
+    """A name for each run's task. Runs that share any hash share a task. With too few tasks, each run is its own."""
+    groups = DisjointSet()
+    for trajectory in trajectories:
+        for task_hash in task_hashes(trajectory):
+            groups.add(task_hash)
+            groups.merge(trajectory.id, task_hash)
+    if groups.n_subsets < _MIN_TASKS:
+        return [trajectory.id for trajectory in trajectories], "run"
+    names = {groups[name]: name for name in map(min, groups.subsets())}
+    return [names[groups[trajectory.id]] for trajectory in trajectories], "task"
 
 
 def _train(
@@ -263,7 +257,7 @@ def _train(
     real, injected = scores(injected=False), scores(injected=True)
     deciding = real or injected
     worse = deciding is not None and deciding.new < deciding.previous
-    path = _path(learner, system, home)
+    path = model_files.path_for(home, learner.kind, system)
     if not worse:
         model_files.save(fit.model, path)
     return TrainingReport(
@@ -295,10 +289,6 @@ def _previous(
             answers[index] = learner.predict(members, run, chosen.familiar) if members else None
         names[chosen.name] += 1
     return names.most_common(1)[0][0], answers
-
-
-def _path(learner: Learner, system: str, home: Path) -> Path:
-    return model_files.path_for(model_files.models_folder(home), learner.kind, system)
 
 
 def _too_few(learner: Learner, labelled: dict[str, int]) -> LearningError:

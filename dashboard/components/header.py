@@ -1,7 +1,7 @@
 """The Inspect page's header: the task with its conditions, the answers, and the ending."""
 
 from attribution.core import listing, one_line
-from attribution.evidence import Condition
+from attribution.evidence import Condition, find_terms
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState
 
@@ -32,7 +32,7 @@ def header(page: InspectState) -> None:
         "answer": answer
         and not replaying
         and {"text": answer.text, "step": answer.step, "stated": answer.stated, "terms": answer.terms},
-        "expected": reference and {"text": reference, "terms": evidence.terms(reference)},
+        "expected": reference and {"text": reference, "terms": find_terms(reference, evidence.run_index)},
         "ending": not replaying and {"text": ending.summary, "step": ending.step, "bad": ending.kind != "finished"},
         "succeeded": run.outcome == "succeeded",
     }

@@ -26,7 +26,7 @@ def step_pane(page: InspectState) -> None:
         "repeats": repeated,
     }
     if view == "text":
-        asked = evidence.replies_to.get(step.index)
+        asked = evidence.run_index.replies_to.get(step.index)
         data["asked"] = asked is not None and _link(steps[asked], 260) | {"called": step.kind == "tool"}
         data["signals"] = [{"name": s.name, "kind": s.kind, "detail": s.detail, "other": s.other} for s in signals]
         edges = page.prepared.edges_at.get(step.index, [])

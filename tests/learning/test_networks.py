@@ -7,10 +7,9 @@ import pytest
 
 from attribution import attribute
 from attribution.core import Edge, Fault, Graph, Label, Step, Trajectory
-from attribution.learning import model_files
+from attribution.learning import model_files, networks
 from attribution.learning.learners import learner_for
-from attribution.learning.networks import inference
-from attribution.learning.networks.inputs import inputs_of
+from attribution.learning.networks import inputs_of
 from attribution.learning.training import crossfit, train
 from tests.learning.teams import as_run, helpdesk, relay
 from tests.support import missing
@@ -32,7 +31,7 @@ def torch():
 @pytest.fixture
 def cases(hosted):
     """Runs of 1, 2, 3, 8 and 501 steps, so that a batch is mostly padding and one run is split in two."""
-    from attribution.learning.networks.training import Case
+    from attribution.learning.network_training import Case
 
     long = [Step(index=i, agent=f"Agent{i % 7}", text=relay(i).trajectory.task) for i in range(501)]
     runs = [Trajectory(steps=relay(n).trajectory.steps[:n]) for n in (1, 2, 3)]
@@ -51,30 +50,30 @@ def with_random_weights(kind, cases, torch):
 
 
 def test_stepfinder_scores_alike_in_numpy_alone_and_in_a_padded_pytorch_batch(cases, torch):
-    from attribution.learning.networks.torch_models import StepFinder
+    from attribution.learning.network_training import StepFinder
 
     network, weights = with_random_weights(StepFinder, cases, torch)
     for case, scores in zip(cases, network.step_scores([case.run for case in cases]), strict=True):
-        assert inference.stepfinder_scores(weights, network.settings, case.run) == pytest.approx(
+        assert networks.stepfinder_scores(weights, network.settings, case.run) == pytest.approx(
             scores.numpy(), abs=1e-3
         )
 
 
 def test_ascon_scores_alike_in_numpy_alone_and_in_a_pytorch_batch(cases, torch):
-    from attribution.learning.networks.torch_models import FailureModes, RootFault
+    from attribution.learning.network_training import FailureModes, RootFault
 
     network, weights = with_random_weights(RootFault, cases, torch)
     for case, scores in zip(cases, network.step_scores([case.run for case in cases]), strict=True):
-        assert inference.ascon_scores(weights, case.run) == pytest.approx(scores.numpy(), abs=1e-3)
+        assert networks.ascon_scores(weights, case.run) == pytest.approx(scores.numpy(), abs=1e-3)
     network, weights = with_random_weights(FailureModes, cases, torch)
     faults, modes = network.logits([case.run for case in cases])
-    alone = [inference.fault_probabilities(weights, case.run) for case in cases]
+    alone = [networks.fault_probabilities(weights, case.run) for case in cases]
     assert np.concatenate([pair[0] for pair in alone]) == pytest.approx(faults.sigmoid().numpy(), abs=1e-3)
     assert np.concatenate([pair[1] for pair in alone]) == pytest.approx(modes.softmax(1).numpy(), abs=1e-3)
 
 
 def test_runs_of_one_and_two_steps_give_finite_gradients(cases, torch):
-    from attribution.learning.networks.torch_models import RootFault, StepFinder
+    from attribution.learning.network_training import RootFault, StepFinder
 
     for kind in (StepFinder, RootFault):
         for batch in (cases[:1], cases[:2], cases[:4]):
@@ -84,22 +83,20 @@ def test_runs_of_one_and_two_steps_give_finite_gradients(cases, torch):
 
 
 def test_ascons_scores_depend_on_the_graph_and_its_direction(cases, torch):
-    from attribution.learning.networks.torch_models import RootFault
+    from attribution.learning.network_training import RootFault
 
     _, weights = with_random_weights(RootFault, cases, torch)
     run = cases[3].run
-    scores = inference.ascon_scores(weights, run)
+    scores = networks.ascon_scores(weights, run)
     for edges in (run.step_edges[::-1], run.step_edges[:, run.step_edges[1] - run.step_edges[0] == 1]):
-        assert np.abs(inference.ascon_scores(weights, replace(run, step_edges=edges)) - scores).max() > 0.01
+        assert np.abs(networks.ascon_scores(weights, run._replace(step_edges=edges)) - scores).max() > 0.01
 
 
 @pytest.mark.parametrize("method", ["stepfinder", "ascon"])
 def test_a_network_learns_a_fault_and_not_random_labels(method, hosted, home):
     def accuracy(examples):
         learner = learner_for(method, hosted.name, home)
-        model_files.save(
-            crossfit(learner, examples, 0).model, model_files.path_for(model_files.models_folder(home), method, "relay")
-        )
+        model_files.save(crossfit(learner, examples, 0).model, model_files.path_for(home, method, "relay"))
         verdicts = [attribute(as_run(example), method, workspace=home) for example in examples[:32]]
         assert {verdict.notes[0] for verdict in verdicts} == {f"your model for relay, {len(examples)} runs"}
         return fmean(verdict.step == example.label.step for verdict, example in zip(verdicts, examples, strict=False))

@@ -9,8 +9,8 @@ from attribution import attribute
 from attribution.core import Label, MisstepError, Trajectory, make_correction
 from attribution.learning import choose, model_files
 from attribution.learning.learners import learner_for
-from attribution.learning.model import assign_folds, group_tasks
-from attribution.learning.training import crossfit, examples_of, train
+from attribution.learning.model import assign_folds
+from attribution.learning.training import crossfit, examples_of, group_tasks, train
 from tests.learning.teams import as_run, helpdesk, relay
 
 
@@ -41,7 +41,7 @@ def test_the_ranker_learns_a_fault_that_the_heuristic_cannot_see(home):
 def installed(examples, home):
     """A ranker put in place whether or not it is any good."""
     model = crossfit(learner_for("ranker", None, None), examples, 0).model
-    model_files.save(model, model_files.path_for(model_files.models_folder(home), "ranker", "relay"))
+    model_files.save(model, model_files.path_for(home, "ranker", "relay"))
     return home
 
 
@@ -177,7 +177,7 @@ def test_labels_outside_the_run_do_not_count(home):
 def test_a_damaged_model_says_what_to_do_and_is_never_overwritten(home, damage):
     examples = [relay(number) for number in range(6)]
     trained([helpdesk(number) for number in range(6)], home)
-    path = model_file(home).rename(model_files.path_for(model_files.models_folder(home), "ranker", "relay"))
+    path = model_file(home).rename(model_files.path_for(home, "ranker", "relay"))
     path.write_text(damage(path.read_text()))
     verdict = attribute(as_run(examples[0]), "ranker", workspace=home)
     assert verdict.status == "error"

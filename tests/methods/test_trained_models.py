@@ -87,7 +87,7 @@ assert attribute(run, "stepfinder").status == attribute(run, "ascon").status == 
 @pytest.mark.parametrize("lost", ["half", "an array"])
 def test_a_damaged_network_says_what_to_do(lost, home):
     run, shipped = load_agent_log(TRIP), model_files.paths_in(model_files.SHIPPED, "stepfinder")[0]
-    path = model_files.path_for(model_files.models_folder(home), "stepfinder", run.system)
+    path = model_files.path_for(home, "stepfinder", run.system)
     path.parent.mkdir(parents=True)
     if lost == "half":
         path.write_bytes(shipped.read_bytes()[:500_000])

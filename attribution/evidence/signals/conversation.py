@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from attribution.evidence.index import Branch, RunIndex, StepText
 from attribution.evidence.signals import Signal
-from attribution.evidence.text import STOP_WORDS, stem, stems
+from attribution.evidence.words import STOP_WORDS, stem, stems
 
 _TOKEN = re.compile(r"\w+")
 _REPLAN = re.compile(
@@ -87,15 +87,14 @@ class _Statement(NamedTuple):
 
 def find_no_replies(run: RunIndex) -> Iterator[Signal]:
     """Instructions and tool calls that nothing answers, and turns that say nothing."""
-    asked = run.replies_to
-    answered = {*asked.values(), *(step.parent for step in run.steps)}
+    answered = {*run.replies_to.values(), *(step.parent for step in run.steps)}
     speakers = {step.agent.casefold() for step in run.steps}
     results = {step.call_id for step in run.steps if step.kind == "tool"}
     logs_results = bool(results) or any(text.given_parts for text in run.work)
     for text in run.work:
         step = text.step
         if not step.content.strip() and not step.error:
-            yield Signal("no_reply", step.index, f"{step.agent}'s turn is empty.", other=asked.get(step.index))
+            yield Signal("no_reply", step.index, f"{step.agent}'s turn is empty.", other=run.replies_to.get(step.index))
         elif step.tool_calls and not text.given_parts and not step.error and not step.recipient:
             lost = [call for call in step.tool_calls if step.index not in answered or (call.id and None not in results)]
             if lost := [call for call in lost if logs_results and (not call.id or call.id not in results)]:
@@ -146,12 +145,10 @@ def find_repeats(run: RunIndex) -> Iterator[Signal]:
 
 
 def find_replans(run: RunIndex) -> Iterator[Signal]:
-    last = None
+    replans = {text.index for text in run.work if text.step.purpose == "replan" or _REPLAN.search(text.prose, 0, 400)}
     for text in run.work:
-        if text.step.purpose == "replan" or _REPLAN.search(text.prose, 0, 400):
-            if last != text.index - 1:
-                yield Signal("replan", text.index, f"{text.agent} starts a new plan.", text.opening())
-            last = text.index
+        if text.index in replans and text.index - 1 not in replans:
+            yield Signal("replan", text.index, f"{text.agent} starts a new plan.", text.opening())
 
 
 def find_contradictions(run: RunIndex) -> Iterator[Signal]:
@@ -184,16 +181,15 @@ def _awaits_reply(run: RunIndex, text: StepText, speakers: set[str]) -> bool:
     recipient = (step.recipient or "").casefold()
     if recipient in ("user", "human", "customer", "all", "everyone", "team", "group") or "manager" in recipient:
         return False
-    following = run.after(step.index, 1)
     replies = step.index in asked and run.steps[asked[step.index]].agent.casefold() == recipient
     if replies and (not run.instructs(step) or _THANKS.match(text.prose)):
         return False
-    if not following:
-        return recipient in speakers and step.index < len(run.steps) - 1
     later = run.after(step.index, 6)
+    if not later:
+        return recipient in speakers and step.index < len(run.steps) - 1
     reply = next((other for other in later if other.agent.casefold() == recipient), None)
     if reply is None:
-        return recipient not in speakers or following[0].agent == step.agent
+        return recipient not in speakers or later[0].agent == step.agent
     return asked.get(reply.index) is not None and run.steps[asked[reply.index]].agent == step.agent
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attribution.core import Quote, one_line
 from attribution.evidence.index import RunIndex, StepText
 from attribution.evidence.signals import Signal
-from attribution.evidence.text import stems
+from attribution.evidence.words import stems
 
 # A line that names an exception counts anywhere. The looser wordings count only where a tool's output begins.
 _EXCEPTION = re.compile(r"^[\w.]{1,80}(?:Error|Exception|Timeout)\b: .*|^Traceback \(most.*", re.MULTILINE)
@@ -53,11 +53,10 @@ _OUTPUT_START = 400
 def find_errors(run: RunIndex) -> Iterator[Signal]:
     for text in run.texts:
         message = _error_text(text) or text.step.error
-        if message is None:
-            continue
-        quotes = (Quote(step=text.index, text=message[:220]),) if message in text.content else ()
-        cause = run.replies_to.get(text.index) if text.step.kind == "tool" else None
-        yield Signal("error", text.index, one_line(message, 160), quotes, other=cause)
+        if message is not None:
+            quotes = (Quote(step=text.index, text=message[:220]),) if message in text.content else ()
+            cause = run.replies_to.get(text.index) if text.step.kind == "tool" else None
+            yield Signal("error", text.index, one_line(message, 160), quotes, other=cause)
 
 
 def find_repairs(run: RunIndex, errors: list[Signal]) -> dict[int, int]:
@@ -103,12 +102,9 @@ def _error_text(text: StepText) -> str | None:
     step = text.step
     if step.kind in ("user", "system"):
         return None
-    crashed = "Traceback (most recent call last)" in step.text
-    if step.kind == "tool" or crashed:
-        quoted = step.kind == "agent" and "```" in step.text
-        named = [found[0] for found in _EXCEPTION.finditer(step.text)] if not quoted else []
-        if named:
-            return named[-1].strip()
+    crashed = "Traceback (most recent call last)" in step.text and "```" not in step.text  # a fenced one is a quote
+    if (step.kind == "tool" or crashed) and (named := _EXCEPTION.findall(step.text)):
+        return str(named[-1]).strip()
     for _, part in text.given_parts:
         if found := _FAILURE.search(part, 0, _OUTPUT_START):
             start = part.rfind("\n", 0, found.end() - 1) + 1

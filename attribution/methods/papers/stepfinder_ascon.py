@@ -11,8 +11,7 @@ from attribution.methods.model_free import learned_verdict, members_of
 
 
 def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
-    from attribution.learning.networks.inference import report_damage, step_probabilities
-    from attribution.learning.networks.inputs import inputs_of
+    from attribution.learning.networks import inputs_of, report_damage, step_probabilities
 
     chosen = choose("stepfinder", trajectory, context.system, context.home)
     inputs = inputs_of(trajectory, None, chosen.model.embedder, context.home)
@@ -23,8 +22,7 @@ def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
 
 
 def ascon(trajectory: Trajectory, context: Context) -> Verdict:
-    from attribution.learning.networks.inference import report_damage, step_probabilities
-    from attribution.learning.networks.inputs import inputs_of
+    from attribution.learning.networks import inputs_of, report_damage, step_probabilities
 
     chosen = choose("ascon", trajectory, context.system, context.home)
     graph, whose = context.evidence.graph, "the observed graph"
@@ -40,8 +38,7 @@ def ascon(trajectory: Trajectory, context: Context) -> Verdict:
 
 def _with_faults(verdict: Verdict, trajectory: Trajectory, context: Context, graph: Graph) -> Verdict:
     """Add the failure mode of each agent found faulty on a familiar run, or else that of the blamed agent."""
-    from attribution.learning.networks.inference import likely_faults, report_damage
-    from attribution.learning.networks.inputs import inputs_of
+    from attribution.learning.networks import inputs_of, likely_faults, report_damage
 
     chosen = choose("ascon-modes", trajectory, context.system, context.home)
     members = chosen.model.members_for(trajectory)

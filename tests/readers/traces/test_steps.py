@@ -120,7 +120,7 @@ class TestHistory:
         assert [step.agent for step in run.steps] == ["user", *["buyer", "search"] * 3, "buyer"]
         assert run.steps[-1].saw.steps == tuple(range(7))
         evidence = Evidence(run.trajectory)
-        assert evidence.replies_to == {2: 1, 4: 3, 6: 5}
+        assert evidence.run_index.replies_to == {2: 1, 4: 3, 6: 5}
         assert [(signal.kind, signal.step) for signal in evidence.signals] == [("repeat", 3), ("repeat", 5)]
 
     def test_has_a_reminder_that_ends_every_prompt_once(self):

@@ -3,23 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from attribution.evidence.index import TASK, RunIndex, StepText
 from attribution.evidence.signals import Signal
-from attribution.evidence.text import (
-    STOP_WORDS,
-    UNIT_FAMILY,
-    Value,
-    as_written,
-    find_names,
-    sentence,
-    sentence_bounds,
-    stem,
-    stems,
-    unit_of,
-    word_after,
-)
+from attribution.evidence.values import UNIT_FAMILY, Value, as_written, unit_of, word_after
+from attribution.evidence.words import STOP_WORDS, find_names, sentence, sentence_bounds, stem, stems
 
 _TOTAL = re.compile(r"\b(?:total\w*|sum|altogether|combined|comes? to|adds? up|all in)\b", re.IGNORECASE)
 _CALCULATION = re.compile(
@@ -62,7 +51,7 @@ _CONTINUES = re.compile(r"(?:[-+−*×/÷^(·%!}]|\bx|\\[a-z]+|\bof|\bmod)[ $]*\
 def find_suspect_values(run: RunIndex) -> Iterator[Signal]:
     """At most one signal a step: a changed value if there is one, else the unsourced value that is reused most."""
     for text in run.work:
-        new = _new_values(run, text)
+        new = list(islice(_new_values(run, text), _MAX_VALUES))
         sources = [*run.before(text.index, _LOOK_BACK), run.task]
         changes = [change for value in new if (change := _changed_value(text, value, sources))]
         changes += _changed_units(run, text, sources) + _changed_names(run, text, sources)
@@ -119,11 +108,10 @@ def _rounds_to(actual: float, written: str) -> bool:
     return abs(actual - stated) < tolerance or abs(actual * 100 - stated) < 1
 
 
-def _new_values(run: RunIndex, text: StepText) -> list[Value]:
+def _new_values(run: RunIndex, text: StepText) -> Iterator[Value]:
     """The author's values that first appear in this step, except counters and the results of written-out sums."""
     returned = {value.key for value in text.given_values}
     seen = set() if text.step.tool_calls else set(returned)
-    new = []
     for value in text.own_values:
         in_call = value.start >= len(text.step.text)
         if value.key in seen or value.kind == "url" or not run.is_new(value.key, text.index):
@@ -133,37 +121,34 @@ def _new_values(run: RunIndex, text: StepText) -> list[Value]:
         seen.add(value.key)
         lead_in = text.content[max(0, value.start - 16) : value.start]
         if not _RESULT.search(lead_in) and not _COUNTER.search(lead_in):
-            new.append(value)
-            if len(new) == _MAX_VALUES:
-                break
-    return new
+            yield value
 
 
 def _changed_value(text: StepText, value: Value, sources: list[StepText]) -> Signal | None:
     """Find the earlier value that this one replaces: it is of the same thing, and this step no longer has it."""
-    if _is_bare_count(text, value) or _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
+    unit = _unit(text, value)
+    # A list number, step number or year differs from step to step without being wrong.
+    is_bare_count = value.kind == "number" and not value.is_distinctive and not unit and text.in_prose(value)
+    if is_bare_count or _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
         return None
-    around, unit = _context(text, value), _unit(text, value)
+    around = _context(text, value)
     best: tuple[float, StepText, Value] | None = None
     for source in sources:
         crowded = len(source.values) > 60  # among so many, some value is always a near miss
         for old in source.values:
             if old.kind != value.kind or old.key in text.own_keys or (crowded and len(old.key) != len(value.key)):
                 continue
-            if _is_own_choice(text, value, source, old):
-                continue
             similarity = _similarity(old, value)
-            if crowded and similarity < 2:
+            if (crowded and similarity < 2) or _is_own_choice(text, value, source, old):
                 continue
             old_unit = _unit(source, old)
-            if unit and old_unit and unit != old_unit and (unit in UNIT_FAMILY or not similarity):
+            same_unit = bool(unit) and unit == old_unit
+            if unit in UNIT_FAMILY and old_unit and not same_unit:
                 continue
-            if value.kind == "number" and not (similarity or unit or value.is_distinctive):
-                continue
-            if value.kind == "number" and not similarity and not old.number / 3 < value.number < old.number * 3:
+            if not similarity and not (same_unit and old.number / 3 < value.number < old.number * 3):
                 continue
             shared = len(around & _context(source, old))
-            score = similarity + min(shared, 3) * 0.5 + (0.5 if unit and unit == old_unit else 0) - crowded * 0.5
+            score = similarity + 0.5 * (min(shared, 3) + same_unit - crowded)
             if score >= 2 and (best is None or score > best[0]):
                 best = score, source, old
     if best is None:
@@ -240,11 +225,6 @@ def _is_unsourced(text: StepText, value: Value, sources: list[StepText]) -> bool
     return not _is_derived(text, value, sources)
 
 
-def _is_bare_count(text: StepText, value: Value) -> bool:
-    """A list number, step number or year. These differ from step to step without being wrong."""
-    return value.kind == "number" and not value.is_distinctive and not _unit(text, value) and text.in_prose(value)
-
-
 def _unit(text: StepText, value: Value) -> str | None:
     """A unit, or else the thing counted, as in `4 guests`."""
     if value.kind != "number":
@@ -291,11 +271,8 @@ def _is_derived(text: StepText, value: Value, sources: list[StepText], this_step
     if _is_converted(text, value, sources):
         return True
     # A new number after the value may be its result, so it is no source; but in `$46 for 2` the 2 is.
-    nearby = [
-        other
-        for other in text.own_values
-        if _is_operand(other, value) and (other.start < value.start or other.key in known or _is_count(text, other))
-    ]
+    operands = [other for other in text.own_values if _is_operand(other, value)]
+    nearby = [other for other in operands if other.start < value.start or other.key in known or _is_count(text, other)]
     nearby = sorted(nearby, key=lambda other: abs(other.start - value.start))[:12]
     numbers = [other.number for other in sorted(nearby, key=lambda other: other.start)]
     numbers += [_NUMBER_WORDS[word] for word in re.findall(r"[a-z]+", wording.lower()) if word in _NUMBER_WORDS]

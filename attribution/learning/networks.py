@@ -1,23 +1,82 @@
-"""Running StepFinder (arXiv 2606.03467) and ASCon (arXiv 2608.10646) in numpy. Weights have their PyTorch names."""
+"""StepFinder (arXiv 2606.03467) and ASCon (arXiv 2608.10646): their inputs, and running them in numpy."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from attribution.core import Fault
-from attribution.learning.embeddings import Floats, Ints
+from attribution.core import MODES, Fault, Graph, Label, Trajectory, same_agent
+from attribution.learning.embeddings import DEFAULT, Floats, Ints, embed, text_of
 from attribution.learning.model import FoldModel, Kind
 from attribution.learning.model_files import ModelFile, damaged_error
-from attribution.learning.networks.inputs import MODE_CODES, Inputs
 
 Weights = Mapping[str, Floats]
+"""By their names in PyTorch, in which `network_training` has the same networks."""
 
 _erf = np.vectorize(math.erf, otypes=[np.float32])
 HEADS, HEAD_WIDTH = 2, 32
 SCALES = (1, 2)
 _WINDOW = 500
+_NON_WORK_OFFSET = -3.0
+_MIN_EDGE_PROBABILITY = 0.3
+MODE_CODES = tuple(MODES)
+
+
+class Inputs(NamedTuple):
+    steps: Floats
+    """An embedding for each step, scaled so that its entries are about 1."""
+    names: Floats
+    """The same for each speaker's name."""
+    speakers: tuple[str, ...]
+    author: Ints
+    """For each step, its speaker's number."""
+    offset: Floats
+    """Added to each step's score: users, tools and routing steps start as unlikely."""
+    step_edges: Ints
+    agent_edges: Ints
+    """Each is two rows: where an edge starts, and where it ends."""
+
+
+def inputs_of(trajectory: Trajectory, graph: Graph | None, embedder: str | None, home: Path | None) -> Inputs:
+    """The step graph is the chain of steps together with the edges of `graph`."""
+    steps = trajectory.steps
+    vectors = embed(texts_of(trajectory), embedder or DEFAULT, home)
+    vectors *= math.sqrt(vectors.shape[1])
+    number = {speaker: index for index, speaker in enumerate(trajectory.speakers)}
+    author = [number[step.agent] for step in steps]
+    chain = {(index - 1, index) for index in range(1, len(steps))}
+    likely = [edge for edge in (graph.edges if graph else ()) if edge.probability >= _MIN_EDGE_PROBABILITY]
+    links = {(edge.source, edge.step) for edge in likely if edge.source < edge.step < len(steps)}
+    return Inputs(
+        steps=vectors[: len(steps)],
+        names=vectors[len(steps) :],
+        speakers=trajectory.speakers,
+        author=np.array(author, np.int64),
+        offset=np.where([step.is_work for step in steps], 0, _NON_WORK_OFFSET).astype(np.float32),
+        step_edges=_edges(chain | links),
+        agent_edges=_edges({(author[start], author[end]) for start, end in chain}),
+    )
+
+
+def texts_of(trajectory: Trajectory) -> list[str]:
+    """Each step, then each speaker's name as words."""
+    names = [re.sub(r"_|(?<=[a-z])(?=[A-Z\d])", " ", name) for name in trajectory.speakers]
+    return [*map(text_of, trajectory.steps), *names]
+
+
+def faults_of(label: Label, speakers: Sequence[str]) -> set[Fault]:
+    """The faults that name a known mode and a speaker, spelt as in the run. `critic2` may stand for `Critic`."""
+    faults = set()
+    for fault in label.faults:
+        spellings = (fault.agent, re.sub(r"\d+$", "", fault.agent))
+        agent = next((name for wanted in spellings for name in speakers if same_agent(name, wanted)), None)
+        if agent and fault.mode in MODES:
+            faults.add(Fault(agent=agent, mode=fault.mode))
+    return faults
 
 
 def step_probabilities(kind: Kind, members: Sequence[FoldModel], run: Inputs) -> list[float]:
@@ -69,9 +128,14 @@ def stepfinder_scores(weights: Weights, settings: Mapping[str, float], run: Inpu
     parts = zip(np.split(states, starts), np.split(roles, starts), strict=True)
     states = states + np.concatenate([_attention(weights, *part, settings["alpha"]) for part in parts])
     states = states * (1 + settings["alpha"] * _sigmoid(_linear(weights, "gate", roles.mean(0))))
-    base = _linear(weights, "score.2", _gelu(_linear(weights, "score.0", states)))[:, 0]
+    hidden = _linear(weights, "score.0", states)
+    base = _linear(weights, "score.2", hidden * (1 + _erf(hidden / math.sqrt(2))) / 2)[:, 0]  # through a GELU
     position = np.arange(len(states)) / max(1, len(states) - 1)
     return base + settings["beta"] * _change(states) - settings["gamma"] * position + run.offset
+
+
+def _edges(pairs: set[tuple[int, int]]) -> Ints:
+    return np.array(sorted(pairs), np.int64).reshape(-1, 2).T
 
 
 def _lstm(weights: Weights, layer: str, sequence: Floats) -> Floats:
@@ -204,11 +268,6 @@ def _sigmoid(x: Floats) -> Floats:
 def _softmax(x: Floats) -> Floats:
     shares = np.exp(x - x.max(-1, keepdims=True))
     y: Floats = shares / shares.sum(-1, keepdims=True)
-    return y
-
-
-def _gelu(x: Floats) -> Floats:
-    y: Floats = x * (1 + _erf(x / math.sqrt(2))) / 2
     return y
 
 

@@ -1,7 +1,9 @@
-"""StepFinder and ASCon in PyTorch, for training."""
+"""Training StepFinder and ASCon in PyTorch: the training loop, then the networks."""
 
 import math
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -9,22 +11,125 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
+from attribution.core import Label, same_agent
 from attribution.learning.embeddings import Floats
-from attribution.learning.networks.inference import HEAD_WIDTH, HEADS, SCALES, attention_windows
-from attribution.learning.networks.inputs import MODE_CODES, Inputs
-from attribution.learning.networks.training import Case, Network, Schedule
+from attribution.learning.model import FoldModel, LearningError, assign_folds
+from attribution.learning.networks import HEAD_WIDTH, HEADS, MODE_CODES, SCALES, Inputs, attention_windows, faults_of
 
+_VALIDATION_FOLDS = 6
+"""One task in this many is used for validation."""
+_TEMPERATURES = (1.0, 1.4, 2.0, 3.0, 5.0)
+_ATTENTION_CELLS = 4_000_000
 _CONTENT, _ROLE, _STATE = 128, 32, 128
 _STEP, _AGENT, _DROPOUT = 256, 128, 0.1
-# The paper updates after each run at a rate of 5e-5. Eight runs an update, at a higher rate, is far quicker on a CPU.
-_ASCON_SCHEDULE = Schedule(batch=8, epochs=12, patience=3)
-_ASCON_PRESETS = ({"rate": 2e-4},)
+
+
+class Case(NamedTuple):
+    """A run with its training targets."""
+
+    run: Inputs
+    step: int | None
+    faulty: Floats
+    """For each speaker, 1 or 0."""
+    modes: Floats
+    """For each speaker and failure mode, 1 or 0."""
+
+    @classmethod
+    def of(cls, run: Inputs, label: Label, by_modes: bool) -> Self:
+        modes = np.zeros((len(run.speakers), len(MODE_CODES)), np.float32)
+        for fault in faults_of(label, run.speakers):
+            modes[run.speakers.index(fault.agent), MODE_CODES.index(fault.mode)] = 1
+        faulty = modes.max(1) if by_modes else np.array([same_agent(name, label.agent) for name in run.speakers])
+        if not faulty.any():
+            faulty[run.author[label.step]] = 1
+        return cls(run, label.step, faulty.astype(np.float32), modes)
+
+
+class Network(nn.Module):
+    # The defaults are ASCon's. On a CPU they are far quicker than its paper's one run an update at a rate of 5e-5.
+    batch_size, epochs, patience = 8, 12, 3
+    presets: ClassVar[tuple[dict[str, float], ...]] = ({"rate": 2e-4},)
+    pads = False
+    """Whether a batch is padded to its longest run. If so, runs of similar length go together, which is far quicker."""
+
+    def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def loss(self, cases: Sequence[Case]) -> Tensor:
+        raise NotImplementedError
+
+    def step_scores(self, runs: Sequence[Inputs]) -> list[Tensor]:
+        raise NotImplementedError
+
+    def batches(self, cases: Sequence[Case]) -> Iterator[list[Case]]:
+        """A long run gets a smaller batch, since attention takes memory by the square of the length."""
+        batch: list[Case] = []
+        if self.pads:
+            cases = sorted(cases, key=lambda case: len(case.run.steps).bit_length())
+        for case in cases:
+            longest = max(len(other.run.steps) for other in (*batch, case))
+            if batch and (len(batch) == self.batch_size or (len(batch) + 1) * longest**2 > _ATTENTION_CELLS):
+                yield batch
+                batch = []
+            batch.append(case)
+        yield batch
+
+    def validate(self, cases: Sequence[Case]) -> tuple[float, dict[str, float]]:
+        """The negative log-likelihood of the labelled steps at the best temperature, and that temperature."""
+        temperatures = torch.tensor(_TEMPERATURES)
+        losses = torch.zeros(len(temperatures))
+        for batch in self.batches(cases):
+            for case, scores in zip(batch, self.step_scores([case.run for case in batch]), strict=True):
+                losses -= (scores / temperatures[:, None]).log_softmax(1)[:, case.step]
+        return float(losses.min()), {"temperature": _TEMPERATURES[int(losses.argmin())]}
+
+    def arrays(self) -> dict[str, Floats]:
+        """The weights, rounded as a model file keeps them."""
+        return {name: weight.half().float().numpy() for name, weight in self.state_dict().items()}
+
+
+def fit_network(
+    model: type[Network], cases: Sequence[Case], tasks: Sequence[str], seed: int, progress: Callable[[float], None]
+) -> FoldModel:
+    """The preset and the epoch are chosen on a validation split of the tasks."""
+    folds = assign_folds(tasks, _VALIDATION_FOLDS, seed)
+    validation = [case for case, fold in zip(cases, folds, strict=True) if fold == max(folds)]
+    training = [case for case, fold in zip(cases, folds, strict=True) if fold != max(folds)]
+    best, lowest = None, math.inf
+    for number, preset in enumerate(model.presets):
+        torch.manual_seed(seed)
+        shuffler = random.Random(seed)
+        network = model(training, preset)
+        optimiser = torch.optim.AdamW(network.parameters(), preset["rate"], weight_decay=1e-5, fused=True)
+        losses = []
+        for epoch in range(1, model.epochs + 1):
+            network.train()
+            batches = list(network.batches(shuffler.sample(training, len(training))))
+            for batch in shuffler.sample(batches, len(batches)):
+                optimiser.zero_grad()
+                torch.autograd.backward(network.loss(batch))
+                nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+                optimiser.step()
+            network.eval()
+            with torch.no_grad():
+                loss, chosen = network.validate(validation)
+            if loss < lowest:
+                best, lowest = FoldModel(settings=preset | chosen | {"epoch": epoch}, arrays=network.arrays()), loss
+            progress((number + epoch / model.epochs) / len(model.presets))
+            losses.append(loss)
+            if epoch - 1 - losses.index(min(losses)) >= model.patience:
+                break
+    if best is None:
+        raise LearningError("Training gave no usable weights. Check that the embedder returns finite numbers.")
+    return best
 
 
 class StepFinder(Network):
     """Padding affects no score: each run is measured by its own length."""
 
-    schedule = Schedule(batch=16, epochs=30, patience=5, pads=True)
+    batch_size, epochs, patience = 16, 30, 5
+    pads = True
     presets = (
         {"rate": 1e-3, "alpha": 0.1, "beta": 0.9, "gamma": 0.40, "lambda": 0.90},
         {"rate": 1e-5, "alpha": 0.3, "beta": 0.1, "gamma": 0.75, "lambda": 0.02},
@@ -103,8 +208,6 @@ class StepFinder(Network):
 
 
 class RootFault(Network):
-    schedule, presets = _ASCON_SCHEDULE, _ASCON_PRESETS
-
     def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
         super().__init__(cases, settings)
         self.trunk = _Trunk(cases[0].run.steps.shape[1])
@@ -129,8 +232,6 @@ class RootFault(Network):
 
 
 class FailureModes(Network):
-    schedule, presets = _ASCON_SCHEDULE, _ASCON_PRESETS
-
     def __init__(self, cases: Sequence[Case], settings: Mapping[str, float]) -> None:
         super().__init__(cases, settings)
         self.trunk = _Trunk(cases[0].run.steps.shape[1])
@@ -152,8 +253,8 @@ class FailureModes(Network):
         on_modes = functional.cross_entropy(modes[named], functional.normalize(wanted[named], p=1))
         return functional.binary_cross_entropy_with_logits(faults, _faulty(cases), pos_weight=self.balance) + on_modes
 
-    def validate(self, batches: Sequence[Sequence[Case]]) -> tuple[float, dict[str, float]]:
-        return sum(float(self.loss(batch)) * len(batch) for batch in batches), {}
+    def validate(self, cases: Sequence[Case]) -> tuple[float, dict[str, float]]:
+        return sum(float(self.loss(batch)) * len(batch) for batch in self.batches(cases)), {}
 
 
 class _Batch:

@@ -1,7 +1,4 @@
-"""Words, sentences and values in a text, searching a run for one, and a step's one-line preview.
-
-The word lists here and in the rules are English.
-"""
+"""Numbers, dates and other values in a text, their units, and searching a run for one."""
 
 import re
 from collections.abc import Iterator
@@ -9,20 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from attribution.core import Step, Trajectory, one_line
-
-STOP_WORDS = frozenset(
-    """a about above after again all also am an and any are as at be because been before being below between both but
-    by can could did do does doing done down during each either else for from further get give go got had has have
-    having he her here hers him his how i if in into is it its just let lets like ll may me might more much must my
-    need needs no nor not now of off ok okay on once one only onto or other our out over own per please re same shall
-    she should so some such tell than thank thanks that the their them then there these they this those through to too
-    under until up upon us use used using ve very via want was we well were what when where whether which while who whom
-    whose why will with within without would yes yet you your""".split()  # noqa: SIM905
-)
-WORD = re.compile(r"[^\W\d_]{2,}")
-_SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
-FENCED_CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
+from attribution.core import Trajectory
 
 ValueKind = Literal["number", "date", "time", "id", "day", "url"]
 
@@ -44,7 +28,6 @@ _VALUE = re.compile(
 )
 _STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d)T(?=\d)")
 _ESCAPE = re.compile(r"\\(?:u[\da-fA-F]{4}|[nt](?=\d))")
-_NAME = re.compile(r"[A-Z][a-z]{2,20}(?: [A-Z][a-z]{1,20}){1,4}")
 _UNIT = re.compile(r"[ -]?(%|°?[A-Za-z]{1,16})")
 _AMOUNT = re.compile(r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?")
 _CURRENCIES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy"}
@@ -95,42 +78,6 @@ class Hit:
     """Where in the step's content the first match lies."""
 
 
-@lru_cache(maxsize=50_000)
-def stem(word: str) -> str:
-    """A crude stem, which is the same for `accessible` and `accessibility`, and for `prices` and `price`."""
-    for ending in ("ing", "ies", "ed", "es", "s", "e", "y"):
-        if word.endswith(ending) and len(word) - len(ending) >= 3:
-            return word[: -len(ending)][:6]
-    return word[:6]
-
-
-def stems(text: str) -> set[str]:
-    """The stems of the words that carry meaning."""
-    return {stem(word) for word in set(WORD.findall(text.lower())) - STOP_WORDS}
-
-
-def sentence_bounds(text: str, start: int, end: int, reach: int = 110) -> tuple[int, int]:
-    """Widen a range to its sentence, by at most `reach` characters a side and never into half a word."""
-    floor, ceiling = max(0, start - reach), min(len(text), end + reach)
-    stops = [found.end() for found in _SENTENCE_END.finditer(text, floor, start)]
-    first_whole_word = max(text.find(" ", floor, start) + 1, floor) if floor else 0
-    left = stops[-1] if stops else first_whole_word
-    stop = _SENTENCE_END.search(text, end, ceiling)
-    if stop or ceiling == len(text):
-        return left, stop.end() if stop else ceiling
-    return left, max(text.rfind(" ", end, ceiling), end)
-
-
-def sentence(text: str, start: int, end: int) -> str:
-    left, right = sentence_bounds(text, start, end)
-    return text[left:right].strip()
-
-
-def without_code(text: str) -> str:
-    """Blank out fenced code, keeping every offset."""
-    return FENCED_CODE.sub(lambda found: "\n" + " " * (len(found[0]) - 1), text) if "```" in text else text
-
-
 def find_values(text: str, offset: int = 0) -> Iterator[Value]:
     if "\\" in text:  # so that a JSON escape is not read as an identifier
         text = _ESCAPE.sub(lambda found: " " * len(found[0]), text)
@@ -143,16 +90,9 @@ def value_keys(text: str) -> set[str]:
     return {value.key for value in find_values(text)}
 
 
-def find_names(text: str) -> list[str]:
-    """Capitalised words in a row, such as `Harbour View Hotel`."""
-    return _NAME.findall(text)
-
-
 def unit_of(text: str, value: Value) -> str | None:
     """The unit that a number is given in, if it is a common one."""
-    if currency := _CURRENCIES.get(text[value.start - 1 : value.start]):
-        return currency
-    return _UNITS.get(word_after(text, value).lower())
+    return _CURRENCIES.get(text[value.start - 1 : value.start]) or _UNITS.get(word_after(text, value).lower())
 
 
 def word_after(text: str, value: Value) -> str:
@@ -190,20 +130,8 @@ def trace(trajectory: Trajectory, query: str) -> list[Hit]:
     pattern = pattern_for(query)
     if pattern is None:
         return []
-    hits = []
-    for step in trajectory.steps:
-        if matches := [found.span() for found in pattern.finditer(step.content)]:
-            hits.append(Hit(step.index, len(matches), *matches[0]))
-    return hits
-
-
-def preview(step: Step, width: int) -> str:
-    """The start of the step's text, without noise and reasoning. If it is all noise, the label of the noise."""
-    parts = [text.rpartition("[/thinking]")[2].strip() or text for _, text, span in step.pieces() if span is None]
-    parts += map(str, step.tool_calls)
-    parts += [text for _, text, span in step.pieces() if span and span.kind == "output"]
-    folded = f"({step.spans[0].label})" if step.spans else ""
-    return one_line(" ".join(part[: width * 8] for part in parts), width) or one_line(step.error or folded, width)
+    matches = {step.index: [found.span() for found in pattern.finditer(step.content)] for step in trajectory.steps}
+    return [Hit(step, len(spans), *spans[0]) for step, spans in matches.items() if spans]
 
 
 @lru_cache(maxsize=20_000)

@@ -1,1 +1,0 @@
-"""StepFinder and ASCon. Each is written twice: in numpy to run (`inference`), and in PyTorch to train."""
