@@ -1,7 +1,5 @@
 """The page frame and the routes."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from attribution.core import MisstepError
@@ -14,13 +12,9 @@ from dashboard.views.review import review_page
 from dashboard.views.runs import runs_page
 from dashboard.views.sidebar import sidebar
 
-_ASSETS = Path(components.__file__).parent
-
-st.set_page_config(
-    page_title="Misstep", page_icon=_ASSETS / "icon.svg", layout="wide", initial_sidebar_state="collapsed"
-)
-st.logo(_ASSETS / "logo.svg")
-components.styles()
+st.set_page_config("Misstep", components.FOLDER / "icon.svg", layout="wide", initial_sidebar_state="collapsed")
+st.logo(components.FOLDER / "logo.svg")
+st.html(components.style_sheet())
 
 pages = {
     "runs": st.Page(runs_page, title="Runs", url_path="runs"),

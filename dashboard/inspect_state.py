@@ -15,7 +15,6 @@ from attribution.figures.statements import Pick, picks_of
 from attribution.figures.timeline import timeline
 from attribution.workspace import RunQuery
 from dashboard import session
-from dashboard.session import Cursor, is_blind
 
 _ADDRESS_KEYS = ("run", "step", "find")
 _DEEPEST_INDENT = 3
@@ -51,7 +50,7 @@ class InspectState:
     """All that the panes draw in one script run. In blind mode it has no verdict, label or correction."""
 
     prepared: PreparedRun
-    cursor: Cursor
+    cursor: session.Cursor
     until: int | None
     blind: bool
     verdicts: dict[str, Verdict]
@@ -98,13 +97,13 @@ def current_state() -> tuple[InspectState | None, list[str]]:
         return None, [no_such_run(run_id)] if run_id else []
 
     run = prepared.run
-    blind = is_blind() and run.id not in state.revealed
+    blind = session.is_blind() and run.id not in state.revealed
     verdicts = {} if blind else workspace.verdicts(run.id)
     correction = None if blind else workspace.correction(run.id)
     picks = () if blind else picks_of(run, verdicts, correction)
     if state.cursor is None or state.cursor.run != run.id or state.cursor.step >= len(run.steps):
-        previous = state.cursor or Cursor(run.id, 0)
-        state.cursor = Cursor(run.id, picks[0].step if picks else 0, view=previous.view, scope=previous.scope)
+        previous = state.cursor or session.Cursor(run.id, 0)
+        state.cursor = session.Cursor(run.id, picks[0].step if picks else 0, view=previous.view, scope=previous.scope)
         state.until = None
     problems = _apply_address(requested, prepared, state.cursor) if requested else []
     cursor = state.cursor
@@ -148,7 +147,7 @@ def _last_open() -> str | None:
     return next((run.id for run in workspace.list_runs(RunQuery(), limit=1)), None)
 
 
-def _write_address(cursor: Cursor, address: dict[str, str], navigated: bool) -> None:
+def _write_address(cursor: session.Cursor, address: dict[str, str], navigated: bool) -> None:
     """A move to another step goes into the browser's history. Any other change is made in place, by the script."""
     state = session.state()
     moved = not navigated and (state.address.get("run"), state.address.get("step")) != (cursor.run, str(cursor.step))
@@ -158,7 +157,7 @@ def _write_address(cursor: Cursor, address: dict[str, str], navigated: bool) -> 
         st.query_params.from_dict(state.address | ({"blind": "1"} if state.blind else {}))
 
 
-def _apply_address(requested: dict[str, str], prepared: PreparedRun, cursor: Cursor) -> list[str]:
+def _apply_address(requested: dict[str, str], prepared: PreparedRun, cursor: session.Cursor) -> list[str]:
     cursor.find, cursor.quote = requested.get("find"), None
     step, length = requested.get("step"), len(prepared.run.steps)
     if step is None:

@@ -5,7 +5,7 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import streamlit as st
 
@@ -77,14 +77,11 @@ class Overview:
         self.evaluation = cache(lambda against: evaluate(statistics, against, statistics.variants))
         self.charts = cache(lambda against: score_charts(self.evaluation(against).overall))
         self.patterns = cache(lambda whose, variant: statistics.patterns(whose, None if variant is None else [variant]))
-        self.reason_groups = cache(
-            lambda whose, variant: self.patterns(whose, variant).reason_groups_among(MOST_WORDINGS)
-        )
+        self.reason_groups = cache(lambda *choice: self.patterns(*choice).reason_groups_among(MOST_WORDINGS))
 
 
 def state() -> State:
-    found: State = st.session_state.setdefault("state", State())
-    return found
+    return cast(State, st.session_state.setdefault("state", State()))
 
 
 def is_blind() -> bool:
@@ -104,8 +101,7 @@ def workspace() -> Workspace:
     """Kept for the tab, as reading the settings takes longer than most queries."""
     if "workspace" not in st.session_state:
         st.session_state["workspace"] = _workspace(load_settings().home)
-    found: Workspace = st.session_state["workspace"]
-    return found
+    return cast(Workspace, st.session_state["workspace"])
 
 
 @st.cache_resource(show_spinner=False)

@@ -48,8 +48,8 @@ def tour(page: Page, url: str) -> None:
     save(page, "condition", top=".st-key-case")
 
     page.goto(f"{url}/runs")
-    expect(page.locator(".ms-table tbody tr")).to_have_count(7)
-    save(page, "runs", bottom=".ms-table")
+    expect(page.locator(".ms-run-list tbody tr")).to_have_count(7)
+    save(page, "runs", bottom=".ms-run-list")
 
     page.goto(f"{url}/compare")
     page.get_by_role("button", name="Run methods").click()
@@ -62,7 +62,7 @@ def tour(page: Page, url: str) -> None:
     save(page, "compare", bottom=".st-key-grid")
 
     page.goto(f"{url}/review")
-    save(page, "review", bottom=".ms-desk")
+    save(page, "review", bottom=".ms-review-card")
 
 
 def main() -> None:

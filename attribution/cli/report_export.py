@@ -94,7 +94,7 @@ def export(
 def _write(records: Iterator[dict[str, Any]], format: ExportFormat, target: Path | None) -> None:
     suffix = target.suffix.lower() if target else ".json"
     if target and format == "who-and-when" and suffix not in (".json", ".jsonl"):
-        with reports.whole_folder(target) as folder:
+        with reports.output_folder(target) as folder:
             reports.write_folder(records, folder)
     else:
         with _writing(target) as file:
@@ -116,7 +116,7 @@ def _format_of(target: Path | None, suffixes: Mapping[Format, str], default: For
 @contextmanager
 def _writing(target: Path | None) -> Iterator[IO[bytes]]:
     """Like a file, standard output gets the whole result or nothing."""
-    with reports.whole_file(target) if target else tempfile.TemporaryFile() as file:
+    with reports.output_file(target) if target else tempfile.TemporaryFile() as file:
         yield file
         if not target:
             file.seek(0)

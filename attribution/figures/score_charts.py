@@ -22,12 +22,11 @@ def score_charts(board: Scoreboard) -> go.Figure:
     """A point's `customdata` is JSON: the arguments with which `Evaluation.runs_behind` gives its runs."""
     measure = "agent" if board.scores[0].step_accuracy is None else "step"
     paid = any(score.usage.cost for score in board.scores)
-    lengths = list(board.scores[0].by_length)
     points = {score.variant: _points(score, measure, paid) for score in board.scores}
     highest_cost = max((point[0] for found in points.values() for point in found["cost"]), default=0) or 1
     axes: dict[str, dict[str, Any]] = {
         "tolerance": {"title": "Steps off, at most", "dtick": 1},
-        "length": {"title": "Steps in the run", "type": "category", "categoryarray": lengths},
+        "length": {"title": "Steps in the run", "type": "category", "categoryarray": list(board.scores[0].by_length)},
         "cost": {
             "title": "US dollars a run, where known" if paid else "Seconds a run",
             "range": [-0.08 * highest_cost, 1.08 * highest_cost],
@@ -89,9 +88,8 @@ def _traces(
     board: Scoreboard, points: dict[str, dict[str, list[_Point]]], panel: str, measure: str
 ) -> Iterator[dict[str, Any]]:
     """A method keeps its colour when the ranking changes. The legend comes from the length panel, which all have."""
-    names = sorted(points)
     for score in board.scores:
-        position = names.index(score.variant)
+        position = sorted(points).index(score.variant)
         colour = _COLOURS[position % len(_COLOURS)]
         trace = _trace(score.variant, points[score.variant][panel], in_legend=panel == "length")
         trace["line"] = {"color": colour, "width": 2}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from attribution.core import MODES, Correction, Run, Verdict
+from attribution.core import MODES, Correction, Run, Verdict, same_agent
 
 StatementKind = Literal["verdict", "label", "correction"]
 
@@ -69,6 +69,12 @@ def picks_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | No
 def blamed_step(picks: Sequence[Pick]) -> int | None:
     """The step that the leading verdict blames."""
     return picks[0].step if picks and picks[0].kind == "verdict" else None
+
+
+def suggested_mode(verdicts: dict[str, Verdict], step: int) -> str | None:
+    """The failure mode that the most trusted verdict on this step gives its agent."""
+    faults = ((verdict, fault) for verdict in verdicts.values() if verdict.step == step for fault in verdict.faults)
+    return next((f.mode for verdict, f in faults if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
 
 
 def mode_names(modes: Iterable[str]) -> tuple[str, ...]:

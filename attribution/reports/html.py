@@ -155,8 +155,4 @@ def _arrow(start: dict[str, Any], end: dict[str, Any], bend: float) -> dict[str,
         share = (_NODE_RADIUS + 2) / math.hypot(x - node["x"], y - node["y"])
         return f"{node['x'] + share * (x - node['x']):.1f} {node['y'] + share * (y - node['y']):.1f}"
 
-    return {
-        "path": f"M{rim(start)} Q{x:.1f} {y:.1f} {rim(end)}",
-        "x": round(x),
-        "y": round(y + 25 * bool(bend) - 5),
-    }
+    return {"path": f"M{rim(start)} Q{x:.1f} {y:.1f} {rim(end)}", "x": round(x), "y": round(y + 25 * bool(bend) - 5)}

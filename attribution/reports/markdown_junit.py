@@ -25,7 +25,7 @@ def markdown(report: Report) -> Iterator[str]:
         rows.append([section.name, one_line(section.run.task, 70), section.outcome, section.byline])
         if (section.byline or report.runs == 1) and len(sections) <= _MOST_SECTIONS:
             sections.append("".join(_section(section)))
-    if report.has_patterns:
+    if report.patterns.total > 1:
         yield from _patterns(report)
     if report.board:
         yield f"\n## Methods\n\n{escape(report.board.basis.summary)} {escape(report.board.conclusion)}\n"
@@ -47,9 +47,8 @@ def junit(report: Report) -> Iterator[str]:
     """A test for each run, which fails if a step is blamed."""
     tests = [_test_case(section) for section in report.sections()]
     results = Counter(child.tag for test in tests for child in test)
-    attributes = {"name": "misstep", "tests": str(len(tests))}
-    for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        attributes[name] = str(results[tag])
+    totals = {"failures": results["failure"], "errors": results["error"], "skipped": results["skipped"]}
+    attributes = {"name": "misstep", "tests": str(len(tests))} | {name: str(total) for name, total in totals.items()}
     root = Element("testsuites", attributes)
     SubElement(root, "testsuite", attributes).extend(tests)
     indent(root)
@@ -79,10 +78,9 @@ def _patterns(report: Report) -> Iterator[str]:
         rows = [[share.name, f"{share.runs:,}", f"{share.runs / patterns.total:.0%}", share.rate] for share in common]
         if rest:
             rows.append([f"{len(rest):,} more", f"{sum(share.runs for share in rest):,}", "", ""])
-        if rows and facet == "agent":
-            yield _table([FACET_TITLES[facet], "Runs", "Share", "Per 100 steps"], rows)
-        elif rows:
-            yield _table([FACET_TITLES[facet], "Runs", "Share"], (row[:3] for row in rows))
+        headings = [FACET_TITLES[facet], "Runs", "Share", *["Per 100 steps"] * (facet == "agent")]
+        if rows:
+            yield _table(headings, (row[: len(headings)] for row in rows))
     if groups := report.reason_groups(_MOST_PATTERNS):
         yield _table(["Recurring reason, by example", "Runs"], ([g.example, f"{len(g.runs):,}"] for g in groups))
 

@@ -4,17 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 from attribution.core import UsageError, atomic_path, atomic_write, load_settings
 from attribution.readers import Logs
 from attribution.reports.markdown_junit import junit, markdown
-from attribution.reports.report import Report
+from attribution.reports.report import Report, ReportFormat
 from attribution.workspace import Workspace
-
-ReportFormat = Literal["html", "markdown", "junit"]
-
-REPORT_SUFFIXES: dict[ReportFormat, str] = {"html": ".html", "markdown": ".md", "junit": ".xml"}
 
 _OUR_REPORT = re.compile(rb'(?:<!doctype html>\s*)?<!-- Made by Misstep -->|<\?xml[^>]*>\s*<testsuites name="misstep"')
 _OUR_EXPORT = re.compile(rb'\[?\{?\s*"misstep"[:,]')
@@ -37,14 +33,14 @@ def check_target(target: Path, inputs: Sequence[str], workspace: Workspace) -> N
 
 
 @contextmanager
-def whole_file(target: Path) -> Iterator[IO[bytes]]:
+def output_file(target: Path) -> Iterator[IO[bytes]]:
     """The target is replaced only once everything has been written."""
     with _as_usage_error(target), atomic_write(target) as file:
         yield file
 
 
 @contextmanager
-def whole_folder(target: Path) -> Iterator[Path]:
+def output_folder(target: Path) -> Iterator[Path]:
     with _as_usage_error(target):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise UsageError(f"{target}: is not an empty folder. Give --out a new folder, or a .json file.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -16,6 +16,9 @@ from attribution.figures.statements import Statement, statements_of
 from attribution.judges.masking import MASK, mask
 from attribution.pipeline import evaluate
 from attribution.workspace import RunQuery, Workspace
+
+ReportFormat = Literal["html", "markdown", "junit"]
+REPORT_SUFFIXES: dict[ReportFormat, str] = {"html": ".html", "markdown": ".md", "junit": ".xml"}
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _PREFIX = 8
@@ -88,13 +91,8 @@ class Report:
 
     @property
     def summary(self) -> str:
-        return (
-            f"{count(self.runs, 'run')}, {self.patterns.total:,} blamed. {self.patterns.review_counts.summary}".strip()
-        )
-
-    @property
-    def has_patterns(self) -> bool:
-        return self.patterns.total > 1
+        blamed, reviewed = self.patterns.total, self.patterns.review_counts.summary
+        return f"{count(self.runs, 'run')}, {blamed:,} blamed. {reviewed}".strip()
 
     @cached_property
     def board(self) -> Scoreboard | None:

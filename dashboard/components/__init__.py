@@ -10,7 +10,7 @@ from typing import Any
 
 import streamlit as st
 
-_FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parent
 
 
 def mount(name: str, data: Any, key: str | None = None, **callbacks: Callable[[], None]) -> Mapping[str, Any]:
@@ -24,15 +24,11 @@ def notice(lines: list[str], key: str) -> None:
         mount("notice", lines, key)
 
 
-def styles() -> None:
-    st.html(_styles())
+@cache
+def style_sheet() -> str:
+    return "<style>" + "".join(path.read_text("utf-8") for path in sorted(FOLDER.glob("styles/*.css"))) + "</style>"
 
 
 @cache
 def _script(name: str) -> str:
-    return "\n".join((_FOLDER / "scripts" / f"{part}.js").read_text("utf-8") for part in ("shared", name))
-
-
-@cache
-def _styles() -> str:
-    return "<style>" + "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("styles/*.css"))) + "</style>"
+    return "\n".join((FOLDER / "scripts" / f"{part}.js").read_text("utf-8") for part in ("shared", name))

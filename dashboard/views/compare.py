@@ -30,13 +30,15 @@ _EXCERPT_WIDTH = 700
 
 
 def compare_page() -> None:
-    if not widgets.may_show_verdicts() or _linked_pair():
+    if not widgets.may_show_verdicts():
+        return
+    if "run" in st.query_params and "beside" in st.query_params:  # a link such as `compare?run=ID&beside=ID`
+        st.button("Compare methods", icon=":material/arrow_back:", type="tertiary", on_click=st.query_params.clear)
+        _side_by_side(clean(st.query_params["run"]), clean(st.query_params["beside"]))
         return
     with widgets.toolbar():
         overview = overview_of(widgets.filters())
-        against = widgets.dropdown(
-            "Score against", _AGAINST, format_func=_AGAINST.__getitem__, key="against", width=245
-        )
+        against = widgets.dropdown("Score against", _AGAINST, format_func=_AGAINST.get, key="against", width=245)
         launcher(overview.ids, disabled=not overview.statistics.total)
         widgets.report_menu(overview.query, disabled=not overview.statistics.total)
     if not overview.statistics.total:
@@ -90,15 +92,8 @@ def _charts_tab(overview: Overview, against: Against) -> None:
             found = point["customdata"]
             st.session_state["chart-selection"] = json.loads(found if isinstance(found, str) else found[0])
 
-    st.plotly_chart(
-        figure,
-        key=key,
-        on_select=clicked,
-        selection_mode="points",
-        config={"displayModeBar": False, "doubleClick": False},
-        height=figure.layout.height,
-        alt="Each method's accuracy against tolerance, run length, cost and its own confidence",
-    )
+    alt = "Each method's accuracy against tolerance, run length, cost and its own confidence"
+    widgets.chart(figure, key=key, on_select=clicked, selection_mode="points", height=figure.layout.height, alt=alt)
     st.caption("Click a point for its runs. A method whose confidence can be taken at its word follows the diagonal.")
     _show_runs(overview, against, st.session_state.pop("chart-selection", None))
 
@@ -155,15 +150,6 @@ def _show_runs(overview: Overview, against: Against, click: dict[str, Any] | Non
     known = overview.statistics.variants
     variants = [name for name in names if name in known] + [name for name in known if name not in names]
     widgets.runs_behind(title, overview.evaluation(against).runs_behind(**click), variants, against)
-
-
-def _linked_pair() -> bool:
-    """Show the two runs of a link such as `compare?run=ID&beside=ID`, if that is how the page was reached."""
-    if "run" not in st.query_params or "beside" not in st.query_params:
-        return False
-    st.button("Compare methods", icon=":material/arrow_back:", type="tertiary", on_click=st.query_params.clear)
-    _side_by_side(clean(st.query_params["run"]), clean(st.query_params["beside"]))
-    return True
 
 
 def _pair_tab(overview: Overview, against: Against) -> None:

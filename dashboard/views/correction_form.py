@@ -5,26 +5,17 @@ from functools import partial
 
 import streamlit as st
 
-from attribution.core import (
-    MODES,
-    CorrectionKind,
-    MisstepError,
-    UsageError,
-    Verdict,
-    make_correction,
-    one_line,
-    printable,
-    same_agent,
-)
-from attribution.workspace import ListPosition, Workspace
-from dashboard import components, inspect_state, session
-from dashboard.inspect_state import InspectState
+from attribution.core import MODES, CorrectionKind, MisstepError, UsageError, make_correction, one_line, printable
+from attribution.figures.statements import suggested_mode
+from attribution.workspace import Workspace
+from dashboard import components, session
+from dashboard.inspect_state import InspectState, open_run
 
 _CALLS = {"agree": "Agree", "blame": "This step", "not_agent": "Not an agent", "unsure": "Unsure"}
 _MODES = {"": "None"} | MODES
 
 
-def correction_form(page: InspectState, position: ListPosition) -> None:
+def correction_form(page: InspectState, next_run: str | None) -> None:
     run, step = page.run, page.cursor.step
     leading = next((verdict for verdict in page.verdicts.values() if verdict.step is not None), None)
     with st.container(key="your-call", gap="xsmall"):
@@ -60,37 +51,20 @@ def correction_form(page: InspectState, position: ListPosition) -> None:
                     key=f"mode-{run.id}-{suggested}",
                 )
         notes = [f"Failure mode: {MODES[mode]}{' (suggested)' * (mode == suggested)}."] if mode and blames else []
-        shown_label = None if page.blind else run.label
-        if (
-            blames
-            and shown_label
-            and shown_label.step is not None
-            and step not in (shown_label.step, *shown_label.other_steps)
-        ):
-            notes.append(f"This disputes the label, step {shown_label.step}.")
+        label = run.label if blames and not page.blind else None
+        if label and label.step is not None and step not in (label.step, *label.other_steps):
+            notes.append(f"This disputes the label, step {label.step}.")
         slot = st.empty()  # always there, or the buttons below would be recreated and lose the focus
         if notes:
             slot.caption(" ".join(notes))
         kind: CorrectionKind = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
         save = partial(_save, session.workspace(), page, kind, step, mode)
         with st.container(horizontal=True, gap="xsmall", wrap=False):
-            label = f"Save: blame step {step}" if blames else "Save"
-            st.button(label, key="save", type="primary", width="stretch", on_click=save, args=(None,))
-            st.button(
-                "Save, next",
-                key="save-next",
-                shortcut="Mod+Enter",
-                on_click=save,
-                args=(position.next_unreviewed,),
-                help="Save, and open the next run that has no correction (Ctrl+Enter).",
-            )
+            title = f"Save: blame step {step}" if blames else "Save"
+            st.button(title, key="save", type="primary", width="stretch", on_click=save, args=(None,))
+            hint = "Save, and open the next run that has no correction (Ctrl+Enter)."
+            st.button("Save, next", key="save-next", shortcut="Mod+Enter", help=hint, on_click=save, args=(next_run,))
         components.notice(st.session_state.pop("unsaved", []), key="unsaved-notice")
-
-
-def suggested_mode(verdicts: dict[str, Verdict], step: int) -> str | None:
-    """The failure mode that the most trusted verdict on this step gives its agent."""
-    faults = ((verdict, fault) for verdict in verdicts.values() if verdict.step == step for fault in verdict.faults)
-    return next((f.mode for verdict, f in faults if f.mode in MODES and same_agent(f.agent, verdict.agent)), None)
 
 
 def _save(
@@ -114,7 +88,7 @@ def _save(
         return
     session.state().revealed.add(run.id)
     st.toast("Your call is saved.", icon=":material/check:", duration="short")
-    inspect_state.open_run(next_run)
+    open_run(next_run)
 
 
 def _parse_steps(text: str) -> list[int]:

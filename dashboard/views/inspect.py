@@ -1,5 +1,6 @@
 """The Inspect page: who broke the run, where and why."""
 
+from contextlib import suppress
 from functools import partial
 
 import streamlit as st
@@ -17,7 +18,6 @@ from dashboard.components.step import step_pane
 from dashboard.components.tables import short_name
 from dashboard.components.verdicts import verdict_cards
 from dashboard.inspect_state import InspectState
-from dashboard.session import interruptibly, overview_of, snapshot
 from dashboard.views import widgets
 from dashboard.views.correction_form import correction_form
 from dashboard.views.launcher import destination_notice, is_busy, launcher, start_job, start_paste
@@ -32,7 +32,7 @@ def inspect_page() -> None:
         st.page_link(state.pages["runs"], label="Open a log or the samples", icon=":material/folder_open:")
         return
     run = page.run
-    position = overview_of(state.query).position(run.id)
+    position = session.overview_of(state.query).position(run.id)
     if page.cursor.run == state.imported.first:
         problems += state.imported.problems[:3]
         problems += ["The Runs page lists the other files that could not be read."] * (len(state.imported.problems) > 3)
@@ -52,8 +52,7 @@ def inspect_page() -> None:
         components.notice([text for text in run.warnings if not (page.blind and "label" in text)], key="warnings")
     figure = page.prepared.timeline(page.picks, window_around(page.cursor.step, len(run.steps)), page.until)
     with st.container(key="timeline"):
-        options = {"displayModeBar": False, "doubleClick": False}
-        st.plotly_chart(figure, config=options, height=figure.layout.height, alt="The run's steps, in a lane per agent")
+        widgets.chart(figure, height=figure.layout.height, alt="The run's steps, in a lane per agent")
     with st.container(key="panes"):
         left, middle, right = st.columns([1, 1.42, 1.05], gap="small")
     with left:
@@ -65,7 +64,7 @@ def inspect_page() -> None:
     with right, st.container(key="verdict-pane", gap="xsmall"):
         verdict_cards(page)
         under_verdicts = st.container(key="next-check-slot")
-        correction_form(page, position)
+        correction_form(page, position.next_unreviewed)
     with under_verdicts:  # drawn last, as the first estimate takes a while
         _next_check(page)
 
@@ -91,17 +90,14 @@ def _neighbour_button(label: str, key: str, icon: str, run_id: str | None) -> No
 
 def _symptom(page: InspectState) -> None:
     run, workspace = page.run, session.workspace()
-    key = f"symptom-{run.id}"
+    key, label = f"symptom-{run.id}", "What went wrong, in your words"
     stored = workspace.symptom(run.id)
-    st.text_area(
-        "What went wrong, in your words",
-        value=(run.symptom or "") if stored is None else stored,
-        key=key,
-        placeholder="What went wrong, in your words",
-        label_visibility="collapsed",
-        height=68,
-        on_change=lambda: workspace.set_symptom(run.id, snapshot()[key]),
-    )
+    text = (run.symptom or "") if stored is None else stored
+
+    def save() -> None:
+        workspace.set_symptom(run.id, session.snapshot()[key])
+
+    st.text_area(label, text, key=key, placeholder=label, label_visibility="collapsed", height=68, on_change=save)
 
 
 def _next_check(page: InspectState) -> None:
@@ -118,25 +114,23 @@ def _next_check(page: InspectState) -> None:
             st.rerun()
         return
     runner = current_runner()
-    try:
-        can_repair = interruptibly(lambda: not runner.service.model.is_decision_model)
+    with suppress(MisstepError):  # the launcher reports what is wrong with the settings
+        can_repair = session.interruptibly(lambda: not runner.service.model.is_decision_model)
         if name := next_check(settings, tried, can_repair=can_repair):
             job = Job(runner, [name], [run_id])
             price = _price(job, digest(page.prepared.stamp, name, settings.model_dump_json(), sorted(tried)))
             if _suggestion(f"In doubt. {price}", f"Run {name}"):
                 start_job(job)
                 st.rerun()
-    except MisstepError:  # the launcher reports what is wrong with the settings
-        return
 
 
 @st.cache_data(max_entries=64, show_spinner=False)
 def _price(_job: Job, stamp: str) -> str:
-    [usage] = interruptibly(_job.estimate).values()
+    [usage] = session.interruptibly(_job.estimate).values()
     return f"The next check takes at most {usage.summary}. {destination_notice(_job)}"
 
 
 def _suggestion(text: str, label: str) -> bool:
-    with st.container(key="offer", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
-        components.mount("line", {"text": text}, key="next-check-text")
+    with st.container(key="next-check", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
+        components.mount("status_line", {"text": text}, key="next-check-text")
         return st.button(label, key="run-next-check")

@@ -92,7 +92,7 @@ def _form(run_ids: Sequence[str]) -> None:
     if with_model and not settings.model:
         advice = "Name a model in the sidebar (» Model, at the top left)"
         advice += ", or use any chat by hand, with no key." if len(run_ids) == 1 else "."
-        components.mount("line", {"text": advice}, key="no-model")
+        components.mount("status_line", {"text": advice}, key="no-model")
     elif chosen:
         job = _estimated_job(current_runner(replay_fixes=fixes), run_ids, chosen)
     with st.container(horizontal=True, gap="xsmall"):
@@ -192,7 +192,7 @@ def _job_rows(running: list[Job], drawn_count: int, drawn_at: float) -> None:
             if job.running:
                 _progress(job, key)
             else:
-                components.mount("line", {"text": _outcome(job)}, key=key)
+                components.mount("status_line", {"text": _outcome(job)}, key=key)
                 if st.button("Dismiss", key=f"dismiss-{key}", type="tertiary"):
                     _dismiss(job)
                     st.rerun()
@@ -232,12 +232,8 @@ def _end_paste() -> None:
 
 @st.dialog("Copy the prompt, paste the reply", width="large", on_dismiss=_end_paste)
 def _paste_dialog(paste: _PasteSession) -> None:
-    chat = st.text_input(
-        "Which chat?",
-        key="chat-name",
-        placeholder="Optional. It names the verdict, and keeps one chat's replies apart from another's.",
-        persist_state="session",
-    )
+    hint = "Optional. It names the verdict, and keeps one chat's replies apart from another's."
+    chat = st.text_input("Which chat?", key="chat-name", placeholder=hint, persist_state="session")
     try:
         with st.spinner("Writing the prompt…"):
             problem = _advance(paste, f"pasted {one_line(clean(chat), 40)}".strip())

@@ -6,7 +6,7 @@ import streamlit as st
 
 from attribution.core import count, one_line, printable
 from attribution.evaluation import ReasonGroup
-from attribution.workspace import FACET_TITLES, BlameSource, Facet, FacetCount, Patterns
+from attribution.workspace import FACET_TITLES, BlameSource, Facet, Patterns
 from dashboard import components
 from dashboard.components.tables import TableData, show_tables
 from dashboard.session import MOST_WORDINGS, overview_of
@@ -28,9 +28,7 @@ def patterns_page() -> None:
     with widgets.toolbar():
         overview = overview_of(widgets.filters())
         total, variants = overview.statistics.total, overview.statistics.variants
-        titles = dict(_WHOSE)
-        for name in variants:
-            titles["verdict", name] = printable(f"Verdicts of {name}")
+        titles = _WHOSE | {("verdict", name): printable(f"Verdicts of {name}") for name in variants}
         whose, variant = widgets.dropdown("Whose blame", titles, format_func=titles.__getitem__, key="whose", width=270)
         widgets.report_menu(overview.query, disabled=not total)
     patterns = overview.patterns(whose, variant)
@@ -71,28 +69,23 @@ def _too_few_message(runs: int, blamed: int, whose: BlameSource) -> str:
 def _facet_table(patterns: Patterns, facet: Facet, limit: int, tone: str) -> TableData:
     shares = patterns.shares[facet]
     top = max((share.runs for share in shares), default=1)
-
-    def row(share: FacetCount) -> dict[str, Any]:
+    rows = []
+    for share in shares[:limit]:
         click = {"facet": facet, "value": share.value, "name": share.name} if share.runs else None
-        cells: list[dict[str, Any]] = [
-            {"text": one_line(share.name, 90), "title": one_line(share.name, 300), "click": click},
-            {"bar": [[share.corrected / top, "correction"], [(share.runs - share.corrected) / top, tone]]},
-            *_count_cells(share.runs, patterns),
-        ]
+        name = {"text": one_line(share.name, 90), "title": one_line(share.name, 300), "click": click}
+        bar = {"bar": [[share.corrected / top, "correction"], [(share.runs - share.corrected) / top, tone]]}
         rate = {"text": share.rate, "title": f"{count(share.runs, 'blame')} in {count(share.steps, 'step')}"}
-        return {"cells": cells + [rate] * (facet == "agent"), "click": click}
-
+        cells = [name, bar, *_count_cells(share.runs, patterns), *[rate] * (facet == "agent")]
+        rows.append({"cells": cells, "click": click})
     rest = shares[limit:]
     note = f"And {len(rest):,} more, with {count(sum(share.runs for share in rest), 'run')}." * bool(rest)
     if facet == "mode":
         note = f"A method's failure mode is only a suggestion. {note}" if shares else _NO_MODES
-    return {
-        "title": "" if shares else FACET_TITLES[facet],
-        "headings": [FACET_TITLES[facet], "", "Runs", "Share", *["Per 100 steps"] * (facet == "agent")],
-        "rows": list(map(row, shares[:limit])),
-        "note": note if shares or facet == "mode" else "None of these blames names a step.",
-        "classes": "tally",
-    }
+    elif not shares:
+        note = "None of these blames names a step."
+    title = "" if shares else FACET_TITLES[facet]
+    headings = [FACET_TITLES[facet], "", "Runs", "Share", *["Per 100 steps"] * (facet == "agent")]
+    return {"title": title, "headings": headings, "rows": rows, "note": note, "classes": "tally"}
 
 
 def _reasons_table(groups: list[ReasonGroup], truncated: bool, patterns: Patterns, tone: str) -> TableData:
@@ -103,13 +96,9 @@ def _reasons_table(groups: list[ReasonGroup], truncated: bool, patterns: Pattern
         rows.append({"cells": cells + _count_cells(runs, patterns), "click": click})
     note = "Grouped by wording, with names and values left out." if rows else "No two reasons are alike."
     note += f" Only the {MOST_WORDINGS:,} commonest wordings are counted here; a report counts all." * truncated
-    return {
-        "title": "" if rows else "Recurring reasons",
-        "headings": ["Recurring reasons, by example", "", "Runs", "Share"],
-        "rows": rows,
-        "note": note,
-        "classes": "tally reasons wide",
-    }
+    title = "" if rows else "Recurring reasons"
+    headings = ["Recurring reasons, by example", "", "Runs", "Share"]
+    return {"title": title, "headings": headings, "rows": rows, "note": note, "classes": "tally reasons wide"}
 
 
 def _count_cells(runs: int, patterns: Patterns) -> list[dict[str, Any]]:

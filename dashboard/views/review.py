@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import streamlit as st
 
 from attribution.core import MODES, MisstepError, Verdict, count, load_settings, make_correction, one_line
 from attribution.evidence import preview
 from attribution.figures.layout import signal_names
-from attribution.figures.statements import statements_of
+from attribution.figures.statements import statements_of, suggested_mode
 from attribution.learning import KINDS
 from attribution.workspace import HistoryEntry, RunQuery, RunSummary, Workspace
 from dashboard import components, session
@@ -18,10 +18,6 @@ from dashboard.components.tables import run_cell, short_name, show_tables, step_
 from dashboard.inspect_state import PreparedRun, prepare
 from dashboard.session import Overview, overview_of, snapshot
 from dashboard.views import widgets
-from dashboard.views.correction_form import suggested_mode
-
-if TYPE_CHECKING:
-    from attribution.learning.training import TrainingReport
 
 _PAGE = 25
 _MOST_CHOICES = 9
@@ -82,12 +78,8 @@ def _review_card(summary: RunSummary, queue: RunQuery) -> None:
         st.rerun()  # it was removed just now
     run, evidence = prepared.run, prepared.evidence
     last = st.session_state.get("last-call")
-    facts = {
-        "Task": run.task,
-        "Gave": evidence.answer.text if evidence.answer else "",
-        "Expected": run.reference,
-        "Symptom": run.symptom,
-    }
+    answer = evidence.answer.text if evidence.answer else ""
+    facts = {"Task": run.task, "Gave": answer, "Expected": run.reference, "Symptom": run.symptom}
     data = {
         "run": run.id,
         "name": short_name(run.source),
@@ -204,9 +196,8 @@ def _disputes_tab(overview: Overview) -> None:
         return
     disputed, suspect = replace(overview.query, only="disputed"), replace(overview.query, only="suspect")
     if not overview.count(disputed):
-        st.info(
-            "No label is disputed. A correction that goes against a data set's label is listed here. The label is kept."
-        )
+        explanation = "A correction that goes against a data set's label is listed here. The label is kept."
+        st.info(f"No label is disputed. {explanation}")
     _labels_table(overview, disputed, "Labels that a person disputes", "Correction")
     _labels_table(overview, suspect, "Labels worth a second look", "Leading verdict")
 
@@ -238,36 +229,27 @@ def _label_cells(workspace: Workspace, run: RunSummary) -> list[dict[str, Any]]:
 
 
 def _train_tab(overview: Overview) -> None:
+    labelled = overview.workspace.count_runs(_TRAINING_RUNS)
     with st.container(width=760):
-        _training_form()
-
-
-def _training_form() -> None:
-    labelled = session.workspace().count_runs(_TRAINING_RUNS)
-    st.caption(
-        f"This learns from the workspace's {count(labelled, 'labelled or corrected run')}, whatever the filters. Each "
-        "agent system gets its own model, scored on tasks it never saw and kept only if no worse than the one before."
-    )
-    with st.container(horizontal=True, vertical_alignment="bottom", gap="small"):
-        method = st.selectbox("Method to train", list(KINDS), key="train-method", width=200)
-        pressed = st.button("Train", type="primary", disabled=not labelled, key="train")
-    st.caption(_ABOUT_METHODS[method])
-    if pressed:
-        _train(method)
-    reports, problem = st.session_state.get("trained", ([], None))
-    for number, report in enumerate(reports):
-        _show_training(report, f"trained-{number}")
-    if problem:
-        with st.container(border=True):
-            st.badge("Not trained", color="orange")
-            st.text(problem)
+        st.caption(
+            f"This learns from the workspace's {count(labelled, 'labelled or corrected run')}, whatever the filters. "
+            "Each agent system gets its own model, scored on tasks it never saw "
+            "and kept only if no worse than the one before."
+        )
+        with st.container(horizontal=True, vertical_alignment="bottom", gap="small"):
+            method = st.selectbox("Method to train", list(KINDS), key="train-method", width=200)
+            pressed = st.button("Train", type="primary", disabled=not labelled, key="train")
+        st.caption(_ABOUT_METHODS[method])
+        if pressed:
+            _train(method)
+        _training_results()
 
 
 def _train(method: str) -> None:
     """Leaving the page stops the training. A model is replaced only when its training has finished."""
     from attribution.learning import training
 
-    reports: list[TrainingReport] = []
+    reports: list[training.TrainingReport] = []
     st.session_state["trained"] = reports, None
     bar = st.progress(0, "Reading the labels")
     shown: dict[str, int] = {}
@@ -286,13 +268,19 @@ def _train(method: str) -> None:
     bar.empty()
 
 
-def _show_training(report: "TrainingReport", key: str) -> None:
+def _training_results() -> None:
     """A system's name may come from a log, so it is shown as plain text only."""
-    with st.container(border=True):
-        with st.container(horizontal=True, vertical_alignment="center", gap="small"):
-            st.badge(report.heading, color="green" if report.outcome == "saved" else "orange")
-            st.text(report.title)
-        if cells := report.table():
-            rows = [{"cells": [{"text": text} for text in row]} for row in cells[1:]]
-            show_tables([{"headings": cells[0], "rows": rows, "classes": "scores"}], key)
-        st.caption(" ".join([report.conclusion, *report.caveats]))
+    reports, problem = st.session_state.get("trained", ([], None))
+    for number, report in enumerate(reports):
+        with st.container(border=True):
+            with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+                st.badge(report.heading, color="green" if report.outcome == "saved" else "orange")
+                st.text(report.title)
+            if cells := report.table():
+                rows = [{"cells": [{"text": text} for text in row]} for row in cells[1:]]
+                show_tables([{"headings": cells[0], "rows": rows, "classes": "scores"}], f"trained-{number}")
+            st.caption(" ".join([report.conclusion, *report.caveats]))
+    if problem:
+        with st.container(border=True):
+            st.badge("Not trained", color="orange")
+            st.text(problem)

@@ -8,21 +8,9 @@ from typing import Any
 
 import streamlit as st
 
+from attribution import readers
 from attribution.core import MisstepError, Run, clean, count, one_line
 from attribution.pipeline import FolderWatcher, Runner, import_logs
-from attribution.readers import (
-    FIELDS,
-    FORMAT_NAMES,
-    File,
-    ImportResult,
-    Logs,
-    ReadOptions,
-    Table,
-    guess_columns,
-    in_memory,
-    load_runs,
-    samples_folder,
-)
 from attribution.workspace import RunQuery, RunSummary
 from dashboard import components, session
 from dashboard.views import widgets
@@ -185,11 +173,11 @@ def _open_logs_form() -> None:
             st.caption(result.summary, text_alignment="right")
     path = path.strip("\"' ")
     if files or folder:
-        _import(in_memory({file.name: file.getvalue() for file in files or folder}, named=bool(files)))
+        _import(readers.in_memory({file.name: file.getvalue() for file in files or folder}, named=bool(files)))
     elif pasted:
-        _import(in_memory({"pasted text": pasted.encode("utf-8", "replace")}))
+        _import(readers.in_memory({"pasted text": pasted.encode("utf-8", "replace")}))
     elif samples or (by_path and path):
-        _import([samples_folder() if samples else Path(path).absolute() if path == "-" else path])
+        _import([readers.samples_folder() if samples else Path(path).absolute() if path == "-" else path])
     _import_notices(result)
 
 
@@ -205,13 +193,13 @@ def _reading_options() -> None:
     label = f"Reading options ({chosen} set)" if chosen else "Reading options"
     with st.popover(label, type="tertiary", icon=":material/tune:", key="reading-options"):
         st.caption("These apply to what you open next.")
-        st.selectbox("Format", FORMAT_NAMES, index=None, placeholder="Detect it", key="input-format")
+        st.selectbox("Format", readers.FORMAT_NAMES, index=None, placeholder="Detect it", key="input-format")
         st.text_input("Agent system", placeholder="By format and team shape", key="system")
         st.file_uploader("Labels: CSV or JSON with run, agent and step", key="labels")
         st.checkbox("Also attribute runs that succeeded", key="succeeded")
 
 
-def _import_notices(result: ImportResult) -> None:
+def _import_notices(result: readers.ImportResult) -> None:
     skipped = [f"Skipped {name}" for name in result.not_logs[:_MOST_SKIPPED]]
     lines = result.problems + session.watcher_problems() + result.notes + skipped
     components.notice(list(dict.fromkeys(lines)), key="unreadable")
@@ -222,10 +210,10 @@ def _import_notices(result: ImportResult) -> None:
             _import(paths, chosen)
 
 
-def _import(paths: Sequence[str | Path | File], columns: Mapping[str, str] | None = None) -> None:
+def _import(paths: Sequence[str | Path | readers.File], columns: Mapping[str, str] | None = None) -> None:
     values, state = st.session_state, session.state()
-    labels = in_memory({values["labels"].name: values["labels"].getvalue()})[0] if values["labels"] else None
-    options = ReadOptions(values["input-format"], labels, values["system"].strip() or None, columns or {})
+    labels = readers.in_memory({file.name: file.getvalue()})[0] if (file := values["labels"]) else None
+    options = readers.ReadOptions(values["input-format"], labels, values["system"].strip() or None, columns or {})
     bar, shown = st.progress(0), 0
 
     def progress(done: int, total: int) -> None:
@@ -233,7 +221,7 @@ def _import(paths: Sequence[str | Path | File], columns: Mapping[str, str] | Non
         if (percent := 100 * done // total) != shown:
             bar.progress(shown := percent, "Reading…")
 
-    logs = Logs(paths, options, values["succeeded"], progress)
+    logs = readers.Logs(paths, options, values["succeeded"], progress)
     result = logs.result
     watcher = session.WATCHER or FolderWatcher(session.workspace())
     stamps = watcher.stamps(paths)
@@ -252,12 +240,12 @@ def _import(paths: Sequence[str | Path | File], columns: Mapping[str, str] | Non
     st.rerun()
 
 
-def _column_mapping(table: Table, given: Mapping[str, str], key: str, expanded: bool) -> dict[str, str] | None:
+def _column_mapping(table: readers.Table, given: Mapping[str, str], key: str, expanded: bool) -> dict[str, str] | None:
     """Ask which column holds what, with a preview. Returns the mapping when the user opens the table with it."""
-    guessed, headings = guess_columns(table, given), table.columns
+    guessed, headings = readers.guess_columns(table, given), table.columns
     with st.expander("Map the columns", expanded=expanded, icon=":material/view_column:", key=key):
         chosen = {}
-        for position, name in enumerate(FIELDS):
+        for position, name in enumerate(readers.FIELDS):
             if position % _FIELDS_PER_ROW == 0:
                 boxes = st.columns(_FIELDS_PER_ROW, gap="xsmall")
             chosen[name] = boxes[position % _FIELDS_PER_ROW].selectbox(
@@ -276,11 +264,11 @@ def _column_mapping(table: Table, given: Mapping[str, str], key: str, expanded: 
         return chosen if st.button("Open with these columns", type="primary", disabled=not runs) else None
 
 
-def _preview_runs(table: Table, columns: dict[str, str]) -> list[Run]:
+def _preview_runs(table: readers.Table, columns: dict[str, str]) -> list[Run]:
     if not (columns["steps"] or (columns["text"] and (columns["agent"] or columns["role"]))):
         return []
     try:
-        return list(load_runs(table.rows, columns=columns))
+        return list(readers.load_runs(table.rows, columns=columns))
     except MisstepError:
         return []
 

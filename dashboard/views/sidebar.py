@@ -8,7 +8,6 @@ from attribution.core import MisstepError, Options, Settings, clean, load_settin
 from attribution.judges import check_connection, warm_up
 from attribution.pipeline import Runner
 from dashboard import components, session
-from dashboard.session import interruptibly
 
 
 def sidebar() -> None:
@@ -19,13 +18,9 @@ def sidebar() -> None:
         names = "As litellm names it: `gpt-4o`, `claude-sonnet-4-5`, `ollama_chat/qwen3`."
         st.text_input("Name", initial.model or "", key="setting-model", placeholder="Such as gpt-4o", help=names)
         st.text_input("Address", initial.api_base or "", key="setting-api_base", placeholder="The provider's own")
+        hint = "Kept in memory for this tab only. Leave it empty to use a variable such as OPENAI_API_KEY."
         st.text_input(
-            "Key",
-            key="api-key",
-            type="password",
-            autocomplete="off",
-            placeholder="From the environment",
-            help="Kept in memory for this tab only. Leave it empty to use a variable such as OPENAI_API_KEY.",
+            "Key", key="api-key", type="password", autocomplete="off", placeholder="From the environment", help=hint
         )
         has_model = bool(st.session_state["setting-model"].strip())
         tested = st.button("Test the connection", width="stretch", disabled=not has_model)
@@ -91,7 +86,7 @@ def _test_connection() -> None:
     try:
         with st.spinner("Asking…"):
             runner = current_runner()
-            reply = interruptibly(lambda: check_connection(runner.service))
-        components.mount("line", {"text": reply, "good": True}, key="connection")
+            reply = session.interruptibly(lambda: check_connection(runner.service))
+        components.mount("status_line", {"text": reply, "good": True}, key="connection")
     except MisstepError as error:
         components.notice([str(error)], key="no-connection")

@@ -8,7 +8,6 @@ from io import BytesIO
 from typing import Any, get_args
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from attribution import reports
 from attribution.core import count, one_line
@@ -17,7 +16,6 @@ from attribution.evidence import EndingKind
 from attribution.workspace import RunQuery
 from dashboard import components, session
 from dashboard.components.tables import run_cell, short_name, show_tables, step_cell
-from dashboard.session import is_blind, snapshot
 from dashboard.views.sidebar import current_settings
 
 _REVIEW_FILTERS = {"Not reviewed": False, "Reviewed": True}
@@ -34,12 +32,13 @@ _EXPORTS: dict[reports.ExportFormat, str] = {
     "who-and-when": "Who&When JSON",
 }
 
-dropdown: Callable[..., Any] = partial(st.selectbox, label_visibility="collapsed", persist_state="session")
-"""A select box for the toolbar, which keeps its value across pages."""
+_IN_TOOLBAR: dict[str, Any] = {"label_visibility": "collapsed", "persist_state": "session"}
+"""A toolbar's fields show no label, and keep their values across pages."""
 
-
-def toolbar() -> DeltaGenerator:
-    return st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False)
+toolbar = partial(st.container, horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False)
+dropdown: Callable[..., Any] = partial(st.selectbox, **_IN_TOOLBAR)
+chart = partial(st.plotly_chart, config={"displayModeBar": False, "doubleClick": False})
+_download = partial(st.download_button, on_click="ignore", type="tertiary", icon=":material/download:")
 
 
 def lazy_tabs(views: Mapping[str, Callable[..., None]], key: str, *arguments: object) -> None:
@@ -65,13 +64,13 @@ def paged(total: int, size: int, caption: str, key: object) -> Iterator[int]:
 
 def blind_toggle() -> None:
     """Blind mode lasts across pages and, through the address, across a reload."""
-    components.mount("blind", is_blind(), key="blind-address")
+    components.mount("blind_in_address", session.is_blind(), key="blind-address")
     hint = "Hide each run's label and verdicts until you have saved your own call."
-    st.toggle("Blind", is_blind(), key="blind", help=hint, on_change=_toggle_blind, args=(session.state(),))
+    st.toggle("Blind", session.is_blind(), key="blind", help=hint, on_change=_toggle_blind, args=(session.state(),))
 
 
 def _toggle_blind(state: session.State) -> None:
-    state.blind = snapshot()["blind"]
+    state.blind = session.snapshot()["blind"]
     state.revealed.clear()
     if state.blind and state.cursor:  # the selection would reveal the verdict
         state.cursor.step, state.cursor.quote = 0, None
@@ -87,7 +86,7 @@ def has_runs() -> bool:
 
 
 def may_show_verdicts() -> bool:
-    if is_blind():
+    if session.is_blind():
         st.info("This page shows verdicts and labels, which blind mode hides.")
         blind_toggle()
         return False
@@ -97,24 +96,14 @@ def may_show_verdicts() -> bool:
 def filters(by_review: bool = False) -> RunQuery:
     """The filters that choose which runs a page is about. They keep their values across pages."""
     if ids := session.state().narrowed_to:
-        label = count(len(ids), "run")
-        st.button(label, key="unchoose", icon=":material/close:", type="primary", help="Show all runs", on_click=_widen)
-    words = st.text_input(
-        "Search",
-        placeholder="Search tasks, files and messages",
-        icon=":material/search:",
-        key="words",
-        label_visibility="collapsed",
-        persist_state="session",
-    )
+        label, clear = count(len(ids), "run"), partial(setattr, session.state(), "narrowed_to", None)
+        st.button(label, "show-all-runs", help="Show all runs", icon=":material/close:", type="primary", on_click=clear)
+    hint = "Search tasks, files and messages"
+    words = st.text_input("Search", placeholder=hint, icon=":material/search:", key="words", **_IN_TOOLBAR)
     collection = _filter("Any folder", session.workspace().collections(), 210)
     ending = _filter("Any ending", get_args(EndingKind), 140)
     reviewed = _REVIEW_FILTERS.get(_filter("Reviewed or not", list(_REVIEW_FILTERS), 170) or "") if by_review else None
     return RunQuery(words=words, collection=collection, ending=ending, reviewed=reviewed, ids=ids)
-
-
-def _widen() -> None:
-    session.state().narrowed_to = None
 
 
 def _filter(label: str, options: Sequence[str], width: int) -> Any:
@@ -194,7 +183,7 @@ def report_menu(query: RunQuery, disabled: bool = False) -> None:
     with st.popover("Report", key="report", disabled=disabled):
         for format, label in _REPORTS.items():
             name = f"misstep-report{reports.REPORT_SUFFIXES[format]}"
-            _download_button(label, name, f"report-{format}", report, reports.write_report, format)
+            _download(label, partial(_contents, report, reports.write_report, format), name, key=f"report-{format}")
 
 
 def export_menu(query: RunQuery, disabled: bool) -> None:
@@ -202,17 +191,11 @@ def export_menu(query: RunQuery, disabled: bool) -> None:
     with st.popover("Export corrections", key="export", disabled=disabled):
         for format, label in _EXPORTS.items():
             name = f"misstep-corrections{reports.EXPORT_FORMATS[format]}"
-            _download_button(label, name, f"export-{format}", records, reports.write_export, format)
+            _download(label, partial(_contents, records, reports.write_export, format), name, key=f"export-{format}")
         st.caption("An export holds the runs' whole text, credentials included.")
 
 
-def _download_button(
-    label: str, name: str, key: str, load: Callable[[], object], write: Callable[..., None], format: str
-) -> None:
-    """The file is made only when the button is pressed."""
-
-    def contents() -> bytes:
-        write(load(), format, file := BytesIO())
-        return file.getvalue()
-
-    st.download_button(label, contents, name, key=key, on_click="ignore", type="tertiary", icon=":material/download:")
+def _contents(load: Callable[[], object], write: Callable[..., None], format: str) -> bytes:
+    """A download's file. Streamlit calls this only when the button is pressed."""
+    write(load(), format, file := BytesIO())
+    return file.getvalue()

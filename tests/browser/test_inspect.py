@@ -138,10 +138,10 @@ def test_a_link_opens_its_step_and_back_returns_to_earlier_steps(show, page):
 
 def test_back_leaves_a_link_that_named_no_step(server, show, page):
     page.goto(f"{server.url}/runs")
-    page.locator(".ms-table tr", has_text="2-refund-request").click()
+    page.locator(".ms-run-list tr", has_text="2-refund-request").click()
     expect_step(page, 10)
     page.go_back()
-    expect(page.locator(".ms-table")).to_be_visible()
+    expect(page.locator(".ms-run-list")).to_be_visible()
 
 
 def test_a_bad_link_says_what_is_wrong(server, show, page):

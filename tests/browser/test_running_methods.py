@@ -109,11 +109,12 @@ def test_the_sidebar_tests_a_key_and_tells_where_logs_go(dashboard, page, model_
 def test_a_doubtful_verdict_offers_the_next_check_with_its_price(dashboard, page, model_server, tmp_path):
     model_server.fault_at = 4
     page.goto(dashboard(planted_file(tmp_path / "run.json", fault=None), *model_server.flags(model_server.priced)).url)
-    expect(page.locator(".st-key-offer")).to_contain_text(re.compile(r"In doubt.*1 call.*\$0\.00\d+.*on this machine"))
+    next_check = page.locator(".st-key-next-check")
+    expect(next_check).to_contain_text(re.compile(r"In doubt.*1 call.*\$0\.00\d+.*on this machine"))
     assert model_server.requests == []
     page.get_by_role("button", name="Run fused").click()
     expect(card(page, "fused")).to_contain_text("Clerk, step 4")
-    expect(page.locator(".st-key-offer")).to_have_count(0)
+    expect(next_check).to_have_count(0)
 
 
 def test_a_typed_repair_is_replayed_and_opens_beside_the_original(dashboard, page, tmp_path):

@@ -19,7 +19,7 @@ def log(path, task, said):
 def test_a_new_file_appears_by_itself_is_found_by_its_text_and_can_be_removed(dashboard, page, tmp_path):
     log(tmp_path / "logs/herons.json", "Count the herons", "Seven.")
     page.goto(dashboard(tmp_path / "logs").url + "/runs")
-    rows = page.locator(".ms-table tbody tr")
+    rows = page.locator(".ms-run-list tbody tr")
     expect(rows).to_have_count(1)
     log(tmp_path / "logs/otters.json", "Weigh the otters", "The scales raised OverloadError.")
     expect(rows).to_have_text([re.compile("otters"), re.compile("herons")])

@@ -86,23 +86,23 @@ def test_the_queue_is_reviewed_by_keyboard_and_undo_is_a_new_entry(dashboard, pa
     judge(workspace, split, "two", 2, confidence=0.8, faults=[Fault(agent="Tester", mode="FM-3.3")])
     judge(workspace, unsure, "one", 1, confidence=0.1)
     page.goto(server.url + "/review")
-    desk, keys = page.locator(".ms-desk"), page.keyboard
+    card, keys = page.locator(".ms-review-card"), page.keyboard
 
-    expect(desk.locator("h2")).to_have_text("logs/Split.json")
+    expect(card.locator("h2")).to_have_text("logs/Split.json")
     keys.press("Enter")
-    expect(desk).to_contain_text("Choose a step first")
+    expect(card).to_contain_text("Choose a step first")
     keys.type("2wIt ran no test.")
-    expect(desk).to_contain_text("a method's suggestion. This disputes the label, step 1.")
+    expect(card).to_contain_text("a method's suggestion. This disputes the label, step 1.")
     keys.press("Enter")
-    expect(desk.locator("h2")).to_have_text("logs/Unsure.json")
+    expect(card.locator("h2")).to_have_text("logs/Unsure.json")
     saved = workspace.correction(split.id)
     assert (saved.summary, saved.reason, saved.mode) == ("Tester, step 2", "It ran no test.", "FM-3.3")
     keys.type("o3\n")
-    expect(desk.locator("h2")).to_contain_text("1-trip-budget.json")
+    expect(card.locator("h2")).to_contain_text("1-trip-budget.json")
     keys.press("z")
-    expect(desk.locator("h2")).to_have_text("logs/Unsure.json")
+    expect(card.locator("h2")).to_have_text("logs/Unsure.json")
     keys.press("s")
-    expect(desk.locator("h2")).to_contain_text("1-trip-budget.json")
+    expect(card.locator("h2")).to_contain_text("1-trip-budget.json")
     assert [(made.call, made.step) for made in workspace.corrections(unsure.id)] == [("blame", 3), ("undo", None)]
 
     page.get_by_role("tab", name="Disputed labels").click()
@@ -146,7 +146,7 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     row(page, "patterns", "Coder → ").get_by_role("button").click()
     dialog.get_by_role("button", name="Narrow the pages").first.click()
     expect(page.locator(".st-key-headline")).to_contain_text("2 of 2 runs")
-    page.locator(".st-key-unchoose button").first.click()
+    page.locator(".st-key-show-all-runs button").first.click()
     expect(page.locator(".st-key-headline")).to_contain_text("3 of 3 runs")
     go_to(page, "Compare")
     opens(row(page, "scoreboard", MARKUP).locator("td").nth(2), 1)
@@ -162,13 +162,13 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     expect(page.locator(".ms-pair")).to_contain_text("The runs part after 2 steps in common.")
 
     page.goto(f"{server.url}/compare?run={runs[0].id}&beside={runs[1].id}")
-    parting = page.locator(".parting + .row")
-    expect(parting.locator("mark")).to_have_text(["40", "50"])
-    parting.get_by_role("button").last.click()
+    divergence = page.locator(".divergence + .row")
+    expect(divergence.locator("mark")).to_have_text(["40", "50"])
+    divergence.get_by_role("button").last.click()
     expect(page).to_have_url(re.compile(f"run={runs[1].id}&step=2"))
     expect_step(page, 2)
     go_to(page, "Review")
-    expect(page.locator(".ms-desk")).to_contain_text(MARKUP)
+    expect(page.locator(".ms-review-card")).to_contain_text(MARKUP)
 
 
 def test_a_save_is_not_lost_to_a_click_just_after_it(dashboard, page):

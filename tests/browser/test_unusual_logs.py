@@ -138,8 +138,8 @@ def test_markup_in_any_field_shows_as_typed_and_fetches_nothing(server, show, pa
     page.goto(f"{server.url}/runs")
     page.get_by_placeholder("Search tasks").fill("markup")
     page.keyboard.press("Enter")
-    expect(page.locator(".ms-table tbody tr")).to_have_count(1)
-    expect(page.locator(".ms-table")).to_contain_text(MARKUP_SHOWN)
+    expect(page.locator(".ms-run-list tbody tr")).to_have_count(1)
+    expect(page.locator(".ms-run-list")).to_contain_text(MARKUP_SHOWN)
 
 
 def test_an_unreadable_file_is_named_with_its_cause_on_both_pages(server, page):
@@ -150,14 +150,14 @@ def test_an_unreadable_file_is_named_with_its_cause_on_both_pages(server, page):
 
 def test_the_runs_table_pages_sorts_filters_and_opens_a_run(server, page):
     page.goto(f"{server.url}/runs")
-    rows = page.locator(".ms-table tbody tr")
+    rows = page.locator(".ms-run-list tbody tr")
     expect(rows).to_have_count(25)
     page.get_by_role("button", name="Next page").click()
     expect(rows).to_have_count(5)
-    page.locator(".ms-table").get_by_role("button", name="Steps").click()
+    page.locator(".ms-run-list").get_by_role("button", name="Steps").click()
     expect(rows).to_have_count(25)
-    expect(page.locator(".ms-table th[aria-sort=ascending]")).to_contain_text("Steps")
-    page.locator(".ms-table").get_by_role("button", name="Steps").click()
+    expect(page.locator(".ms-run-list th[aria-sort=ascending]")).to_contain_text("Steps")
+    page.locator(".ms-run-list").get_by_role("button", name="Steps").click()
     expect(rows.first).to_contain_text("long.json")
     page.get_by_placeholder("Search tasks").fill("many-agents")
     page.keyboard.press("Enter")

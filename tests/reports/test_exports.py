@@ -7,7 +7,7 @@ from attribution import load_runs
 from attribution.core import Label, ToolCall
 from attribution.pipeline import Runner, import_logs
 from attribution.readers import Logs
-from attribution.reports import labelled_runs, whole_file, write_export
+from attribution.reports import labelled_runs, output_file, write_export
 from attribution.workspace import RunQuery, Workspace
 from tests.readers.logs import opened
 from tests.support import ROOT, SAMPLES, misstep
@@ -18,7 +18,7 @@ AWKWARD = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "'quoted", ' {"a": 1} ', "007
 
 
 def exported(workspace, path, query=None):
-    with whole_file(path) as file:
+    with output_file(path) as file:
         write_export(labelled_runs(workspace, query or RunQuery(reviewed=True)), FILES[path.name], file)
     return path
 
@@ -75,7 +75,7 @@ def test_datasets_reads_a_large_export_whose_only_tool_call_comes_last(tmp_path)
         next(labelled_runs(workspace, RunQuery(ids=(add(workspace, steps=[step], label=Label(step=0)).id,))))
         for step in (("A", "word " * 20_000), ("A", "", {"tool_calls": [ToolCall(name="f")], "error": "No."}))
     ]
-    with whole_file(tmp_path / "runs.jsonl") as file:
+    with output_file(tmp_path / "runs.jsonl") as file:
         write_export([*[plain] * 120, rich], "jsonl", file)
     assert len(datasets.Dataset.from_json(str(tmp_path / "runs.jsonl"), cache_dir=str(tmp_path))) == 121
 
@@ -122,7 +122,7 @@ def test_an_export_keeps_credentials_because_ids_depend_on_them(tmp_path, name):
 
 @pytest.mark.parametrize("name", FILES)
 def test_an_export_from_a_newer_version_is_refused_once(corrected, tmp_path, name):
-    with whole_file(tmp_path / name) as file:
+    with output_file(tmp_path / name) as file:
         records = labelled_runs(corrected[0], RunQuery(reviewed=True))
         write_export((record | {"misstep": 2} for record in records), FILES[name], file)
     runs, result = opened(tmp_path / name)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from attribution.core import Fault, Label, Quote, Span, ToolCall, UsageError, one_line, printable
-from attribution.reports import Report, check_target, whole_file, write_report
+from attribution.reports import Report, check_target, output_file, write_report
 from attribution.reports.markdown_junit import escape
 from attribution.workspace import RunQuery, Workspace
 from tests.support import SAMPLES, misstep, write_json
@@ -190,7 +190,7 @@ def test_no_log_is_written_over_under_any_name(tmp_path, home):
 
 def test_a_write_that_fails_half_way_leaves_the_old_file_and_nothing_else(tmp_path):
     def fill_the_disk():
-        with whole_file(target) as file:
+        with output_file(target) as file:
             file.write(b"half")
             raise OSError(28, "No space left on device")
 

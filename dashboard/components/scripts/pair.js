@@ -17,19 +17,12 @@ export default function ({ data, parentElement, setTriggerValue }) {
   };
 
   const row = ({ sides, same, diverges }) => [
-    diverges && el(".parting", null, "First divergence"),
+    diverges && el(".divergence", null, "First divergence"),
     el(`.row.${same ? "same" : ""}`, null, sides.map(side)),
   ];
 
-  fill(
-    rootOf(parentElement, "pair"),
-    el("p.summary", null, el("strong", null, data.summary), " ", el("a.ms-link", { href: data.link, target: "_blank" }, "Link to this pair")),
-    el(
-      ".frame",
-      null,
-      el(".row.head", null, data.runs.map(heading)),
-      data.skipped > 0 && el(".skipped.ms-dim", null, `The first ${data.skipped === 1 ? "step is" : `${data.skipped} steps are`} the same in both.`),
-      data.rows.map(row),
-    ),
-  );
+  const summary = el("p.summary", null, el("strong", null, data.summary), " ", el("a.ms-link", { href: data.link, target: "_blank" }, "Link to this pair"));
+  const skipped = data.skipped > 0 && el(".skipped.ms-dim", null, `The first ${data.skipped === 1 ? "step is" : `${data.skipped} steps are`} the same in both.`);
+  const frame = el(".frame", null, el(".row.head", null, data.runs.map(heading)), skipped, data.rows.map(row));
+  fill(rootOf(parentElement, "pair"), summary, frame);
 }

@@ -1,7 +1,7 @@
 // One run of the review queue. Choosing happens here; only a save, a skip or an undo goes to the server.
 
 export default function ({ data, parentElement, setTriggerValue }) {
-  const root = rootOf(parentElement, "desk");
+  const root = rootOf(parentElement, "review-card");
   root.send = setTriggerValue;
   root.waiting = false;
   if (isNew(root, data)) draw(root, data);

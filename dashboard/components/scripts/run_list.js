@@ -28,5 +28,5 @@ export default function ({ data, parentElement, setTriggerValue }) {
   };
 
   const head = el("thead", null, el("tr", null, data.columns.map(heading), el("td")));
-  fill(rootOf(parentElement, "table"), withArrowKeys(el("table", null, head, el("tbody", null, data.rows.map(row)))));
+  fill(rootOf(parentElement, "run-list"), withArrowKeys(el("table", null, head, el("tbody", null, data.rows.map(row)))));
 }

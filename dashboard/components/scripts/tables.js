@@ -4,13 +4,10 @@
 export default function ({ data, parentElement, setTriggerValue }) {
   const percent = (share) => `${100 * share}%`;
 
-  const scale = ({ share, interval: [low, high] }) =>
-    el(
-      "span.ms-scale",
-      null,
-      el("i", { style: `left: ${percent(low)}; width: ${percent(high - low)}` }),
-      el("b", { style: `left: ${percent(share)}` }),
-    );
+  const scale = ({ share, interval: [low, high] }) => {
+    const range = el("i", { style: `left: ${percent(low)}; width: ${percent(high - low)}` });
+    return el("span.ms-scale", null, range, el("b", { style: `left: ${percent(share)}` }));
+  };
 
   const bar = (parts) =>
     el("span.ms-bar", null, parts.map(([share, tone]) => el(`i.${tone}`, { style: `width: ${percent(share)}` })));

@@ -1,3 +1,0 @@
-export default function ({ data, parentElement }) {
-  fill(rootOf(parentElement, "line"), el(data.good ? "p.ms-good" : "p.ms-dim", null, data.text));
-}
