@@ -13,8 +13,8 @@ from attribution.cli.attribute import attribute, methods
 from attribution.cli.evaluate import evaluate
 from attribution.cli.options import with_groups
 from attribution.cli.report_export import export, report
-from attribution.cli.runs import correct, remove, show
-from attribution.cli.training import inject, train
+from attribution.cli.show_correct_remove import correct, remove, show
+from attribution.cli.train_inject import inject, train
 from attribution.cli.ui import ui
 from attribution.core import MisstepError, UsageError, load_settings
 from attribution.methods import load_plugins

@@ -1,7 +1,7 @@
 """`misstep attribute` and `misstep methods`."""
 
 from attribution.cli.options import AsJson, IncludeSucceeded, InputOptions, Methods, ModelOptions, Paths, WorkOptions
-from attribution.cli.progress import CommandLogs, run_with_progress
+from attribution.cli.read_and_run import CommandLogs, run_with_progress
 from attribution.cli.terminal import emit, say
 from attribution.core import MODES, Run, Verdict, one_line
 from attribution.methods import METHODS

@@ -8,7 +8,7 @@ from rich.text import Text
 from attribution import pipeline
 from attribution.cli import terminal
 from attribution.cli.options import AsJson, InputOptions, Methods, ModelOptions, Paths, WorkOptions
-from attribution.cli.progress import CommandLogs, run_with_progress
+from attribution.cli.read_and_run import CommandLogs, run_with_progress
 from attribution.core import Run
 from attribution.evaluation import Against, Case, Scoreboard, tables
 from attribution.methods import METHODS

@@ -15,7 +15,7 @@ import typer
 from attribution import reports
 from attribution.cli import terminal
 from attribution.cli.options import IncludeSucceeded, InputOptions, Methods, ModelOptions, Paths, WorkOptions
-from attribution.cli.progress import CommandLogs, run_with_progress
+from attribution.cli.read_and_run import CommandLogs, run_with_progress
 from attribution.core import count
 from attribution.pipeline import Comparison, Runner, import_logs
 from attribution.reports import ExportFormat, ReportFormat

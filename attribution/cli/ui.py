@@ -16,7 +16,7 @@ import typer
 
 from attribution.cli import terminal
 from attribution.cli.options import IncludeSucceeded, InputOptions, ModelSettings, WorkOptions
-from attribution.cli.progress import CommandLogs
+from attribution.cli.read_and_run import CommandLogs
 from attribution.core import UsageError
 from attribution.pipeline import FolderWatcher, Runner, import_logs
 from attribution.readers import samples_folder

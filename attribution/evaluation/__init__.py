@@ -1,10 +1,10 @@
 """Scoring verdicts against labels and corrections, and finding patterns over many runs.
 
-`scoring`, `metrics` and `intervals` are not imported here, as they need numpy, which most commands should not wait for.
+The modules that need numpy are not imported here, so that most commands do not wait for it.
 """
 
 from attribution.evaluation import review, tables
-from attribution.evaluation.alignment import StepPair, align
-from attribution.evaluation.reasons import ReasonGroup, recurring_reasons, wording_of
+from attribution.evaluation.align_two_runs import StepPair, align
+from attribution.evaluation.reason_groups import ReasonGroup, recurring_reasons, wording_of
 from attribution.evaluation.results import Accuracy, Score, Scoreboard, length_in_words
-from attribution.evaluation.scorecards import STATUS_WORDS, Against, Blame, Case, Scorecard, Scorecards, is_right
+from attribution.evaluation.run_scorecards import STATUS_WORDS, Against, Blame, Case, Scorecard, Scorecards, is_right

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from attribution.evaluation.metrics import Floats, factorize, rows_by_value
+from attribution.evaluation.baselines_calibration import Floats, factorize, rows_by_value
 from attribution.evaluation.results import Interval
 
 Sources = Sequence[Hashable]

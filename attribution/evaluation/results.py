@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from attribution.core import count, listing
-from attribution.evaluation.scorecards import Against
+from attribution.evaluation.run_scorecards import Against
 
 Interval = tuple[float, float]
 

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from attribution.core import agent_key, count
-from attribution.evaluation.scorecards import Blame, hits, is_right
+from attribution.evaluation.run_scorecards import Blame, hits, is_right
 
 _LOW_CONFIDENCE = 0.5
 

@@ -8,10 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from attribution.evaluation.baselines_calibration import (
+    ClassTally,
+    Floats,
+    Rows,
+    RunArrays,
+    band_of,
+    baselines,
+    calibration,
+)
 from attribution.evaluation.intervals import intervals_for
-from attribution.evaluation.metrics import ClassTally, Floats, Rows, RunArrays, band_of, baselines, calibration
 from attribution.evaluation.results import Accuracy, BaselineScore, Difference, Score, Scoreboard, ScoredRuns, Spending
-from attribution.evaluation.scorecards import DEPTHS, NOT_APPLICABLE, STATUS_WORDS, STATUSES, Against, Scorecards
+from attribution.evaluation.run_scorecards import DEPTHS, NOT_APPLICABLE, STATUS_WORDS, STATUSES, Against, Scorecards
 
 _MRR_DEPTH = 3
 _EXACT = ("agent", "step")

@@ -7,7 +7,7 @@ from typing import Any
 from attribution.core import dollars
 from attribution.evaluation import results
 from attribution.evaluation.results import Accuracy, BaselineScore, BaseScore, Interval, Score, Scoreboard
-from attribution.evaluation.scorecards import DEPTHS, STATUS_WORDS
+from attribution.evaluation.run_scorecards import DEPTHS, STATUS_WORDS
 
 _NOTHING = "–"
 

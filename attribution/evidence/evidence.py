@@ -8,7 +8,6 @@ from pydantic import TypeAdapter
 
 from attribution.core import Graph, Quote, Trajectory, gc_paused
 from attribution.evidence import rules
-from attribution.evidence.conditions import Condition, find_conditions
 from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_answer_origin, find_ending
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.index import Round, RunIndex, find_rounds
@@ -16,6 +15,7 @@ from attribution.evidence.signals import SIGNAL_NAMES, Signal
 from attribution.evidence.signals.conversation import find_contradictions, find_no_replies, find_repeats, find_replans
 from attribution.evidence.signals.errors import find_errors, find_false_successes, find_repairs
 from attribution.evidence.signals.suspect_values import find_suspect_values, find_wrong_sums
+from attribution.evidence.task_conditions import Condition, find_conditions
 
 _SIGNALS = TypeAdapter(list[Signal])
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from attribution.core import Quote, Step, best_step, listing, softmax
-from attribution.evidence.conditions import Condition
 from attribution.evidence.ending import Ending, FinalAnswer
 from attribution.evidence.index import RunIndex
 from attribution.evidence.signals import Signal
+from attribution.evidence.task_conditions import Condition
 from attribution.evidence.values import value_keys
 from attribution.evidence.words import sentence_bounds, stems
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from attribution.core import Edge, Graph, count, one_line, printable
 from attribution.evidence import Evidence
-from attribution.figures.layout import lanes, signal_names, step_tooltip
-from attribution.figures.statements import Pick, blamed_step
+from attribution.figures.blamed_steps import Pick, blamed_step
+from attribution.figures.lanes_and_style import lanes, signal_names, step_tooltip
 
 if TYPE_CHECKING:
     from pyvis.network import Network

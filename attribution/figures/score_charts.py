@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from attribution.core import count, one_line
 from attribution.evaluation import Accuracy, Score, Scoreboard
-from attribution.figures.layout import FIXED_AXIS, FIXED_CHART, GREY, GRID, escape_for_plotly
+from attribution.figures.lanes_and_style import FIXED_AXIS, FIXED_CHART, GREY, GRID, escape_for_plotly
 
 # Mid-tones, legible on light and dark alike. Each method has a shape of its own as well.
 _COLOURS = ("#6473e8", "#d0861a", "#2ea373", "#d6569b", "#2aa5c4", "#9a68d6", "#a0883c", "#e0414f")

@@ -8,9 +8,9 @@ import plotly.graph_objects as go
 
 from attribution.core import Step, one_line
 from attribution.evidence import SIGNAL_NAMES, Evidence, SignalKind, preview
-from attribution.figures import layout
-from attribution.figures.layout import GREY, TimelinePoint, escape_for_plotly
-from attribution.figures.statements import Pick, blamed_step
+from attribution.figures import lanes_and_style
+from attribution.figures.blamed_steps import Pick, blamed_step
+from attribution.figures.lanes_and_style import GREY, TimelinePoint, escape_for_plotly
 
 _WINDOW = 150
 """The most steps that can be told apart and clicked. A longer run also gets an overview row of all its steps."""
@@ -44,7 +44,7 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
     length = len(evidence.trajectory.steps)
     last = length - 1 if until is None else until
     shown = range(window.start, min(window.stop, last + 1))
-    rows, points = layout.timeline_layout(evidence, picks, shown)
+    rows, points = lanes_and_style.timeline_layout(evidence, picks, shown)
     lane_count, labels = len(rows) - len(picks), [_row_label(name, kind) for name, kind in rows]
     size = 10 if len(window) <= 80 else 7
     traces = _step_traces(evidence, points, size)
@@ -62,7 +62,7 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
         for r in evidence.rounds[1::2]
         if r.last >= shown.start and r.first < shown.stop
     ]
-    chart: dict[str, Any] = dict(layout.FIXED_CHART)
+    chart: dict[str, Any] = dict(lanes_and_style.FIXED_CHART)
     if picks:
         rule = {"x0": 0, "x1": 1, "y0": lane_count - 0.5, "y1": lane_count - 0.5}
         shapes.append({"type": "line", "xref": "paper", "line": {"color": GREY, "width": 0.5}} | rule)
@@ -76,7 +76,7 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
         "height": 50 + (19 if len(labels) <= 10 else 15) * len(labels),
         "margin": {"l": 8, "r": 8, "t": 22, "b": 28},
         "xaxis": {
-            **layout.FIXED_AXIS,
+            **lanes_and_style.FIXED_AXIS,
             "range": [window.start - 0.6, window.stop - 0.4],
             "side": "top",
             "dtick": next(gap for gap in (1, 2, 5, 10) if len(window) / gap <= 30),
@@ -84,12 +84,12 @@ def timeline(evidence: Evidence, picks: Sequence[Pick], window: range, until: in
             "showgrid": False,
         },
         "yaxis": {
-            **layout.FIXED_AXIS,
+            **lanes_and_style.FIXED_AXIS,
             "range": [len(labels) - 0.45, -0.55],
             "tickvals": list(range(len(labels))),
             "ticktext": labels,
             "tickfont": {"size": 12 if len(labels) <= 10 else 11},
-            "gridcolor": layout.GRID,
+            "gridcolor": lanes_and_style.GRID,
             "automargin": True,
         },
         "shapes": shapes,
@@ -184,7 +184,7 @@ def _band(first: int, last: int, top: float, bottom: float, axis: str = "x", col
 
 
 def _hover(evidence: Evidence, step: Step) -> str:
-    signals = ", ".join(layout.signal_names(evidence, step.index))
+    signals = ", ".join(lanes_and_style.signal_names(evidence, step.index))
     head = f"<b>{step.index} · {escape_for_plotly(one_line(step.agent, 40))}</b>" + (f" ({signals})" if signals else "")
     return "<br>".join([head, *map(escape_for_plotly, textwrap.wrap(preview(step, 120), 62))])
 

@@ -1,6 +1,6 @@
 """The only code that talks to a model: questions, fitting a log to a context, caching, retries and the budget."""
 
-from attribution.judges.batch import Deferred, is_batch_input
+from attribution.judges.batch_and_paste import Deferred, is_batch_input
 from attribution.judges.budget import Meter, Pending
 from attribution.judges.client import embed
 from attribution.judges.judge import Cancelled, Judge, MemoryCache, ModelService, check_connection

@@ -15,13 +15,13 @@ from uuid import uuid4
 from pydantic import BaseModel
 
 from attribution.core import SHORTENED, Settings, Step, Trajectory, Usage, UsageError, count, digest, listing
-from attribution.judges.batch import Deferred, DeferredTransport
+from attribution.judges.batch_and_paste import Deferred, DeferredTransport
 from attribution.judges.budget import Budget, Meter, Pending
 from attribution.judges.client import LiveTransport
 from attribution.judges.context_window import LogFitter
 from attribution.judges.masking import mask
 from attribution.judges.models import find_model
-from attribution.judges.planner import Planner
+from attribution.judges.pack_questions import Planner
 from attribution.judges.questions import YES_OR_NO, Answer, Choice, ModelError, Query, Question, State, Write
 from attribution.judges.replies import UnreadableReply
 from attribution.judges.request_formats import ChatFormat, ContextOverflow, DecisionFormat, QuestionBatch, schema_of

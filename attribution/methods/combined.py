@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from attribution.core import Lead, Settings, Stage, Trajectory, Usage, Verdict, count, listing, ranking_of, softmax
 from attribution.methods.base import Context
-from attribution.methods.model_free import best_free_method, familiar_ranker
+from attribution.methods.heuristic_ranker import best_free_method, familiar_ranker
 
 _RANKER_WEIGHT = 0.5
 """The ranker's default weight in `fused`, where the model's is 1."""

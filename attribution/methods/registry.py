@@ -4,10 +4,19 @@ from dataclasses import replace
 from functools import partial
 
 from attribution.core import Settings, UsageError
-from attribution.methods import all_at_once, combined, counterfactual, model_free, replay
+from attribution.methods import combined, counterfactual, heuristic_ranker, replay
 from attribution.methods.base import Context, Method
-from attribution.methods.model_free import best_free_method, model_stamp
-from attribution.methods.papers import blade, errorprobe, falat, stepfinder_ascon, trajdebug, triage, who_and_when
+from attribution.methods.heuristic_ranker import best_free_method, model_stamp
+from attribution.methods.papers import (
+    all_at_once,
+    blade,
+    errorprobe,
+    falat,
+    stepfinder_ascon,
+    trajdebug,
+    triage,
+    who_and_when,
+)
 
 # The settings that methods read. Their order is part of a variant.
 _STEPS, _HINTS, _EDGES = ("all_steps",), ("ascon_hints",), ("blade_threshold",)
@@ -17,9 +26,9 @@ _CASCADE = ("cascade_threshold", "cascade_filter")
 
 # Name, function, the model that it needs, the most that it asks, its settings and its stamp.
 _TABLE = (
-    Method("auto", model_free.auto),
-    Method("heuristic", model_free.heuristic),
-    Method("ranker", model_free.ranker, stamp=partial(model_stamp, "ranker")),
+    Method("auto", heuristic_ranker.auto),
+    Method("heuristic", heuristic_ranker.heuristic),
+    Method("ranker", heuristic_ranker.ranker, stamp=partial(model_stamp, "ranker")),
     Method("stepfinder", stepfinder_ascon.stepfinder, stamp=partial(model_stamp, "stepfinder")),
     Method("ascon", stepfinder_ascon.ascon, options=("ascon_graph",), stamp=partial(model_stamp, "ascon")),
     Method("all-at-once", all_at_once.all_at_once, "model", all_at_once.worst_case, _HINTS, all_at_once.stamp),

@@ -2,6 +2,6 @@
 
 from attribution.pipeline.evaluate import Comparison, evaluate
 from attribution.pipeline.import_logs import FolderWatcher, import_logs
+from attribution.pipeline.make_verdict import Runner
 from attribution.pipeline.run_methods import Job, run_methods
-from attribution.pipeline.runner import Runner
 from attribution.pipeline.workers import Workers, WorkersError

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from attribution.core import Run, UsageError, Verdict, listing
 from attribution.evaluation import Against, Case, Scorecards
 from attribution.methods import get_method
+from attribution.pipeline.make_verdict import Runner
 from attribution.pipeline.run_methods import Job
-from attribution.pipeline.runner import Runner
 from attribution.workspace import RunStatistics
 
 if TYPE_CHECKING:

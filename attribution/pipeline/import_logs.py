@@ -15,7 +15,7 @@ from attribution.core import MisstepError, Run, Settings, UsageError, Verdict, c
 from attribution.evidence import Evidence
 from attribution.learning import own_models
 from attribution.methods import get_method, load_plugins
-from attribution.pipeline.runner import RunAttributor, Runner
+from attribution.pipeline.make_verdict import RunAttributor, Runner
 from attribution.readers import File, FileRecord, FoundRun, Logs, ReadOptions, file_status, paths_under
 from attribution.workspace import RunRows, RunToSave, StoredResults, Workspace, code_version, digest_of
 

@@ -10,7 +10,7 @@ from attribution.core import MisstepError, Run, Usage, Verdict, count, in_backgr
 from attribution.evidence import Evidence
 from attribution.judges import Cancelled, Meter
 from attribution.pipeline.import_logs import import_logs
-from attribution.pipeline.runner import RunAttributor, Runner
+from attribution.pipeline.make_verdict import RunAttributor, Runner
 from attribution.readers import Logs
 
 _MOST_ESTIMATED = 40

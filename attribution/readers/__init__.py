@@ -2,6 +2,14 @@
 
 from attribution.readers.columns import FIELDS, guess_columns
 from attribution.readers.detect import FORMAT_NAMES
-from attribution.readers.files import File, FileRecord, ReadOptions, file_status, in_memory, paths_under, samples_folder
+from attribution.readers.input_files import (
+    File,
+    FileRecord,
+    ReadOptions,
+    file_status,
+    in_memory,
+    paths_under,
+    samples_folder,
+)
 from attribution.readers.load import SAMPLES, FindRecords, FoundRun, ImportResult, Logs, load_agent_log, load_runs
 from attribution.readers.tables import Table

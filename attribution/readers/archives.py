@@ -11,7 +11,7 @@ from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
 from attribution.core import LogError, NotALogError, Settings, one_line
-from attribution.readers.files import Opener, check_size, explain_errors
+from attribution.readers.input_files import Opener, check_size, explain_errors
 
 _ZSTD_IN_ZIP = 93
 _MAX_DEPTH = 6

@@ -11,9 +11,9 @@ from attribution.core import count
 from attribution.readers.builder.blocks import content_text
 from attribution.readers.builder.conversation import LISTS, TASK, is_header
 from attribution.readers.builder.messages import KINDS, role
+from attribution.readers.decode_and_parse import nested, unix_lines
 from attribution.readers.fields import Record, are_newest_first, as_int, as_name, as_text, is_one_of
 from attribution.readers.tables import PROBE_ROWS, Table
-from attribution.readers.text import nested, unix_lines
 
 _RUN_IDS = ("run_id", "run", "trace_id", "conversation_id", "session_id", "episode_id", "episode", "trajectory_id")
 _CERTAIN_AGENT = ("speaker", "agent", "agent_name", "agent_id", "sender", "from", "actor", "node", "role")

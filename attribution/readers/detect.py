@@ -8,14 +8,14 @@ from itertools import chain, islice
 from typing import Any
 
 from attribution.core import LogError, NotALogError, UsageError, listing, one_line
-from attribution.readers import columns, wrappers
+from attribution.readers import columns, embedded_logs
 from attribution.readers.benchmarks import inspect_ai, labelled_datasets, tau_bench
 from attribution.readers.builder.conversation import LISTS, read_metadata
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, RunBuilder
 from attribution.readers.coding_agents import atif, claude_code, openhands, swe_agent
+from attribution.readers.decode_and_parse import parse, parse_lines, unix_lines
 from attribution.readers.fields import Record, is_one_of
-from attribution.readers.files import ReadOptions, check_length, nesting_error
 from attribution.readers.formats import (
     adk,
     ag2,
@@ -25,12 +25,12 @@ from attribution.readers.formats import (
     exports,
     langchain,
     openai,
-    plain,
+    plain_json_and_text,
     pydantic_ai,
     smolagents,
 )
+from attribution.readers.input_files import ReadOptions, check_length, nesting_error
 from attribution.readers.tables import PROBE_ROWS, Table, read_csv
-from attribution.readers.text import parse, parse_lines, unix_lines
 from attribution.readers.traces import langfuse, langsmith, mlflow, openai_agents, otel_genai
 
 _TRACE_FORMATS = {
@@ -66,12 +66,12 @@ FORMATS: dict[str, Callable[[Document], list[RunBuilder]]] = {
     "magentic_json": agentchat.read_magentic_json,
     "ag2_history": ag2.read_ag2_history,
     "openai_chat": openai.read_chat,
-    "plain": plain.read_plain,
+    "plain": plain_json_and_text.read_plain,
     "magentic_console": agentchat.read_magentic_console,
     "agentchat_console": agentchat.read_agentchat_console,
     "ag2_console": ag2.read_ag2_console,
     "langchain_console": langchain.read_langchain_console,
-    "plain_transcript": plain.read_transcript,
+    "plain_transcript": plain_json_and_text.read_transcript,
 }
 """Tried in order, the most specific first. A format returns no runs for a document that is not its own."""
 
@@ -135,7 +135,7 @@ class Detector:
 
     def in_value(self, document: Document) -> Detections:
         found = [] if self.wanted == "csv" else self._search(document)
-        if not found and wrappers.are_records(document.value):
+        if not found and embedded_logs.are_records(document.value):
             self.table_preview = Table(document.value[:PROBE_ROWS])
         return found or [self._unrecognised(document)]
 
@@ -150,7 +150,7 @@ class Detector:
     def finds_a_run_in_each(self, start: Table | list[Any], document: Document) -> bool:
         """Whether the first records of a file give the same runs one by one as they do together."""
         records = start.rows if isinstance(start, Table) else start
-        if self.given or self.wanted == "csv" or not wrappers.are_records(records):
+        if self.given or self.wanted == "csv" or not embedded_logs.are_records(records):
             return False
         if isinstance(start, Table):
             together = self.in_table(start, document)
@@ -222,20 +222,20 @@ class Detector:
     def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Detections:
         """Try the value as it is, and then the places where logs get wrapped."""
         value = document.value
-        if wrappers.is_notebook(value):
+        if embedded_logs.is_notebook(value):
             return self._in_notebook(document)
-        if (layout := wrappers.normalize_layout(value, self.named)) is not value:
+        if (layout := embedded_logs.normalize_layout(value, self.named)) is not value:
             normalized = replace(document, value=layout)
             if found := self._try(document, self._specific) or self._search(normalized, depth, formats):
                 return found
-        if wrappers.are_records(value) and (found := self._in_records(value, document)):
+        if embedded_logs.are_records(value) and (found := self._in_records(value, document)):
             return found
         if isinstance(value, list) and columns.has_run_rows(value):
             value[:] = map(columns.parse_cells, value)
         if found := self._try(document, formats or self.formats):
             first = found[0]
             as_plain = first.builder if isinstance(first, DetectedRun) and first.format == "plain" else None
-            if self.forced or not as_plain or not wrappers.only_looks_plain(value, as_plain, self.named):
+            if self.forced or not as_plain or not embedded_logs.only_looks_plain(value, as_plain, self.named):
                 return found
         if not depth:
             return []
@@ -269,7 +269,7 @@ class Detector:
         return found
 
     def _in_guessed_columns(self, records: list[Any], document: Document) -> Detections:
-        table = Table(records if wrappers.are_records(records) else [])
+        table = Table(records if embedded_logs.are_records(records) else [])
         mapping = columns.guess_columns(table, {})
         if not columns.has_step_rows(table, mapping, named=False):
             return []
@@ -303,7 +303,7 @@ class Detector:
         if decoded and (found := self._try(replace(document, value=value), self.formats)):
             return found
         found = []
-        for tried, key in enumerate(key for key, item in value.items() if wrappers.may_hold_runs(item)):
+        for tried, key in enumerate(key for key, item in value.items() if embedded_logs.may_hold_runs(item)):
             if tried >= _SAMPLE and not found:
                 break
             for inner in self._search(replace(document, value=value[key]), depth):
@@ -311,7 +311,7 @@ class Detector:
         return _with_wrapper_metadata(found or self._in_text_fields(value, document), Record(value))
 
     def _in_text_fields(self, value: dict[str, Any], document: Document) -> Detections:
-        for text, is_output in wrappers.long_texts(value):
+        for text, is_output in embedded_logs.long_texts(value):
             formats = [name for name in self.formats if is_output or self.forced or name != "plain_transcript"]
             if found := self._try(replace(document, value=None, text=unix_lines(text)), formats):
                 return found
@@ -319,13 +319,15 @@ class Detector:
 
     def _in_notebook(self, document: Document) -> Detections:
         """What the cells printed, or else the messages that they returned."""
-        texts = [replace(document, value=None, text=unix_lines(text)) for text in wrappers.cell_outputs(document.value)]
+        texts = [
+            replace(document, value=None, text=unix_lines(text)) for text in embedded_logs.cell_outputs(document.value)
+        ]
         if found := [item for text in texts for item in self._try(text, self.formats)]:
             return found
-        for text in wrappers.returned_values(document.value) + [text.text or "" for text in texts]:
+        for text in embedded_logs.returned_values(document.value) + [text.text or "" for text in texts]:
             with suppress(LogError):
                 parsed = parse(text, document.source, document.settings)
-                if parsed and not parsed.error and wrappers.may_hold_runs(parsed.value):
+                if parsed and not parsed.error and embedded_logs.may_hold_runs(parsed.value):
                     found += self._try(replace(document, value=parsed.value), self.formats)
         return found
 
@@ -362,7 +364,7 @@ class Detector:
             return NotALogError(source, NO_STEPS)
         if labelled_datasets.is_agentrx_label(first):
             return NotALogError(source, "holds AgentRx labels, not runs. Open it together with its runs.")
-        if wrappers.is_notebook(value):
+        if embedded_logs.is_notebook(value):
             return NotALogError(source, "is a notebook whose saved output shows no agents' messages.")
         if self.wanted:
             return NotALogError(source, _WRONG_FORMAT.format(self.wanted))

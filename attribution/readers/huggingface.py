@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from attribution.core import LogError, Settings, listing, one_line
-from attribution.readers.files import check_size, explain_errors
+from attribution.readers.input_files import check_size, explain_errors
 from attribution.readers.tables import Table, from_batches
 
 _PREFIX = re.compile(r"hf://?(datasets/)?|https://huggingface\.co/datasets/")  # a Path keeps one slash of the two

@@ -8,10 +8,10 @@ from typing import Any
 from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, digest, listing, one_line
 from attribution.readers.archives import UnpackLimits, decompress
 from attribution.readers.benchmarks.labelled_datasets import is_agentrx_label, read_agentrx_label
+from attribution.readers.decode_and_parse import decode, nested, parse
 from attribution.readers.fields import Record, as_int, as_text
-from attribution.readers.files import File, on_disk
+from attribution.readers.input_files import File, on_disk
 from attribution.readers.tables import read_arrow, read_csv
-from attribution.readers.text import decode, nested, parse
 
 _RUN = ("run", "run_id", "id", "source", "file", "file_name", "path", "log", "trajectory_id", "question_id", "task_id")
 _AGENT = ("agent", "agent_name", "mistake_agent", "speaker")

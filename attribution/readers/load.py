@@ -11,8 +11,25 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from attribution.core import LogError, Run, Settings, TaskMapper, UsageError, chunks, clean, count, load_settings
 from attribution.readers import huggingface
-from attribution.readers.files import File, FileRecord, ReadOptions, file_status, in_memory, samples_folder, stamp_of
-from attribution.readers.reader import NO_LOGS, Input, Item, Log, PythonValue, Reader, WorkerReadResult, find_inputs
+from attribution.readers.input_files import (
+    File,
+    FileRecord,
+    ReadOptions,
+    file_status,
+    in_memory,
+    samples_folder,
+    stamp_of,
+)
+from attribution.readers.read_inputs import (
+    NO_LOGS,
+    Input,
+    Item,
+    Log,
+    PythonValue,
+    Reader,
+    WorkerReadResult,
+    find_inputs,
+)
 from attribution.readers.tables import Table
 
 SAMPLES = "Samples"

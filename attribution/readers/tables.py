@@ -17,7 +17,7 @@ from uuid import UUID
 
 from attribution.core import Settings, listing, one_line
 from attribution.readers.builder.conversation import is_message
-from attribution.readers.files import Opener, check_size, explain_errors, nesting_error
+from attribution.readers.input_files import Opener, check_size, explain_errors, nesting_error
 
 PARQUET_MAGIC = b"PAR1"
 PROBE_ROWS = 512

@@ -1,5 +1,11 @@
 """Reports in HTML, Markdown and JUnit, and exports of corrections as labelled runs."""
 
-from attribution.reports.exports import EXPORT_FORMATS, ExportFormat, labelled_runs, write_export, write_folder
+from attribution.reports.export_corrections import (
+    EXPORT_FORMATS,
+    ExportFormat,
+    labelled_runs,
+    write_export,
+    write_folder,
+)
 from attribution.reports.output import check_target, output_file, output_folder, write_report
 from attribution.reports.report import REPORT_SUFFIXES, Report, ReportFormat

@@ -11,10 +11,10 @@ from markupsafe import Markup
 
 from attribution.core import Graph, Step, count, one_line, printable
 from attribution.evidence import Evidence
+from attribution.figures.blamed_steps import Pick, picks_of
 from attribution.figures.graphs import blame_graph, overlay
-from attribution.figures.highlights import Mark, find_quotes, split_at_marks
-from attribution.figures.layout import step_tooltip, timeline_layout
-from attribution.figures.statements import Pick, picks_of
+from attribution.figures.lanes_and_style import step_tooltip, timeline_layout
+from attribution.figures.text_highlights import Mark, find_quotes, split_at_marks
 from attribution.reports.report import Report, RunSection
 from attribution.workspace import FACET_TITLES
 

@@ -15,7 +15,7 @@ from attribution.core import MODES, count
 from attribution.evaluation import Against, Case, ReasonGroup, Scorecard, Scorecards, recurring_reasons, review
 from attribution.workspace.database import Database
 from attribution.workspace.queries import REVIEWED, RunQuery
-from attribution.workspace.summaries import CASE_COLUMNS, POSITIONS, case_of
+from attribution.workspace.summary_tables import CASE_COLUMNS, POSITIONS, case_of
 from attribution.workspace.tables import blames, runs, scorecards, turns
 
 BlameSource = Literal["best", "verdict", "correction", "label"]

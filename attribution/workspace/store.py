@@ -19,7 +19,7 @@ from attribution.workspace import code_version, writes
 from attribution.workspace.database import Database, batches, update_runs, upsert
 from attribution.workspace.queries import REVIEWED, HistoryEntry, ListPosition, RunQuery, RunSummary
 from attribution.workspace.statistics import RunStatistics
-from attribution.workspace.summaries import Summaries, verdict_rank
+from attribution.workspace.summary_tables import Summaries, verdict_rank
 from attribution.workspace.tables import answers, changes, corrections, documents, files, runs, verdicts
 
 _URL = re.compile(r"\s*[\w+.:-]{2,}://")  # a scheme of one letter is a Windows drive

@@ -14,7 +14,7 @@ from attribution.evidence import Evidence
 from attribution.workspace import code_version
 from attribution.workspace.database import Row, batches, update_runs, upsert
 from attribution.workspace.queries import search_terms
-from attribution.workspace.summaries import Outline, Summaries
+from attribution.workspace.summary_tables import Outline, Summaries
 from attribution.workspace.tables import blames, corrections, documents, runs, scorecards, turns, verdicts, words
 
 _STORED = (

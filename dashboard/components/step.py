@@ -5,7 +5,7 @@ from typing import Any
 
 from attribution.core import Step, one_line
 from attribution.evidence import pattern_for, preview
-from attribution.figures.highlights import Mark, blocks, find_marks, find_quotes, word_diff
+from attribution.figures.text_highlights import Mark, blocks, find_marks, find_quotes, word_diff
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState
 

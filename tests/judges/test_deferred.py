@@ -5,7 +5,7 @@ import json
 import pytest
 
 from attribution.cli.options import InputOptions, ModelOptions, WorkOptions
-from attribution.cli.progress import CommandLogs, run_with_progress
+from attribution.cli.read_and_run import CommandLogs, run_with_progress
 from attribution.core import UsageError
 from attribution.pipeline import Job
 from attribution.workspace import Workspace

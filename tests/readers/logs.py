@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from attribution.core import LogError, Run, load_settings
 from attribution.readers import Logs, ReadOptions, in_memory
-from attribution.readers.reader import Reader
+from attribution.readers.read_inputs import Reader
 
 STEPS = [
     {"speaker": "Planner", "message": "Zähle die Störche, “all” of them.\nThen stop."},

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from attribution.readers import in_memory
-from attribution.readers.files import on_disk
+from attribution.readers.input_files import on_disk
 from tests.readers.logs import SAID, one_run, opened, read, refusal, run_json, said, tarred, write_files, zipped
 
 FILES = {"runs/10.json": run_json("ten"), "runs/2.json": run_json("two"), "README.md": b"Runs", "__MACOSX/._2": b"x"}

@@ -9,8 +9,8 @@ import pytest
 from attribution import load_runs
 from attribution.core import load_settings
 from attribution.readers import ReadOptions
-from attribution.readers.contents import Contents
-from attribution.readers.files import on_disk
+from attribution.readers.file_to_runs import Contents
+from attribution.readers.input_files import on_disk
 from tests.readers.logs import STEPS, opened, parquet, read
 
 PADDING = random.Random(0).randbytes(200_000).hex()

@@ -1,7 +1,7 @@
 import pytest
 
 from attribution.evidence import Evidence
-from attribution.workspace.summaries import Outline
+from attribution.workspace.summary_tables import Outline
 from tests.evaluation.builders import blame
 from tests.support import trajectory
 

@@ -7,7 +7,7 @@ over the graphs of steps and of agents, and also suggests failure modes.
 from attribution.core import Graph, Trajectory, Verdict
 from attribution.learning import choose
 from attribution.methods.base import Context
-from attribution.methods.model_free import learned_verdict, members_of
+from attribution.methods.heuristic_ranker import learned_verdict, members_of
 
 
 def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:

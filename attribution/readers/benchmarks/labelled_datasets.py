@@ -8,11 +8,11 @@ from attribution.core import Fault, Label, same_agent
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks
 from attribution.readers.builder.conversation import TASK
 from attribution.readers.builder.run import find_speaker, without_parenthesis
+from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import EMPTY, Record, as_int, as_text
 from attribution.readers.formats.ag2 import read_ag2_history
 from attribution.readers.formats.agentchat import mark_magentic_reply, read_magentic_json
-from attribution.readers.formats.plain import read_plain
-from attribution.readers.text import nested
+from attribution.readers.formats.plain_json_and_text import read_plain
 
 _INJECTOR = re.compile("inject_prompt|API Injection|Handling OpenAI call|malicious_agent")
 _MACNET_POSITIONS = {"author": "0.0", "critic": "1.0", "rewriter": "1.1", "sink": "2.0"}

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from attribution.core import Settings
 from attribution.readers.builder.conversation import Conversation, find_conversation
+from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import Record
-from attribution.readers.files import check_length
-from attribution.readers.text import nested
+from attribution.readers.input_files import check_length
 
 _SAMPLE = 20
 _MAX_RECORDS_PER_STEP = 4

@@ -7,8 +7,8 @@ from attribution.core import Kind, Saw, ToolCall, one_line
 from attribution.readers.builder import blocks
 from attribution.readers.builder.links import ASSISTANT
 from attribution.readers.builder.run import TIME, RunBuilder, StepBuilder
+from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import Record, as_int, as_text, is_one_of
-from attribution.readers.text import nested
 
 AGENT = ("speaker", "agent", "agent_name")
 SPEAKER = (

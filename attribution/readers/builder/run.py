@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from attribution import core
 from attribution.readers.fields import as_time, time_warning
-from attribution.readers.files import check_length
+from attribution.readers.input_files import check_length
 
 TIME = ("timestamp", "time", "created_at", "ts", "datetime", "date", "asctime")
 NO_STEPS = "holds no steps. Check that the run started, and that its log was saved whole."

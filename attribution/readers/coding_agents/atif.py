@@ -7,7 +7,7 @@ from pathlib import PurePath
 from attribution.core import listing
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message
 from attribution.readers.fields import EMPTY, Record, as_flag
-from attribution.readers.files import check_length
+from attribution.readers.input_files import check_length
 
 _TASK_STARTS, _TASK_ENDS = "Task Description:\n", "\nCurrent terminal state:"
 

@@ -11,7 +11,7 @@ from attribution.readers.builder import Document, RunBuilder, StepBuilder, block
 from attribution.readers.builder.conversation import TASK
 from attribution.readers.builder.messages import MESSAGE, SPEAKER, start_step
 from attribution.readers.fields import Record, as_int, as_text
-from attribution.readers.files import check_length
+from attribution.readers.input_files import check_length
 
 VERSION = 1
 """The format version of the records that `export` and `inject` write. Every later release must read this one."""

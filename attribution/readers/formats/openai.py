@@ -8,8 +8,8 @@ from attribution.core import Saw
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
 from attribution.readers.builder.conversation import Conversation, find_conversation
 from attribution.readers.builder.messages import AGENT, unwrap
+from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import EMPTY, Record, as_record
-from attribution.readers.text import nested
 
 ROLES = {"system", "developer", "user", "assistant", "tool", "function"}
 

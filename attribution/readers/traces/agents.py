@@ -4,8 +4,8 @@ import re
 from collections import Counter
 
 from attribution.readers.builder.links import ASSISTANT
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_int, as_name
-from attribution.readers.text import decoded
 from attribution.readers.traces.payloads import argument_texts
 from attribution.readers.traces.tree import Node, preorder, sort_by_start, timeline
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import EMPTY, Record, as_int
-from attribution.readers.text import decoded
 from attribution.readers.traces.payloads import has_role, read_tool_output
 from attribution.readers.traces.steps import apply_scores, read_traces
 from attribution.readers.traces.tree import UNKNOWN_ERROR, Kinds, Node

@@ -4,8 +4,8 @@ from typing import Any
 
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record
-from attribution.readers.text import decoded
 from attribution.readers.traces.steps import read_traces
 from attribution.readers.traces.tree import UNKNOWN_ERROR, Kinds, Node
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_name
-from attribution.readers.text import decoded
 from attribution.readers.traces.otel_spans import OtelSpan, read_attributes_only, read_spans
 from attribution.readers.traces.steps import apply_scores, read_traces
 from attribution.readers.traces.tree import Kinds

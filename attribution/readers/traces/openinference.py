@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record
-from attribution.readers.text import decoded
 from attribution.readers.traces.otel_spans import DROPPED_WARNING, OtelSpan
 from attribution.readers.traces.payloads import read_prompt, read_reply
 from attribution.readers.traces.tree import Kinds

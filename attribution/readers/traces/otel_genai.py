@@ -5,8 +5,8 @@ from typing import Any
 from attribution.core import LogError, count
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_text
-from attribution.readers.text import decoded
 from attribution.readers.traces import mlflow, openinference
 from attribution.readers.traces.otel_spans import OtelSpan, SpanEvent, count_non_spans, read_attributes_only, read_spans
 from attribution.readers.traces.steps import read_traces

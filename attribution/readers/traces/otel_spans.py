@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_flag, as_int, as_text
-from attribution.readers.text import decoded
 from attribution.readers.traces.tree import UNKNOWN_ERROR, Node
 
 _SPAN_GROUPS = ("resource_spans", "batches", "scope_spans", "instrumentation_library_spans", "spans")

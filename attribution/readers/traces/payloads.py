@@ -8,8 +8,8 @@ from typing import Any
 from attribution.readers.builder.blocks import block_type, content_text, is_bare_block, short_error
 from attribution.readers.builder.messages import read_message, role, unwrap
 from attribution.readers.builder.run import StepBuilder
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_flag, as_text
-from attribution.readers.text import decoded
 
 _HISTORY = ("messages", "input", "contents", "input_items", "prompts", "prompt", "chat_history")
 _SYSTEM = ("system", "instructions", "system_instruction", "system_prompt")

@@ -9,8 +9,8 @@ from typing import Any
 from attribution.core import Saw, ToolCall, count, one_line
 from attribution.readers.builder.links import ASSISTANT, follow_handoffs, mark_final_answer
 from attribution.readers.builder.run import RunBuilder, StepBuilder, replace_blobs
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import as_flag, as_text
-from attribution.readers.text import decoded
 from attribution.readers.traces import payloads, tree
 from attribution.readers.traces.agents import find_branches, name_agents, name_key, read_names
 from attribution.readers.traces.prompt_history import Branch, Call, PromptMatcher, Transcript, text_key

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from attribution.core import one_line
 from attribution.readers.builder.run import StepBuilder
+from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_text, as_time, time_warning
-from attribution.readers.text import decoded
 from attribution.readers.traces.payloads import canonical, read_arguments, read_prompt, read_reply, read_tool_output
 
 NodeKind = Literal["model", "tool", "agent", "chain", "other"]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from attribution.core import agent_key
 from attribution.evaluation.results import F1, INJECTED, Band, Calibration, ClassScores
-from attribution.evaluation.scorecards import MARK_FIELDS, OUTSIDE_RUN, Scorecard
+from attribution.evaluation.run_scorecards import MARK_FIELDS, OUTSIDE_RUN, Scorecard
 
 Floats = NDArray[np.float64]
 Rows = NDArray[Any]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from attribution.cli.options import AsJson, InputOptions, Paths
-from attribution.cli.progress import CommandLogs
+from attribution.cli.read_and_run import CommandLogs
 from attribution.cli.terminal import emit, out, say
 from attribution.core import Correction, Run, UsageError, count, listing, load_settings, make_correction, one_line
 from attribution.evidence import Evidence, preview

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from attribution.core import LogError, NotALogError, Settings, count, listing, one_line
-from attribution.readers.files import check_nesting, nesting_error
+from attribution.readers.input_files import check_nesting, nesting_error
 
 JSON_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda name: None)  # line breaks are allowed in strings
 CUT_OFF = "The file is cut off in line {:,}. What comes before the cut was read."

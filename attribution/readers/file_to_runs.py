@@ -9,14 +9,14 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings, clean, gc_paused
-from attribution.readers import files
+from attribution.readers import input_files
 from attribution.readers.archives import Archive, UnpackLimits, decompress
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, build_run
+from attribution.readers.decode_and_parse import CUT_OFF, JSON_DECODER, decode, parse, unix_lines
 from attribution.readers.detect import DetectedRun, Detections, Detector, reader_error
-from attribution.readers.files import File, ReadOptions, SideFileStamp
+from attribution.readers.input_files import File, ReadOptions, SideFileStamp
 from attribution.readers.tables import PARQUET_MAGIC, PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
-from attribution.readers.text import CUT_OFF, JSON_DECODER, decode, parse, unix_lines
 
 _SMALLEST_STREAMED = 256 << 10
 _FIRST_RECORDS = 20
@@ -103,7 +103,7 @@ class Contents:
         """Put the members of an Inspect `.eval` together, as its JSON log has them."""
         log, samples = {}, []
         header = "header.json" if "header.json" in archive.members else "_journal/start.json"
-        for member in files.virtual_folder(archive.members, "", named=False):
+        for member in input_files.virtual_folder(archive.members, "", named=False):
             if member.source == header:
                 log = self._document(member).record.raw
             elif member.source.startswith("samples/"):
@@ -116,7 +116,7 @@ class Contents:
     def _side_documents(self, file: File, pattern: str) -> list[Document]:
         documents, others = [], file.glob(pattern)
         if file.path:
-            self.side_files.append(SideFileStamp(path=file.path, pattern=pattern, stamp=files.stamp_of(others)))
+            self.side_files.append(SideFileStamp(path=file.path, pattern=pattern, stamp=input_files.stamp_of(others)))
         for other in others:
             with suppress(LogError):
                 documents.append(self._document(other))
@@ -163,8 +163,8 @@ def _has_no_steps(item: DetectedRun | LogError) -> bool:
 
 def _first_records(file: File, settings: Settings) -> Table | list[Any] | None:
     """None for a file that is small, is of another kind, or has a fault, which reading it whole will report."""
-    size = (files.file_status(file.path) or (0,))[0] if file.path else 0
-    if not _SMALLEST_STREAMED <= size <= files.max_bytes(settings):
+    size = (input_files.file_status(file.path) or (0,))[0] if file.path else 0
+    if not _SMALLEST_STREAMED <= size <= input_files.max_bytes(settings):
         return None
     with suppress(LogError, ValueError, RecursionError):
         if file.head().startswith(PARQUET_MAGIC):
@@ -203,11 +203,11 @@ def _lines(file: File) -> Iterator[tuple[int, bytes]]:
 def _values(file: File, most: int, settings: Settings) -> Iterator[Any]:
     """A log that is still being written is read as far as it was checked."""
     changed = "changed while it was being read. Open it again."
-    with files.explain_errors(file.source, lambda _: changed, ValueError, RecursionError):
+    with input_files.explain_errors(file.source, lambda _: changed, ValueError, RecursionError):
         yield from (_value(line, file, settings) for _, line in islice(_lines(file), most))
 
 
 def _value(line: bytes, file: File, settings: Settings) -> Any:
     value = JSON_DECODER.decode(line.decode("utf-8-sig"))
-    files.check_nesting([value], file.source, settings)
+    input_files.check_nesting([value], file.source, settings)
     return value

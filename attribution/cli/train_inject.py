@@ -11,7 +11,7 @@ import typer
 
 from attribution.cli import terminal
 from attribution.cli.options import AsJson, InputOptions, Paths
-from attribution.cli.progress import CommandLogs
+from attribution.cli.read_and_run import CommandLogs
 from attribution.core import Run, UsageError, atomic_write, count
 from attribution.evidence import Evidence
 from attribution.learning import KINDS

@@ -8,13 +8,13 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings
-from attribution.readers import files, huggingface
+from attribution.readers import huggingface, input_files
 from attribution.readers.archives import Archive, UnpackLimits, decompress, open_archive
 from attribution.readers.benchmarks.labelled_datasets import starts_like_agentrx_labels
 from attribution.readers.builder.run import with_label
 from attribution.readers.coding_agents import side_files
-from attribution.readers.contents import Contents, Unlabelled
-from attribution.readers.files import File, ReadOptions, SideFileStamp, TooLargeError
+from attribution.readers.file_to_runs import Contents, Unlabelled
+from attribution.readers.input_files import File, ReadOptions, SideFileStamp, TooLargeError
 from attribution.readers.labels import Labels
 from attribution.readers.tables import Table
 
@@ -58,7 +58,7 @@ def find_inputs(log: Log) -> list[Input]:
         return [log]
     if huggingface.is_address(log):
         return [huggingface.DataSet(str(log))]
-    found = files.find_files(log)
+    found = input_files.find_files(log)
     return [huggingface.DataSet(str(one), saved=True) if isinstance(one, Path) else one for one in found]
 
 
@@ -171,7 +171,7 @@ class Reader:
         yield from self.contents.of_file(file, archive or data, sha256, warnings)
 
     def _archive(self, file: File, archive: Archive, limits: UnpackLimits, depth: int) -> Iterator[_RawItem]:
-        members = files.virtual_folder(archive.members, f"{file.source}/", named=False)
+        members = input_files.virtual_folder(archive.members, f"{file.source}/", named=False)
         if len(members) == 1:
             members = [replace(members[0], named=file.named)]
         self.expect(members)
@@ -189,7 +189,7 @@ class Reader:
         try:
             for source, part in data_set.load(self.settings):
                 if isinstance(part, Path):
-                    yield from self._file(replace(files.on_disk(part), source=source))
+                    yield from self._file(replace(input_files.on_disk(part), source=source))
                 else:
                     yield from self.contents.of_table(part, source)
         except LogError as error:
