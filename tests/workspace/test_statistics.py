@@ -94,7 +94,7 @@ def test_patterns_can_be_of_labels_or_of_one_variant(workspace, runs):
     assert counted(statistics.patterns("label"), "position") == {"first fifth": 5}
     assert counted(statistics.patterns("verdict", ["other"]), "agent") == {"Coder": 2, "Tester": 2, "Planner": 1}
     both = statistics.patterns("best", ["other", "sure"])
-    assert (both.shares, both.review_counts) == (statistics.patterns().shares, statistics.patterns().checks)
+    assert (both.shares, both.review_counts) == (statistics.patterns().shares, statistics.patterns().review_counts)
 
 
 def test_agreement_needs_no_labels_and_lists_its_runs(workspace, runs):

@@ -55,22 +55,20 @@ class Conversation:
         elif not label_has_step and (numbered := _sorted_by_number(messages)):
             messages = numbered
             run.warn("The log lists its steps out of order. They were put in the order of their numbers.")
-
-        def add(message: Record, parent: int | None) -> None:
+        waiting: list[tuple[Record, int | None]] = [(message, None) for message in reversed(messages)]
+        while waiting:  # not a recursive closure, whose reference cycle would keep each run of a long file in memory
+            message, parent = waiting.pop()
             steps, index = read_message(message, run), len(run.steps)
             for step in steps if split and not label_has_step else [merge_steps(steps)]:
                 step.parent = step.parent if parent is None else parent
                 if adjust:
                     adjust(step, message)
                 run.steps.append(step)
-            for child in filter(_has_speaker_and_content, map(unwrap, message.items(*_NESTED))):
+            for child in filter(_has_speaker_and_content, map(unwrap, reversed(message.items(*_NESTED)))):
                 if label_has_step:
                     run.warn("A step nested in another was left out, so that the label still names the same step.")
                 else:
-                    add(child, index)
-
-        for message in messages:
-            add(message, None)
+                    waiting.append((child, index))
         join_results(run.steps)
         return run
 
