@@ -55,6 +55,8 @@ class State:
     """The query string as last written, to notice when a link or the Back button changes it."""
     acknowledged: int = 0
     """The number of the script's last message."""
+    saves: int = 0
+    """How many presses of Save have arrived. The script sends no move while one is on its way."""
     until: int | None = None
     """In a replay, the last step shown."""
     blind: bool | None = None

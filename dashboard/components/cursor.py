@@ -7,14 +7,15 @@ from typing import Any
 from attribution.evidence import Hit
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState
-from dashboard.session import snapshot
+from dashboard.session import State, snapshot
 
 
-def cursor(page: InspectState, acknowledged: int, on_message: Callable[[dict[str, Any]], None]) -> None:
+def cursor(page: InspectState, state: State, on_message: Callable[[dict[str, Any]], None]) -> None:
     """Send the selection to the browser, and receive its clicks and key presses."""
     data = {
         "cursor": asdict(page.cursor),
-        "acknowledged": acknowledged,
+        "acknowledged": state.acknowledged,
+        "saves": state.saves,
         "until": page.until,
         "length": len(page.run.steps),
         "blamed": page.picks[0].step if page.picks else None,

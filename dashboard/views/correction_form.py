@@ -58,7 +58,7 @@ def correction_form(page: InspectState, next_run: str | None) -> None:
         if notes:
             slot.caption(" ".join(notes))
         kind: CorrectionKind = "not_agent" if call == "not_agent" else "blame" if blames else "unsure"
-        save = partial(_save, session.workspace(), page, kind, step, mode)
+        save = partial(_save, session.workspace(), session.state(), page, kind, step, mode)
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             title = f"Save: blame step {step}" if blames else "Save"
             st.button(title, key="save", type="primary", width="stretch", on_click=save, args=(None,))
@@ -68,9 +68,16 @@ def correction_form(page: InspectState, next_run: str | None) -> None:
 
 
 def _save(
-    workspace: Workspace, page: InspectState, call: CorrectionKind, step: int, mode: str, next_run: str | None
+    workspace: Workspace,
+    state: session.State,
+    page: InspectState,
+    call: CorrectionKind,
+    step: int,
+    mode: str,
+    next_run: str | None,
 ) -> None:
     run, form = page.run, session.snapshot()
+    state.saves += 1
     try:
         correction = make_correction(
             run.trajectory,
@@ -86,7 +93,7 @@ def _save(
     except MisstepError as error:
         st.session_state["unsaved"] = [f"Not saved. {error}"]
         return
-    session.state().revealed.add(run.id)
+    state.revealed.add(run.id)
     st.toast("Your call is saved.", icon=":material/check:", duration="short")
     open_run(next_run)
 

@@ -38,7 +38,7 @@ def inspect_page() -> None:
         problems += ["The Runs page lists the other files that could not be read."] * (len(state.imported.problems) > 3)
 
     with st.container(key="feeds"):
-        cursor(page, state.acknowledged, partial(inspect_state.receive_message, state))
+        cursor(page, state, partial(inspect_state.receive_message, state))
         marks(page)
     with st.container(key="case", gap="xsmall"):
         _title_bar(page, position)

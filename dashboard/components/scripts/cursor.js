@@ -3,6 +3,7 @@
 const SAVE_BUTTONS = [".st-key-save button", ".st-key-save-next button"];
 const RUN_BUTTONS = { "[": "previous-run", "]": "next-run" };
 const TIMEOUT = 10_000;
+const SAVE_TIMEOUT = 2_000;
 const sent = (bus.sent ??= { number: 0, at: 0, changes: {}, timer: null });
 
 export default function ({ data, setTriggerValue }) {
@@ -10,6 +11,7 @@ export default function ({ data, setTriggerValue }) {
   const sameRun = bus.feeds.cursor?.run === data.cursor.run;
   if (!sameRun || data.acknowledged >= sent.number || Date.now() - sent.at > TIMEOUT) sent.changes = {};
   sent.number = Math.max(sent.number, data.acknowledged);
+  if (data.saves !== sent.saves) Object.assign(sent, { saves: data.saves, savingUntil: 0 });
 
   const announce = () => {
     const cursor = { ...data.cursor, ...sent.changes };
@@ -27,7 +29,9 @@ export default function ({ data, setTriggerValue }) {
     announce();
     clearTimeout(sent.timer);
     const message = { number: sent.number, run: data.cursor.run, changes: { ...sent.changes } };
-    sent.timer = setTimeout(() => setTriggerValue("message", message), delay);
+    // Streamlit drops a click if another message arrives just as it starts on it, so a move waits for a save.
+    const send = () => (Date.now() < sent.savingUntil ? (sent.timer = setTimeout(send, 20)) : setTriggerValue("message", message));
+    sent.timer = setTimeout(send, delay);
   };
 
   const { run, step, find } = data.cursor;
@@ -35,7 +39,7 @@ export default function ({ data, setTriggerValue }) {
   bus.go = move;
   document.onkeydown = (event) => onKey(event, data);
   const isBehind = () => data.acknowledged < sent.number && Date.now() - sent.at < TIMEOUT;
-  const hold = (event) => isBehind() && holdSave(event, run);
+  const hold = (event) => onSavePress(event, run, isBehind());
   sent.holding?.abort(); // new data runs this function again, and does not call what it returned last time
   const { signal } = (sent.holding = new AbortController());
   for (const type of ["click", "keydown"]) addEventListener(type, hold, { capture: true, signal });
@@ -80,10 +84,14 @@ function onKey(event, data) {
 }
 
 /** Until the server has received a move, Save would blame the step before it. So the press is delayed. */
-function holdSave(event, run) {
+function onSavePress(event, run, isBehind) {
   const shortcut = event.key === "Enter" && (event.ctrlKey || event.metaKey);
   const pressed = event.type === "click" && SAVE_BUTTONS.find((button) => event.target.closest?.(button));
   if (!shortcut && !pressed) return;
+  if (!isBehind) {
+    sent.savingUntil = Date.now() + SAVE_TIMEOUT;
+    return;
+  }
   event.preventDefault();
   event.stopPropagation();
   sent.held = { run, button: pressed || SAVE_BUTTONS[1] };
