@@ -105,6 +105,8 @@ class Logs:
     on_error: Callable[[LogError], object] | None = None
     collection: str | None = None
     """Where the runs are listed. The default is the folder that was opened."""
+    lists_runs: bool = True
+    """If false, `result` leaves the runs out, which saves working out their ids and collections."""
     result: ImportResult = field(default_factory=ImportResult)
     records: dict[str, FileRecord] = field(default_factory=dict)
     """By path, for the files that need not be read again until they change. Kept only with `find_records`."""
@@ -114,7 +116,7 @@ class Logs:
     ) -> Iterator[FoundRun]:
         """With `find_records`, the runs of a file that has not changed are counted, but not read or yielded."""
         reader = Reader(settings, self.options, self.progress)
-        named = [(log, self.collection or _collection_of(log)) for log in self.given]
+        named = [(log, (self.collection or _collection_of(log)) if self.lists_runs else "") for log in self.given]
         inputs = [(found, collection) for log, collection in named for found in find_inputs(log)]
         every = [found for found, _ in inputs]
         stamps = self._stamps(every, settings) if find_records else {}
@@ -153,7 +155,7 @@ class Logs:
             if isinstance(item, Run):
                 asked_for = self.include_succeeded or item.label is not None or item.source in reader.named
                 needs_verdict = asked_for or item.outcome != "succeeded"
-                record.runs.append(item.id)
+                record.runs += [item.id] if self.lists_runs else []
                 record.left_out += not needs_verdict
                 yield FoundRun(item, collection, needs_verdict)
             elif isinstance(item, LogError):
@@ -186,7 +188,8 @@ def load_runs(log: Any, **options: Unpack[_Options]) -> Iterator[Run]:
     if unknown := [name for name in options if name not in _Options.__annotations__]:
         raise UsageError(f"There is no option {unknown[0]!r}. Pick from: {', '.join(_Options.__annotations__)}.")
     errors: list[LogError] = []
-    logs = Logs([_as_log(log)], ReadOptions(**options), on_error=errors.append, collection="Python")
+    logs = Logs([_as_log(log)], ReadOptions(**options), on_error=errors.append, lists_runs=False)
+    found = None
     for found in logs.read(load_settings()):
         yield found.run
     for note in logs.result.notes:
@@ -195,7 +198,7 @@ def load_runs(log: Any, **options: Unpack[_Options]) -> Iterator[Run]:
         for other in errors[1:]:
             errors[0].add_note(str(other))
         raise errors[0]
-    if not logs.result.runs:
+    if found is None:
         raise LogError(_name(log), NO_LOGS)
 
 
