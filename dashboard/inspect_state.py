@@ -10,7 +10,7 @@ import streamlit as st
 
 from attribution.core import Correction, Edge, Run, Verdict, clean, one_line
 from attribution.evidence import Evidence, preview, trace
-from attribution.figures.blamed_steps import Pick, picks_of
+from attribution.figures.blame_markers import Pick, picks_of
 from attribution.figures.lanes_and_style import signal_names
 from attribution.figures.timeline import timeline
 from attribution.workspace import RunQuery

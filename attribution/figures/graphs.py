@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from attribution.core import Edge, Graph, count, one_line, printable
 from attribution.evidence import Evidence
-from attribution.figures.blamed_steps import Pick, blamed_step
+from attribution.figures.blame_markers import Pick, blamed_step
 from attribution.figures.lanes_and_style import lanes, signal_names, step_tooltip
 
 if TYPE_CHECKING:

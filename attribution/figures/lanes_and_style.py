@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from attribution.core import Step, Trajectory, one_line, printable
 from attribution.evidence import Evidence, preview
-from attribution.figures.blamed_steps import Pick
+from attribution.figures.blame_markers import Pick
 
 GREY, GRID = "#7f879b", "rgba(128,135,155,0.18)"
 FIXED_AXIS = {"zeroline": False, "fixedrange": True}

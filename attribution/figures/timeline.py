@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from attribution.core import Step, one_line
 from attribution.evidence import SIGNAL_NAMES, Evidence, SignalKind, preview
 from attribution.figures import lanes_and_style
-from attribution.figures.blamed_steps import Pick, blamed_step
+from attribution.figures.blame_markers import Pick, blamed_step
 from attribution.figures.lanes_and_style import GREY, TimelinePoint, escape_for_plotly
 
 _WINDOW = 150

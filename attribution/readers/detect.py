@@ -22,8 +22,8 @@ from attribution.readers.formats import (
     agentchat,
     anthropic,
     crewai,
-    exports,
     langchain,
+    misstep_export,
     openai,
     plain_json_and_text,
     pydantic_ai,
@@ -42,7 +42,7 @@ _TRACE_FORMATS = {
     "otel_genai": otel_genai.read_otel_genai,
 }
 FORMATS: dict[str, Callable[[Document], list[RunBuilder]]] = {
-    "misstep": exports.read,
+    "misstep": misstep_export.read,
     "aegis": labelled_datasets.read_aegis,
     "agentprocessbench": labelled_datasets.read_agentprocessbench,
     "whowhen_pro": labelled_datasets.read_whowhen_pro,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from attribution.core import Correction, Label, Run
-from attribution.readers.formats.exports import VERSION
+from attribution.readers.formats.misstep_export import VERSION
 from attribution.workspace import RunQuery, Workspace
 
 ExportFormat = Literal["who-and-when", "jsonl", "csv", "parquet"]

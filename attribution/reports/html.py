@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from attribution.core import Graph, Step, count, one_line, printable
 from attribution.evidence import Evidence
-from attribution.figures.blamed_steps import Pick, picks_of
+from attribution.figures.blame_markers import Pick, picks_of
 from attribution.figures.graphs import blame_graph, overlay
 from attribution.figures.lanes_and_style import step_tooltip, timeline_layout
 from attribution.figures.text_highlights import Mark, find_quotes, split_at_marks

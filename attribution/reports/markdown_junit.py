@@ -7,7 +7,7 @@ from itertools import islice
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from attribution.core import count, one_line, printable
-from attribution.figures.blamed_steps import Statement
+from attribution.figures.blame_markers import Statement
 from attribution.reports.report import Report, RunSection
 from attribution.workspace import FACET_TITLES
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from attribution.core import Correction, Run, Settings, Step, Verdict, count, load_settings
 from attribution.evaluation import ReasonGroup, Scoreboard, tables
-from attribution.figures.blamed_steps import Statement, statements_of
+from attribution.figures.blame_markers import Statement, statements_of
 from attribution.judges.masking import MASK, mask
 from attribution.pipeline import evaluate
 from attribution.workspace import RunQuery, Workspace

@@ -9,7 +9,7 @@ import streamlit as st
 
 from attribution.core import Edge, Graph, digest
 from attribution.figures import graphs
-from attribution.figures.blamed_steps import Pick, blamed_step
+from attribution.figures.blame_markers import Pick, blamed_step
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState, PreparedRun
 

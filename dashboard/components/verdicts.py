@@ -3,7 +3,7 @@
 from typing import Any
 
 from attribution.core import Lead, Stage, Verdict, count, listing, one_line
-from attribution.figures.blamed_steps import mode_names
+from attribution.figures.blame_markers import mode_names
 from attribution.figures.lanes_and_style import signal_names
 from dashboard.components import mount
 from dashboard.inspect_state import InspectState

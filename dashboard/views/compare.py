@@ -8,7 +8,7 @@ import streamlit as st
 from attribution.core import clean, count, one_line, printable
 from attribution.evaluation import Against, Scoreboard, StepPair, align, length_in_words, tables
 from attribution.evidence import preview
-from attribution.figures.blamed_steps import picks_of
+from attribution.figures.blame_markers import picks_of
 from attribution.figures.text_highlights import word_diff
 from attribution.workspace import RunQuery
 from dashboard import components, session

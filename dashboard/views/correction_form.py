@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from attribution.core import MODES, CorrectionKind, MisstepError, UsageError, make_correction, one_line, printable
-from attribution.figures.blamed_steps import suggested_mode
+from attribution.figures.blame_markers import suggested_mode
 from attribution.workspace import Workspace
 from dashboard import components, session
 from dashboard.inspect_state import InspectState, open_run

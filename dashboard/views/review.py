@@ -9,7 +9,7 @@ import streamlit as st
 
 from attribution.core import MODES, MisstepError, Verdict, count, load_settings, make_correction, one_line
 from attribution.evidence import preview
-from attribution.figures.blamed_steps import statements_of, suggested_mode
+from attribution.figures.blame_markers import statements_of, suggested_mode
 from attribution.figures.lanes_and_style import signal_names
 from attribution.learning import KINDS
 from attribution.workspace import HistoryEntry, RunQuery, RunSummary, Workspace

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attribution.core import Label, Ranked, Run, Verdict
-from attribution.figures.blamed_steps import Pick, picks_of
+from attribution.figures.blame_markers import Pick, picks_of
 from attribution.figures.lanes_and_style import lanes
 from attribution.figures.timeline import timeline, window_around
 from tests.evidence.runs import call, evidence, result, say
