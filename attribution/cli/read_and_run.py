@@ -11,7 +11,7 @@ from attribution.cli.options import InputOptions, ModelOptions
 from attribution.core import Run, Settings, TaskMapper, UsageError, Verdict, count, load_settings
 from attribution.judges import destination
 from attribution.pipeline import Job, run_methods
-from attribution.readers import FindRecords, FoundRun, Logs
+from attribution.readers import NO_LOGS, FindRecords, FoundRun, Logs
 
 _MOST_LISTED = 50
 
@@ -66,8 +66,7 @@ class CommandLogs(Logs):
         if not result.runs and result.problems:
             raise typer.Exit(2)
         if not result.runs:
-            paths = ", ".join(map(str, self.given))
-            raise UsageError(f"{paths}: holds no agent logs. See docs/formats.md for what can be read.")
+            raise UsageError(f"{', '.join(map(str, self.given))}: {NO_LOGS}")
 
 
 def run_with_progress(

@@ -83,9 +83,6 @@ class Runner:
     def attribute(self, run: Run, name: str) -> Verdict:
         return RunAttributor(self, run).attribute(name)
 
-    def estimate(self, run: Run, name: str) -> Usage:
-        return RunAttributor(self, run).estimate(name)
-
     def uses_model(self, name: str) -> bool:
         return self.asks_model(get_method(name, self.settings))
 

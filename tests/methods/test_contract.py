@@ -8,6 +8,7 @@ from attribution import attribute
 from attribution.core import load_settings
 from attribution.methods import METHODS
 from attribution.pipeline import Runner
+from attribution.pipeline.make_verdict import RunAttributor
 from tests.judges.runs import lines, planted, run_of
 from tests.support import misstep, records
 
@@ -30,7 +31,7 @@ SETTINGS = {
 def test_a_verdict_is_valid_and_the_estimate_bounds_its_calls(model_server, method, shape):
     run, runner = RUNS[shape], Runner(None, load_settings(concurrency=16, **SETTINGS, **model_server.chat))
     runner.check([method])
-    estimate = runner.estimate(run, method)
+    estimate = RunAttributor(runner, run).estimate(method)
     assert model_server.requests == []
     verdict = runner.attribute(run, method)
     assert (verdict.status, verdict.method) == ("ok", method), verdict.reason
