@@ -1,10 +1,12 @@
-"""Invented logs of any length, in four shapes of run. Each function returns a log as its framework would write it."""
+"""Invented logs of any length: four shapes of run, and a coding session. Each is as its framework would write it."""
 
 import json
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 Row = dict[str, Any]
 
@@ -116,6 +118,92 @@ def fan_out(length: int) -> object:
         ]
     steps += [{"agent": "Lead", "text": "All scouts are back."}, {"agent": "Lead", "text": "Final answer: $48,210"}]
     return {"task": TASK, "steps": steps}
+
+
+class _ToolUse(NamedTuple):
+    remark: str
+    tool: str
+    arguments: dict[str, str]
+    output: str
+    exit_code: int = 0
+
+
+def claude_code_session(size: int) -> str:
+    """A Claude Code session file of at least `size` bytes. A shorter one is the start of a longer one."""
+    lines, written = [], 0
+    for row in _claude_code_rows():
+        if written >= size:
+            break
+        lines.append(json.dumps(row, separators=(",", ":")) + "\n")
+        written += len(lines[-1])
+    return "".join(lines)
+
+
+def _claude_code_rows() -> Iterator[Row]:
+    parent, start = None, datetime(2026, 3, 1, tzinfo=UTC)
+    for number, row in enumerate(_claude_code_messages(), 1):
+        uuid, time = str(UUID(int=number)), start + timedelta(seconds=2 * number)
+        session = {"sessionId": str(UUID(int=0)), "cwd": "/srv/depots", "version": "2.1.0", "gitBranch": "main"}
+        yield {
+            "parentUuid": parent,
+            "isSidechain": False,
+            **session,
+            **row,
+            "uuid": uuid,
+            "timestamp": f"{time:%FT%TZ}",
+        }
+        parent = uuid
+
+
+def _claude_code_messages() -> Iterator[Row]:
+    """Each block of a reply is a line, and a tool's result is saved a second time for the terminal."""
+    for number, (order, use) in enumerate(_tool_uses()):
+        if number % 40 == 0:
+            yield {"type": "user", "message": {"role": "user", "content": order.request() if number else TASK}}
+        usage = {"input_tokens": 4, "cache_read_input_tokens": 20_000 + number % 150 * 900, "output_tokens": 180}
+        reply = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "made-up-1", "usage": usage}
+        call = {"type": "tool_use", "id": f"toolu_{number}", "name": use.tool, "input": use.arguments}
+        for block in ({"type": "text", "text": use.remark}, call):
+            yield {"type": "assistant", "message": reply | {"content": [block]}}
+        output = f"Exit code {use.exit_code}\n{use.output}" if use.exit_code else use.output
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": output, "is_error": bool(use.exit_code)}
+        yield {"type": "user", "message": {"role": "user", "content": [result]}, "toolUseResult": {"stdout": output}}
+
+
+def _tool_uses() -> Iterator[tuple[_Order, _ToolUse]]:
+    """An agent searches, reads, edits and tests. Most outputs are short, and a few have tens of kilobytes."""
+    for order in _orders():
+        random, name = order.random, order.goods.replace(" ", "_")
+        path = f"src/depots/{name}_{random.randrange(30)}.py"
+        code = [_line_of_code(random) for _ in range(min(int(random.lognormvariate(4.8, 1)) + 5, 2000))]
+        matches = "\n".join(f"{path}:{n}:{line}" for n, line in enumerate(code, 1) if "price" in line)
+        yield order, _ToolUse(order.request(), "Bash", {"command": "grep -rn price src"}, matches, int(not matches))
+        listing = "\n".join(f"{n:6}\t{line}" for n, line in enumerate(code, 1))
+        yield order, _ToolUse(f"I will read {path}. {order.remark()}", "Read", {"file_path": path}, listing)
+        edit = {"file_path": path, "old_string": code[2], "new_string": _line_of_code(random)}
+        yield order, _ToolUse(order.report(), "Edit", edit, f"The file {path} has been updated successfully.")
+        tests = [f"tests/test_{name}.py::test_total_{n} PASSED" for n in range(random.randint(3, 60))]
+        if fails := random.random() < 0.3:
+            tests.append(f'Traceback (most recent call last):\n  File "{path}", line 3, in total\n{code[2]}')
+            tests.append(f"AssertionError: {order.units * order.price} != {order.price}\n1 failed in 1.20s")
+        command = {"command": f"python -m pytest -v tests/test_{name}.py"}
+        yield order, _ToolUse(f"Now the tests for {order.id}.", "Bash", command, "\n".join(tests), int(fails))
+
+
+def _line_of_code(random: Random) -> str:
+    one, other = random.sample(("price", "units", "refund", "invoice", "parcel", "receipt", "depot", "total"), 2)
+    number = random.randrange(1000)
+    return random.choice(
+        (
+            f"def {one}_of_{other}_{number}(order, ledger):",
+            f'    {one} = ledger.find(order.{other}, "{random.choice(_TOWNS)}")',
+            f"    if {one} > {number} and not order.{other}:",
+            f'        raise ValueError(f"The {one} does not match the {other}: {{order.id}}")',
+            f"    # The {one} is rounded before the {other} is added.",
+            f"    return round({one} * {other}, 2)",
+            "",
+        )
+    )
 
 
 def _orders() -> Iterator[_Order]:
