@@ -7,7 +7,10 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from io import BytesIO
 from typing import Any
+
+from pydantic_core import from_json
 
 from attribution.core import LogError, NotALogError, Settings, count, listing, one_line
 from attribution.readers.input_files import check_nesting, nesting_error
@@ -18,6 +21,7 @@ _FENCE = re.compile(r"\s*+```\w*+[ \r]*+\n(?=\s*+\S)")
 _CONTROL = re.compile("[\x01-\x07\x0e-\x1a\x1c-\x1f\x7f]")
 _VALUE_START = re.compile(r"[^\s\ufeff,\x1e]")
 _JSON_START = re.compile(r"""\s*+(\{\s*+(["'}]|/[/*]|\Z)|\[\s*+([\[{"'\]]|/[/*]|\Z|[-\d.\s,]++\]\s*+\Z))""")
+_OBJECTS_START = re.compile(rb'\s*+(\[\s*+)?\{\s*+"')
 _OTHER_START = re.compile(r"""\s*+(\[?\s*+[A-Z]\w*+\(\s*+\w++=|"\s*+[\[{]|/[/*])""")
 """The start of an object's repr, of JSON inside a string, or of a comment."""
 _STRING = r"""\"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)|'(?:[^'\\]++|\\.)*+(?:'|\\?\Z)"""
@@ -71,11 +75,9 @@ def decode(data: bytes, source: str) -> str:
         if valid < invalid and "\ufffd".encode() not in data:
             text = data.decode("cp1252", "replace")
     text = text.rstrip("\x00")  # a crash can leave the end of a file unwritten
-    head = text[:4096]
-    unprintable = head.count("\x00") * 10 + len(_CONTROL.findall(head)) + head[:-1].count("\ufffd")
-    if (unprintable > 10 and unprintable * 20 > len(head)) or (not text and b"\x00" in data):
+    if _is_binary(text) or (not text and b"\x00" in data):
         raise NotALogError(source, "is a binary file, not a log. See docs/inputs.md for what can be read.")
-    if not text.strip():
+    if not text or text.isspace():
         raise LogError(source, "is empty. Check that the run wrote its log.")
     text = text.lstrip("\ufeff")
     fence = _FENCE.match(text)  # text that was copied from a chat or an issue comes in a Markdown code block
@@ -84,6 +86,24 @@ def decode(data: bytes, source: str) -> str:
 
 def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def parse_strict(data: bytes, source: str, settings: Settings) -> Parsed | None:
+    """What `decode` and `parse` give for faultless JSON or JSON Lines in UTF-8. Anything else gives None.
+
+    This makes no copy as text, which takes up to four times the file's size, and records share their keys.
+    """
+    if not _OBJECTS_START.match(data) or _is_binary(data[: 1 << 14].decode(errors="replace")):
+        return None
+    try:
+        values = [from_json(data, allow_inf_nan=False)]
+    except ValueError:
+        try:
+            values = [from_json(line, allow_inf_nan=False) for line in BytesIO(data) if not line.isspace()]
+        except ValueError:
+            return None
+    check_nesting(_one_or_list(values), source, settings)
+    return Parsed(_one_or_list(values), records=_count_records(values))
 
 
 def parse(text: str, source: str, settings: Settings) -> Parsed | None:
@@ -135,6 +155,12 @@ def decoded(value: Any) -> Any:
         except (ValueError, RecursionError):
             return nested(value) if "'" in value[:20] and len(value) <= _MAX_REPR_LENGTH else value
     return value
+
+
+def _is_binary(text: str) -> bool:
+    head = text[:4096]
+    unprintable = head.count("\x00") * 10 + len(_CONTROL.findall(head)) + head[:-1].count("\ufffd")
+    return unprintable > 10 and unprintable * 20 > len(head)
 
 
 def _parse_values(text: str, source: str) -> Parsed:

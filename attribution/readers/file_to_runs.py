@@ -17,7 +17,7 @@ from attribution.readers.archives import Archive, UnpackLimits, decompress
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, build_run
 from attribution.readers.coding_agents import opencode_storage
-from attribution.readers.decode_and_parse import CUT_OFF, JSON_DECODER, decode, parse, unix_lines
+from attribution.readers.decode_and_parse import CUT_OFF, JSON_DECODER, Parsed, decode, parse, unix_lines
 from attribution.readers.detect import DetectedRun, Detections, Detector, mark_cut_off, reader_error
 from attribution.readers.file_records import SideFileStamp, stamp_of
 from attribution.readers.input_files import File, ReadOptions
@@ -54,7 +54,7 @@ class Contents:
         self._side_warnings: dict[str, dict[str, None]] = defaultdict(dict)
         """By a log's source, what is wrong with the other files that were read for it."""
 
-    def of_file(self, file: File, contents: bytes | Archive, sha256: str, warnings: list[str]) -> RunsOrErrors:
+    def of_file(self, file: File, contents: bytes | Parsed | Archive, sha256: str, warnings: list[str]) -> RunsOrErrors:
         """Raises what is wrong with the file as a whole."""
         self._side_warnings.pop(file.source, None)
         with gc_paused():
@@ -100,12 +100,14 @@ class Contents:
         parts = partial(self._documents, log, self.parts.get(file.source, []))
         return Document(None, file.source, self.settings, side_documents=sides, parts=parts)
 
-    def _find(self, file: File, contents: bytes | Archive, warnings: list[str]) -> Detections:
+    def _find(self, file: File, contents: bytes | Parsed | Archive, warnings: list[str]) -> Detections:
         """The runs in a file (an `Archive` is an Inspect log). Warnings on the whole file are added to `warnings`."""
         detector = self.detectors[file.named]
         document = self._empty_document(file)
         if isinstance(contents, Archive):
             return detector.in_value(replace(document, value=self._inspect_log(contents, warnings)))
+        if isinstance(contents, Parsed):
+            return self._in_parsed(contents, file, warnings)
         if start := read_arrow(contents, file.source, self.settings, max_rows=PROBE_ROWS):
             return detector.in_long_table(start, partial(read_arrow, contents, file.source, self.settings), document)
         if messages := read_otlp(contents, file.source, self.settings, warnings):
@@ -116,7 +118,10 @@ class Contents:
             mark_cut_off(found, warnings, None)
             return found
         del text  # it is as large as the file
-        found = detector.in_value(replace(document, value=parsed.value))
+        return self._in_parsed(parsed, file, warnings)
+
+    def _in_parsed(self, parsed: Parsed, file: File, warnings: list[str]) -> Detections:
+        found = self.detectors[file.named].in_value(replace(self._empty_document(file), value=parsed.value))
         warnings += parsed.warnings
         mark_cut_off(found, warnings, parsed.records)
         if parsed.error and all(map(_has_no_steps, found)):

@@ -209,8 +209,12 @@ def check_length(steps: int, source: str, settings: Settings) -> None:
 def check_nesting(value: Any, source: str, settings: Settings) -> None:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(settings.max_nesting):
-        children = (child for parent in level for child in (parent.values() if isinstance(parent, dict) else parent))
-        level = [child for child in children if isinstance(child, (dict, list))]
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is not str and isinstance(child, (dict, list))  # the first test is the quicker
+        ]
         if not level:
             return
     raise nesting_error(source, settings)

@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from attribution.core import Label, LogError, NotALogError, Run, Settings
+from attribution.core import Label, LogError, NotALogError, Run, Settings, gc_paused
 from attribution.readers import huggingface, input_files
 from attribution.readers.archives import Archive, UnpackLimits, decompress, open_archive
 from attribution.readers.benchmarks import swe_bench
 from attribution.readers.benchmarks.labelled_datasets import starts_like_agentrx_labels
 from attribution.readers.builder.run import with_label
 from attribution.readers.coding_agents.harness import NOTHING_ASKED
+from attribution.readers.decode_and_parse import parse_strict
 from attribution.readers.file_records import SideFileStamp
 from attribution.readers.file_to_runs import Contents, Unlabelled
 from attribution.readers.format_table import parts, side_files
@@ -200,10 +201,9 @@ class Reader:
         return False
 
     def _file(self, file: File, limits: UnpackLimits | None = None, depth: int = 0) -> Iterator[_RawItem]:
-        """Raises what is wrong with the file as a whole."""
+        """Raises what is wrong with the file as a whole. Its bytes are released before its runs are built."""
         if (streamed := self.contents.streamed(file)) is not None:
-            yield from streamed
-            return
+            return streamed
         data = file.read(self.settings)
         sha256 = hashlib.sha256(data).hexdigest()
         limits = limits or UnpackLimits(file.source, self.settings)
@@ -211,11 +211,13 @@ class Reader:
         archive = open_archive(data, file.source, limits)
         if archive and not _is_inspect_log(archive):
             limits.check_depth(depth + 1)
-            yield from self._archive(file, archive, limits, depth + 1)
-            return
+            return self._archive(file, archive, limits, depth + 1)
         if file.named:
             self.named.add(file.source)
-        yield from self.contents.of_file(file, archive or data, sha256, warnings)
+        with gc_paused():
+            contents = archive or parse_strict(data, file.source, self.settings) or data
+        del data
+        return self.contents.of_file(file, contents, sha256, warnings)
 
     def _archive(self, file: File, archive: Archive, limits: UnpackLimits, depth: int) -> Iterator[_RawItem]:
         members = input_files.virtual_folder(archive.members, f"{file.source}/", named=False)
