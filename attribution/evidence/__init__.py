@@ -1,6 +1,6 @@
 """What a log shows without a model."""
 
-from attribution.evidence.ending import EndingKind, find_terms
+from attribution.evidence.ending import Ending, EndingKind, find_interruptions, find_terms
 from attribution.evidence.evidence import Evidence
 from attribution.evidence.index import StepText
 from attribution.evidence.rules import Suspicion

@@ -4,7 +4,7 @@ import re
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from attribution.core import one_line
+from attribution.core import Trajectory, one_line
 from attribution.evidence.index import RunIndex, StepText
 from attribution.evidence.signals import Signal
 from attribution.evidence.values import as_written, find_values, pattern_for
@@ -127,6 +127,11 @@ def find_ending(run: RunIndex, errors: list[Signal]) -> Ending:
     if _stopped_mid_work(run):
         return Ending("unfinished", last.index, f"stopped mid-work at step {last.index}")
     return Ending("finished", last.index, f"finished at step {last.index}")
+
+
+def find_interruptions(trajectory: Trajectory) -> list[int]:
+    """The steps at which the log says that a person stopped the agent."""
+    return [step.index for step in trajectory.steps if step.kind == "system" and _INTERRUPTED.match(step.text)]
 
 
 def _stopped_mid_work(run: RunIndex) -> bool:

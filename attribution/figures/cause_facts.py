@@ -1,10 +1,14 @@
-"""What the Causes page and the reports say of causes."""
+"""What the Causes page and the reports say of causes, and of the runs that have no outcome."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-from attribution.core import BASIS_WORDS, MODES, count, one_line
+from attribution.core import BASIS_WORDS, MODES, count, listing, one_line
+from attribution.evidence import SIGNAL_NAMES
 from attribution.figures.run_facts import experiment_name, short_check_name
-from attribution.workspace import Cause, CauseSummary, Trait
+from attribution.workspace import Cause, CauseSummary, RunQuery, Trait, Workspace
 
 BASIS_SENTENCES = {
     "correction": "A person said so.",
@@ -15,6 +19,15 @@ BASIS_SENTENCES = {
     "rule": "A suspect: a rule found it in the logs, and nothing shows yet that it makes runs fail.",
 }
 UNGRADED_WARNING = "Nothing says whether these runs failed, so a fault that was found in one may have done no harm."
+LOOK_FIRST_ORDER = (
+    "First come the runs in which a fault was found, then those that did not finish or were interrupted, "
+    "then those with the most repeats and errors. These are leads, not causes."
+)
+NOTHING_STANDS_OUT = (
+    "Every run finished, with no error, repeat or interruption. That does not show that it did its task."
+)
+OUTCOMES_WOULD_TELL = "An outcomes table says which runs passed, so that causes are counted among real failures only."
+MODEL_WOULD_TELL = "A model can read each log and name the step that most likely went wrong, even if nothing did."
 
 _LEADING = 3
 _TRAITS = {
@@ -27,6 +40,53 @@ _TRAITS = {
     "mode": "The failure mode is “{}”",
     "position": "The step is in the {} of the run",
 }
+_ENDINGS = {
+    "error": "ended with an error",
+    "provider error": "ended with a provider's error",
+    "limit": "reached a limit",
+    "unfinished": "did not finish",
+    "finished": "finished",
+}
+_SIGNAL_LEADS = {
+    SIGNAL_NAMES["false_success"]: ("claimed success after an error", "Claims success after an error at"),
+    SIGNAL_NAMES["repeat"]: ("repeated a step", "Repeats itself at"),
+    SIGNAL_NAMES["error"]: ("had an error", "Error at"),
+}
+"""The signals that tell of trouble whatever the task is, each with its words in a tally and in a lead."""
+
+
+class Lead(NamedTuple):
+    text: str
+    step: int | None
+
+
+class TroubledRun(NamedTuple):
+    key: str
+    source: str
+    task: str
+    leads: list[Lead]
+
+
+class Tally(NamedTuple):
+    text: str
+    """Such as `3 had an error`."""
+    keys: list[str]
+
+
+class UngradedRuns(NamedTuple):
+    """What the logs alone show of the runs that have no outcome."""
+
+    endings: list[Tally]
+    """Each run is in exactly one."""
+    troubles: list[Tally]
+    runs: list[TroubledRun]
+    """The first to look at, in the order of `LOOK_FIRST_ORDER`."""
+    troubled: list[str]
+    """The keys of all the runs that have a lead, in that order."""
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return self.endings + self.troubles
 
 
 def headline(summary: CauseSummary, ungraded: bool) -> str:
@@ -67,3 +127,35 @@ def change(cause: Cause) -> str:
 def trait_sentence(trait: Trait) -> str:
     value = short_check_name(trait.value).partition(": ")[0] if trait.name == "check" else trait.value
     return _TRAITS[trait.name].format(one_line(MODES.get(value, value) if trait.name == "mode" else value, 120))
+
+
+def ungraded_runs(workspace: Workspace, query: RunQuery, most: int = 10) -> UngradedRuns:
+    """For the query's runs that have no outcome. No transcript is read."""
+    outlines = list(workspace.statistics(replace(query, outcome="unknown")).outlines())
+    titles = workspace.causes.titles(cause for _, _, cause, _, _ in outlines)
+    tallied: dict[str, list[str]] = defaultdict(list)
+    leads: dict[str, list[Lead]] = defaultdict(list)
+    ranks = {}
+    for key, ending, cause, cause_step, outline in outlines:
+        tallied[_ENDINGS[ending]].append(key)
+        if cause:
+            leads[key].append(Lead(titles[cause], cause_step))
+        ended_at = None
+        if ending != "finished":
+            _, ended_at, words = outline.ending or (ending, None, _ENDINGS[ending])
+            leads[key].append(Lead(f"Ended: {words}", ended_at))
+        troubles = [(("had an interruption", "Interrupted at"), list(outline.interruptions))]
+        for signal, wording in _SIGNAL_LEADS.items():
+            troubles.append((wording, [step for step, name in outline.signals.items() if name == signal]))
+        for (tally, lead), steps in troubles:
+            if steps:
+                tallied[tally].append(key)
+            if steps and steps != [ended_at]:
+                leads[key].append(Lead(f"{lead} step{'s' * (len(steps) > 1)} {listing(steps, 4)}", steps[0]))
+        ranks[key] = bool(cause), ending != "finished", *(len(steps) for _, steps in troubles)
+    troubled = sorted(leads, key=ranks.__getitem__, reverse=True)
+    first = {run.id: run for run in workspace.list_runs(RunQuery(ids=tuple(troubled[:most])), limit=most)}
+    tallies = {words: Tally(f"{len(keys):,} {words}", keys) for words, keys in tallied.items()}
+    endings = [tallies.pop(words) for words in _ENDINGS.values() if words in tallies]
+    listed = [TroubledRun(key, first[key].source, first[key].task, leads[key]) for key in troubled if key in first]
+    return UngradedRuns(endings, sorted(tallies.values(), key=lambda tally: -len(tally.keys)), listed, troubled)

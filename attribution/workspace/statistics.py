@@ -17,8 +17,8 @@ from attribution.workspace.cause_assignment import EXPLAINING_BLAME
 from attribution.workspace.database import Database
 from attribution.workspace.occurrences import transcript_of
 from attribution.workspace.queries import REVIEWED, RunQuery
-from attribution.workspace.summary_tables import CASE_COLUMNS, POSITIONS, case_of, verdict_rank
-from attribution.workspace.tables import blames, runs, scorecards, turns
+from attribution.workspace.summary_tables import CASE_COLUMNS, POSITIONS, Outline, case_of, verdict_rank
+from attribution.workspace.tables import blames, documents, runs, scorecards, turns
 
 BlameSource = Literal["best", "verdict", "correction", "label"]
 """Whose blame is counted. `best` is a run's correction if it has one, and otherwise its leading verdict."""
@@ -189,6 +189,12 @@ class RunStatistics:
     def runs_sharing(self, name: str, value: str) -> list[str]:
         """The keys of the runs that a `Trait` counts."""
         return self._database.column(self._explained(runs.c.id).where(_TRAITS[name] == value))
+
+    def outlines(self) -> Iterator[tuple[str, str, str | None, int | None, Outline]]:
+        """Each run's key, kind of ending, cause and the step of that cause, with its outline."""
+        columns = select(*runs.c["id", "ending", "cause", "cause_step"], documents.c.outline).join(documents)
+        rows = self._database.rows(columns.where(*self._query.conditions()).order_by(*self._query.order()))
+        return ((*row[:4], Outline.model_validate_json(row.outline)) for row in rows)
 
     def patterns(self, whose: BlameSource = "best", variants: Sequence[str] | None = None) -> "Patterns":
         return Patterns(self._database, self._query, whose, variants)

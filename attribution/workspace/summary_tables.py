@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from attribution.core import BASES, Correction, Label, Signature, Verdict, WorkspaceError, clean, one_line, same_agent
 from attribution.evaluation import Blame, Case, Scorecard, review
-from attribution.evidence import Evidence
+from attribution.evidence import Ending, Evidence, find_interruptions
 from attribution.workspace.cause_assignment import BLAME_COLUMNS, assign_causes
 from attribution.workspace.database import Row, update_runs, upsert
 from attribution.workspace.tables import blames, documents, runs, scorecards
@@ -43,6 +43,9 @@ class Outline(BaseModel, frozen=True):
     """The most severe signal of each step that has one."""
     tools: dict[int, str] = {}
     """The first tool that each step calls."""
+    ending: Ending | None = None
+    """None in a run that the first release stored, until its log is next opened."""
+    interruptions: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Outline":
@@ -57,7 +60,15 @@ class Outline(BaseModel, frozen=True):
             senders.append(sender if author == active else active)
         signals = {step: found[0].name for step, found in evidence.signals_by_step.items()}
         tools = {step.index: step.tool_calls[0].name for step in trajectory.steps if step.tool_calls}
-        return cls(speakers=trajectory.speakers, authors=authors, senders=tuple(senders), signals=signals, tools=tools)
+        return cls(
+            speakers=trajectory.speakers,
+            authors=authors,
+            senders=tuple(senders),
+            signals=signals,
+            tools=tools,
+            ending=evidence.ending,
+            interruptions=tuple(find_interruptions(trajectory)),
+        )
 
     def facets(self, blame: Blame) -> dict[str, str | None]:
         """The agent, handoff, failure mode, signal and position of a blame. Any of them may be None."""
