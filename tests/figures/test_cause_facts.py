@@ -10,7 +10,9 @@ def test_runs_with_no_outcome_are_tallied_and_the_most_troubled_come_first():
     workspace = Workspace()
     quiet = add(workspace, "Quiet")
     judge(workspace, quiet, "heuristic", 1, basis="guess")
-    erred = add(workspace, "Erred", [TEAM[0], ERROR, *TEAM[1:]])
+    erred = add(
+        workspace, "Erred", [TEAM[0], ERROR, ("Coder", "I will look in another folder."), ("Coder", "It has no bills.")]
+    )
     resumed = add(workspace, "Resumed", [TEAM[0], INTERRUPTION, *TEAM[1:]])
     stopped = add(workspace, "Stopped", [*TEAM, INTERRUPTION])
     looped = add_loop(workspace, "Looped", "search", outcome="unknown")
