@@ -170,10 +170,11 @@ def _replay(records: list[Record]) -> tuple[list[Record], list[Record]]:
             messages[record.text("id") or object()] = record
         else:
             listed = record.at("$set").records("messages") or record.records("messages")
-            said = {_gist(message) for message in messages.values()}
-            for message in listed:
-                if message.text("id") not in messages and _gist(message) not in said:
-                    messages[message.text("id") or object()] = message
+            if new := [message for message in listed if message.text("id") not in messages]:
+                said = {_gist(message) for message in messages.values()}
+                for message in new:
+                    if message.text("id") not in messages and _gist(message) not in said:
+                        messages[message.text("id") or object()] = message
     return list(messages.values()), rewound
 
 
