@@ -1,5 +1,6 @@
 """The `misstep` command."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -88,6 +89,7 @@ def _options(
 
 
 def main() -> None:
+    gc.freeze()  # what the imports made stays, and need not be gone over at each collection and at the exit
     try:
         with terminal.full_disk_explained():
             with redirect_stdout(sys.stderr):  # standard output may be JSON, or a protocol

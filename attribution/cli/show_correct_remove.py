@@ -158,9 +158,10 @@ def _print(run: Run, correction: Correction | None, experiment: str) -> None:
     for line in failed_check_lines(run, _MOST_CHECKS):
         say("- ", line, indent=2 + _TITLE_WIDTH)
     digits, letters = len(str(len(run.steps))), min(24, max(map(len, run.trajectory.speakers)))
+    width = out.width if out.is_terminal else 160
     for step in run.steps:
         flags = "".join(f"[{signal.name}] " for signal in evidence.signals_by_step.get(step.index, ()))
-        room = max(30, (out.width if out.is_terminal else 160) - digits - letters - len(flags) - 7)
+        room = max(30, width - digits - letters - len(flags) - 7)
         say(
             (f"{step.index:>{digits}}  ", "dim"),
             (f"{one_line(step.agent, letters + 1):<{letters}}  ", "cyan" if step.kind == "agent" else "dim"),

@@ -32,8 +32,12 @@ def text(value: object, style: str = "") -> Text:
 
 def say(*parts: str | tuple[object, str], indent: int = 0, wraps: bool = True) -> None:
     """Print one line from plain strings and (value, style) pairs. It is wrapped only on a terminal."""
-    line = Text.assemble(*(text(part) if isinstance(part, str) else text(*part) for part in parts))
-    if out.is_terminal and wraps:
+    pairs = [(part, "") if isinstance(part, str) else part for part in parts]
+    if not out.is_terminal:  # there are no styles then, and rich takes twenty times as long
+        print((" " * indent + "".join(printable(str(value)) for value, _ in pairs)).expandtabs(), flush=True)
+        return
+    line = Text.assemble(*(text(*pair) for pair in pairs))
+    if wraps:
         out.print(Padding(line, (0, 0, 0, indent), expand=False))
     else:
         out.print(Text(" " * indent) + line, soft_wrap=True)

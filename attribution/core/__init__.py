@@ -8,10 +8,12 @@ from attribution.core.errors import LogError, MisstepError, NotALogError, UsageE
 from attribution.core.run import (
     GRADER,
     MODES,
+    STEPS,
     Check,
     CheckKind,
     ExpectedCall,
     Fault,
+    IdHash,
     Kind,
     Label,
     Outcome,
@@ -24,6 +26,7 @@ from attribution.core.run import (
     StepUsage,
     ToolCall,
     Trajectory,
+    parts_of,
 )
 from attribution.core.settings import Options, Settings, load_settings
 from attribution.core.text import agent_key, clean, count, digest, dollars, listing, one_line, printable, same_agent

@@ -1,11 +1,14 @@
 """A run: its task and steps (the trajectory), where it came from, what its grader found, and its label."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Iterator
+from copy import copy
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, NonNegativeInt, model_validator
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
 
 from attribution.core.text import digest
 
@@ -144,6 +147,53 @@ class Step(BaseModel, frozen=True):
             yield position, self.text[position:], None
 
 
+STEPS = TypeAdapter(tuple[Step, ...])
+_PART_SIZE = 256 << 10
+
+
+class Part(NamedTuple):
+    """Consecutive steps. A long run is hashed and stored in parts, of which only the last change when its log grows."""
+
+    steps: tuple[Step, ...]
+    digest: str
+
+
+def parts_of(steps: tuple[Step, ...]) -> Iterator[Part]:
+    return (Part(some, hashlib.sha256(STEPS.dump_json(some)).hexdigest()[:16]) for some in _split(steps))
+
+
+def _split(steps: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
+    start = size = 0
+    for end, step in enumerate(steps, 1):
+        size += 200 + len(step.content)
+        if size >= _PART_SIZE or end == len(steps):
+            yield steps[start:end]
+            start, size = end, 0
+
+
+class IdHash:
+    """Works out a run's id a few steps at a time. Links and stored corrections depend on this recipe."""
+
+    def __init__(self, task: str) -> None:
+        self._hash = hashlib.sha256(f"[{json.dumps(task)}, [".encode())
+        self.steps = 0
+
+    def extended(self, steps: tuple[Step, ...]) -> Self:
+        longer = copy(self)
+        longer._hash = self._hash.copy()
+        for some in _split(steps):
+            fields = [(step.agent, step.text, [(c.name, c.arguments) for c in step.tool_calls]) for step in some]
+            longer._hash.update((", " * bool(longer.steps) + json.dumps(fields)[1:-1]).encode())
+            longer.steps += len(some)
+        return longer
+
+    @property
+    def id(self) -> str:
+        closed = self._hash.copy()
+        closed.update(b"]]")
+        return closed.hexdigest()[:16]
+
+
 class Trajectory(BaseModel, frozen=True):
     """What happened in a run. It is all that a method sees, and holds no label, expected answer or score."""
 
@@ -166,9 +216,17 @@ class Trajectory(BaseModel, frozen=True):
 
     @cached_property
     def id(self) -> str:
-        """The same for the same run under any file name. Links and stored corrections depend on this recipe."""
-        steps = [(s.agent, s.text, [(call.name, call.arguments) for call in s.tool_calls]) for s in self.steps]
-        return digest(self.task, steps)
+        """The same for the same run under any file name."""
+        return IdHash(self.task).extended(self.steps).id
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(parts_of(self.steps))
+
+    @property
+    def digest(self) -> str:
+        """Unlike the id, it changes with every field."""
+        return digest(self.model_dump_json(exclude={"steps"}), [part.digest for part in self.parts])
 
     @property
     def task_key(self) -> str:

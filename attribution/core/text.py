@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 _UNSTORABLE = re.compile("[\ud800-\udfff\x00]")
 # Control characters, and the overrides that make a terminal or page show text in another order.
@@ -12,11 +13,16 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def clean(text: str) -> str:
     """Replace lone surrogates and NUL, which JSON allows but UTF-8 and databases refuse."""
+    with suppress(UnicodeEncodeError):  # encoding finds a surrogate many times as fast as a pattern does
+        if "\x00" not in text and (text.isascii() or text.encode()):
+            return text
     return _UNSTORABLE.sub("\ufffd", text)
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a terminal escape is shown and not executed."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], clean(text).replace("\r\n", "\n"))
 
 

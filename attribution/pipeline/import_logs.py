@@ -212,7 +212,7 @@ def _process(runner: Runner, items: Sequence[_WorkItem]) -> list[_WorkResult]:
     """Work out each run's evidence, database rows and verdicts."""
     results = []
     for item in items:
-        run, run_digest = item.run, digest_of(item.run.model_dump_json())
+        run, run_digest = item.run, digest_of(item.run)
         unchanged = run_digest == item.stored.digest
         evidence = Evidence(run.trajectory, item.stored.signals if unchanged else None)
         attributor = RunAttributor(runner, item.stored.run, evidence, store=item)

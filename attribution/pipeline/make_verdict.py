@@ -277,7 +277,7 @@ class RunAttributor:
 
     @cached_property
     def _run_hash(self) -> str:
-        return digest(code_version.of_methods(), self._run.system, self._run.trajectory.model_dump_json())
+        return digest(code_version.of_methods(), self._run.system, self._run.trajectory.digest)
 
     def _key(self, method: Method, context: Context) -> str:
         """A hash of every input of the verdict, so that a stored one is reused only if it would come out the same."""

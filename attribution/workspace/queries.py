@@ -1,19 +1,14 @@
 """`RunQuery`, which searches, filters and sorts runs in SQL, and the entries of the lists that it selects."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Boolean, ColumnElement, bindparam, case, exists, false, func, select
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy import ColumnElement, bindparam, case, exists, func, select
 
-from attribution.core import Basis, Correction, Outcome, Run, clean
-from attribution.workspace.tables import blames, runs, sightings, words
+from attribution.core import Basis, Correction, Outcome, clean
+from attribution.workspace.search import search_conditions
+from attribution.workspace.tables import blames, runs, sightings
 
 Sort = Literal[
     "opened", "task", "steps", "ending", "blamed_agent", "confidence", "label_step", "review", "disagreement", "doubt",
@@ -40,14 +35,6 @@ _SORT_COLUMNS: dict[Sort, list[ColumnElement[Any]]] = {
     "disagreement": [runs.c.disagreement, runs.c.doubt],
     "task_id": [case((_IS_NUMBER, func.length(runs.c.task_id))), runs.c.task_id, runs.c.trial],  # 2 before 10
 }
-
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese put no space between words
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
-_CAMEL_CASE_PART = re.compile(r"(?<=[a-z])[A-Z][a-z]+")
-_MAX_WORD_LENGTH = 32
-_MIN_PREFIX_LENGTH = 3
-_MAX_QUERY_TERMS = 24
-_TERMS_PER_ROW = 3000  # a tsvector of PostgreSQL takes 1 MB at most
 
 
 @dataclass(frozen=True)
@@ -85,7 +72,7 @@ class RunQuery:
         if self.distinct:
             firsts = select(func.min(runs.c.id)).where(*replace(self, distinct=False).conditions())
             return [runs.c.id.in_(firsts.group_by(runs.c.transcript).correlate(None))]
-        conditions = [runs.c.replaced_by.is_(None), *_search_conditions(clean(self.words))]
+        conditions = [runs.c.replaced_by.is_(None), *search_conditions(clean(self.words))]
         if not self.with_removed:
             conditions.append(~runs.c.removed)
         equal = {
@@ -206,61 +193,3 @@ class HistoryEntry:
     """Whether it is its run's current correction."""
     undone: Correction | None
     """For an undo, what it took back."""
-
-
-# Full-text search. Text is split into terms here, so that the indexes of both databases find the same runs.
-
-
-def search_terms(run: Run) -> list[str]:
-    """The terms of a run's task, source, speakers and steps, as one text for each row of `words`."""
-    texts = [run.id, run.source, run.task, run.trajectory.final_answer or "", *run.trajectory.speakers]
-    text = " ".join([*texts, *(f"{step.content} {step.error or ''}" for step in run.steps)])
-    terms = set()
-    for piece in {*text.casefold().split(), *map(str.casefold, _CAMEL_CASE_PART.findall(text))}:
-        if piece.isascii() and piece.isalnum():
-            terms.add(piece[:_MAX_WORD_LENGTH])
-        else:
-            parts = _words(piece)
-            terms.update(parts, map("_".join, pairwise(parts)))
-    ordered = sorted(terms)
-    return [" ".join(ordered[start : start + _TERMS_PER_ROW]) for start in range(0, len(ordered), _TERMS_PER_ROW)]
-
-
-def _search_conditions(text: str) -> list[ColumnElement[bool]]:
-    """Conditions on `runs`: each word of `text` has to begin a word of the run."""
-    terms = list(dict.fromkeys(_query_terms(text)))[:_MAX_QUERY_TERMS]
-    if text.strip() and not terms:
-        return [false()]
-    tests = (_HasTerm(f'"{term}"{"*" * prefix}', f"'{term}'{':*' * prefix}") for term, prefix in terms)
-    return [runs.c.id.in_(select(words.c.run_id).where(has_term)) for has_term in tests]
-
-
-def _query_terms(text: str) -> Iterator[tuple[str, bool]]:
-    """Each term, and whether it matches as a prefix. `run_7.json` gives `run_7` and `7_json`, to keep its order."""
-    for piece in text.casefold().split():
-        parts = _words(piece)
-        terms = list(map("_".join, pairwise(parts))) or parts
-        for number, term in enumerate(terms, 1):
-            yield term, number == len(terms) and len(term) >= _MIN_PREFIX_LENGTH and not term[-1].isdecimal()
-
-
-def _words(piece: str) -> list[str]:
-    return [part[:_MAX_WORD_LENGTH] for part in _WORD.findall(piece)]
-
-
-class _HasTerm(FunctionElement[bool]):
-    """Whether a row of `words` has a term, given as an FTS5 query and as a `tsquery`."""
-
-    type = Boolean()
-    inherit_cache = True
-
-
-@compiles(_HasTerm, "sqlite")
-def _compile_for_sqlite(has_term: _HasTerm, compiler: SQLCompiler, **options: Any) -> str:
-    query = compiler.process(has_term.clauses.clauses[0], **options)
-    return f"(words.id IN (SELECT rowid FROM words_index WHERE words_index MATCH {query}))"
-
-
-@compiles(_HasTerm, "postgresql")
-def _compile_for_postgresql(has_term: _HasTerm, compiler: SQLCompiler, **options: Any) -> str:
-    return f"(words.terms @@ CAST({compiler.process(has_term.clauses.clauses[1], **options)} AS tsquery))"

@@ -8,8 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from attribution.core import CauseEdit, Correction, Run, WorkspaceError, count, load_settings
+from attribution.core import STEPS, CauseEdit, Correction, Run, WorkspaceError, count, load_settings
 from attribution.workspace.cause_upkeep import SavedEdits
+from attribution.workspace.documents import run_from
 from attribution.workspace.occurrences import Grade, transcript_of
 
 _ERRORS = (sqlite3.DatabaseError, ValueError, TypeError)
@@ -62,11 +63,15 @@ class _Recovery:
         documents = defaultdict(list)
         for row in self._rows("documents", "run_id"):
             documents[transcript_of(str(row["run_id"]))].append((row["number"], row["run_id"]))
+        parts = defaultdict(list)
+        has_parts = self._connection.execute("PRAGMA table_info(parts)").fetchone()
+        for row in self._rows("parts", "run_id, number AS place") if has_parts else ():
+            parts[row["run_id"]].append((row["place"], row["number"]))
         found = []
         for transcript, correction in self._corrections().items():
             if transcript in replaced:
                 continue
-            stored = (self._run(number, rows.get(key, {})) for number, key in documents[transcript])
+            stored = (self._run(number, rows.get(key, {}), parts[key]) for number, key in documents[transcript])
             if run := next((run for run in stored if run and run.id == transcript), None):
                 found.append((run, correction))
             else:
@@ -124,10 +129,13 @@ class _Recovery:
                     )
         return found
 
-    def _run(self, number: int, row: dict[str, Any]) -> Run | None:
+    def _run(self, number: int, row: dict[str, Any], parts: list[tuple[int, int]]) -> Run | None:
+        """`parts` has the place of each part in the run, and the number of its row."""
         with suppress(*_ERRORS):
             stored = self._connection.execute("SELECT * FROM documents WHERE rowid = ?", [number]).fetchone()
-            run = Run.model_validate_json(stored["run"])
+            part = "SELECT steps FROM parts WHERE rowid = ?"
+            texts = (self._connection.execute(part, [row_number]).fetchone() for _, row_number in sorted(parts))
+            run = run_from(stored["run"], (STEPS.validate_json(text["steps"]) for text in texts))
             run = Grade.model_validate_json(row["grade"]).apply_to(run) if row.get("grade") else run
             return run.model_copy(update={name: stored[name] for name in ("symptom", "reference") if stored[name]})
         return None

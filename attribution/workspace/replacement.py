@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
 from pathlib import PurePath
 
@@ -22,10 +22,11 @@ from attribution.workspace import step_matching
 from attribution.workspace.cause_assignment import carry_move
 from attribution.workspace.correction_history import append_correction, corrections_of, merge_corrections
 from attribution.workspace.database import batches, update_runs
+from attribution.workspace.documents import delete_parts, load_run
 from attribution.workspace.occurrences import Occurrence, RunLocation, match_runs, real_path, transcript_of
 from attribution.workspace.step_matching import StepMap, move_blame, move_step
 from attribution.workspace.summary_tables import Outline
-from attribution.workspace.tables import blames, documents, runs, scorecards, sightings, turns, verdicts, words
+from attribution.workspace.tables import blames, documents, runs, scorecards, sightings, turns, verdicts
 
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _MOST_COMPARED = 20
@@ -80,7 +81,7 @@ class Replacement:
     @classmethod
     def find(cls, connection: Connection, old: Occurrence, new: Occurrence, run: Run) -> "Replacement | None":
         """For a stored run that the new one `may_replace`. None if their steps show them to be different runs."""
-        if not (before := _trajectory(connection, old.id)):
+        if not (before := _trajectory(connection, old.id, run.trajectory)):
             return None
         if not new.has_bytes_of(old):
             is_same = _has_grown(old, before, new, run.trajectory)
@@ -89,19 +90,19 @@ class Replacement:
         return cls.of(connection, old, before, run.trajectory) if is_same else None
 
     def retire(self, connection: Connection, new: Occurrence) -> None:
-        """Delete the old run's text, and point its links to the new run. Done first, it leaves room for that."""
+        """Delete the old run's contents, and point its links to the new run. Its parts are left to the caller."""
         links = select(runs.c.id, runs.c.step_map).where(runs.c.replaced_by == self.old.id, runs.c.id != new.id)
-        maps = {key: _chain(text, self.steps) for key, text in connection.execute(links)}
-        maps[self.old.id] = _chain(None, self.steps)
+        chained = cache(partial(_chain, then=self.steps))  # a log that keeps growing has many links, and few maps
+        maps = {key: chained(text) for key, text in connection.execute(links)} | {self.old.id: chained(None)}
         pointer = {"replaced_by": new.id, "opened_at": new.opened_at, "removed": False}
         update_runs(connection, {key: pointer | {"step_map": text} for key, text in maps.items()})
-        delete_contents(connection, list(maps))
+        delete_contents(connection, [self.old.id])
         carry_move(connection, self.old.transcript, new.transcript)
 
 
 def delete_contents(connection: Connection, keys: Collection[str]) -> None:
-    """All that is stored under these keys, but their rows of `runs`."""
-    for table in (verdicts, blames, scorecards, sightings, turns, words, documents):
+    """All that is stored under these keys, but their rows of `runs`, and what `delete_parts` deletes."""
+    for table in (verdicts, blames, scorecards, sightings, turns, documents):
         connection.execute(delete(table).where(table.c.run_id.in_(keys)))
 
 
@@ -178,6 +179,7 @@ def replace_leftovers(
             is_same = share > _SHARE_OF_A_PART
         if is_same and (replacement := Replacement.of(connection, old, before, after)):
             replacement.retire(connection, new)
+            delete_parts(connection, [old.id])
             merge_corrections(connection, new.transcript, replacement.history)
             if old.symptom:
                 without = documents.c.symptom.is_(None) & (documents.c.run_id == new.id)
@@ -239,6 +241,6 @@ def _chain(first: str | None, then: Sequence[int | None]) -> str | None:
     return None if steps == list(range(len(steps))) else json.dumps(steps)
 
 
-def _trajectory(connection: Connection, key: str) -> Trajectory | None:
-    text = connection.scalar(select(documents.c.run).where(documents.c.run_id == key))
-    return Run.model_validate_json(text).trajectory if text else None
+def _trajectory(connection: Connection, key: str, like: Trajectory | None = None) -> Trajectory | None:
+    run = load_run(connection, key, like)
+    return run.trajectory if run else None

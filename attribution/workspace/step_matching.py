@@ -19,7 +19,8 @@ def is_prefix(old: Trajectory, new: Trajectory) -> bool:
     steps = old.steps[:-1] if last.kind == "system" and last.error and last.index else old.steps
     if old.task not in ("", new.task) or len(steps) > len(new.steps):
         return False
-    return all(grown.content.startswith(step.content) for step, grown in zip(steps, new.steps, strict=False))
+    pairs = zip(steps, new.steps, strict=False)
+    return all(step is grown or grown.content.startswith(step.content) for step, grown in pairs)
 
 
 def share_a_time(old: Trajectory, new: Trajectory) -> bool:
@@ -35,22 +36,22 @@ def shared_steps(old: Trajectory, new: Trajectory) -> float:
 
 def map_steps(old: Trajectory, new: Trajectory, wanted: Collection[int]) -> StepMap:
     """Equal steps are paired in order. A `wanted` one that is left is found by its call, its time or its words."""
-    before, after = [step.content for step in old.steps], [step.content for step in new.steps]
-    found: list[int | None] = []
-    for one, other in zip(before, after, strict=False):
-        if not other.startswith(one) or (other != one and len(found) < len(before) - 1):
+    start = 0
+    for one, other in zip(old.steps, new.steps, strict=False):
+        has_grown = one is old.steps[-1] and other.content.startswith(one.content)
+        if not (one is other or has_grown or one.content == other.content):
             break
-        found.append(len(found))
-    start = len(found)
-    found += [None] * (len(before) - start)
-    for first, other_first, size in SequenceMatcher(None, before[start:], after[start:]).get_matching_blocks():
+        start += 1
+    before, after = ([step.content for step in run.steps[start:]] for run in (old, new))
+    found: list[int | None] = [*range(start), *[None] * len(before)]
+    for first, other_first, size in SequenceMatcher(None, before, after).get_matching_blocks():
         found[start + first : start + first + size] = range(start + other_first, start + other_first + size)
     left = [index for index in wanted if index in range(len(found)) and found[index] is None]
-    new_words = [_words(text) for text in after] if left else []
+    new_words = [_words(step.content) for step in new.steps] if left else []
     for index in left:
         shift = next((to - step for step in range(index, -1, -1) if (to := found[step]) is not None), 0)
         same = _same_event(old.steps[index], new)
-        found[index] = same.index if same else _find(_words(before[index]), new_words, index + shift)
+        found[index] = same.index if same else _find(_words(old.steps[index].content), new_words, index + shift)
     return found
 
 

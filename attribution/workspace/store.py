@@ -22,6 +22,7 @@ from attribution.workspace.cause_upkeep import CauseUpkeep
 from attribution.workspace.causes import CauseStore
 from attribution.workspace.correction_history import corrections_of
 from attribution.workspace.database import Database, batches, update_runs, upsert
+from attribution.workspace.documents import load_run
 from attribution.workspace.occurrences import Occurrence, RunLocation, StoredRun, match_runs, transcript_of
 from attribution.workspace.queries import REVIEWED, HistoryEntry, ListPosition, RunQuery, RunSummary, RunTotals
 from attribution.workspace.statistics import RunStatistics
@@ -97,8 +98,8 @@ class Workspace:
         with self.database.read() as connection:
             for _ in range(2):  # it can be replaced between the two reads
                 for found in Occurrence.find(connection, runs.c.id == _current(key)):
-                    if text := connection.scalar(select(documents.c.run).where(documents.c.run_id == found.id)):
-                        return found.apply_to(Run.model_validate_json(text))
+                    if run := load_run(connection, found.id):
+                        return found.apply_to(run)
             return None
 
     def evidence(self, run: StoredRun) -> Evidence:

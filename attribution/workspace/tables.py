@@ -16,7 +16,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import NullType
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -94,7 +94,7 @@ runs = Table(
     Index("ix_runs_replaced_by", "replaced_by", sqlite_where=_IS_REPLACED, postgresql_where=_IS_REPLACED),
 )
 
-# Each whole run, as JSON. That column comes last, as SQLite reads a row up to the column that is asked for.
+# Each run as JSON. That column comes last, as SQLite reads a row up to the column that is asked for.
 documents = Table(
     "documents",
     metadata,
@@ -107,6 +107,16 @@ documents = Table(
     Column("edition", String, nullable=False, key="code_version"),  # of the code that found the signals
     Column("signals", Text, nullable=False),
     Column("run", Text, nullable=False),
+)
+
+# The steps of a long run, as JSON.
+parts = Table(
+    "parts",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("digest", String, nullable=False),
+    Column("steps", Text, nullable=False),
 )
 
 verdicts = Table(
@@ -152,7 +162,6 @@ blames = Table(
     Column("signal", Text),
     Column("position", Text),
     Column("reason", Text),
-    Column("wording", Text),  # no longer written or read
     Column("blame", Text, nullable=False),
     Column("basis", String),
     Column("signature", Text),  # as JSON
@@ -229,6 +238,7 @@ words = Table(
     Column("id", Integer, primary_key=True),
     Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
     Column("terms", NullType, nullable=False),
+    Column("part", Integer),  # the first of a long run's parts that has these terms
 )
 
 # A `FileRecord` for each imported file, so that it is not read again until it changes.

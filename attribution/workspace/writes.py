@@ -1,6 +1,5 @@
 """Saving and removing runs and verdicts, within a transaction that the caller holds."""
 
-import hashlib
 import json
 import sys
 import time
@@ -21,8 +20,8 @@ from attribution.workspace.correction_history import (
     show_correction,
 )
 from attribution.workspace.database import Row, batches, update_runs, upsert
+from attribution.workspace.documents import delete_parts, document_of, hand_over_parts, is_long, write_parts
 from attribution.workspace.occurrences import Match, Occurrence, RunLocation, StoredRun, match_runs, transcript_of
-from attribution.workspace.queries import search_terms
 from attribution.workspace.replacement import Replacement, delete_contents
 from attribution.workspace.summary_tables import Outline, Summaries, int32
 from attribution.workspace.tables import (
@@ -52,7 +51,7 @@ class RunRows:
 
     @classmethod
     def of(cls, run: Run, evidence: Evidence) -> "RunRows":
-        text, step_counts = run.model_dump_json(), Counter(step.agent for step in run.steps)
+        (text, terms), step_counts = document_of(run), Counter(step.agent for step in run.steps)
         summary = {
             "agents": json.dumps(run.trajectory.agents),
             "steps": len(run.steps),
@@ -60,14 +59,14 @@ class RunRows:
             "warnings": len(run.warnings),
         }
         document = {
-            "digest": digest_of(text),
+            "digest": digest_of(run),
             "code_version": code_version.of_evidence(),
             "outline": Outline.of(evidence).model_dump_json(),
             "signals": evidence.signals_json(),
             "run": text,
         }
         turn_rows = [{"agent": agent, "steps": steps} for agent, steps in step_counts.items()]
-        word_rows = [{"terms": terms} for terms in search_terms(run)]
+        word_rows = [{"terms": row} for row in terms]
         return cls(summary, document, turn_rows, word_rows, sighting_rows(run, evidence))
 
 
@@ -98,9 +97,9 @@ class Removal:
         return f"{removed}, and {'deleted' if self.with_corrections else 'kept'} the corrections of {self.corrected:,}."
 
 
-def digest_of(text: str) -> str:
-    """A hash of a run's JSON. It also changes with the code, so that a newer release makes the run's rows again."""
-    return hashlib.sha256((code_version.of_everything() + text).encode()).hexdigest()[:16]
+def digest_of(run: Run) -> str:
+    """A hash of all of a run. It also changes with the code, so that a newer release makes the run's rows again."""
+    return digest(code_version.of_everything(), run.model_dump_json(exclude={"trajectory"}), run.trajectory.digest)
 
 
 def save_runs(connection: Connection, new: Sequence[RunToSave]) -> list[StoredRun]:
@@ -116,6 +115,7 @@ def save_runs(connection: Connection, new: Sequence[RunToSave]) -> list[StoredRu
     columns = {key: _columns(by_key[key], match.new, item.location) for key, (item, match) in saved.items()}
     upsert(connection, runs, [{"id": key} | rows[key].run | columns[key] for key in changed])
     update_runs(connection, {key: columns[key] for key in saved if key not in changed})
+    _write_parts(connection, {key: item.run for key, item in changed.items()}, replacements)
     _write_contents(connection, rows, {key: saved[key][1].new for key in changed})
     connection.execute(
         delete(removals).where(removals.c.collection.in_({digest(one["collection"]) for one in columns.values()}))
@@ -177,10 +177,23 @@ def _columns(run: StoredRun, occurrence: Occurrence, location: RunLocation) -> R
     }
 
 
+def _write_parts(
+    connection: Connection, changed: dict[str, Run], replacements: Sequence[tuple[Occurrence, Replacement]]
+) -> None:
+    """This also deletes what the changed and the replaced runs had in `parts` and `words`, and no longer need."""
+    long = {key: run for key, run in changed.items() if is_long(run)}
+    for key, old in {new.id: replacement.old.id for new, replacement in replacements if new.id in long}.items():
+        delete_parts(connection, [key])
+        hand_over_parts(connection, old, key)
+    delete_parts(connection, [*changed.keys() - long, *(replacement.old.id for _, replacement in replacements)])
+    for key, run in long.items():
+        write_parts(connection, key, run.trajectory)
+
+
 def _write_contents(connection: Connection, rows: dict[str, RunRows], occurrences: dict[str, Occurrence]) -> None:
     if not rows:
         return
-    for table in (turns, words, sightings, documents):  # deleted first, so that the new text takes the room of the old
+    for table in (turns, sightings, documents):  # deleted first, so that the new text takes the room of the old
         connection.execute(delete(table).where(table.c.run_id.in_(list(rows))))
     kept = {
         key: {"label": one.label, "reference": one.reference, "symptom": one.symptom}
@@ -237,6 +250,7 @@ def _delete_runs(connection: Connection, keys: set[str]) -> None:
     replaced = connection.scalars(select(runs.c.id).where(runs.c.replaced_by.in_(keys)))
     for batch in batches([*keys, *replaced]):
         delete_contents(connection, batch)
+        delete_parts(connection, batch)
         connection.execute(delete(runs).where(runs.c.id.in_(batch)))
         unused = ~select(runs.c.id).where(runs.c.transcript == corrections.c.transcript).exists()
         transcripts = set(map(transcript_of, batch))

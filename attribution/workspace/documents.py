@@ -1,0 +1,80 @@
+"""Storing and loading a run's text, with the terms by which it is searched.
+
+A short run is one JSON document. The steps of a long one are stored apart, a row for each of its `parts`, so that a log
+that grew writes only its last rows.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+
+from sqlalchemy import Connection, case, delete, insert, select, update
+
+from attribution.core import STEPS, Run, Step, Trajectory, gc_paused
+from attribution.workspace.search import SearchTerms
+from attribution.workspace.tables import documents, parts, words
+
+
+def is_long(run: Run) -> bool:
+    return len(run.trajectory.parts) > 1
+
+
+def document_of(run: Run) -> tuple[str, list[str]]:
+    """A run's JSON and its rows of search terms. Both leave out the steps of a long run."""
+    texts = [run.id, run.source, run.task, run.trajectory.final_answer or "", *run.trajectory.speakers]
+    if is_long(run):
+        return run.model_dump_json(exclude={"trajectory": {"steps"}}), SearchTerms().add(texts)
+    return run.model_dump_json(), SearchTerms().add([*texts, *_texts(run.steps)])
+
+
+def run_from(document: str, steps: Iterable[Sequence[Step]]) -> Run:
+    """From its document, and the steps of each stored part."""
+    if not (joined := tuple(chain.from_iterable(steps))):
+        return Run.model_validate_json(document)
+    fields = json.loads(document)
+    return Run.model_validate(fields | {"trajectory": fields["trajectory"] | {"steps": joined}})
+
+
+@gc_paused()
+def load_run(connection: Connection, key: str, like: Trajectory | None = None) -> Run | None:
+    """The parts that it has in common with `like` are taken from there. One statement, so no write can come between."""
+    known = {part.digest: part.steps for part in like.parts} if like else {}
+    unknown = case((parts.c.digest.not_in(known), parts.c.steps))
+    stored = select(documents.c.run, parts.c.digest, unknown).outerjoin(parts, parts.c.run_id == documents.c.run_id)
+    document, steps = None, []
+    for row in connection.execute(stored.where(documents.c.run_id == key).order_by(parts.c.number)):
+        document, digest, text = row
+        steps += [known.get(digest) or STEPS.validate_json(text)] if digest else []
+    return run_from(document, steps) if document else None
+
+
+def hand_over_parts(connection: Connection, old: str, new: str) -> None:
+    """Give a run that is not stored yet the parts of the one that it replaces, as most of them will stay."""
+    for table in (parts, words):
+        connection.execute(update(table).where(table.c.run_id == old).values(run_id=new))
+
+
+def write_parts(connection: Connection, key: str, trajectory: Trajectory) -> None:
+    """Store a long run's parts, from the first that is not stored as it is."""
+    stored = connection.scalars(select(parts.c.digest).where(parts.c.run_id == key).order_by(parts.c.number)).all()
+    pairs = zip(stored, trajectory.parts, strict=False)
+    kept = next((n for n, (digest, part) in enumerate(pairs) if digest != part.digest), len(stored))
+    kept = min(kept, len(trajectory.parts))
+    connection.execute(delete(parts).where(parts.c.run_id == key, parts.c.number >= kept))
+    connection.execute(delete(words).where(words.c.run_id == key, words.c.part.is_(None) | (words.c.part >= kept)))
+    terms = SearchTerms()
+    for number, part in enumerate(trajectory.parts[kept:], kept):
+        text = STEPS.dump_json(part.steps).decode()
+        connection.execute(insert(parts), {"run_id": key, "number": number, "digest": part.digest, "steps": text})
+        if rows := [{"run_id": key, "part": number, "terms": row} for row in terms.add(_texts(part.steps))]:
+            connection.execute(insert(words), rows)
+
+
+def delete_parts(connection: Connection, keys: Collection[str]) -> None:
+    """With all the search terms of these runs."""
+    for table in (parts, words) if keys else ():
+        connection.execute(delete(table).where(table.c.run_id.in_(keys)))
+
+
+def _texts(steps: Iterable[Step]) -> list[str]:
+    return [text for step in steps for text in (step.content, step.error) if text]

@@ -1,0 +1,19 @@
+"""A long run's steps are stored in parts. Runs that are stored already stay in one piece."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "parts",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("digest", sa.String, nullable=False),
+        sa.Column("steps", sa.Text, nullable=False),
+    )
+    op.add_column("words", sa.Column("part", sa.Integer))
+    op.execute("ALTER TABLE blames DROP COLUMN wording")
