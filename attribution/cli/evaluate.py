@@ -8,7 +8,8 @@ from rich.text import Text
 from attribution.cli import terminal
 from attribution.cli.options import AsJson, InputOptions, Methods, ModelOptions, Paths, WorkOptions
 from attribution.cli.read_and_run import CommandLogs, run_with_progress
-from attribution.evaluation import Against, Scoreboard, tables
+from attribution.evaluation import Against, tables
+from attribution.evaluation.results import Scoreboard
 from attribution.pipeline.evaluate import ScoreRecords, Scoring
 from attribution.workspace import Workspace
 

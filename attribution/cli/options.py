@@ -5,16 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from attribution.cli import terminal
 from attribution.core import Settings, UsageError, load_settings
-from attribution.judges import EXAMPLE_MODELS, Deferred, is_batch_input
+from attribution.judges import EXAMPLE_MODELS
 from attribution.pipeline import Runner, Workers
 from attribution.readers import FIELDS, FORMAT_NAMES, ReadOptions
 from attribution.workspace import Workspace
+
+if TYPE_CHECKING:
+    from attribution.judges.batch_and_paste import Deferred
 
 _reading = partial(typer.Option, rich_help_panel="Reading")
 _model = partial(typer.Option, rich_help_panel="Model", show_default=False)
@@ -139,7 +142,9 @@ class ModelOptions(ModelSettings):
         deferred = self._deferred() if self.batch_out or self.batch_in else None
         return Runner(workspace, self.settings(), symptom=self.symptom, deferred=deferred, workers=work.start())
 
-    def _deferred(self) -> Deferred:
+    def _deferred(self) -> "Deferred":
+        from attribution.judges.batch_and_paste import Deferred
+
         if not self.settings().model:
             raise UsageError("A batch file names its model. Give one with --model; it will not be called.")
         out = self.batch_out
@@ -181,6 +186,8 @@ def _pairs(values: list[str] | None, usage: str) -> list[tuple[str, str]]:
 
 def _may_write_batch(path: Path) -> bool:
     """Never over a log, or over replies that were paid for."""
+    from attribution.judges.batch_and_paste import is_batch_input
+
     try:
         return is_batch_input(path) if path.exists() else path.parent.is_dir()
     except OSError:

@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from attribution.evaluation.baselines_calibration import Floats, factorize, rows_by_value
 from attribution.evaluation.results import Interval
 
+Floats = NDArray[np.float64]
+Rows = NDArray[Any]
+"""Some of the runs, as a mask or by their row numbers."""
+_Key = TypeVar("_Key", bound=Hashable)
 Sources = Sequence[Hashable]
 _Term = tuple[float, int, Sources]
 """One term of a weighted sum of means: the weight, the column, and the sources that the mean is over."""
@@ -128,6 +132,20 @@ class _NormalApproximation(Intervals):
         used = gradient.any(axis=1)
         variance = np.einsum("si,sij,sj", gradient[used], self._covariances[used], gradient[used])
         return float(value), max(float(variance), 0.0)
+
+
+def factorize(values: Sequence[_Key]) -> tuple[list[_Key], NDArray[np.intp]]:
+    """The distinct values, sorted as text, and the index of each value among them."""
+    distinct = sorted(set(values), key=str)
+    indexes = dict(zip(distinct, range(len(distinct)), strict=True))
+    return distinct, np.fromiter(map(indexes.__getitem__, values), np.intp, len(values))
+
+
+def rows_by_value(values: Sequence[_Key]) -> dict[_Key, Rows]:
+    """The rows that have each value."""
+    distinct, indexes = factorize(values)
+    parts = np.split(np.argsort(indexes, kind="stable"), np.cumsum(np.bincount(indexes)))
+    return dict(zip(distinct, parts, strict=False))
 
 
 def _task_totals(table: ArrayLike, tasks: Sequence[Hashable], sources: Sources) -> dict[Hashable, Floats]:

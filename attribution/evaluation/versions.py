@@ -13,7 +13,6 @@ from pydantic import BaseModel, PrivateAttr
 
 from attribution.core import Outcome, count, listing
 from attribution.core.notebook import notebook_html
-from attribution.evaluation.results import Interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -134,7 +133,7 @@ class VersionDiff:
         return [fmean(task.sides[side].pass_rate for task in self.paired) for side in (0, 1)]
 
     @cached_property
-    def interval(self) -> Interval:
+    def interval(self) -> tuple[float, float]:
         differences = [task.sides[1].pass_rate - task.sides[0].pass_rate for task in self.paired]
         return paired_interval(differences, min(map(len, self.graded)) / len(self.paired))
 
@@ -220,7 +219,7 @@ class Means(BaseModel):
 class PassRates(BaseModel):
     before: float
     after: float
-    interval: Interval
+    interval: tuple[float, float]
     """Of `after` minus `before`."""
 
 
@@ -266,7 +265,7 @@ class Diff(BaseModel):
         return notebook_html(f"Pass rate {rate.before:.0%} → {rate.after:.0%}", interval + noise, tasks, causes)
 
 
-def paired_interval(differences: Sequence[float], trials: float) -> Interval:
+def paired_interval(differences: Sequence[float], trials: float) -> tuple[float, float]:
     """The 95% interval of the mean of the tasks' changes in pass rate, given how many trials a task has on average.
 
     It is a t interval with Agresti and Min's adjustment for matched pairs: two made-up pairs of runs, in which half a

@@ -7,7 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from attribution.core import count, one_line
-from attribution.evaluation import Accuracy, Score, Scoreboard
+from attribution.evaluation.results import Accuracy, Score, Scoreboard
 from attribution.figures.lanes_and_style import FIXED_AXIS, FIXED_CHART, GREY, GRID, escape_for_plotly
 
 # Mid-tones, legible on light and dark alike. Each method has a shape of its own as well.

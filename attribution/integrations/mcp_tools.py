@@ -11,11 +11,11 @@ from attribution.core import Outcome, Settings, UsageError, Verdict, clean, coun
 from attribution.figures import run_facts, version_tables
 from attribution.figures.blame_markers import Statement, statements_of
 from attribution.integrations.mcp_replies import DATA_BYTES, as_data, page, reply, row, size, start_of
-from attribution.judges import LogFitter, Templates
+from attribution.judges import Templates
+from attribution.judges.context_window import LogFitter
 from attribution.methods import get_method
 from attribution.methods.asking import find_quote
-from attribution.methods.investigate.excerpts import Excerpt, Excerpts
-from attribution.methods.investigate.lookups import Lookups
+from attribution.methods.log_lookups import Excerpt, Excerpts, Lookups
 from attribution.pipeline import (
     GivenVersion,
     Job,

@@ -1,4 +1,7 @@
-"""Deferred requests: those that the user sends through a provider's batch API, or pastes into any chat."""
+"""Deferred requests: those that the user sends through a provider's batch API, or pastes into any chat.
+
+Batch files are for OpenAI's Batch API, with its chat or Responses endpoint, and for Anthropic's.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,12 +10,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from attribution.core import UsageError, atomic_write, one_line
-from attribution.judges.batch_formats import is_request_line, parse_result, request_line
-from attribution.judges.budget import Budget, Meter, Pending
+from attribution.judges.budget import Budget, Meter
 from attribution.judges.failures import TOO_LONG
 from attribution.judges.masking import mask
-from attribution.judges.models import Model
-from attribution.judges.questions import ModelError
+from attribution.judges.models import Model, litellm
+from attribution.judges.questions import ModelError, Pending
 from attribution.judges.request_formats import ContextOverflow, Request
 
 # OpenAI's limits on one batch. Anthropic's are higher.
@@ -50,7 +52,7 @@ class Deferred:
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
             raise UsageError(f"{path}: cannot be read ({cause}). Give the batch's output file.") from None
-        results = {number: parse_result(line) for number, line in enumerate(lines, 1) if line.strip()}
+        results = {number: _parse_result(line) for number, line in enumerate(lines, 1) if line.strip()}
         if not any(results.values()):
             raise UsageError(f"{path}: holds no batch results. Give the output file of the batch API, not its input.")
         for request_id, response in filter(None, results.values()):
@@ -88,7 +90,7 @@ class Deferred:
         yield number, b""
         for request_id, body in sorted(self.waiting.items()):
             assert self.model
-            line = json.dumps(request_line(request_id, body, self.model)).encode() + b"\n"
+            line = json.dumps(_request_line(request_id, body, self.model)).encode() + b"\n"
             if requests == _MAX_REQUESTS or (requests and size + len(line) > _MAX_BYTES):
                 number, requests, size = number + 1, 0, 0
             requests, size = requests + 1, size + len(line)
@@ -138,7 +140,7 @@ def is_batch_input(path: Path) -> bool:
     """Whether `Deferred.write_batch` could have written this file."""
     with path.open("rb") as stream:
         head = stream.read(200)
-    return not head or is_request_line(head)
+    return not head or (head.startswith(b'{"custom_id": ') and (b'"method": "POST"' in head or b'"params": {' in head))
 
 
 def _part(path: Path, number: int) -> Path:
@@ -153,3 +155,81 @@ def _progress(response: dict[str, Any]) -> tuple[int, int]:
         usage = response.get("usage") or {}
         return 1, usage.get("completion_tokens") or usage.get("output_tokens") or 0
     return 2, 0
+
+
+def _request_line(request_id: str, body: dict[str, Any], model: Model) -> dict[str, Any]:
+    """A chat request in the form that the model's batch API takes.
+
+    A batch gets no second try, so the parameters that the model is known to reject are left out.
+    """
+    body = {"model": model.name.removeprefix(f"{model.provider}/"), **body}
+    if model.info and not model.info.get("supports_response_schema"):
+        body.pop("response_format", None)
+    if model.provider == "anthropic":
+        return {"custom_id": request_id, "params": _anthropic_params(body, model)}
+    if model.info.get("mode") == "responses":
+        return {"custom_id": request_id, "method": "POST", "url": "/v1/responses", "body": _responses_body(body)}
+    if model.reasoning_tokens:
+        body["max_completion_tokens"] = body.pop("max_tokens")
+    return {"custom_id": request_id, "method": "POST", "url": "/v1/chat/completions", "body": body}
+
+
+def _parse_result(line: str) -> tuple[str, dict[str, Any]] | None:
+    """A request's id, with a chat completion or with `{"error": ...}`. None if the line is not a batch result."""
+    try:
+        record = json.loads(line)
+        request_id = str(record["custom_id"])
+        response = record.get("response") or {}
+        body = _from_anthropic(record["result"]) if "result" in record else response.get("body") or {}
+        if error := record.get("error") or body.get("error"):
+            return request_id, {"error": error}
+        body = _from_responses(body) if "output" in body else body
+        usable = all(isinstance(choice["message"], dict) for choice in body["choices"])
+        counts = [value or 0 for key, value in (body.get("usage") or {}).items() if key.endswith("_tokens")]
+        return (request_id, body) if usable and all(0 <= tokens < 1e9 for tokens in counts) else None
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None
+
+
+def _anthropic_params(body: dict[str, Any], model: Model) -> dict[str, Any]:
+    config, (system, user) = litellm().AnthropicConfig(), body["messages"]
+    limits = {name: body[name] for name in ("max_tokens", "reasoning_effort") if name in body}
+    params: dict[str, Any] = {"model": body["model"], "system": system["content"], "messages": [user]}
+    params |= config.map_openai_params(limits, {}, body["model"], drop_params=True)
+    if "response_format" in body and model.info.get("supports_native_structured_output"):
+        schema = config.filter_anthropic_output_schema(body["response_format"]["json_schema"]["schema"])
+        params["output_config"] = {
+            **params.get("output_config", {}),
+            "format": {"type": "json_schema", "schema": schema},
+        }
+    return params
+
+
+def _responses_body(body: dict[str, Any]) -> dict[str, Any]:
+    converted = {"model": body["model"], "input": body["messages"], "max_output_tokens": body["max_tokens"]}
+    if "response_format" in body:
+        converted["text"] = {"format": {"type": "json_schema", **body["response_format"]["json_schema"]}}
+    if "reasoning_effort" in body:
+        converted["reasoning"] = {"effort": body["reasoning_effort"]}
+    return converted
+
+
+def _from_anthropic(result: dict[str, Any]) -> dict[str, Any]:
+    if result["type"] != "succeeded":
+        error = result.get("error") or {"message": f"it was {result['type']}"}
+        return {"error": error.get("error", error)}
+    message = result["message"]
+    text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
+    reason = "length" if message.get("stop_reason") == "max_tokens" else message.get("stop_reason")
+    return {"choices": [{"message": {"content": text}, "finish_reason": reason}], "usage": message.get("usage")}
+
+
+def _from_responses(body: dict[str, Any]) -> dict[str, Any]:
+    parts = [part for item in body["output"] if item["type"] == "message" for part in item["content"]]
+    message = {
+        "content": "".join(part.get("text", "") for part in parts),
+        "refusal": "".join(part.get("refusal", "") for part in parts),
+    }
+    reason = (body.get("incomplete_details") or {}).get("reason")
+    choice = {"message": message, "finish_reason": "length" if reason == "max_output_tokens" else reason}
+    return {"choices": [choice], "usage": body.get("usage")}

@@ -3,11 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from attribution.core import MisstepError, Usage, count, dollars
-
-
-class Pending(MisstepError):
-    """No answer yet: the request was deferred, or the budget is spent. Running again resumes from here."""
+from attribution.core import Usage, count, dollars
+from attribution.judges.questions import Pending
 
 
 @dataclass

@@ -12,14 +12,12 @@ from typing import Any
 
 from attribution.core import Settings, digest, load_settings
 from attribution.judges.budget import Budget, Meter
-from attribution.judges.failures import Failure, classify, key_advice
+from attribution.judges.failures import Failure, TruncationCheck, classify, key_advice
 from attribution.judges.masking import mask, without_invisible, without_keys
-from attribution.judges.models import Model, find_model, litellm
+from attribution.judges.models import PROVIDERS, Model, find_model, litellm
 from attribution.judges.prompt_cache import marked
-from attribution.judges.providers import PROVIDERS
 from attribution.judges.questions import ModelError
 from attribution.judges.request_formats import SHRINK, ContextOverflow, Request
-from attribution.judges.truncation import TruncationCheck
 
 _TRIES = {"transient": 3, "unreachable": 3, "rate limit": 3, "timeout": 2}  # any other kind of failure gets one
 _NEED_A_KEY = ("openai", "anthropic", "gemini", "typesafe")

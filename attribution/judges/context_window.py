@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from attribution.core import Step, Trajectory, digest, one_line
 from attribution.judges.models import count_tokens
-from attribution.judges.questions import ModelError, State
+from attribution.judges.questions import Example, ModelError, State
 from attribution.judges.templates import Templates
 
 CONTEXT_ADVICE = "Use a model with a larger context, or give its true size with --context-tokens."
@@ -24,19 +24,6 @@ _EXAMPLE_CAPS = (160, 80, 40)
 """The possible limits on the tokens of an example's task, of its step and of its reason."""
 _EXAMPLES_SHARE = 0.25
 """Of the room that the task leaves."""
-
-
-@dataclass(frozen=True)
-class Example:
-    """Another run, with the step that its correction or label blames."""
-
-    run: str
-    source: str
-    task: str
-    steps: int
-    step: Step
-    agent: str
-    reason: str
 
 
 @dataclass(frozen=True)

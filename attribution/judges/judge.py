@@ -16,22 +16,34 @@ from pydantic import BaseModel
 
 from attribution.core import SHORTENED, Settings, Step, Trajectory, Usage, UsageError, count, digest, listing
 from attribution.judges.batch_and_paste import Deferred, DeferredTransport
-from attribution.judges.budget import Budget, Meter, Pending
+from attribution.judges.budget import Budget, Meter
 from attribution.judges.client import LiveTransport
-from attribution.judges.context_window import Example, LogFitter
+from attribution.judges.context_window import LogFitter
 from attribution.judges.masking import mask
 from attribution.judges.models import find_model
 from attribution.judges.pack_questions import Planner
 from attribution.judges.prompt_cache import SharedPrefixes
-from attribution.judges.questions import YES_OR_NO, Answer, Choice, ModelError, Query, Question, State, Write
+from attribution.judges.questions import (
+    YES_OR_NO,
+    Answer,
+    Cancelled,
+    Choice,
+    Example,
+    ModelError,
+    Pending,
+    Query,
+    Question,
+    State,
+    Write,
+)
 from attribution.judges.replies import TruncatedReply, UnreadableReply
-from attribution.judges.reply_limit import ReplyLimit
 from attribution.judges.request_formats import (
     SHRINK,
     ChatFormat,
     ContextOverflow,
     DecisionFormat,
     QuestionBatch,
+    ReplyLimit,
     Request,
     schema_of,
 )
@@ -92,9 +104,15 @@ class ModelService:
     """One model, with the cache, the budget and the transport that all of a runner's judges share."""
 
     def __init__(
-        self, settings: Settings, templates: Templates, cache: AnswerCache, key: str | None, deferred: Deferred | None
+        self,
+        settings: Settings,
+        templates: Templates,
+        cache: AnswerCache | None,
+        key: str | None,
+        deferred: Deferred | None,
     ) -> None:
         assert settings.model
+        cache = cache or MemoryCache()
         self.settings, self.templates, self.cache, self._deferred = settings, templates, cache, deferred
         self.model = find_model(settings.model, settings)
         if settings.max_cost is not None and not self.model.priced:
@@ -207,10 +225,6 @@ class ModelService:
         }
         self.cache.put({keys[name]: entry.model_dump_json(exclude_defaults=True) for name, entry in entries.items()})
         return entries
-
-
-class Cancelled(Exception):
-    """The user stopped the work. No verdict is made."""
 
 
 class _CacheMiss(Exception):

@@ -1,4 +1,4 @@
-"""What a method can ask, what it gets back, and the error raised when the model fails.
+"""What a method can ask, what it gets back, and the errors raised when there is no answer.
 
 A question's fields, with their names and order, are hashed into cache keys, and an `Answer` is cached as JSON.
 """
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
-from attribution.core import MODES, MisstepError
+from attribution.core import MODES, MisstepError, Step
 
 NONE = "none"
 """The label for "no step", where a `PickStep` allows that."""
@@ -32,6 +32,19 @@ class State:
     """Shown in place of these steps' text."""
     page: Callable[[int], str] | None = None
     """Given a number of tokens, returns a text within it, which is shown in place of all the steps and the appendix."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """Another run, with the step that its correction or label blames."""
+
+    run: str
+    source: str
+    task: str
+    steps: int
+    step: Step
+    agent: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -91,6 +104,14 @@ class Answer(BaseModel, frozen=True):
 
 class ModelError(MisstepError):
     """The model or its server failed. The runner turns this, like `Pending`, into a verdict that blames nobody."""
+
+
+class Pending(MisstepError):
+    """No answer yet: the request was deferred, or the budget is spent. Running again resumes from here."""
+
+
+class Cancelled(Exception):
+    """The user stopped the work. No verdict is made."""
 
 
 def _check_shown(step: int, info: ValidationInfo) -> int:

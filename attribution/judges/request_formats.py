@@ -3,8 +3,8 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -32,6 +32,8 @@ _EXPLANATION: dict[str, Schema] = {
     "quote": {"type": "string", "maxLength": 200, "description": "a few words copied exactly from the step"},
     "mode": {"type": "string", "enum": list(MODES), "description": "the failure mode's code"},
 }
+_MIN_REPLY_GROWTH = 4000
+_MAX_REPLY_TOKENS = 32_000
 
 
 @dataclass(frozen=True)
@@ -336,3 +338,34 @@ def _decision_answer(name: str, answer: Mapping[str, Any] | None, question: Ques
         return UnreadableReply(f"names {noun} {one_line(ranked[0], 40)}, which is not among those that it could pick")
     total = sum(probabilities[label] for label in ranked if label in labels)
     return Answer(probabilities={label: round(probabilities[label] / total, 6) for label in ranked if label in labels})
+
+
+class ReplyLimit:
+    """How many tokens a reply may take. A model that reasons first gets more, once it has shown the need."""
+
+    def __init__(self, model: Model, capacity: Callable[[], int], too_few: int) -> None:
+        """`capacity` gives the tokens that the server takes for a request and its reply, as far as is known."""
+        self._model, self._capacity = model, capacity
+        self.too_few = too_few
+        """The highest limit at which the model was cut off while reasoning, or 0."""
+
+    def apply(self, request: Request, cut_at: int = 0, may_refit: bool = False) -> Request:
+        """The request with its limit set. `cut_at` is the limit at which a reply to this very request was cut off.
+
+        With `may_refit`, raises `ContextOverflow` if a long log leaves the model too little room to reason.
+        """
+        model, too_few = self._model, max(self.too_few, cut_at)
+        if model.is_decision_model or not (model.reply_tokens or too_few):
+            return request
+        most = model.info.get("max_output_tokens")
+        if model.reply_tokens:
+            limit = min(model.reply_tokens, most or model.reply_tokens)
+        else:
+            wanted = min(
+                request.output_tokens + 2 * too_few + _MIN_REPLY_GROWTH, _MAX_REPLY_TOKENS, most or _MAX_REPLY_TOKENS
+            )
+            room = self._capacity() - request.input_tokens
+            limit = max(request.output_tokens, min(wanted, room))
+            if may_refit and limit <= self.too_few < wanted and request.input_tokens > room:
+                raise ContextOverflow("the model needs more room to reason")
+        return replace(request, body=request.body | {"max_tokens": limit}, output_tokens=limit)

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from attribution import judges
 from attribution.core import Step, UsageError, clean, one_line
 from attribution.learning.model import LearningError
 
@@ -87,7 +86,9 @@ def open_embedder(name: str) -> Embedder:
         files = _in_folder(Path(location)) if _is_path(location) else _download(location, "onnx/model.onnx")
         return _Onnx(*files, batch=8)
     if kind == "litellm" and location:
-        return lambda texts: np.array(judges.embed(location, texts), np.float32)
+        from attribution.judges import client
+
+        return lambda texts: np.array(client.embed(location, texts), np.float32)
     raise UsageError(f"{name!r} names no embedder. Give onnx:FOLDER, onnx:OWNER/REPOSITORY or litellm:MODEL.")
 
 

@@ -5,18 +5,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from attribution.core import Run, Settings, Trajectory, Usage, Verdict
 from attribution.evidence import Evidence
-from attribution.judges import Judge, ModelError, Pending, Query, Templates
-from attribution.methods.checks import Grading
+from attribution.judges import ModelError, Pending, Query, Templates
+from attribution.methods.checks.grading import Grading
+
+if TYPE_CHECKING:
+    from attribution.judges.judge import Judge
 
 
 class RunServices(Protocol):
     """What the pipeline does for a method on one run. No member reveals the run's label."""
 
-    def make_judge(self) -> Judge: ...
+    def make_judge(self) -> "Judge": ...
 
     def attribute(self, name: str) -> Verdict: ...
 
@@ -55,7 +58,7 @@ class Context:
     """The verdicts that `run` has fetched. Their usage counts towards this verdict's."""
 
     @cached_property
-    def judge(self) -> Judge:
+    def judge(self) -> "Judge":
         return self.services.make_judge()
 
     @property

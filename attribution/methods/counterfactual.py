@@ -43,7 +43,7 @@ def counterfactual(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update={"fix": best.fix.strip() or None, "working": working, "notes": notes})
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def counterfactual_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     yield State(context.step_range), [Write(context.prompt("counterfactual"), ImaginedTrials)]
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from attribution.core import Run, UsageError, Verdict, listing, load_settings
 from attribution.core.notebook import notebook_html
-from attribution.evaluation import Against, Case, Scoreboard, Scorecards, tables
+from attribution.evaluation import Against, Case, Scorecards
 from attribution.methods import METHODS, get_method
 from attribution.pipeline.make_verdict import Runner
 from attribution.pipeline.run_methods import Job
@@ -17,6 +17,7 @@ from attribution.workspace import RunQuery, RunStatistics, StoredRun, Workspace
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from attribution.evaluation.results import Scoreboard
     from attribution.evaluation.scoring import Evaluation
 
 _ONLY_BY_NAME = ("auto", "cascade", "replay")
@@ -36,7 +37,7 @@ class ScoreRecord(BaseModel, frozen=True, extra="allow"):
 class ScoreRecords(list[ScoreRecord]):
     """The most accurate first."""
 
-    def __init__(self, board: Scoreboard) -> None:
+    def __init__(self, board: "Scoreboard") -> None:
         shared = board.basis.model_dump()
         shared["baselines"] = {baseline.method: baseline.model_dump(exclude={"method"}) for baseline in board.baselines}
         super().__init__(ScoreRecord(**score.model_dump(), **shared) for score in board.scores)
@@ -49,6 +50,8 @@ class ScoreRecords(list[ScoreRecord]):
         return DataFrame([record.model_dump() for record in self])
 
     def _repr_html_(self) -> str:
+        from attribution.evaluation import tables
+
         board, table = self._board, tables.overall(self._board)
         rows = [
             [f"{cell.text} ({cell.aside})" if cell.aside else cell.text for cell in row.cells] for row in table.rows
@@ -137,7 +140,7 @@ class Scoring(Comparison):
             self._cases[case.id, case.label] = case
         return case.truth(self._against) is not None
 
-    def board(self, results: Iterable[tuple[Run, Sequence[Verdict]]]) -> Scoreboard:
+    def board(self, results: Iterable[tuple[Run, Sequence[Verdict]]]) -> "Scoreboard":
         """From what the job gave. It has no baselines if there was nothing to score against."""
         for run, made in results:
             case = Case.of(run, self._workspace.correction_of(run), self.columns(run, made))

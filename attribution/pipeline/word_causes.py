@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from attribution.core import MisstepError, Step, Trajectory, Usage, UsageError, WorkspaceError, clean, count, one_line
 from attribution.evaluation.cause_wording import without_values
-from attribution.judges import Judge, LongText, Meter, ShortText, State, StepNumber, Write, list_of
+from attribution.judges import LongText, Meter, ShortText, State, StepNumber, Write, list_of
 from attribution.pipeline.find_causes import find_causes
 from attribution.pipeline.make_verdict import Runner
 from attribution.workspace import Cause, RunQuery
+
+if TYPE_CHECKING:
+    from attribution.judges.judge import Judge
 
 _MOST_GROUPS, _MOST_FIXES, _REASONS_SHOWN = 30, 10, 4
 
@@ -33,7 +36,7 @@ class PromptEdit(BaseModel):
 
 
 class _Request(NamedTuple):
-    judge: Judge
+    judge: "Judge"
     state: State
     question: Write
     save: Callable[[dict[str, object]], None]
@@ -87,7 +90,7 @@ class CauseNaming:
         for number, cause in enumerate(groups):
             reasons = [f"- {one.agent}: {one.text}" for one in upkeep.reasons_of(cause.id, _REASONS_SHOWN)]
             steps.append(Step(index=number, agent="group", text="\n".join([f"{count(cause.runs, 'run')}:", *reasons])))
-        judge = Judge(self._runner.service, Trajectory(task="Find the causes of many failed runs.", steps=steps))
+        judge = self._judge(Trajectory(task="Find the causes of many failed runs.", steps=steps))
         question = Write(self._runner.templates.render("causes-merge"), Naming)
         yield _Request(judge, State(range(len(steps))), question, partial(self._save_names, groups, named))
 
@@ -105,12 +108,17 @@ class CauseNaming:
         for cause_id in titles.keys() - named:
             self._workspace.cause_upkeep.set_wording(cause_id, titles[cause_id], None, self._model)
 
+    def _judge(self, trajectory: Trajectory) -> "Judge":
+        from attribution.judges.judge import Judge
+
+        return Judge(self._runner.service, trajectory)
+
     def _fixes(self) -> Iterator[_Request]:
         for cause in (cause for cause in self._causes()[:_MOST_FIXES] if not cause.fix_by):
             examples = self._workspace.causes.examples(cause.id, replace(self._query, cause=None))
             if not examples or not (run := self._workspace.run(examples[0].key)):
                 continue
-            judge, step = Judge(self._runner.service, run.trajectory), examples[0].step
+            judge, step = self._judge(run.trajectory), examples[0].step
             # The reasons of `checks` quote the grader, which a model sees only with `with_reference`.
             shown = [one for one in examples if one.variant != "checks" or self._runner.settings.with_reference]
             appendix = "\n".join([f"The cause: {cause.title}", *(f"- {one.reason}" for one in shown if one.reason)])

@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from attribution.core import Correction, Outcome, Run, Settings, Step, Verdict, count, listing, load_settings, one_line
-from attribution.evaluation import Against, Scoreboard, tables
+from attribution.evaluation import Against, tables
+from attribution.evaluation.results import Scoreboard
 from attribution.figures import cause_facts, run_facts
 from attribution.figures.blame_markers import Statement, statements_of
 from attribution.judges.masking import MASK, mask

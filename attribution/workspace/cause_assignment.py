@@ -13,7 +13,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from attribution.core import MODES, CauseEdit, EditAction, Run, Signature, agent_key, digest
 from attribution.evaluation.cause_wording import CAUSE_ID_LENGTH, names_agent, role_of
 from attribution.evidence import Evidence
-from attribution.methods.signatures import signatures_in
+from attribution.methods.checks.grading import signatures_in
 from attribution.workspace.database import Row, batches, update_runs, upsert
 from attribution.workspace.tables import blames, cause_edits, cause_reasons, causes, runs
 

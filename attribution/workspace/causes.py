@@ -22,7 +22,7 @@ from attribution.core import (
     one_line,
 )
 from attribution.evaluation.cause_wording import CAUSE_ID_LENGTH, KINDS, cause_title, suggested_change
-from attribution.methods.signatures import CALL, HAS_EXPECTED_CALLS
+from attribution.methods.checks.grading import CALL, HAS_EXPECTED_CALLS
 from attribution.workspace.cause_assignment import EXPLAINING_BLAME, Edits, append_edits
 from attribution.workspace.database import Database, batches
 from attribution.workspace.occurrences import transcript_of

@@ -6,7 +6,8 @@ from typing import Any
 import streamlit as st
 
 from attribution.core import count
-from attribution.evaluation import Against, Scoreboard, length_in_words, tables
+from attribution.evaluation import Against, tables
+from attribution.evaluation.results import Scoreboard, length_in_words
 from dashboard import components
 from dashboard.components.tables import score_table, show_tables
 from dashboard.session import Overview, overview_of

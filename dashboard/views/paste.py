@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import streamlit as st
 
 from attribution.core import MisstepError, Verdict, clean, one_line
-from attribution.judges import Deferred, RenewedAnswers
+from attribution.judges.batch_and_paste import Deferred
+from attribution.judges.judge import RenewedAnswers
 from attribution.pipeline import Job, Runner, run_methods
 from dashboard import components, session
 from dashboard.views.sidebar import current_settings, with_controls

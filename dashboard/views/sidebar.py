@@ -9,12 +9,12 @@ from attribution.core import MisstepError, Options, Settings, clean, load_settin
 from attribution.core.settings import USUAL_EXAMPLES
 from attribution.judges import (
     EXAMPLE_MODELS,
-    check_connection,
     ollama_models,
     providers_with_keys,
     warm_up,
     without_invisible,
 )
+from attribution.judges.judge import check_connection
 from attribution.pipeline import Runner
 from dashboard import components, session
 

@@ -6,7 +6,7 @@ import re
 
 from playwright.sync_api import expect
 
-from attribution.judges.providers import PROVIDERS
+from attribution.judges.models import PROVIDERS
 from tests.browser.driver import choose, settle
 from tests.judges.runs import planted_file
 from tests.judges.server import FAULT, Reply, failure, prompt_of

@@ -3,7 +3,7 @@
 import pytest
 
 from attribution import attribute
-from attribution.judges.providers import PROVIDERS
+from attribution.judges.models import PROVIDERS
 from tests.judges.runs import planted, planted_file
 from tests.judges.server import Reply
 from tests.support import misstep

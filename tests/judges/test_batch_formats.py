@@ -6,7 +6,8 @@ import re
 import pytest
 
 from attribution.core import UsageError, load_settings
-from attribution.judges import Deferred, batch_and_paste
+from attribution.judges import batch_and_paste
+from attribution.judges.batch_and_paste import Deferred
 from attribution.judges.models import find_model
 from tests.judges.runs import planted_file
 from tests.judges.server import prompt_of

@@ -8,8 +8,7 @@ import pytest
 from attribution import attribute
 from attribution.core import load_settings
 from attribution.judges import ModelError, ollama_models, providers_with_keys
-from attribution.judges.models import find_model
-from attribution.judges.providers import PROVIDERS, ollama_address
+from attribution.judges.models import PROVIDERS, find_model, ollama_address
 from tests.browser.driver import free_port
 from tests.judges.runs import planted
 from tests.judges.server import Reply

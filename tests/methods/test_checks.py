@@ -6,7 +6,8 @@ import pytest
 
 from attribution.core import Check, ExpectedCall, Run, Verdict
 from attribution.evidence import Evidence
-from attribution.methods.checks import Grading, ToolRecord, checks_verdict
+from attribution.methods.checks.grading import Grading, ToolRecord
+from attribution.methods.checks.verdict import checks_verdict
 from tests.evidence.runs import call, result, say, user
 from tests.support import trajectory
 

@@ -10,8 +10,7 @@ from attribution.evaluation.cause_wording import error_name
 from attribution.evidence import Evidence, find_success_claim
 from attribution.methods.checks import locate
 from attribution.methods.checks.calls import Call, made_calls
-from attribution.methods.checks.grading import Problem, ProblemKind, Rank
-from attribution.methods.checks.locate import Place
+from attribution.methods.checks.locate import Place, Problem, ProblemKind, Rank
 
 _LAST_CALLS = 20
 _LOOP = 3

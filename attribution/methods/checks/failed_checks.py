@@ -12,8 +12,8 @@ from attribution.evidence import Evidence, StepText, find_values, stems
 from attribution.methods.checks import locate
 from attribution.methods.checks.calls import Call, leaves, made_calls
 from attribution.methods.checks.endings import closing_streak, tells_of_the_stop
-from attribution.methods.checks.grading import Grading, Problem, ProblemKind, Rank, shown
-from attribution.methods.checks.locate import Place, whole
+from attribution.methods.checks.grading import Grading
+from attribution.methods.checks.locate import Place, Problem, ProblemKind, Rank, shown, whole
 
 _PATH = re.compile(
     r"(?<![\w:/.])(?:/?[\w.-]+/)*[\w-]{2,}(?:\.[\w-]+)*\.[A-Za-z]\w{0,6}\b(?!\()|(?<![\w:/])(?:/[\w.-]+){2,}"

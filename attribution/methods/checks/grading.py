@@ -1,29 +1,83 @@
-"""What the `checks` method is given, and the form of what it finds."""
+"""What the grader and the passing runs show, which is all that the `checks` method is given besides the run."""
 
-import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Any, Literal
+from itertools import permutations
+from typing import Self
 
-from attribution.core import Check, Outcome, Quote, Signature, Trajectory, digest, one_line
-from attribution.methods.checks.calls import ABSENT
-from attribution.methods.checks.passing_runs import ToolRecord
+from attribution.core import Check, Outcome, Run, Signature, Trajectory, digest
+from attribution.evidence import Evidence
+from attribution.methods.checks.calls import Call, Pairing, expected_calls, made_calls, pair_calls
 
-ProblemKind = Literal[
-    "missing call",
-    "missing user call",
-    "unwanted call",
-    "wrong argument",
-    "rejected call",
-    "wrong answer",
-    "missing file",
-    "failed test",
-    "failed check",
-    "missing agent",
-    "limit",
-    "provider error",
-    "crash",
-]
+_TOLERATED = 1 / 3
+"""A difference does not matter if this share of the passing runs that could have it do. A few have one by luck."""
+_TOLERATED_BETWEEN_TRIALS = 0.1
+"""Two trials that pass mostly look things up alike too, so a difference between them is rarer and says more."""
+_MOST_TRIALS = 4
+HAS_EXPECTED_CALLS = Signature(kind="has expected calls")
+CALL = "call"
+"""The kind of a signature that only says that a run called a tool."""
+
+
+@dataclass(frozen=True)
+class ToolRecord:
+    called: frozenset[str] = frozenset()
+    """The tools that passing runs called, or were expected to call."""
+    harmless: frozenset[str] = frozenset()
+    """Those that they often called more than expected."""
+    optional: frozenset[str] = frozenset()
+    """Those that they often did not call as expected."""
+    free: frozenset[tuple[str, str]] = frozenset()
+    """Each tool and argument that often had another value than expected."""
+
+    @classmethod
+    def of(cls, passing: Iterable[Run]) -> Self:
+        """Each run is held against the calls that its grader expected, or else against other trials of its task."""
+        made, extra, expected, left_out = (Counter[str]() for _ in range(4))
+        given, varied = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        pairings, share = _pairings(passing)
+        for pairing in pairings:
+            pairs = pairing.matched + pairing.wrong
+            unmet = [*pairing.missing, *(pair.expected for pair in pairing.rejected)]
+            made.update(_tools([*pairing.unwanted, *(pair.made for pair in pairs)]))
+            extra.update(_tools(pairing.unwanted))
+            expected.update(_tools([*unmet, *(pair.expected for pair in pairs)]))
+            left_out.update(_tools(unmet))
+            given.update({(pair.made.tool, name) for pair in pairs for name in pair.expected.arguments})
+            varied.update({(pair.made.tool, found.argument) for pair in pairing.wrong for found in pair.differences})
+        return cls(
+            called=frozenset(made + expected),
+            harmless=frozenset(tool for tool in extra if extra[tool] >= share * made[tool]),
+            optional=frozenset(tool for tool in left_out if left_out[tool] >= share * expected[tool]),
+            free=frozenset(key for key in varied if varied[key] >= _TOLERATED * given[key]),
+        )
+
+    @property
+    def stamp(self) -> list[object]:
+        return [sorted(names) for names in (self.called, self.harmless, self.optional, self.free)]
+
+
+def _pairings(passing: Iterable[Run]) -> tuple[list[Pairing], float]:
+    """With the share of them in which a difference has to occur."""
+    trials: dict[str, list[list[Call]]] = defaultdict(list)
+    graded: list[Pairing] = []
+    has_expected_calls = False
+    for run in passing:
+        made, expected = made_calls(run.trajectory), expected_calls(run.checks)
+        has_expected_calls |= bool(expected)
+        if expected or any(check.kind == "state" for check in run.checks):  # then it may be that no call was expected
+            graded.append(pair_calls(made, expected))
+        if len(same_task := trials[run.trajectory.task_key]) < _MOST_TRIALS:
+            same_task.append([call for call in made if not call.rejected])
+    if has_expected_calls:
+        return graded, _TOLERATED
+    pairs = (pair for same_task in trials.values() for pair in permutations(same_task, 2))
+    return [pair_calls(*pair) for pair in pairs], _TOLERATED_BETWEEN_TRIALS
+
+
+def _tools(calls: Iterable[Call]) -> set[str]:
+    return {call.tool for call in calls}
 
 
 @dataclass(frozen=True)
@@ -47,52 +101,20 @@ class Grading:
         return digest(self.outcome, checks, self.reference, trials, self.tools.stamp)
 
 
-class Rank(IntEnum):
-    """Which of a run's problems is blamed: the one of the lowest rank, and among those the earliest."""
-
-    STOPPED = 0
-    """The run was cut short."""
-    DECISIVE = 1
-    """It explains a failed check that decided the outcome."""
-    LIKELY = 2
-    """It may explain one, but no passing run shows whether it matters; or a passing trial differs here."""
-    UNPLACED = 3
-    """A check that decided the outcome, and that no step can be tied to."""
-    MINOR = 4
-    """It may have had no part in the outcome."""
-
-
-@dataclass(frozen=True)
-class Problem:
-    kind: ProblemKind
-    rank: Rank
-    step: int
-    what: str
-    """Sentences on what went wrong, which the grader is sure of."""
-    where: str
-    """Sentences on why this step is blamed for it."""
-    summary: str
-    """A few words, for when another problem is blamed."""
-    confidence: float
-    """A rough chance that the step is the right one. It is set by the kind of evidence, and not fitted."""
-    quotes: tuple[Quote, ...] = ()
-    tool: str | None = None
-    detail: str | None = None
-    """The argument, check, error or agent, in words that other runs with this fault would share."""
-
-    @property
-    def signature(self) -> Signature | None:
-        """None where only the meaning of the grader's message tells the fault."""
-        is_told = self.detail or self.kind != "failed check"
-        return Signature(kind=self.kind, tool=self.tool, detail=self.detail) if is_told else None
-
-
-def shown(value: Any, width: int = 90) -> str:
-    """An argument's value, for a sentence."""
-    if value is ABSENT:
-        return "nothing"
-    return (
-        f"“{one_line(value, width)}”"
-        if isinstance(value, str)
-        else one_line(json.dumps(value, ensure_ascii=False), width)
-    )
+def signatures_in(run: Run, evidence: Evidence) -> set[Signature]:
+    """All that would be a cause had the run failed, to count how often a fault also occurs in runs that pass."""
+    made, expected = made_calls(run.trajectory), expected_calls(run.checks)
+    found = {suspicion.signature for suspicion in evidence.suspicions}
+    found |= {Signature(kind=CALL, tool=call.tool) for call in made if not call.rejected}
+    if evidence.ending.kind in ("limit", "provider error"):
+        found.add(Signature(kind=evidence.ending.kind))
+    if expected or any(check.kind == "state" for check in run.checks):
+        pairing = pair_calls(made, expected)
+        found.add(HAS_EXPECTED_CALLS)
+        found |= {Signature(kind="unwanted call", tool=call.tool) for call in pairing.unwanted}
+        found |= {Signature(kind="rejected call", tool=pair.made.tool) for pair in pairing.rejected}
+        for call in pairing.missing:
+            found.add(Signature(kind="missing user call" if call.by_user else "missing call", tool=call.tool))
+        for call, _, differences in pairing.wrong:
+            found |= {Signature(kind="wrong argument", tool=call.tool, detail=one.argument) for one in differences}
+    return found

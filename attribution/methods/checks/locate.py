@@ -1,13 +1,15 @@
-"""Finding the step to blame for a call that is missing, or for a value that is wrong."""
+"""A problem that the grader's knowledge shows, and finding the step to blame for a missing call or a wrong value."""
 
+import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
 
-from attribution.core import Quote, one_line
+from attribution.core import Quote, Signature, one_line
 from attribution.evidence import Evidence, StepText, find_values, pattern_for, stems
-from attribution.methods.checks.calls import Call, Difference, leaves
-from attribution.methods.checks.grading import shown
+from attribution.methods.checks.calls import ABSENT, Call, Difference, leaves
 
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _HANDOVER = re.compile(r"transfer to|hand ?(?:off|over)|escalat|\bhuman")
@@ -20,6 +22,74 @@ _OF_THE_USER = re.compile(r"\b(?:if|since|still|you(?: are|['’]re)?)\s*$|\bif\
 """Before `cannot`, these make it a condition, or the user's trouble."""
 _SYNONYMS = ("update modify change edit", "delete remove", "create add", "send issue offer provide")
 _SENTENCE = re.compile(r"\S(?:[^.!?\n]|[.!?](?=\S))*[.!?]?")
+
+
+ProblemKind = Literal[
+    "missing call",
+    "missing user call",
+    "unwanted call",
+    "wrong argument",
+    "rejected call",
+    "wrong answer",
+    "missing file",
+    "failed test",
+    "failed check",
+    "missing agent",
+    "limit",
+    "provider error",
+    "crash",
+]
+
+
+class Rank(IntEnum):
+    """Which of a run's problems is blamed: the one of the lowest rank, and among those the earliest."""
+
+    STOPPED = 0
+    """The run was cut short."""
+    DECISIVE = 1
+    """It explains a failed check that decided the outcome."""
+    LIKELY = 2
+    """It may explain one, but no passing run shows whether it matters; or a passing trial differs here."""
+    UNPLACED = 3
+    """A check that decided the outcome, and that no step can be tied to."""
+    MINOR = 4
+    """It may have had no part in the outcome."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: ProblemKind
+    rank: Rank
+    step: int
+    what: str
+    """Sentences on what went wrong, which the grader is sure of."""
+    where: str
+    """Sentences on why this step is blamed for it."""
+    summary: str
+    """A few words, for when another problem is blamed."""
+    confidence: float
+    """A rough chance that the step is the right one. It is set by the kind of evidence, and not fitted."""
+    quotes: tuple[Quote, ...] = ()
+    tool: str | None = None
+    detail: str | None = None
+    """The argument, check, error or agent, in words that other runs with this fault would share."""
+
+    @property
+    def signature(self) -> Signature | None:
+        """None where only the meaning of the grader's message tells the fault."""
+        is_told = self.detail or self.kind != "failed check"
+        return Signature(kind=self.kind, tool=self.tool, detail=self.detail) if is_told else None
+
+
+def shown(value: Any, width: int = 90) -> str:
+    """An argument's value, for a sentence."""
+    if value is ABSENT:
+        return "nothing"
+    return (
+        f"“{one_line(value, width)}”"
+        if isinstance(value, str)
+        else one_line(json.dumps(value, ensure_ascii=False), width)
+    )
 
 
 class Place(NamedTuple):

@@ -4,17 +4,23 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from attribution.core import Check, Lead, Ranked, Stage, Verdict, one_line
+from attribution.core import Check, Lead, Ranked, Stage, Trajectory, Verdict, one_line
 from attribution.evaluation.cause_wording import suggested_change
 from attribution.evidence import Evidence
-from attribution.methods.checks import endings, trials
+from attribution.methods.base import Context
+from attribution.methods.checks import differences, endings
 from attribution.methods.checks.failed_checks import failed_checks
-from attribution.methods.checks.grading import Grading, Problem, Rank
-from attribution.methods.checks.wrong_calls import against_expected
+from attribution.methods.checks.grading import Grading
+from attribution.methods.checks.locate import Problem, Rank
+from attribution.methods.heuristic_ranker import auto
 
 _MOST_NAMED = 3
 _MOST_LEADS = 12
 _CHECKS = ("failed check", "failed test")
+
+
+def checks(trajectory: Trajectory, context: Context) -> Verdict:
+    return checks_verdict(context.evidence, context.services.grading, lambda: auto(trajectory, context))
 
 
 def checks_verdict(evidence: Evidence, grading: Grading, without_grader: Callable[[], Verdict]) -> Verdict:
@@ -65,18 +71,18 @@ def grader_findings(evidence: Evidence, grading: Grading) -> str:
 
 def find_problems(evidence: Evidence, grading: Grading) -> list[Problem]:
     """The one to blame comes first."""
-    calls = against_expected(evidence, grading)
+    calls = differences.against_expected(evidence, grading)
     problems = [*filter(None, [endings.cut_short(evidence, grading.failed_checks)]), *calls]
     explained = any(problem.rank < Rank.MINOR for problem in calls)
     has_expected_calls = any(check.call or check.kind == "state" for check in grading.checks)
-    checks = failed_checks(evidence, grading, explained)
+    failed = failed_checks(evidence, grading, explained)
     if grading.passing_trials and not (has_expected_calls and calls):
-        problems += [*trials.other_calls(evidence, grading), *trials.absent_agents(evidence, grading)]
+        problems += [*differences.other_calls(evidence, grading), *differences.absent_agents(evidence, grading)]
         problems += (
-            () if any(check.kind == "wrong answer" for check in checks) else trials.other_answer(evidence, grading)
+            () if any(check.kind == "wrong answer" for check in failed) else differences.other_answer(evidence, grading)
         )
     # A wrong answer mostly follows from wrong calls. Checks keep their order, as graders test the basics first.
-    return sorted([*problems, *checks], key=lambda p: (p.rank, p in checks, 0 if p in checks else p.step))
+    return sorted([*problems, *failed], key=lambda p: (p.rank, p in failed, 0 if p in failed else p.step))
 
 
 def _verdict(evidence: Evidence, grading: Grading, problems: Sequence[Problem]) -> Verdict:

@@ -49,7 +49,7 @@ def blade(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.model_copy(update=changes)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def blade_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     """At worst, each step has all the sources that it may have, and each handoff is a finding."""
     options, length = context.settings, len(trajectory.steps)
     recent = _recent(length, options.blade_sources)

@@ -55,7 +55,7 @@ def errorprobe(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, notes, edges)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def errorprobe_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     length, steps = len(trajectory.steps), steps_to_judge(context)
     state = _tagged_state(range(length), dict.fromkeys(steps, "other"))
     claims = dict.fromkeys(sorted({0, length // 2, length - 1}), "word " * 40)

@@ -64,7 +64,7 @@ def falat(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, [note for note, applies in notes.items() if applies])
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def falat_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     length = len(trajectory.steps)
     sample = sorted({length // 3, 2 * length // 3, length - 1} if length > 3 else range(length))
     if context.judge.can_write:

@@ -78,7 +78,7 @@ def trajdebug(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working(working, notes).model_copy(update={"quotes": tuple(quotes)})
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+def trajdebug_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
     queries = list(_summary_queries(trajectory, context))
     summaries = {step: Summary(line="word " * 40, brief="word " * 100) for state, _ in queries for step in state.steps}
     yield from queries

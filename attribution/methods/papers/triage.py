@@ -32,7 +32,7 @@ def triage(trajectory: Trajectory, context: Context) -> Verdict:
     return verdict.with_working([Stage(title="Suspicion and impact", leads=leads)], notes, edges)
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def triage_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     yield _suspicion_query(context, steps_to_judge(context))
     yield relations_query(context)
     yield from explain_worst_case(context)

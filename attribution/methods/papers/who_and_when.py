@@ -1,11 +1,20 @@
-"""`step-by-step`, `binary-search` and `hybrid`, from Who&When (arXiv 2505.00212)."""
+"""`all-at-once`, `step-by-step`, `binary-search` and `hybrid`, from Who&When (arXiv 2505.00212)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from attribution.core import Lead, Stage, Trajectory, Verdict, count
-from attribution.judges import YES_OR_NO, Choice, Query, State
+from attribution.judges import YES_OR_NO, Choice, PickStep, Query, State
 from attribution.methods.asking import blame, explain, explain_worst_case, steps_to_judge
 from attribution.methods.base import Context
+
+_HINTED_STEPS = 10
+
+
+def all_at_once(trajectory: Trajectory, context: Context) -> Verdict:
+    hints = context.run("ascon").ranking if context.settings.ascon_hints else ()
+    total = sum(hint.probability for hint in hints)  # less than 1 where the network's confidence was capped
+    [answer] = context.judge.ask(*all_at_once_query(context, {hint.step: hint.probability / total for hint in hints}))
+    return blame(context, answer.steps, answer)
 
 
 def step_by_step(trajectory: Trajectory, context: Context) -> Verdict:
@@ -43,6 +52,12 @@ def hybrid(trajectory: Trajectory, context: Context) -> Verdict:
     return overall.with_working([], [note])
 
 
+def all_at_once_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query | str]:
+    if context.settings.ascon_hints:
+        yield "ascon"
+    yield all_at_once_query(context, dict.fromkeys(context.step_range, 0.5) if context.settings.ascon_hints else {})
+
+
 def step_by_step_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     return (_step_query(context, step) for step in steps_to_judge(context))
 
@@ -61,6 +76,12 @@ def hybrid_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Quer
     yield "all-at-once"
     busiest = max((_steps_of(agent, trajectory, context) for agent in trajectory.speakers), key=len)
     yield from (_step_query(context, step) for step in busiest)
+
+
+def all_at_once_query(context: Context, hints: Mapping[int, float]) -> Query:
+    best = list(hints.items())[: min(_HINTED_STEPS, max(3, len(hints) // 2))]
+    state = State(context.step_range, appendix=context.prompt("all-at-once-hints", hints=best) if best else "")
+    return state, [PickStep(context.prompt("all-at-once"), state.steps, top=4, explain=True)]
 
 
 def _first_error(context: Context, steps: Sequence[int]) -> Verdict | None:

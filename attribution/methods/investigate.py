@@ -1,4 +1,4 @@
-"""The rounds of `investigate`: what each shows and asks, the verdict, and when `auto` picks the method.
+"""`investigate`: the model finds its own way through a log that is too long to show whole.
 
 Each round is a question of its own, which holds the model's notes in place of the earlier rounds.
 """
@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field
 
 from attribution.core import Lead, MisstepError, Stage, Trajectory, Verdict, count, one_line
 from attribution.judges import (
-    CONTEXT_ADVICE,
     Answer,
     LongText,
     Mode,
@@ -22,15 +21,14 @@ from attribution.judges import (
     State,
     StepNumber,
     Write,
-    clip,
     count_tokens,
     list_of,
 )
+from attribution.judges.context_window import CONTEXT_ADVICE, clip
 from attribution.methods.asking import blame, find_quote
 from attribution.methods.base import Context
-from attribution.methods.investigate.excerpts import Excerpt, Excerpts, share
-from attribution.methods.investigate.lookups import Lookup, Lookups
-from attribution.methods.papers import all_at_once
+from attribution.methods.log_lookups import Excerpt, Excerpts, Lookup, Lookups, share
+from attribution.methods.papers.who_and_when import all_at_once_query
 
 _MOST_REQUESTS = 6
 _MOST_SUSPECTS = 4
@@ -99,7 +97,7 @@ def investigate(trajectory: Trajectory, context: Context) -> Verdict:
     return _verdict(context, conclusion).with_working(working, [note])
 
 
-def worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
+def investigate_worst_case(trajectory: Trajectory, context: Context) -> Iterator[Query]:
     """Every round, each with a page as full as it can be."""
 
     def full_page(room: int) -> str:
@@ -116,7 +114,7 @@ def is_needed(context: Context) -> bool:
     """Whether one call would leave out most of the log, and this is a chat model with room to investigate it."""
     try:
         judge = context.services.make_judge()
-        state, [question] = all_at_once.query(context, {})
+        state, [question] = all_at_once_query(context, {})
         if not judge.can_write or judge.measure(state, question)[1] <= _HARD_CUT:
             return False
         return judge.measure(state, Write(context.prompt("investigate"), Progress))[0] >= _FEWEST_TOKENS_FOR_AUTO
