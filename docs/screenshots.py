@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import Page, expect, sync_playwright
 
 from attribution import load_agent_log
-from tests.browser.driver import Dashboard, expect_step, launch, settle, show_picture, visit
+from tests.browser.driver import Dashboard, launch, settle, show_picture, visit
 from tests.support import ROOT, SAMPLES
 
 IMAGES = ROOT / "docs/images"
@@ -30,8 +30,8 @@ def save(page: Page, name: str, top: str | None = None, bottom: str | None = Non
     print(IMAGES / f"{name}.png")
 
 
-def tour(page: Page, url: str) -> None:
-    trip, laptop = (load_agent_log(SAMPLES / name).id for name in ("1-trip-budget.json", "5-laptop-search.json"))
+def take_pictures(page: Page, url: str) -> None:
+    trip = load_agent_log(SAMPLES / "1-trip-budget.json").id
     page.goto(url)
     expect(page.locator(".ms-causes .details")).to_be_visible()
     save(page, "causes", bottom=".st-key-breakdown")
@@ -43,18 +43,6 @@ def tour(page: Page, url: str) -> None:
     show_picture(page, "All steps")
     save(page, "trace", top=".ms-overview", bottom=".ms-panes")
 
-    visit(page, f"{url}/?run={laptop}")
-    show_picture(page, "All steps")
-    page.get_by_role("button", name="Fold rounds").click()
-    page.get_by_role("button", name="under 1.4 kg", exact=True).click()
-    expect(page.locator(".ms-tracked")).to_be_visible()
-    expect_step(page, 23)
-    save(page, "condition", top=".ms-header", bottom=".ms-panes")
-
-    page.goto(f"{url}/runs")
-    expect(page.locator(".ms-run-list tbody tr")).to_have_count(25)
-    save(page, "runs", bottom=".ms-run-list")
-
     page.goto(f"{url}/compare?tab=Methods")
     page.get_by_role("button", name="Run methods").click()
     page.locator(".st-key-method-ranker label").first.click()
@@ -64,9 +52,6 @@ def tour(page: Page, url: str) -> None:
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Dismiss").click()
     save(page, "compare", bottom=".st-key-grid")
-
-    page.goto(f"{url}/review")
-    save(page, "review", bottom=".ms-form")
 
 
 def main() -> None:
@@ -78,7 +63,7 @@ def main() -> None:
         try:
             page = launch(playwright).new_page(viewport={"width": WIDTH, "height": HEIGHT}, color_scheme="light")
             page.set_default_timeout(120_000)
-            tour(page, server.url)
+            take_pictures(page, server.url)
         finally:
             server.stop()
 

@@ -16,7 +16,7 @@ from attribution.core.errors import UsageError
 Share = Annotated[float, Field(ge=0, le=1)]
 USUAL_EXAMPLES = 6
 """What `examples=true` means."""
-_ONLY_VARIABLES = {"home", "database_url", "author", "max_file_mb", "max_steps", "max_nesting"}
+ONLY_VARIABLES = {"home", "database_url", "author", "max_file_mb", "max_steps", "max_nesting"}
 
 
 def _from_json(value: object) -> object:
@@ -54,6 +54,7 @@ class Options(BaseModel):
     investigate_rounds: Annotated[int, Field(ge=2, le=40)] = 8
     """The most calls that `investigate` makes, the one for its verdict included."""
     replay_suspects: Annotated[int, Field(ge=1, le=20)] = 3
+    """How many steps `replay` tests."""
     replay_trials: Annotated[int, Field(ge=1, le=100)] = 3
     """How often each suspect is replayed repaired, and how often unchanged."""
 
@@ -70,14 +71,17 @@ class Settings(BaseSettings, Options):
     author: str | None = None
     """The name on corrections; the login name by default."""
     max_file_mb: PositiveFloat = 512
+    """The largest file that is read, packed or unpacked."""
     max_steps: PositiveInt = 50_000
+    """The most steps in a run."""
     max_nesting: PositiveInt = 200
+    """The most levels of lists and objects in a log."""
 
     model: str | None = None
     """As litellm names it. No model is called unless this is set."""
     api_base: str | None = None
     model_kind: Literal["auto", "chat", "decision"] = "auto"
-    """Which kind of model it is; by default, what litellm's catalogue says."""
+    """Which kind of model it is, if litellm does not list it."""
     context_tokens: Annotated[int, Field(ge=1024)] | None = None
     """The tokens that a request and its reply may take together; by default, what the catalogue says."""
     reply_tokens: PositiveInt | None = None
@@ -95,6 +99,7 @@ class Settings(BaseSettings, Options):
     prompts: Path | None = None
     """A folder of templates that replace the built-in ones of the same name."""
     mask_secrets: bool = True
+    """Mask what looks like a credential in prompts and reports."""
 
     fuse_stored: bool = False
     """Let `fused` combine the verdicts that are stored already, and ask no model."""
@@ -130,7 +135,7 @@ def load_settings(**given: object) -> Settings:
         close = get_close_matches(name, Settings.model_fields, 3, 0.5) or Settings.model_fields
         raise UsageError(f"No setting is called {name!r}. Did you mean {' or '.join(close)}?")
     chosen = {name: value for name, value in given.items() if value is not None}
-    for name in chosen.keys() & _ONLY_VARIABLES:
+    for name in chosen.keys() & ONLY_VARIABLES:
         raise UsageError(f"{name} holds for a whole process. Set it with the variable MISSTEP_{name.upper()}.")
     try:
         return Settings(**chosen)  # type: ignore[arg-type]

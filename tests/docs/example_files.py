@@ -19,20 +19,14 @@ def is_correct(log):
 
 def write_example_files(folder):
     trip = (SAMPLES / "1-trip-budget.json").read_bytes()
-    for copy in ("sample_logs", "path/to/logs", "good-runs"):
-        shutil.copytree(SAMPLES, folder / copy)
-    shutil.copytree(FAULTS / "harbor-timeout-passed", folder / "jobs/nightly")
-    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copytree(SAMPLES, folder / "sample_logs")
     teams.write(folder / "logs", map(teams.relay, range(6)))
     teams.write(folder / "corrected", map(teams.helpdesk, range(6)))
     files = {
         "run.json": trip,
         "logs/run-17.json": trip,
         "nightly.tar.gz": gzip.compress(tarred({"run.json": run_json()})),
-        "trace.json": (ROOT / "tests/fixtures/logs/tracers/openinference.json").read_bytes(),
-        "labels.csv": "run,agent,step\nrun-17.json,HotelAgent,10\n",
         "results.csv": "run,passed,message\nrun-17.json,false,The total is too low\n",
-        "results.json": (FAULTS / "tau2-max-steps.json").read_bytes(),
         "../.claude/projects/kitchen/session.jsonl": (FAULTS / "claude-rewind.jsonl").read_bytes(),
         "../.codex/sessions/rollout.jsonl": (FAULTS / "codex-rollback.jsonl").read_bytes(),
         "chat.csv": "Ticket,Who,What was said,message,speaker\n7,Ann,Add 2 and 2.,Hello,A\n7,Bob,It is 5.,Bye,B\n",

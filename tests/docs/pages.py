@@ -23,6 +23,8 @@ class Block:
     text: str
     skipped: bool
     """It follows `<!-- not run: why -->`."""
+    output: str = ""
+    """The `text` block that comes straight after it."""
 
     @property
     def scripts(self):
@@ -34,8 +36,9 @@ class Block:
 
     @property
     def recorded(self):
-        """Whether these very lines saved a log in tests/fixtures/logs, in the framework that they are for."""
-        return _without_blank_lines(self.text) in recording_lines()
+        """Whether the lines under each of its comments saved a log in tests/fixtures/logs, in their framework."""
+        parts = re.split(r"^# .*\n", self.text, flags=re.MULTILINE)
+        return {_without_blank_lines(part) for part in parts if part} <= recording_lines()
 
 
 @cache
@@ -55,8 +58,9 @@ def blocks(page):
             token.info,
             token.content,
             bool(re.fullmatch(r"<!-- not run: \S.* -->\s*", before.content)),
+            after.content if after and after.info == "text" else "",
         )
-        for before, token in pairwise(tokens)
+        for before, token, after in zip(tokens, tokens[1:], [*tokens[2:], None], strict=False)
         if token.type in ("fence", "code_block")
     ]
 

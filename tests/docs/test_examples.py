@@ -11,15 +11,15 @@ from contextlib import ExitStack
 import pytest
 
 from tests.docs.example_files import write_example_files
-from tests.docs.pages import LANGUAGES, MANUAL, Block, blocks, recording_lines
+from tests.docs.pages import LANGUAGES, MANUAL, Block, blocks
 from tests.network_guard.guard import NetworkGuard
 from tests.readers.test_huggingface import hub  # noqa: F401
 from tests.support import missing
 from tests.workspace import postgres
 
-SKIPPED_PROGRAMS = ("pip", "make", "git", "llama-server", "vllm", "dask")
+SKIPPED_PROGRAMS = ("pip", "make", "llama-server")
 """Programs that install or serve something. Any other that is not in TOOLS is not found, which fails the example."""
-TOOLS = ("cat", "cp", "grep", "head", "mkdir", "mv", "rm", "tail", "wc")
+TOOLS = ("cat",)
 CLUSTER = """
 import sys, distributed
 on_loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
@@ -66,7 +66,9 @@ class ExampleRunner:
                 script = re.sub(pattern, stand_in, script)
             # Where a job lets status 1 pass, it must not be what makes the example pass.
             script = script.replace("|| test $? = 1", "")
-            self._execute(block, shutil.which("bash"), "-exo", "pipefail", "-c", script)
+            printed = " ".join(self._execute(block, shutil.which("bash"), "-exo", "pipefail", "-c", script).split())
+            for expected in re.split(r"\n|\.\.\.", block.output):
+                assert " ".join(expected.split()) in printed, f"{block.place} does not print {expected}"
         if block.language == "python":
             named = re.match(r"# (\w+\.py)\n", block.text)
             file = self.folder / (named[1] if named else "example.py")
@@ -121,23 +123,20 @@ def test_the_examples_run(page, runner):
 
 
 @pytest.mark.parametrize(
-    ("language", "text"),
+    ("language", "text", "output"),
     [
-        ("sh", "misstep show gone.json | cat\nmisstep --version"),
-        ("sh", "unknown-program"),
-        ("yaml", "jobs: {a: {steps: [{run: 'misstep show run.json gone.json || test $? = 1'}]}}"),
-        ("python", "print(2 + 2)  # 5"),
+        ("sh", "misstep show gone.json | cat\nmisstep --version", ""),
+        ("sh", "unknown-program", ""),
+        ("sh", "echo 2 of 30 failed", "2 of ... passed"),
+        ("yaml", "jobs: {a: {steps: [{run: 'misstep show run.json gone.json || test $? = 1'}]}}", ""),
+        ("python", "print(2 + 2)  # 5", ""),
     ],
 )
 @pytest.mark.slow
-def test_an_example_that_is_wrong_fails(runner, language, text):
+def test_an_example_that_is_wrong_fails(runner, language, text, output):
     with pytest.raises(AssertionError, match="the wrong example"):
-        runner.run(Block("the wrong example", language, text, skipped=False))
+        runner.run(Block("the wrong example", language, text, skipped=False, output=output))
 
 
 def test_every_block_has_a_known_language():
     assert [block.place for page in MANUAL for block in blocks(page) if block.language not in LANGUAGES] == []
-
-
-def test_the_manual_shows_all_the_lines_that_saved_the_recorded_logs():
-    assert len({block.text for page in MANUAL for block in blocks(page) if block.recorded}) == len(recording_lines())

@@ -14,7 +14,8 @@ from attribution.core import Settings, Verdict
 from attribution.judges.models import litellm
 from attribution.methods import METHODS
 from attribution.readers import FORMAT_NAMES
-from tests.docs.pages import MANUAL, PAGES, anchors, blocks, code, links, spans
+from docs import reference
+from tests.docs.pages import MANUAL, PAGES, anchors, blocks, code, links
 from tests.support import ROOT
 from tests.surface import flags_by_command
 
@@ -82,7 +83,9 @@ def test_links_and_anchors_resolve(page):
 
 
 def test_the_pages_that_messages_and_comments_name_exist():
-    sources = [*ROOT.glob("attribution/**/*.py"), *ROOT.glob("dashboard/**/*.py")]
+    sources = [
+        source for folder in ("attribution", "dashboard", "benchmarks") for source in ROOT.glob(f"{folder}/**/*.py")
+    ]
     named = {page for source in sources for page in re.findall(r"docs/\w+\.md", source.read_text("utf-8"))}
     assert named
     assert named <= set(MANUAL)
@@ -107,21 +110,25 @@ def test_no_example_names_a_model_that_litellm_lists_as_deprecated():
     assert [name for name, info in listed.items() if info.get("deprecation_date")] == []
 
 
-def test_every_command_and_flag_is_documented():
-    written = "\n".join(line for page in MANUAL for line in code(page))
-    assert [name for name in FLAGS if f"misstep {name}" not in "\n".join(spans("docs/commands.md"))] == []
-    assert set().union(*FLAGS.values()) - set(re.findall(FLAG, written)) - {"-h"} == set()
+def test_the_manual_is_short():
+    assert len(MANUAL) <= 10
+    assert sum(len((ROOT / page).read_text("utf-8").split()) for page in MANUAL) <= 15_000
 
 
-def test_every_setting_method_format_and_field_of_a_verdict_is_documented():
-    assert set(Settings.model_fields) - {*spans("docs/commands.md"), *spans("docs/methods.md")} == set()
-    assert {*METHODS, *Verdict.model_fields} - set(spans("docs/methods.md")) == set()
-    assert set(FORMAT_NAMES) - {name for page in MANUAL for name in spans(page)} == set()
+def test_the_reference_is_up_to_date():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run `python -m docs.reference`."
 
 
-def test_the_examples_for_users_use_every_public_name_and_no_private_one():
-    examples = [block.text for page in MANUAL if page != "docs/contributing.md" for block in blocks(page)]
+def test_the_reference_has_every_command_flag_setting_method_format_and_python_name():
+    written = "\n".join(code("docs/reference.md"))
+    assert [name for name in FLAGS if f"misstep {name}" not in written] == []
+    names = {*Settings.model_fields, *Verdict.model_fields, *METHODS, *FORMAT_NAMES, *attribution.__all__}
+    assert names.union(*FLAGS.values()) - set(re.findall(r"[\w-]+", written)) == {"-h"}
+
+
+def test_the_examples_for_users_use_no_private_name():
+    examples = [block.text for page in MANUAL if page != "docs/architecture.md" for block in blocks(page)]
     examples += [example.read_text("utf-8") for example in ROOT.glob("examples/*.py")]
     imports = re.findall(r"^(?:from|import) ((?:attribution|dashboard)\S*)(?: import (.*))?", "".join(examples), re.M)
     assert {module for module, _ in imports} == {"attribution"}
-    assert {name for _, names in imports for name in names.split(", ")} == set(attribution.__all__)
+    assert {name for _, names in imports for name in names.split(", ")} <= set(attribution.__all__)
