@@ -1,7 +1,16 @@
-"""Prints the tables of docs/accuracy.md: `python -m benchmarks.accuracy [TABLE...]`.
+"""Prints how accurate the free methods are: `python -m benchmarks.accuracy [TABLE...]`.
 
 TABLE is methods, ranker, stepfinder, ascon, curve, familiarity, strangers, modes or injected; the default is all.
 Every figure is out-of-fold by task. Embeddings are cached in MISSTEP_HOME.
+
+Figures are percentages of exact matches, with the expected answer hidden, and 95% intervals by bootstrap over tasks.
+The best constant step and the most common agent are picked with the labels in view. All tables take about 15 minutes on
+one core, and need the `train` extra.
+
+Weights, regularisation, epochs, temperatures and presets are chosen inside each training fold. Some choices of design
+were made with the out-of-fold scores in view: the ranker's features and its four widths of regularisation (about twenty
+variants were tried), StepFinder's third preset and its model for each system, and two of the 21 traits of a run's
+shape. The ranker starts from an earlier state of the rules, which had seen only Who&When.
 """
 
 import random

@@ -1,4 +1,17 @@
-"""The public runs that the shipped models are trained and measured on. They are read from `../shared/data`."""
+"""The public runs that the shipped models are trained and measured on. They are read from `../shared/data`.
+
+Each folder there holds part of a GitHub repository:
+
+- who-and-when: `Algorithm-Generated/` and `Hand-Crafted/` of mingyin1/Agents_Failure_Attribution.
+- promas: the contents of `datasets/` of LSVulnerable/ProMAS.
+- agentrx: `ground_truth/` and `tau_retail/` of microsoft/AgentRx.
+- tau-bench-airline: `gpt-4o-airline.json` of sierra-research/tau-bench.
+- tau2: results from `src/experiments/model_training/results/` of sierra-research/tau2-bench.
+- harbor: 11 trials from `data/traj/kimi_k2.5` of NJU-LINK/CodeTracer.
+- agentprocessbench-hotpotqa: `hotpotqa.jsonl` of RUCBM/AgentProcessBench.
+- aegis: the Aegis runs of nguyenddat/failure_attribution at 11110d4, packed as `runs.tar.xz`, beside
+  `whowhen_overlap.json`, which lists the numbers of the runs whose task is in Who&When.
+"""
 
 import json
 import re
@@ -26,7 +39,7 @@ _GIVEAWAY = re.compile(rb"inject_prompt|API Injection|malicious_agent")
 @cache
 def read(folder: str) -> list[Run]:
     if not (DATA / folder).exists():
-        sys.exit(f"{DATA / folder} is absent. docs/accuracy.md says where the public data sets come from.")
+        sys.exit(f"{DATA / folder} is absent. docs/methods.md says where the public data sets come from.")
     runs: dict[str, Run] = {}
     for run in load_runs(DATA / folder):
         runs.setdefault(run.id, run)

@@ -1,7 +1,11 @@
-"""Prints the tables on the heuristic's rules in docs/accuracy.md: `python -m benchmarks.rules [TABLE...]`.
+"""Prints how often the heuristic's rules fire and are right: `python -m benchmarks.rules [TABLE...]`.
 
 TABLE is firings, precision, chance or guess; the default is all. The rules see only a run's task and steps.
 It exits with status 1 if a figure misses its limit.
+
+All these figures are in-sample: the rules were written on Who&When, and revised with their firings on every set in
+view. The guess in use was also composed with these scores in view. A suspect's confidence was fitted on Who&When, and
+is too high on ProMAS.
 """
 
 import sys

@@ -22,7 +22,7 @@ _QUIET_SECONDS = 60
 """For so long, a problem is not printed again."""
 _NO_STEPS = (
     "Spans have arrived, but none so far records a model call, a tool call or an agent's words. "
-    "If that stays so, instrument the model's client too, as docs/traces.md shows."
+    "If that stays so, instrument the model's client too, as docs/inputs.md shows."
 )
 
 

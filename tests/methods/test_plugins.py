@@ -17,7 +17,7 @@ def registry():
 
 
 def documented_example():
-    return re.search(r"```python\n(# my_methods.py.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)[1]
+    return re.search(r"```python\n(# my_methods.py.*?)```", (ROOT / "docs/methods.md").read_text("utf-8"), re.DOTALL)[1]
 
 
 def test_the_documented_example_is_listed_and_scored(tmp_path):

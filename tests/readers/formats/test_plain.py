@@ -13,7 +13,7 @@ TWO = [{"speaker": "A", "message": "x"}, {"speaker": "B", "message": "y"}]
 
 
 def test_the_example_in_the_docs_uses_every_field(read):
-    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
+    page = (ROOT / "docs/inputs.md").read_text("utf-8")
     run = read(re.search(r"```json\n(\{\n.*?)```", page, re.DOTALL)[1])
     assert (run.format, run.warnings, run.outcome) == ("plain", (), "failed")
     assert column(run, "kind") == ["agent", "agent", "tool", "agent"]
