@@ -14,7 +14,7 @@ from attribution.readers.builder.conversation import LISTS
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.metadata import fill_in, read_metadata
 from attribution.readers.builder.run import NO_STEPS, RunBuilder
-from attribution.readers.coding_agents import unsupported
+from attribution.readers.coding_agents import sessions
 from attribution.readers.decode_and_parse import AfterGap, parse, parse_lines, unix_lines
 from attribution.readers.fields import Record, is_one_of
 from attribution.readers.format_table import FORMAT_NAMES, FORMATS, TRACE_FORMATS
@@ -169,7 +169,7 @@ class Detector:
     def _read_or_refuse(self, document: Document) -> Detections:
         """The runs in a value, or an error if it is a stream of unknown events that would make no sense as steps."""
         is_guessed = not self.given and not self.forced
-        if is_guessed and (refusal := unsupported.refusal(document, _MAP_THE_KEYS)):
+        if is_guessed and (refusal := sessions.refuse_unsupported(document, _MAP_THE_KEYS)):
             return [refusal]
         events = event_streams.find_stream(document.value) if is_guessed else []
         for record in document.value if self.has_labels and isinstance(document.value, list) else ():

@@ -16,7 +16,7 @@ from attribution.readers import input_files
 from attribution.readers.archives import Archive, UnpackLimits, decompress
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, build_run
-from attribution.readers.coding_agents import opencode_storage
+from attribution.readers.coding_agents import opencode
 from attribution.readers.decode_and_parse import CUT_OFF, JSON_DECODER, Parsed, decode, parse, unix_lines
 from attribution.readers.detect import DetectedRun, Detections, Detector, mark_cut_off, reader_error
 from attribution.readers.file_records import SideFileStamp, stamp_of
@@ -80,9 +80,9 @@ class Contents:
 
     def streamed(self, file: File) -> RunsOrErrors | None:
         """The runs of such a file, read one at a time. None for any other, which must be read whole."""
-        if opencode_storage.is_database(file):
+        if opencode.is_database(file):
             self._side_files(file, f"{glob.escape(PurePath(file.source).name)}-wal")  # it has the newest messages
-            sessions = opencode_storage.read_database(file, self.settings)
+            sessions = opencode.read_database(file, self.settings)
             return self._runs(self.detectors[True].in_each(sessions, self._empty_document(file)), file.source, "")
         warnings: list[str] = []
         records = _all_records(file, self.settings, warnings) if self.can_stream(file) else None

@@ -7,7 +7,6 @@ from attribution.readers.benchmarks import (
     harbor,
     inspect_ai,
     labelled_datasets,
-    tau2,
     tau_bench,
     terminal_bench,
     trial_folders,
@@ -18,12 +17,10 @@ from attribution.readers.coding_agents import (
     claude_code,
     cline,
     codex,
-    codex_folder,
     copilot_cli,
     cursor,
     gemini_cli,
     opencode,
-    opencode_storage,
     openhands,
     pi,
     swe_agent,
@@ -35,7 +32,6 @@ from attribution.readers.formats import (
     agentchat,
     anthropic,
     crewai,
-    crewai_console,
     langchain,
     misstep_export,
     openai,
@@ -44,15 +40,15 @@ from attribution.readers.formats import (
     smolagents,
 )
 from attribution.readers.input_files import File
-from attribution.readers.traces import langfuse, langsmith, mlflow, openai_agents, otel_genai
+from attribution.readers.traces import langfuse, langsmith, mlflow, openai_agents, otel_conventions
 
 TRACE_FORMATS = {
     "langsmith": langsmith.read,
     "langfuse": langfuse.read,
     "openai_agents": openai_agents.read,
     "mlflow": mlflow.read,
-    "openinference": otel_genai.read_openinference,
-    "otel_genai": otel_genai.read_otel_genai,
+    "openinference": otel_conventions.read_openinference,
+    "otel_genai": otel_conventions.read_otel_genai,
 }
 FORMATS: dict[str, Callable[[Document], list[RunBuilder]]] = {
     "misstep": misstep_export.read,
@@ -65,8 +61,8 @@ FORMATS: dict[str, Callable[[Document], list[RunBuilder]]] = {
     "terminal_bench": terminal_bench.read,
     "atif": atif.read,
     "inspect": inspect_ai.read,
-    "tau_bench": tau_bench.read,
-    "tau2": tau2.read,
+    "tau_bench": tau_bench.read_tau_bench,
+    "tau2": tau_bench.read_tau2,
     "swe_agent": swe_agent.read,
     "claude_code": claude_code.read,
     "codex": codex.read,
@@ -91,7 +87,7 @@ FORMATS: dict[str, Callable[[Document], list[RunBuilder]]] = {
     "ag2_history": ag2.read_ag2_history,
     "openai_chat": openai.read_chat,
     "plain": plain_json_and_text.read_plain,
-    "crewai_console": crewai_console.read,
+    "crewai_console": crewai.read_console,
     "magentic_console": agentchat.read_magentic_console,
     "agentchat_console": agentchat.read_agentchat_console,
     "ag2_console": ag2.read_ag2_console,
@@ -105,11 +101,11 @@ FORMAT_NAMES = sorted([*FORMATS, "csv"])
 
 def side_files(paths: Set[PurePath]) -> set[PurePath]:
     """Those files of a folder or archive that are read as part of another one."""
-    benchmarks = (trial_folders, tau2, atif, swe_agent, openhands)
+    benchmarks = (trial_folders, tau_bench, atif, swe_agent, openhands)
     formats = (*benchmarks, claude_code, codex, gemini_cli, opencode, copilot_cli, cursor, cline, pi)
     return {path for module in formats for path in module.side_files(paths)}
 
 
 def parts(files: Mapping[PurePath, File]) -> dict[PurePath, list[PurePath]]:
     """For a session that is spread over folders, the other files that it is read from."""
-    return codex_folder.parts(files) | opencode_storage.parts(files)
+    return codex.parts(files) | opencode.parts(files)

@@ -8,8 +8,8 @@ from unicodedata import normalize
 from xml.etree import ElementTree
 
 from attribution.core import GRADER, Check, LogError, Settings, count, listing, one_line
-from attribution.readers.benchmarks import swe_bench
 from attribution.readers.builder import RunBuilder
+from attribution.readers.coding_agents import swe_bench
 from attribution.readers.decode_and_parse import decode, parse
 from attribution.readers.fields import Record, as_int, as_number
 from attribution.readers.input_files import File, explain_errors

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from attribution.core import Label, LogError, NotALogError, Run, Settings, gc_paused
 from attribution.readers import huggingface, input_files
 from attribution.readers.archives import Archive, UnpackLimits, decompress, open_archive
-from attribution.readers.benchmarks import swe_bench
 from attribution.readers.benchmarks.labelled_datasets import starts_like_agentrx_labels
 from attribution.readers.builder.run import with_label
+from attribution.readers.coding_agents import swe_bench
 from attribution.readers.coding_agents.harness import NOTHING_ASKED
 from attribution.readers.decode_and_parse import parse_strict
 from attribution.readers.file_records import SideFileStamp

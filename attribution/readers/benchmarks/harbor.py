@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import PureWindowsPath
 
 from attribution.core import Check, NotALogError, StepUsage, one_line
-from attribution.readers.benchmarks import agent_logs, verifier_output
+from attribution.readers.benchmarks import trial_folders, verifier_output
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, links, make_usage
 from attribution.readers.fields import Record, as_number, as_record, seconds_between
 
@@ -72,7 +72,7 @@ def _identify(run: RunBuilder, result: Record) -> None:
 def _read_stage(trial: Document, folder: str, stage: Record) -> RunBuilder:
     """One run of the agent. A task of several steps has one for each, in a folder of its own."""
     logs = f"{folder}agent"
-    run = agent_logs.read_agent_log(trial, [f"{logs}/trajectory.json"]) or _read_own_log(trial, logs)
+    run = trial_folders.read_agent_log(trial, [f"{logs}/trajectory.json"]) or _read_own_log(trial, logs)
     opening = next((step.kind for step in run.steps if step.kind != "system"), None)
     run.task = (run.task or run.first_request()) if opening == "user" else _find_prompt(trial, logs) or ""
     spent = stage.at("agent_result")
@@ -91,7 +91,7 @@ def _read_stage(trial: Document, folder: str, stage: Record) -> RunBuilder:
 def _read_own_log(trial: Document, logs: str) -> RunBuilder:
     """For a trial with no trajectory. Its agent gets the name that it has in the job's other trials."""
     patterns = (f"{logs}/{pattern}" for pattern in _LOGS)
-    run = agent_logs.read_episodes(trial, logs) or agent_logs.read_agent_log(trial, patterns)
+    run = trial_folders.read_episodes(trial, logs) or trial_folders.read_agent_log(trial, patterns)
     run = run or _read_console(trial, logs)
     for step in run.steps:
         if step.agent == links.ASSISTANT:
@@ -101,20 +101,20 @@ def _read_own_log(trial: Document, logs: str) -> RunBuilder:
 
 def _read_console(trial: Document, logs: str) -> RunBuilder:
     run = RunBuilder()
-    output = agent_logs.text_in(trial, f"{logs}/*.txt").strip()
-    if output := output or agent_logs.text_in(trial, f"{logs}/command-*/stdout.txt").strip():
+    output = trial_folders.text_in(trial, f"{logs}/*.txt").strip()
+    if output := output or trial_folders.text_in(trial, f"{logs}/command-*/stdout.txt").strip():
         run.steps.append(StepBuilder(links.ASSISTANT, text=output))
-    run.warn("The agent's output is in no known format, and is read as one step." if output else agent_logs.NO_LOG)
+    run.warn("The agent's output is in no known format, and is read as one step." if output else trial_folders.NO_LOG)
     return run
 
 
 def _find_prompt(trial: Document, logs: str) -> str | None:
     """The instruction, from a file of its own or from the command that started the agent."""
-    if saved := agent_logs.text_in(trial, f"{logs}/instruction.*", f"{logs}/problem_statement.md").strip():
+    if saved := trial_folders.text_in(trial, f"{logs}/instruction.*", f"{logs}/problem_statement.md").strip():
         return saved
     for command in reversed(trial.side_documents(f"{logs}/command-*/command.txt")):
         with suppress(ValueError):
-            words = shlex.split(agent_logs.text_of(command))
+            words = shlex.split(trial_folders.text_of(command))
             for before, word in zip(["", *words], words, strict=False):
                 prompt = word.partition("=")[2] if word.startswith(_PROMPT_PREFIXES) else word
                 if " " in prompt and (before in _PROMPT_AFTER or prompt != word):
@@ -124,7 +124,7 @@ def _find_prompt(trial: Document, logs: str) -> str | None:
 
 def _streamed_cost(trial: Document, logs: str) -> float | None:
     """Claude Code states its cost only at the end of its stream."""
-    stream = agent_logs.text_in(trial, f"{logs}/claude-code.txt")
+    stream = trial_folders.text_in(trial, f"{logs}/claude-code.txt")
     return as_number(costs[-1]) if (costs := _STATED_COST.findall(stream)) else None
 
 
@@ -168,7 +168,7 @@ def _grade(run: RunBuilder, trial: Document, stages: dict[str, Record]) -> None:
     faults = [error for error in errors if _NOT_THE_AGENTS.search(error.partition(":")[0])]
     output = ""
     for folder, stage in stages.items():
-        output = agent_logs.text_in(trial, f"{folder}verifier/test-stdout.txt", f"{folder}verifier/test-stderr.txt")
+        output = trial_folders.text_in(trial, f"{folder}verifier/test-stdout.txt", f"{folder}verifier/test-stderr.txt")
         report = next((found.record for found in trial.side_documents(f"{folder}verifier/ctrf.json")), None)
         tests = verifier_output.read_tests(output, report)
         if not passed and (fault := verifier_output.set_up_fault(output, tests)):
@@ -195,6 +195,6 @@ def _read_rewards(trial: Document) -> dict[str, float]:
     """The result's rewards. The verifier's files count only if nothing stopped Harbor from reading them."""
     rewards = trial.record.at("verifier_result").at("rewards").raw
     if not rewards and not trial.record.get("exception_info"):
-        rewards = as_record(agent_logs.text_in(trial, "verifier/reward.json")).raw
-        rewards = rewards or {"reward": agent_logs.text_in(trial, "verifier/reward.txt")}
+        rewards = as_record(trial_folders.text_in(trial, "verifier/reward.json")).raw
+        rewards = rewards or {"reward": trial_folders.text_in(trial, "verifier/reward.txt")}
     return {name: number for name, value in rewards.items() if (number := as_number(value)) is not None}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from attribution.core import Check, NotALogError, ToolCall
-from attribution.readers.benchmarks import agent_logs, verifier_output
+from attribution.readers.benchmarks import trial_folders, verifier_output
 from attribution.readers.benchmarks.trial_folders import TERMINAL_BENCH_NAME
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, links, make_usage
 from attribution.readers.fields import Record, as_flag, seconds_between
@@ -32,7 +32,7 @@ def read(document: Document) -> list[RunBuilder]:
         raise NotALogError(document.source, "is the summary of a Terminal-Bench run. Open its folder.")
     if not (result.has("is_resolved") and result.has("trial_name") and result.has("failure_mode", "parser_results")):
         return []
-    run = agent_logs.read_episodes(document, "agent-logs") or agent_logs.read_agent_log(document, _LOGS)
+    run = trial_folders.read_episodes(document, "agent-logs") or trial_folders.read_agent_log(document, _LOGS)
     run = run or _read_terminal(document)
     run.task = result.text("instruction") or run.task
     if run.task and not run.steps:
@@ -45,22 +45,22 @@ def read(document: Document) -> list[RunBuilder]:
     run.seconds = seconds_between(*(run.read_time(result.get(key)) for key in ("agent_started_at", "agent_ended_at")))
     if stop := _STOPS.get(result.text("failure_mode") or ""):
         run.add_stop(stop, error=True)
-    _grade(run, result, agent_logs.text_in(document, "panes/post-test.txt"))
+    _grade(run, result, trial_folders.text_in(document, "panes/post-test.txt"))
     return [run]
 
 
 def _read_terminal(document: Document) -> RunBuilder:
     """With no log of the agent's own, what was typed and what the terminal then showed is all that is known."""
     run = RunBuilder()
-    if not (screen := agent_logs.text_in(document, "panes/post-agent.txt").strip()):
-        run.warn(agent_logs.NO_LOG)
+    if not (screen := trial_folders.text_in(document, "panes/post-agent.txt").strip()):
+        run.warn(trial_folders.NO_LOG)
         return run
-    typed = map(_keystrokes, agent_logs.text_in(document, "commands.txt").splitlines())
+    typed = map(_keystrokes, trial_folders.text_in(document, "commands.txt").splitlines())
     commands = takewhile(lambda keys: not re.match(r"bash +/tests/", keys), typed)
     own = (keys for keys in commands if keys and not re.match(r"asciinema rec|clear\b", keys))
-    if calls := [ToolCall(name=agent_logs.TERMINAL, arguments=keys) for keys in own]:
+    if calls := [ToolCall(name=trial_folders.TERMINAL, arguments=keys) for keys in own]:
         run.steps.append(StepBuilder(links.ASSISTANT, tool_calls=calls))
-    run.steps.append(StepBuilder(agent_logs.TERMINAL, "tool", screen))
+    run.steps.append(StepBuilder(trial_folders.TERMINAL, "tool", screen))
     run.warn("The agent left no log of its own, so the steps are the commands typed and the terminal's last state.")
     return run
 

@@ -1,16 +1,17 @@
-"""Claude Code's session files, with the subagents and long tool results that lie in files beside them."""
+"""Claude Code's session files: their lines, rewinds, and the subagents and long tool results that lie beside them."""
 
 import glob
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from pathlib import PurePath, PureWindowsPath
+from typing import Any
 
 from attribution.core import NotALogError, StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_usage
-from attribution.readers.coding_agents import claude_history, claude_messages, harness, subagents, tool_folders
-from attribution.readers.coding_agents.claude_history import text_of
-from attribution.readers.fields import EMPTY, Record, as_flag, as_record
+from attribution.readers.coding_agents import claude_messages, harness, sessions, tool_folders
+from attribution.readers.fields import EMPTY, Record, as_flag, as_record, as_text
 
 _LEAD = "Claude"
 _DELEGATIONS = ("Task", "Agent")
@@ -24,6 +25,11 @@ _IN_THE_HOME = (
     *("sessions", "session-env", "shell-snapshots"),
 )
 
+_LOCAL = ("<local-command-", "<bash-stdout>", "Caveat: The messages below")
+"""How the output of a command that never reached the model starts."""
+_TYPES = ("user", "assistant", "system", "attachment", "progress", "summary")
+_COMMAND = re.compile(r"<command-name>(.{1,200}?)</command-name>")
+
 
 @dataclass(eq=False)
 class _Subagent:
@@ -34,7 +40,7 @@ class _Subagent:
 
     def __post_init__(self) -> None:
         messages = (line for line in self.lines if line.has("message"))
-        self.prompt = text_of(next(messages, EMPTY)).strip()
+        self.prompt = _text_of(next(messages, EMPTY)).strip()
         self.id = self.lines[0].text("agentId") or ""
 
 
@@ -48,7 +54,7 @@ class _Session:
     """The subagents that no call has been found for yet."""
 
     def read_agent(self, lines: list[Record], agent: str, depth: int = 0) -> list[StepBuilder]:
-        steps = claude_messages.read_lines(claude_history.conversation_lines(lines), agent, self.run)
+        steps = claude_messages.read_lines(_conversation_lines(lines), agent, self.run)
         steps = [step for step in steps if step.kind != "agent" or step.text or step.tool_calls]
         results = {step.call_id: step for step in steps if step.kind == "tool"}
         details = {
@@ -70,7 +76,7 @@ class _Session:
 
     def _read_subagent(self, subagent: _Subagent, caller: StepBuilder, call: ToolCall, depth: int) -> list[StepBuilder]:
         is_delegated = call.name in _DELEGATIONS
-        name = subagents.name_in(call) if is_delegated else subagent.meta.name("agentType") or subagents.UNNAMED
+        name = sessions.subagent_name(call) if is_delegated else subagent.meta.name("agentType") or sessions.SUBAGENT
         lines = subagent.lines
         if is_delegated and lines[0].get("type") == "user":
             lines = lines[1:]  # the call has the prompt
@@ -93,7 +99,7 @@ class _Session:
             found = [subagent for subagent in self.waiting if subagent.prompt == arguments.text("prompt")][:1]
             if not found and not (result and result.error) and not arguments.get("resume"):
                 advice = "Keep the session's own folder, with its subagents/agent-*.jsonl files, beside this file."
-                subagents.warn_missing(self.run, subagents.name_in(call), advice)
+                sessions.warn_missing(self.run, sessions.subagent_name(call), advice)
         for subagent in found:
             self.waiting.remove(subagent)
         return found
@@ -120,15 +126,13 @@ class _Session:
             for file in self.document.side_documents(f"{folder}/subagents/**/agent-*.jsonl"):
                 parent = PurePath(file.source).parent
                 workflow = parent.name if parent.parent.name == "workflows" else None
-                if lines := [
-                    line for line in claude_history.unique_lines(_lines_of(file), self.run) if line.has("parentUuid")
-                ]:
+                if lines := [line for line in _unique_lines(_lines_of(file), self.run) if line.has("parentUuid")]:
                     yield _Subagent(lines, metas.get(file.source.removesuffix(".jsonl"), EMPTY), workflow)
         if any(call.get("name") in _DELEGATIONS for line in main for call in line.at("message").records("content")):
             ids = {line.text("sessionId") for line in main} - {None}
             for file in self.document.side_documents("agent-*.jsonl"):  # older versions keep them all in one folder
                 if any(line.text("sessionId") in ids for line in _lines_of(file)[:5]):
-                    yield from _inline_subagents(claude_history.unique_lines(_lines_of(file), self.run))
+                    yield from _inline_subagents(_unique_lines(_lines_of(file), self.run))
 
 
 def read(document: Document) -> list[RunBuilder]:
@@ -142,7 +146,7 @@ def read(document: Document) -> list[RunBuilder]:
     session_id = next((name for line in reversed(lines) if (name := line.text("sessionId"))), None)
     names = [PurePath(document.source).stem, *re.findall(r"\A[\w-]+\Z", session_id or "")]
     session = _Session(document, [glob.escape(name) for name in dict.fromkeys(names)])
-    run, lines = session.run, list(claude_history.unique_lines(lines, session.run))
+    run, lines = session.run, list(_unique_lines(lines, session.run))
     main = [line for line in lines if not as_flag(line.get("isSidechain"))]
     others = []
     if has_lead := any(line.get("type") in ("user", "assistant") for line in main):
@@ -151,12 +155,12 @@ def read(document: Document) -> list[RunBuilder]:
         session.waiting = [
             one for one in others if one.prompt != "Warmup" and not one.id.startswith(_HOUSEKEEPING_AGENTS)
         ]
-    kept, undone = claude_history.split_undone(list(claude_history.with_queued_messages(main if has_lead else lines)))
+    kept, undone = _split_undone(list(_with_queued_messages(main if has_lead else lines)))
     undone_steps = session.read_agent(undone, _LEAD)
-    run.steps = session.read_agent(kept, _LEAD if has_lead else subagents.UNNAMED)
+    run.steps = session.read_agent(kept, _LEAD if has_lead else sessions.SUBAGENT)
     for subagent in session.waiting:
-        run.warn(subagents.NO_CALLER)
-        run.steps += claude_messages.read_lines(subagent.lines, subagents.UNNAMED, run)
+        run.warn(sessions.NO_CALLER)
+        run.steps += claude_messages.read_lines(subagent.lines, sessions.SUBAGENT, run)
     if not run.steps and not undone_steps:
         raise NotALogError(document.source, harness.NOTHING_ASKED)
     harness.leave_out_undone(run, undone_steps)
@@ -208,8 +212,8 @@ def _task(run: RunBuilder, lines: list[Record]) -> str | None:
     """For a bare slash command, it is the prompt that the command expands to."""
     task = claude_messages.find_task(run.steps)
     if task and re.fullmatch(r"/\S+", task):
-        hidden = (text_of(line) for line in lines if as_flag(line.get("isMeta")) and line.has("message"))
-        return next((text for text in hidden if not text.startswith(claude_history.LOCAL)), task)
+        hidden = (_text_of(line) for line in lines if as_flag(line.get("isMeta")) and line.has("message"))
+        return next((text for text in hidden if not text.startswith(_LOCAL)), task)
     return task
 
 
@@ -224,3 +228,157 @@ def _usage(main: list[Record], others: list[Record]) -> StepUsage | None:
     last = next((line for line in reversed(main) if line.get("type") in ("assistant", "cost-state")), EMPTY)
     saved = claude_messages.read_totals(last) if last.get("type") == "cost-state" else None
     return saved or StepUsage.total(replies.values())
+
+
+def _text_of(line: Record) -> str:
+    return blocks.content_text(line.at("message").get("content"))
+
+
+def _unique_lines(lines: list[Record], run: RunBuilder) -> Iterator[Record]:
+    """A resumed session writes earlier lines again under the same ids, and a compaction may do so under new ones."""
+    first_ids: dict[str | None, str | None] = {None: None}
+    at_place: dict[tuple[str | None, ...], Record] = {}
+    for line in lines:
+        kind, uuid, parent = line.text("type"), line.text("uuid"), line.text("parentUuid")
+        if kind not in _TYPES and (uuid or not kind):  # titles, settings and snapshots have no id
+            run.leave_out(kind)
+        if not uuid:
+            yield line
+        elif uuid not in first_ids:
+            if first_ids.get(parent, parent) != parent:
+                line = Record(line.raw | {"parentUuid": (parent := first_ids[parent])})
+            time = line.text("timestamp")
+            first = at_place.setdefault((parent, time, kind), line) if parent and time else line
+            is_repeat = first is not line and all(first.get(key) == line.get(key) for key in ("message", "attachment"))
+            first_ids[uuid] = first.text("uuid") if is_repeat else uuid
+            if not is_repeat:
+                yield line
+
+
+def _split_undone(lines: list[Record]) -> tuple[list[Record], list[Record]]:
+    """The lines that stand, and those that a rewind undid.
+
+    Parallel calls and hooks branch the tree too. Only a prompt that another has replaced starts an undone branch.
+    """
+    parents: dict[str | None, str | None] = {}
+    last_message: dict[str | None, str | None] = {}
+    prompts: dict[str | None, list[str | None]] = defaultdict(list)
+    leaf = None
+    for line, following in _with_next_message(lines):
+        uuid, parent = line.text("uuid"), _parent(line)
+        is_rewind = line.get("type") == "last-prompt" and as_flag(line.get("rewound"))
+        if is_rewind:
+            uuid, parent = f"rewind {len(parents)}", line.text("leafUuid")
+        if not uuid:
+            continue
+        parents[uuid], before = parent, last_message.get(parent, parent)
+        is_message = line.get("type") in ("user", "assistant") and not as_flag(line.get("isMeta"))
+        if is_message and _is_local(line, following) and "/clear<" not in _text_of(line):
+            is_message = False
+        last_message[uuid] = uuid if is_message or line.get("subtype") == "compact_boundary" else before
+        if is_rewind or (is_message and _is_prompt(line, following)):
+            prompts[before or line.text("sessionId")].append(leaf := uuid)
+        elif line.get("type") == "assistant":
+            leaf = uuid
+    undone = {uuid for siblings in prompts.values() for uuid in siblings[:-1]}
+    while leaf in parents:
+        undone.discard(leaf)
+        leaf = parents.pop(leaf)
+    parts: tuple[list[Record], list[Record]] = [], []
+    for line in lines:
+        is_undone = line.text("uuid") in undone or _parent(line) in undone
+        if is_undone and (uuid := line.text("uuid")):
+            undone.add(uuid)
+        parts[is_undone].append(line)
+    return parts
+
+
+def _with_queued_messages(lines: list[Record]) -> Iterator[Record]:
+    """Older versions log a message that was typed during a turn only as it enters and leaves the queue."""
+    is_older = not any(line.at("attachment").get("type") == "queued_command" for line in lines)
+    queue: deque[Any] = deque()
+    parent = None
+    for line in lines:
+        parent = line.text("uuid") or parent
+        operation = line.get("operation") if is_older and line.get("type") == "queue-operation" else None
+        if operation == "enqueue":
+            queue.append(line.get("content"))
+        elif operation == "popAll":
+            queue.clear()
+        elif operation in ("dequeue", "remove") and queue:
+            oldest = queue.popleft()
+            if operation == "remove":
+                queued = {"type": "queued_command", "prompt": line.get("content") or oldest}
+                line = Record(line.raw | {"type": "attachment", "attachment": queued, "parentUuid": parent})
+        yield line
+
+
+def _conversation_lines(lines: list[Record]) -> Iterator[Record]:
+    """Leave out lines that were only shown in the terminal, and write a slash command as it was typed."""
+    sent = {line.text("uuid") for line in lines if line.get("type") == "user"} - {None}
+    for line, following in _with_next_message(lines):
+        content = line.at("message").get("content")
+        text = content if isinstance(content, str) else ""
+        if line.get("type") == "attachment":
+            if line.at("attachment").text("source_uuid") not in sent:
+                yield from _read_attachment(line)
+        elif (as_flag(line.get("isMeta")) and not claude_messages.HOOK_FEEDBACK.match(text)) or _is_local(
+            line, following
+        ):
+            continue
+        elif text.startswith("<command-") and (command := _COMMAND.search(text, 0, 2000)):
+            arguments = text.partition("<command-args>")[2].partition("</command-args>")[0]
+            yield _as_user_line(line, f"{command[1]} {arguments}".strip())
+        else:
+            yield line
+
+
+def _with_next_message(lines: list[Record]) -> Iterator[tuple[Record, Record]]:
+    """Each line with the next message or local command's output, past any bookkeeping between them."""
+    pairs, following = [], EMPTY
+    for line in reversed(lines):
+        pairs.append((line, following))
+        if line.get("type") in ("user", "assistant") or line.get("subtype") == "local_command":
+            following = line
+    return reversed(pairs)
+
+
+def _parent(line: Record) -> str | None:
+    """A compaction starts a new tree, which names the line that it continues."""
+    return line.text("parentUuid", "logicalParentUuid")
+
+
+def _is_prompt(line: Record, following: Record) -> bool:
+    has_results = any(block.get("type") == "tool_result" for block in line.at("message").records("content"))
+    if line.get("type") != "user" or has_results:
+        return False
+    return not claude_messages.is_notice(line, _text_of(line)) and not _is_local(line, following)
+
+
+def _is_local(line: Record, following: Record) -> bool:
+    text = line.at("message").get("content")
+    if not isinstance(text, str):
+        return False
+    if text.startswith("<command-") and (command := _COMMAND.search(text, 0, 2000)):
+        answer = _text_of(following) or as_text(following.get("content"))
+        return answer.startswith(_LOCAL) or command[1] == "/clear"
+    return text.startswith(_LOCAL)
+
+
+def _read_attachment(line: Record) -> Iterator[Record]:
+    """Most attachments are injected context. These are the user's words, or stop what the agent was doing."""
+    attachment = line.at("attachment")
+    kind, hook = attachment.get("type"), attachment.text("hookName")
+    if kind == "queued_command" and (prompt := attachment.get("prompt")):
+        is_typed = attachment.get("commandMode") in (None, "prompt") and not as_flag(attachment.get("isMeta"))
+        yield _as_user_line(line, prompt, isSynthetic=not is_typed, origin=attachment.get("origin"))
+    elif kind == "hook_blocking_error" and not as_text(attachment.get("hookEvent")).endswith("Stop"):
+        reason = attachment.at("blockingError").text("blockingError") or attachment.text("blockingError", "content")
+        yield _as_user_line(line, f"{hook} hook feedback: {reason}", isSynthetic=True)
+    elif kind == "hook_stopped_continuation":
+        yield _as_user_line(line, f"{hook} hook stopped the turn: {attachment.text('message')}", isSynthetic=True)
+
+
+def _as_user_line(line: Record, content: Any, **fields: Any) -> Record:
+    kept = {key: line.get(key) for key in ("uuid", "timestamp")}
+    return Record(kept | fields | {"type": "user", "message": {"role": "user", "content": content}})

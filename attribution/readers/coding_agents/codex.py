@@ -1,21 +1,35 @@
 """Codex's rollout files, with those of its subagents, and the events that `codex exec --json` prints."""
 
 import glob
+import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
 from itertools import dropwhile
+from pathlib import PurePath
 
 from attribution.core import ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, links
-from attribution.readers.coding_agents import harness, sessions, subagents
-from attribution.readers.coding_agents.codex_folder import side_files as side_files
+from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.coding_agents.codex_thread import Line, Thread
 from attribution.readers.fields import Record, as_int, as_record
+from attribution.readers.input_files import File
 
 _ENVELOPES = ("session_meta", "response_item", "event_msg", "turn_context")
 _THREAD_STARTS = ("thread.started", "session.created")
 _ITEM_EVENTS = ("item.started", "item.updated", "item.completed")
 _OLD_EVENTS = ("task_started", "session_configured", "agent_message", "agent_reasoning", "exec_command_begin")
 _Children = dict[str | None, list[Thread]]
+
+_SESSION_FOLDERS = ("sessions", "archived_sessions")
+_SIGNS = ("auth.json", "config.toml", "history.jsonl", "session_index.jsonl", "installation_id")
+_OWN_FILES = (
+    *("auth.json", "config.json", "history.json*", "session_index.jsonl", "version.json", "models_cache.json"),
+    *("internal_storage.json", "installation_id", "hooks.json", "log", "shell_snapshots", "cache", "plugins"),
+    *("skills", "vendor_imports", "memories", "rules", "sqlite", "tmp"),
+)
+_ID = re.compile(rb'"id":\s*"([^"]+)"')
+_PARENT = re.compile(rb'"parent_thread_id":\s*"([^"]+)"')
+_APPROVER = re.compile(rb'"subagent":\s*\{\s*"other":\s*"guardian"')
 
 
 def read(document: Document) -> list[RunBuilder]:
@@ -127,7 +141,7 @@ def _join(thread: Thread, children: _Children, run: RunBuilder, depth: int) -> l
         thread.spent += child.spent
         if spawn := next((one for one in spawns if _started(child, thread, one)), None):
             spawns.remove(spawn)
-            branches.append(subagents.branch(steps, spawn[0], spawn[1], own))
+            branches.append(sessions.subagent_branch(steps, spawn[0], spawn[1], own))
         elif any(_started(child, thread, one) for one in undone_spawns):
             thread.undone += own
         elif steps:
@@ -135,7 +149,7 @@ def _join(thread: Thread, children: _Children, run: RunBuilder, depth: int) -> l
             links.credit_prompt(steps[without_caller[-1].caller], own)
         thread.undone += child.undone
     if thread.meta.has("cwd") and any(as_record(output).raw for _, _, output in spawns):
-        subagents.warn_missing(run, None, "Open the folder that holds its rollout file as well as this one.")
+        sessions.warn_missing(run, None, "Open the folder that holds its rollout file as well as this one.")
     return links.insert_branches(steps, branches + without_caller)
 
 
@@ -166,10 +180,42 @@ def _prepare_subagent(child: Thread, parent: Thread) -> None:
     child.run.steps = list(dropwhile(is_not_its_own, child.run.steps))
     child.undone = [step for step in child.undone if _identity(step) not in copied]
     child.spent = [] if child.is_fork else child.spent
-    name = child.spawn.text("agent_nickname", "agent_role") or child.meta.text("agent_nickname") or subagents.UNNAMED
+    name = child.spawn.text("agent_nickname", "agent_role") or child.meta.text("agent_nickname") or sessions.SUBAGENT
     for step in child.run.steps:
         step.agent = name if step.kind == "agent" else step.agent
 
 
 def _identity(step: StepBuilder) -> tuple[str, str | None]:
     return step.kind, step.call_id or (step.tool_calls[0].id if step.tool_calls else step.text)
+
+
+def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
+    """All in Codex's own folder but its sessions."""
+    folders = {folder for path in paths if _is_rollout(path) for folder in path.parents[:4]}
+    homes = {folder.parent for folder in folders if folder.name in _SESSION_FOLDERS}
+    homes = {home for home in homes if home.name == ".codex" or any(home / name in paths for name in _SIGNS)}
+    yield from tool_folders.other_files(paths, homes, ".codex", _SESSION_FOLDERS, *_OWN_FILES)
+
+
+def parts(files: Mapping[PurePath, File]) -> dict[PurePath, list[PurePath]]:
+    """For each rollout, those of the subagents below it. Only their first lines say whose they are."""
+    heads = {
+        path: tool_folders.first_bytes(file).partition(b"\n")[0] for path, file in files.items() if _is_rollout(path)
+    }
+    ids = {path: found[1] for path, head in heads.items() if (found := _ID.search(head))}
+    below: dict[bytes, list[PurePath]] = defaultdict(list)
+    known = set(ids.values())
+    for path, head in heads.items():
+        parent = _PARENT.search(head)
+        if parent and parent[1] in known and (b'"thread_spawn"' in head or _APPROVER.search(head)):
+            below[parent[1]].append(path)
+    nested = {path for paths in below.values() for path in paths}
+    owned = {path: list(below[id]) for path, id in ids.items() if path not in nested and id in below}
+    for paths in owned.values():
+        for path in paths:  # the list grows as it is walked
+            paths += [inner for inner in below.get(ids[path], []) if inner not in paths]
+    return owned
+
+
+def _is_rollout(path: PurePath) -> bool:
+    return path.name.startswith("rollout-") and ".json" in path.name

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from attribution.core import StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage, read_usage
 from attribution.readers.builder.conversation import Conversation
-from attribution.readers.coding_agents import harness, sessions, subagents, tool_folders
+from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 
 _LEAD = "Copilot"
@@ -107,8 +107,8 @@ def _read_steps(events: list[Record], run: RunBuilder) -> list[StepBuilder]:
     for event in events:
         agent_id = event.text("agentId")
         threads[event.at("data").text("parentToolCallId") or callers.get(agent_id, agent_id)].append(event)
-    steps = {key: _read_agent(own, subagents.UNNAMED if key else _LEAD, run) for key, own in threads.items()}
-    return subagents.nest(steps, run, lambda call: names.get(call.id) or subagents.name_in(call))
+    steps = {key: _read_agent(own, sessions.SUBAGENT if key else _LEAD, run) for key, own in threads.items()}
+    return sessions.nest(steps, run, lambda call: names.get(call.id) or sessions.subagent_name(call))
 
 
 def _read_agent(events: list[Record], agent: str, run: RunBuilder) -> list[StepBuilder]:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from attribution.core import NotALogError, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage, read_message
-from attribution.readers.coding_agents import harness, sessions, subagents, tool_folders
+from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 from attribution.readers.input_files import full_path
 
@@ -35,8 +35,8 @@ def read(document: Document) -> list[RunBuilder]:
         return []
     path = PurePath(full_path(document.source))
     pattern = "subagents/*" if path.parent.name == path.stem else f"{glob.escape(path.stem)}/subagents/*"
-    others = (_read_transcript(file, subagents.UNNAMED, run) for file in document.side_documents(pattern))
-    run.steps = subagents.nest_by_prompt(steps, others, run)
+    others = (_read_transcript(file, sessions.SUBAGENT, run) for file in document.side_documents(pattern))
+    run.steps = sessions.nest_by_prompt(steps, others, run)
     run.source_id = path.stem if _TRANSCRIPTS in path.parts else None
     if any(step.tool_calls for step in steps) and not any(step.kind == "tool" for step in steps):
         run.warn(_NO_RESULTS)

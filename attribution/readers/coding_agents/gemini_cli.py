@@ -1,4 +1,4 @@
-"""Gemini CLI's session files with those of its subagents, its checkpoints and its JSON output.
+"""Gemini CLI's session files with those of its subagents, its checkpoints, and its `json` and `stream-json` output.
 
 Qwen Code, a fork of it, has the same messages in lines of another shape.
 """
@@ -12,9 +12,8 @@ from typing import Any
 
 from attribution.core import StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage, read_usage
-from attribution.readers.coding_agents import gemini_output, harness, sessions, subagents, tool_folders
-from attribution.readers.coding_agents.gemini_output import AGENT
-from attribution.readers.fields import Record, as_record, as_text
+from attribution.readers.coding_agents import harness, sessions, tool_folders
+from attribution.readers.fields import Record, as_int, as_record, as_text
 
 _CONTEXT = ("<session_context>", "This is the Gemini CLI. We are setting up the context")
 _NOTICES = (
@@ -31,6 +30,8 @@ _OWN_FILES = (
     *("state.json", "trustedFolders.json", "installation_id", "user_id", "history", "extensions", "acknowledgments"),
 )
 _PROJECT_FILES = ("logs.json", "logs", "shell_history", "checkpoints", "tool-outputs", "tool_output*", "memory", "bin")
+
+_LEAD = "Gemini"
 
 
 @dataclass
@@ -53,10 +54,10 @@ class _Session:
             for call in (call for call in step.tool_calls if started.get(call.id)):
                 name = as_record(call.arguments).name("agent_name") or call.name
                 if records := self.waiting.pop(started[call.id], None):
-                    branches.append(subagents.branch(steps, index, call, self.read_agent(records, name)))
+                    branches.append(sessions.subagent_branch(steps, index, call, self.read_agent(records, name)))
                 else:
                     advice = "Keep the folder that is named after the session's id beside this file."
-                    subagents.warn_missing(self.run, name, advice)
+                    sessions.warn_missing(self.run, name, advice)
         return links.insert_branches(steps, branches)
 
 
@@ -67,9 +68,9 @@ def read(document: Document) -> list[RunBuilder]:
         runs = [_read_qwen_session(lines)]
     elif history := _checkpoint_history(document):
         runs = [run := RunBuilder()]
-        run.steps = _read_messages(history, AGENT, run)
+        run.steps = _read_messages(history, _LEAD, run)
     else:
-        return gemini_output.read(document)
+        return _read_output(document)
     return sessions.not_empty(runs, document)
 
 
@@ -124,10 +125,10 @@ def _read_session(records: list[Record], document: Document) -> RunBuilder:
     for file in document.side_documents(f"{glob.escape(run.source_id)}/*.jsonl") if run.source_id else []:
         if lines := file.find_events(_is_session_record):
             session.waiting[lines[0].text("sessionId")] = lines
-    run.steps = session.read_agent(records, AGENT)
+    run.steps = session.read_agent(records, _LEAD)
     while session.waiting:
-        run.warn(subagents.NO_CALLER)
-        own = session.read_agent(session.waiting.pop(next(iter(session.waiting))), subagents.UNNAMED)
+        run.warn(sessions.NO_CALLER)
+        own = session.read_agent(session.waiting.pop(next(iter(session.waiting))), sessions.SUBAGENT)
         run.steps += [step for step in own if step.kind != "user"]
     harness.mark_last_error_as_stop(run.steps)
     harness.leave_out_undone(run, session.undone)
@@ -287,3 +288,76 @@ def _text(parts: list[Any]) -> str:
 
 def _usage(tokens: Record) -> StepUsage | None:
     return make_usage([tokens.get("input"), tokens.get("tool")], [tokens.get("output"), tokens.get("thoughts")])
+
+
+def _read_output(document: Document) -> list[RunBuilder]:
+    output = document.record
+    has_stats = output.at("stats").has("models") and output.at("stats").has("tools")
+    only_failed = output.raw.keys() == {"session_id", "error"} and output.at("error").has("type")
+    if (has_stats and output.has("response", "error")) or only_failed:
+        return [_read_summary(output)]
+    found = sessions.split(document.find_events(_is_own_event), lambda event, _: event.get("type") == "init")
+    return sessions.not_empty(map(_read_events, found), document)
+
+
+def _is_own_event(event: Record) -> bool:
+    keys = {"init": {"session_id", "model", "timestamp"}, "tool_use": {"tool_name", "tool_id", "parameters"}}
+    wanted = keys.get(event.text("type") or "")
+    return wanted is not None and wanted <= event.raw.keys() <= {"type", "timestamp", *wanted}
+
+
+def _read_summary(output: Record) -> RunBuilder:
+    run = RunBuilder(source_id=output.text("session_id"))
+    models = output.at("stats").at("models").raw
+    if response := output.text("response"):
+        run.steps.append(StepBuilder(_LEAD, text=response, model=next(iter(models)) if len(models) == 1 else None))
+        run.warn("This output has only the last reply. For the steps, use --output-format stream-json.")
+    if output.get("error"):
+        harness.end_in_failure(run, output.at("error").text("message") or as_text(output.get("error")))
+    counts = (Record(model).at("tokens") for model in models.values())
+    run.usage = StepUsage.total(
+        make_usage([one.get("prompt"), one.get("tool")], [one.get("candidates"), one.get("thoughts")]) for one in counts
+    )
+    return run
+
+
+def _read_events(events: list[Record]) -> RunBuilder:
+    run, model = RunBuilder(source_id=events[0].text("session_id")), events[0].text("model")
+    steps = run.steps
+    for event in events:
+        kind, time = event.text("type"), run.read_time(event.get("timestamp"))
+        if kind == "message" and event.get("role") == "user":
+            steps.append(StepBuilder("user", "user", blocks.content_text(event.get("content")), timestamp=time))
+        elif kind in ("message", "tool_use"):
+            reply = harness.current_reply(steps, _LEAD)
+            reply.timestamp, reply.end, reply.model = reply.timestamp or time, time, model
+            if kind == "tool_use":
+                reply.tool_calls.append(blocks.read_call({"id": event.get("tool_id")} | event.raw))
+            elif event.get("delta"):
+                reply.text += as_text(event.get("content"))
+            else:
+                reply.write(as_text(event.get("content")))
+        elif kind == "tool_result":
+            text = as_text(event.get("output")) or event.at("error").text("message") or ""
+            step = StepBuilder(blocks.UNNAMED_TOOL, "tool", text, call_id=event.text("tool_id"), timestamp=time)
+            step.error = blocks.read_error(event, text)
+            steps.append(step)
+        elif kind == "error":
+            steps.append(harness.notice(as_text(event.get("message")), time, event.get("severity") != "warning"))
+        elif kind == "result":
+            _read_end(event, run)
+        elif kind != "init":
+            run.leave_out(kind)
+    links.join_results(steps)
+    harness.mark_last_error_as_stop(steps)
+    return run
+
+
+def _read_end(event: Record, run: RunBuilder) -> None:
+    stats = event.at("stats")
+    total, given = as_int(stats.get("total_tokens")), as_int(stats.get("input_tokens"))
+    written = total - given if total and given else stats.get("output_tokens")  # only the total includes reasoning
+    run.usage = make_usage([given], [written])
+    run.seconds = harness.seconds(stats.get("duration_ms"))
+    if event.get("status") == "error":
+        harness.end_in_failure(run, event.at("error").text("message") or "The run ended with an error.")

@@ -1,15 +1,23 @@
-"""OpenCode's sessions, as it exports or stores them, and the events that `opencode run --format json` prints."""
+"""OpenCode's sessions, as it exports or stores them, and the events that `opencode run --format json` prints.
 
+It stores them in a SQLite database or, in older versions, in a JSON file for each session, message and part. All are
+put in the form of `opencode export`, with the subagents' sessions under `children`.
+"""
+
+import re
+import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Set
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import closing
+from pathlib import Path, PurePath
 from typing import Any
 
-from attribution.core import NotALogError, StepUsage, ToolCall
+from attribution.core import NotALogError, Settings, StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage
 from attribution.readers.builder.messages import cut_short
-from attribution.readers.coding_agents import harness, opencode_storage, sessions, subagents, tool_folders
-from attribution.readers.fields import Record, as_flag, as_int, as_text
+from attribution.readers.coding_agents import harness, sessions, tool_folders
+from attribution.readers.fields import Record, as_flag, as_int, as_record, as_text
+from attribution.readers.input_files import File, explain_errors
 
 _EVENTS = ("step_start", "step_finish", "text", "reasoning", "tool_use")
 _IGNORED = {"step-start", "snapshot", "patch", "agent", "agent-switched", "model-switched"}
@@ -18,6 +26,11 @@ _OWN_FILES = (
     *("log", "snapshot", "tool-output", "bin", "worktree", "repos"),
 )
 _OWN_STORAGE = ("message", "part", "project", "session_diff", "session_share", "share", "todo", "migration")
+
+_SQLITE_MAGIC = b"SQLite format 3\x00"
+_PARENT = re.compile(rb'"parentID":\s*"(ses_\w+)"')
+_SESSION_TABLES = ("session", "session_v2")
+_Session = dict[str, Any]
 
 
 def read(document: Document) -> list[RunBuilder]:
@@ -28,7 +41,7 @@ def read(document: Document) -> list[RunBuilder]:
         if not (files := document.parts()):
             advice = "If it has any, open the whole `storage` folder, or use `opencode export`."
             raise NotALogError(document.source, f"is an OpenCode session without its messages. {advice}")
-        found = [Record(opencode_storage.join_files(record, (file.record for file in files)))]
+        found = [Record(_join_files(record, (file.record for file in files)))]
     elif messages := document.find_events(_is_message):
         found = [
             Record({"info": {"id": messages[0].at("info").get("sessionID")}, "messages": [m.raw for m in messages]})
@@ -41,7 +54,7 @@ def read(document: Document) -> list[RunBuilder]:
 def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
     """All in OpenCode's own folder but its sessions. It leaves its JSON files behind when it moves to a database."""
     databases = {path for path in paths if path.name.startswith("opencode") and path.suffix == ".db"}
-    mains = {path for path in paths if opencode_storage.is_session_file(path)}
+    mains = {path for path in paths if _is_session_file(path)}
     storages = {path.parent.parent.parent for path in mains}
     moved = {path.parent for path in databases}
     homes = moved | {storage.parent for storage in storages if storage.name == "storage"}
@@ -115,7 +128,7 @@ def _read_session(session: Record, run: RunBuilder, undone: list[StepBuilder]) -
     steps = _read_messages(kept, children, run, undone)
     undone += _read_messages(dropped, children, run, undone)
     for child in children.values():
-        run.warn(subagents.NO_CALLER)
+        run.warn(sessions.NO_CALLER)
         own = [step for step in _read_session(child, run, undone) if step.kind != "user"]
         steps = links.insert_branches(steps, [links.Branch(len(steps) - 1, None, own)]) if steps else own
     return steps
@@ -138,10 +151,10 @@ def _read_messages(
     for index, step in enumerate(steps):
         for call in (call for call in step.tool_calls if started.get(call.id)):
             if child := children.pop(started[call.id], None):
-                branches.append(subagents.branch(steps, index, call, _read_session(child, run, undone)))
+                branches.append(sessions.subagent_branch(steps, index, call, _read_session(child, run, undone)))
                 joined.add(started[call.id])
             elif started[call.id] not in joined:
-                subagents.warn_missing(run, None, "To include them, open OpenCode's own folder.")
+                sessions.warn_missing(run, None, "To include them, open OpenCode's own folder.")
     return links.insert_branches(steps, branches)
 
 
@@ -261,3 +274,119 @@ def _tool_part(part: Record) -> dict[str, Any]:
     time = {"start": part.at("time").get("ran", "created"), "end": part.at("time").get("completed")}
     state = {"metadata": part.at("state").get("structured"), "time": time} | part.at("state").raw
     return {"type": "tool", "tool": part.get("name"), "callID": part.get("id"), "state": state}
+
+
+def is_database(file: File) -> bool:
+    return file.source.endswith((".db", ".sqlite", ".sqlite3")) and file.head().startswith(_SQLITE_MAGIC)
+
+
+def read_database(file: File, settings: Settings) -> Iterator[_Session]:
+    """One session at a time, oldest first. No other table is read: some hold credentials."""
+    damaged = "cannot be read as a database ({}). Close OpenCode and try again, or use `opencode export`."
+    errors = explain_errors(file.source, damaged.format, sqlite3.Error, LookupError, TypeError)
+    with errors, closing(_connect(file, settings)) as database:
+        database.row_factory = sqlite3.Row
+        database.execute("BEGIN")  # every query sees the same state, while OpenCode goes on writing
+        tables = {row["name"] for row in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        if not tables & set(_SESSION_TABLES) or not ({"message", "part"} <= tables or "session_message" in tables):
+            raise NotALogError(file.source, "is a SQLite database, but not OpenCode's. Export its log as CSV or JSON.")
+        rows = (row for name in _SESSION_TABLES if name in tables for row in database.execute(f"SELECT * FROM {name}"))
+        infos = {row["id"]: dict(row) for row in rows}
+        children: dict[str | None, list[_Session]] = defaultdict(list)
+        for info in sorted(infos.values(), key=lambda info: (info.get("time_created") or 0, info["id"])):
+            children[info.get("parent_id") if info.get("parent_id") in infos else None].append(info)
+
+        def session(info: _Session, depth: int) -> _Session:
+            inner = children[info["id"]] if depth < links.MAX_SUBAGENT_DEPTH else []
+            return {
+                "info": {"id": info["id"], "revert": as_record(str(info.get("revert"))).raw},
+                "messages": _stored_messages(database, tables, info["id"]),
+                "children": [session(child, depth + 1) for child in inner],
+            }
+
+        is_empty = True
+        for found in (session(info, 0) for info in children[None]):
+            if found["messages"]:
+                is_empty = False
+                yield found
+        if is_empty:
+            raise NotALogError(file.source, "is OpenCode's database, and holds no session with a message.")
+
+
+def parts(files: Mapping[PurePath, File]) -> dict[PurePath, list[PurePath]]:
+    """For each session's JSON file, the files of its messages, of their parts, and of its subagents."""
+    sessions = {path.stem: path for path in files if _is_session_file(path)}
+    if not sessions:
+        return {}
+    below: dict[str, list[PurePath]] = defaultdict(list)
+    for path in files:
+        if path.name.startswith(("msg_", "prt_")) and path.suffix == ".json":
+            below[path.parent.name].append(path)
+    for name, path in list(sessions.items()):
+        if (parent := _PARENT.search(tool_folders.first_bytes(files[path]))) and parent[1].decode() in sessions:
+            below[parent[1].decode()].append(sessions[name])
+    nested = {path for paths in below.values() for path in paths}
+    owned = {path: list(below.pop(name, [])) for name, path in sessions.items() if path not in nested}
+    for paths in owned.values():
+        for path in paths:  # the list grows as it is walked
+            paths += below.pop(path.stem, [])
+    return {session: paths for session, paths in owned.items() if paths}
+
+
+def _is_session_file(path: PurePath) -> bool:
+    return path.name.startswith("ses_") and path.suffix == ".json" and path.parent.parent.name == "session"
+
+
+def _join_files(info: Record, records: Iterable[Record]) -> _Session:
+    """Put a session together from the contents of the files that `parts` names. Ids sort by time."""
+    below: dict[str | None, list[Record]] = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.text("id") or ""):
+        below[record.text("messageID", "sessionID", "parentID")].append(record)
+
+    def session(info: Record) -> _Session:
+        inner = below.pop(info.text("id"), [])
+        messages = sorted((one for one in inner if one.has("role")), key=lambda one: one.at("time").get("created") or 0)
+        return {
+            "info": info.raw,
+            "messages": [
+                {"info": one.raw, "parts": [part.raw for part in below.pop(one.text("id"), [])]} for one in messages
+            ],
+            "children": [session(child) for child in inner if not child.has("role")],
+        }
+
+    joined = session(info)
+    joined["messages"] += [{"info": {"id": id}} for id in below]  # these parts' own message could not be read
+    return joined
+
+
+def _connect(file: File, settings: Settings) -> sqlite3.Connection:
+    if file.path:
+        # Without a write-ahead log to read, `immutable` keeps SQLite from making one beside the database.
+        mode = "mode=ro" if Path(f"{Path(file.path).resolve()}-wal").exists() else "immutable=1"
+        return sqlite3.connect(f"{Path(file.path).as_uri()}?{mode}", uri=True, check_same_thread=False)
+    data = bytearray(file.read(settings))
+    data[18:20] = b"\x01\x01"  # a database in memory cannot be in write-ahead mode
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    database.deserialize(data)
+    return database
+
+
+def _stored_messages(database: sqlite3.Connection, tables: set[str], session: str) -> list[_Session]:
+    """Newer versions keep a whole message in `session_message`. A session that is in both is read from the fuller."""
+    messages = []
+    if {"message", "part"} <= tables:
+        found: dict[str, list[_Session]] = defaultdict(list)
+        for row in database.execute("SELECT * FROM part WHERE session_id = ? ORDER BY id", [session]):
+            found[row["message_id"]].append(_row_data(row))
+        rows = database.execute("SELECT * FROM message WHERE session_id = ? ORDER BY time_created, id", [session])
+        messages = [{"info": _row_data(row), "parts": found[row["id"]]} for row in rows]
+    if "session_message" in tables:
+        whole = database.execute("SELECT * FROM session_message WHERE session_id = ?", [session]).fetchall()
+        whole.sort(key=lambda row: dict(row).get("seq") or 0)
+        if not messages or sum(row["type"] in ("user", "assistant") for row in whole) > len(messages):
+            messages = [_row_data(row) | {"type": row["type"]} for row in whole]
+    return messages
+
+
+def _row_data(row: sqlite3.Row) -> _Session:
+    return as_record(str(dict(row).get("data"))).raw | {"id": row["id"]}

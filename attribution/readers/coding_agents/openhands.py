@@ -18,7 +18,7 @@ from attribution.readers.builder import (
 )
 from attribution.readers.builder.run import replace_blobs
 from attribution.readers.coding_agents import harness
-from attribution.readers.coding_agents.patch_results import grade_patch
+from attribution.readers.coding_agents.swe_bench import grade_patch
 from attribution.readers.fields import EMPTY, Record, as_flag, as_int, as_number, as_text
 
 _V0_IGNORED = {"null", "change_agent_state", "agent_state_changed", "recall", "condensation_request"}

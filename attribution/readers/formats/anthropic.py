@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from attribution.core import StepUsage
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_metadata, read_usage
-from attribution.readers.coding_agents import claude_messages, harness, sessions, subagents
+from attribution.readers.coding_agents import claude_messages, harness, sessions
 from attribution.readers.fields import EMPTY, Record, as_flag, as_text
 from attribution.readers.formats.openai import read_request
 
@@ -63,10 +63,10 @@ def _read_session(session: str | None, lines: list[Record], run: RunBuilder) -> 
         elif line.text("uuid") not in replaced:
             threads[line.text("parent_tool_use_id")].append(line)
     steps = {
-        call_id: claude_messages.read_lines(thread, subagents.UNNAMED if call_id else links.ASSISTANT, run)
+        call_id: claude_messages.read_lines(thread, sessions.SUBAGENT if call_id else links.ASSISTANT, run)
         for call_id, thread in threads.items()
     }
-    run.steps = subagents.nest(steps, run)
+    run.steps = sessions.nest(steps, run)
     run.source_id = session or run.source_id
     run.task = run.task or claude_messages.find_task(run.steps)
     if results:

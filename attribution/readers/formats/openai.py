@@ -18,7 +18,7 @@ from attribution.readers.builder.conversation import Conversation, find_conversa
 from attribution.readers.builder.messages import AGENT, cut_short, unwrap
 from attribution.readers.builder.response_items import is_empty_reply, read_item
 from attribution.readers.builder.usage import find_usage
-from attribution.readers.coding_agents.codex_tools import mark_failed_outputs
+from attribution.readers.coding_agents.codex_thread import mark_failed_outputs
 from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import EMPTY, Record, as_int
 

@@ -2,58 +2,32 @@
 
 from typing import Any
 
-from attribution.core import StepUsage
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import RunBuilder
 from attribution.readers.decode_and_parse import decoded
-from attribution.readers.fields import Record, as_name
+from attribution.readers.fields import Record
 from attribution.readers.traces.evaluators import attach_scores
-from attribution.readers.traces.otel_details import fill_details
-from attribution.readers.traces.otel_spans import OtelSpan, read_attributes_only, read_spans
+from attribution.readers.traces.otel_conventions import fill_details, fill_mlflow, is_mlflow, mlflow_usage
+from attribution.readers.traces.otel_spans import read_attributes_only, read_spans
 from attribution.readers.traces.payloads import read_reference
 from attribution.readers.traces.scores import IS_RATING, Score, make_score
 from attribution.readers.traces.steps import read_exports
-from attribution.readers.traces.tree import Kinds, Node, is_control_flow
-from attribution.readers.traces.usage import span_usage
+from attribution.readers.traces.tree import Node, is_control_flow
 
-_KINDS: Kinds = {"LLM": "model", "CHAT_MODEL": "model", "TOOL": "tool", "RETRIEVER": "tool", "AGENT": "agent"}
 JUDGE_TAG = "mlflow.trace.sourceScorer"
 
 
 def read(document: Document) -> list[RunBuilder]:
     value = document.record.get("traces") or document.value
     traces = value if isinstance(value, list) else [value]
-    if not traces or not any(map(matches, read_attributes_only(_spans(Record(traces[0]))[:5]))):
+    if not traces or not any(map(is_mlflow, read_attributes_only(_spans(Record(traces[0]))[:5]))):
         return []
     return read_exports([_nodes(Record(trace)) for trace in traces])
-
-
-def matches(span: OtelSpan) -> bool:
-    return "mlflow.spantype" in span.attributes or "mlflow.tracerequestid" in span.attributes
-
-
-def fill_node(span: OtelSpan) -> None:
-    node = span.node
-    kind = as_name(decoded(span.get("mlflow.spantype"))) or ""
-    node.kind, node.is_evaluator = _KINDS.get(kind, "chain"), kind == "EVALUATOR"
-    node.model = as_name(decoded(span.get("mlflow.llm.model")))
-    node.usage = _usage(span.get("mlflow.chat.tokenusage"), span.get("mlflow.llm.cost"))
-    node.input, node.output = span.get("mlflow.spaninputs"), span.get("mlflow.spanoutputs")
-    node.metadata = span.get("metadata") or span.unflatten("metadata")
-    node.call_id = as_name(decoded(span.get("tool_call_id"))) if span.get("tool_call_id") != "null" else None
-    node.output = None if node.output == "null" else node.output
 
 
 def _spans(trace: Record) -> list[Any]:
     spans = decoded(trace.at("data").get("spans") or trace.get("spans"))
     return spans if isinstance(spans, list) else []
-
-
-def _usage(tokens: Any, cost: Any) -> StepUsage | None:
-    counts = Record(decoded(tokens))
-    given, written, total = (counts.get(f"{kind}_tokens") for kind in ("input", "output", "total"))
-    cached = [counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")]
-    return span_usage(given, written, total, cached, Record(decoded(cost)).get("total_cost"))
 
 
 def _nodes(trace: Record) -> list[Node]:
@@ -64,7 +38,7 @@ def _nodes(trace: Record) -> list[Node]:
     spans = read_spans(_spans(trace))
     nodes = [span.node for span in spans]
     for span in spans:
-        fill_node(span)
+        fill_mlflow(span)
         fill_details(span)
         span.node.trace = info.text("trace_id", "request_id") or span.node.trace
         span.node.is_evaluator |= tags.has(JUDGE_TAG)
@@ -74,7 +48,7 @@ def _nodes(trace: Record) -> list[Node]:
         top.input = info.get("request", "request_preview") if top.input is None else top.input
         top.failed = (info.text("state", "status") or "").upper().endswith("ERROR") and not paused
         if top.kind != "model" and len(tops) == 1:
-            top.add_usage(_usage(metadata.get("mlflow.trace.tokenUsage"), metadata.get("mlflow.trace.cost")))
+            top.add_usage(mlflow_usage(metadata.get("mlflow.trace.tokenUsage"), metadata.get("mlflow.trace.cost")))
         top.facts.reference = _reference(assessments)
         for given in (tags, metadata):
             top.facts.read_metadata(given.raw)

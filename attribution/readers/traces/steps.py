@@ -13,11 +13,20 @@ from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import as_text
 from attribution.readers.traces import evaluators, payloads, tree
 from attribution.readers.traces.agents import find_branches, name_agents, read_names
-from attribution.readers.traces.duplicate_calls import drop_duplicate_calls, merge_nested_calls
 from attribution.readers.traces.prompt_history import Branch, Call, PromptMatcher, Transcript, text_key
 from attribution.readers.traces.scores import mark_ratings
-from attribution.readers.traces.tree import EPOCH, UNKNOWN_ERROR, WORK_KINDS, Node, has_work, is_control_flow
-from attribution.readers.traces.usage import total_seconds, total_usage
+from attribution.readers.traces.tree import (
+    EPOCH,
+    UNKNOWN_ERROR,
+    WORK_KINDS,
+    Node,
+    drop_duplicate_calls,
+    has_work,
+    is_control_flow,
+    merge_nested_calls,
+    total_seconds,
+    total_usage,
+)
 
 _HEADING = re.compile(r"\A[\w ]{1,20}:\n")
 _UNFINISHED = "unfinished: it started, and the trace records no end"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from attribution.readers.benchmarks.swe_bench import read_report, starts_like_a_report
+from attribution.readers.coding_agents.swe_bench import read_report, starts_like_a_report
 
 SUMMARY = {
     "total_instances": 6,
