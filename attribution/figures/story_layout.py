@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from attribution.core import Correction, Run, Verdict, count, one_line
 from attribution.evidence import Evidence
-from attribution.figures.story import Story, story_of
-from attribution.figures.story_frame import Card
+from attribution.figures.story import Card, Story, story_of
 from attribution.figures.story_links import Link
 
 # In pixels, for a window 1,280 wide.

@@ -2,14 +2,15 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from attribution.core import Step
 
 _FENCE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
-_LONGEST = 120_000
+_LONGEST, _LONGEST_VALUE = 120_000, 20_000
 _MOST_MARKS = 500
 
 
@@ -17,6 +18,42 @@ class Mark(NamedTuple):
     start: int
     end: int
     kind: str
+
+
+class Passage(NamedTuple):
+    """A text and the marks on it. The first mark is the one to keep in view."""
+
+    text: str
+    marks: Sequence[Mark] = ()
+
+    def cut(self, start: int, end: int) -> "Passage":
+        inside = (mark for mark in self.marks if mark.start < end and mark.end > start)
+        marks = [Mark(max(mark.start, start) - start, min(mark.end, end) - start, mark.kind) for mark in inside]
+        return Passage(self.text[start:end], marks)
+
+    def replaced(self, pattern: re.Pattern[str], replacement: Callable[[str], str]) -> "Passage":
+        """The marks move with the text."""
+        ends, shifts = [0], [0]
+
+        def replace(found: re.Match[str]) -> str:
+            text = replacement(found[0])
+            ends.append(found.end())
+            shifts.append(shifts[-1] + len(text) - len(found[0]))
+            return text
+
+        def moved(position: int) -> int:
+            return position + shifts[bisect_right(ends, position) - 1]
+
+        text = pattern.sub(replace, self.text)
+        return Passage(text, [Mark(moved(mark.start), moved(mark.end), mark.kind) for mark in self.marks])
+
+    def parts(self, longest: int = _LONGEST_VALUE) -> list[list[str]]:
+        """Pairs of a text and its marks. A long text is cut around the first mark, and says how much is left out."""
+        first = max(0, min(self.marks[0].start - longest // 4, len(self.text) - longest)) if self.marks else 0
+        rest = len(self.text) - first - longest
+        parts = _split_at_marks(self.text, first, min(first + longest, len(self.text)), list(self.marks))
+        before = [[f"{first:,} characters before … ", "omitted"]] if first else []
+        return before + parts + ([[f" … {rest:,} more characters", "omitted"]] if rest > 0 else [])
 
 
 def find_marks(text: str, pattern: re.Pattern[str] | None, kind: str) -> list[Mark]:
@@ -43,7 +80,7 @@ def blocks(step: Step, marks: list[Mark], raw: bool, searchable: bool = True) ->
             start += len(content[start:end]) - len(content[start:end].lstrip("\r\n"))
             end = start + len(content[start:end].rstrip())
         if start < end:
-            parts = split_at_marks(content, start, end, marks)
+            parts = _split_at_marks(content, start, end, marks)
             found.append({"kind": kind, "label": label, "start": start, "size": end - start, "parts": parts})
         if not searchable and (rest := whole_end - first - _LONGEST) > 0:
             found.append({"kind": "note", "parts": [[f"{rest:,} more characters are in the log.", ""]]})
@@ -53,7 +90,7 @@ def blocks(step: Step, marks: list[Mark], raw: bool, searchable: bool = True) ->
     return found
 
 
-def split_at_marks(content: str, start: int, end: int, marks: list[Mark]) -> list[list[str]]:
+def _split_at_marks(content: str, start: int, end: int, marks: list[Mark]) -> list[list[str]]:
     """Pairs of a text and the kinds of the marks that cover it, from `start` to `end`."""
     inside = [mark for mark in marks if mark.start < end and mark.end > start]
     edges = sorted({start, end} | {edge for mark in inside for edge in mark[:2] if start < edge < end})

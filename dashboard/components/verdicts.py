@@ -1,12 +1,26 @@
-"""The verdicts, the label and the latest correction, side by side."""
+"""The verdicts, the label and the latest correction side by side, and the form in which a person corrects them."""
 
 from collections.abc import Callable
 from typing import Any
 
-from attribution.core import BASIS_WORDS, Correction, Label, Lead, Stage, Verdict, count, listing, one_line
-from attribution.figures.blame_markers import mode_names
+from attribution.core import (
+    BASIS_WORDS,
+    Correction,
+    Label,
+    Lead,
+    Stage,
+    Verdict,
+    agent_key,
+    count,
+    listing,
+    one_line,
+    same_agent,
+)
+from attribution.figures.blame_markers import mode_names, suggested_mode
 from attribution.figures.lanes_and_style import signal_names
 from attribution.figures.run_facts import grader_failure
+from attribution.workspace import StoredRun
+from dashboard import session
 from dashboard.inspect_state import CORRECTION, InspectState
 
 Card = dict[str, Any]
@@ -137,3 +151,42 @@ def _summary(page: InspectState) -> str:
     who = [count(len(methods), "method")] if len(methods) > 1 else methods
     who += [f"the {pick.name}" for pick in picks if pick.kind != "verdict"]
     return f"{listing(who)} agree" if len(steps) == 1 else f"{listing(who)} disagree: steps {listing(steps)}"
+
+
+def form_data(
+    run: StoredRun,
+    verdicts: dict[str, Verdict],
+    correction: Correction | None = None,
+    agreeable: Verdict | None = None,
+    blind: bool = False,
+) -> dict[str, Any]:
+    """`agreeable` is the verdict that "Agree" stands for, unless it is a guess."""
+    steps = {verdict.step for verdict in verdicts.values() if verdict.step is not None}
+    spellings = {agent_key(name): name for name in reversed(run.trajectory.speakers)}
+    label = run.label
+    return {
+        "run": run.key,
+        "draft": run.key,
+        "length": len(run.steps),
+        "agents": [name for name in run.trajectory.speakers if spellings[agent_key(name)] == name],
+        "modes": session.workspace().causes.modes(),
+        "suggestedModes": {step: suggested_mode(verdicts, step) for step in steps},
+        "agree": _blame(run, agreeable) if agreeable and not agreeable.is_guess else None,
+        "labelSteps": [label.step, *label.other_steps] if label and label.step is not None else None,
+        "current": correction and _current(run, correction),
+        "blind": blind,
+        "seen": blind and run.id in session.state().seen,
+    }
+
+
+def _blame(run: StoredRun, blame: Verdict | Correction) -> dict[str, Any]:
+    """The agent is named only if it is in the run, and is not the step's author."""
+    other = blame.step is not None and not same_agent(blame.agent, run.steps[blame.step].agent)
+    agent = next((name for name in run.trajectory.speakers if other and same_agent(name, blame.agent)), None)
+    return {"step": blame.step, "agent": agent}
+
+
+def _current(run: StoredRun, correction: Correction) -> dict[str, Any]:
+    fields = correction.model_dump(include={"call", "mode", "reason"})
+    more = {"others": correction.other_steps, "summary": correction.summary}
+    return fields | more | _blame(run, correction) | {"time": round(1000 * correction.time.timestamp())}

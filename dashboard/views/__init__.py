@@ -1,1 +1,1 @@
-"""The pages. They only arrange widgets and components."""
+"""The pages, and the forms and dialogs that they open."""

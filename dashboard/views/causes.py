@@ -2,24 +2,147 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
 
 import streamlit as st
 
-from attribution.core import Outcome, UsageError, clean, printable
+from attribution.core import Outcome, UsageError, clean, count, one_line, printable
+from attribution.figures import cause_facts
 from attribution.figures.run_facts import experiment_names
 from attribution.pipeline import find_causes
-from attribution.workspace import NO_CAUSE, RunQuery, Workspace
+from attribution.reports import fix_prompt
+from attribution.workspace import (
+    FACET_TITLES,
+    NO_CAUSE,
+    BlameSource,
+    Cause,
+    CauseSummary,
+    Facet,
+    FacetCount,
+    Patterns,
+    RunQuery,
+    Workspace,
+)
 from dashboard import components, session
-from dashboard.components.cause_list import CauseList, Click
+from dashboard.components.tables import TableData, short_name, show_tables
 from dashboard.views import cause_dialogs, widgets
-from dashboard.views.breakdown import breakdown
 from dashboard.views.launcher import open_launcher
 from dashboard.views.open_form import OUTCOMES_CONTROL, with_reading_controls
 
+Click = dict[str, Any]
+"""What a button sends: the name of an action under `do`, and mostly a `cause`."""
 _FIRST_ROWS, _MORE_ROWS = 15, 50
 _ADVICE = f"To say which passed, open the logs on Runs with a table or a JUnit file under “{OUTCOMES_CONTROL}”."
 _NOT_LISTED = "The link's cause has no run here. It may have been fixed, or be outside these filters."
+_SHORT_LIST, _LONG_LIST = 8, 100
+_FACETS: tuple[Facet, ...] = ("agent", "handoff", "mode", "position", "signal")
+_WHOSE: dict[tuple[BlameSource, str | None], str] = {
+    ("best", None): "Corrections, else leading verdicts",
+    ("correction", None): "Corrections only",
+    ("label", None): "Labels only",
+}
+_NO_MODES = "None yet. Methods that use a model suggest one, and a correction can record one."
+
+
+@dataclass
+class CauseList:
+    """The causes of a query that names an outcome. All tabs share it until the workspace changes."""
+
+    workspace: Workspace
+    query: RunQuery
+    summary: CauseSummary
+
+    def __post_init__(self) -> None:
+        self.details = cache(self._details)
+
+    @property
+    def ungraded(self) -> bool:
+        return self.query.outcome == "unknown"
+
+    @cached_property
+    def causes(self) -> dict[str, Cause]:
+        return {cause.id: cause for cause in self.summary.causes}
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """By id, in the order of the rows."""
+        unexplained = {NO_CAUSE: cause_facts.no_cause_title(self.ungraded)} if self.summary.no_cause else {}
+        return {cause.id: cause.title for cause in self.summary.causes} | unexplained
+
+    def data(self, opened: str | None, most: int, experiments: Mapping[str, str]) -> dict[str, Any]:
+        """With the `most` largest causes, and the opened one."""
+        summary, versions = self.summary, cause_facts.versions(self.summary, experiments)
+        rows = [_row(n, cause) for n, cause in enumerate(summary.causes, 1) if n <= most or cause.id == opened]
+        hidden = len(summary.causes) - len(rows)
+        if summary.no_cause:
+            rows.append({"id": NO_CAUSE, "title": self.titles[NO_CAUSE], "runs": summary.no_cause})
+        counts = {"failed": summary.failed, "succeeded": summary.passed, "unknown": summary.no_outcome}
+        only = f"Only faults of {self.query.cause_agent} are listed." * bool(self.query.cause_agent)
+        return {
+            "headline": cause_facts.headline(summary, self.ungraded),
+            "coverage": only or cause_facts.coverage(summary),
+            "warning": cause_facts.UNGRADED_WARNING * self.ungraded,
+            "counts": counts,
+            "outcome": self.query.outcome,
+            "versions": versions if any(row.get("change") for row in rows) else None,
+            "rows": rows,
+            "more": hidden and f"{count(hidden, 'smaller cause')}…",
+            "opened": opened and self.details(opened),
+        }
+
+    def runs_behind(self, click: Click, experiments: Mapping[str, str]) -> tuple[str, RunQuery]:
+        """What a count is of, and the query for exactly its runs."""
+        if "outcome" in click:
+            names = {"failed": "that failed", "succeeded": "that passed", "unknown": "with no outcome"}
+            return f"Runs {names[click['outcome']]}", replace(self.query, outcome=click["outcome"], cause_agent=None)
+        title, query = self.titles[click["cause"]], replace(self.query, cause=click["cause"], sort="task_id")
+        if "version" in click:
+            experiment = self.summary.latest if click["version"] else self.summary.previous
+            whole = RunQuery(experiment=experiment, outcome=query.outcome, cause_agent=query.cause_agent)
+            return f"{title}, in {experiments.get(experiment or '')}", replace(whole, cause=query.cause, sort="task_id")
+        if "trait" in click:
+            keys = self.workspace.statistics(query).runs_sharing(*click["trait"])
+            return f"{title}. {click['text']}", RunQuery(ids=tuple(keys), sort="task_id")
+        if "passing" in click and (passing := self.workspace.causes.in_passing_runs(click["cause"], self.query)):
+            return f"{title}. {passing.sentence}", passing.query
+        return title, query
+
+    def _details(self, cause_id: str) -> dict[str, Any]:
+        store, cause = self.workspace.causes, self.causes.get(cause_id)
+        traits = self.workspace.statistics(replace(self.query, cause=cause_id)).shared_traits()
+        details: dict[str, Any] = {
+            "id": cause_id,
+            "examples": [
+                one._asdict() | {"name": short_name(one.source), "task": one_line(one.task, 200)}
+                for one in store.examples(cause_id, self.query)
+            ],
+            "traits": [
+                {"text": cause_facts.trait_sentence(trait), "runs": trait.runs, "trait": [trait.name, trait.value]}
+                for trait in traits
+                if not (cause and trait.name == "agent" and cause.title.startswith(trait.value))
+            ],
+        }
+        if cause is None:
+            return details
+        passing = store.in_passing_runs(cause_id, self.query)
+        untold = "It cannot be told whether the same happens in passing runs."
+        return details | {
+            "basis": cause_facts.BASIS_SENTENCES[cause.basis],
+            "passing": {"text": passing.sentence, "runs": passing.runs} if passing else None,
+            "untold": untold if self.summary.passed else "There is no passing run to compare with.",
+            "fix": cause.fix,
+            "fixBy": cause.fix_by,
+            "prompt": fix_prompt(self.workspace, cause, self.query, self.summary),
+            "merged": list(store.titles(store.merged_into(cause_id)).items()),
+        }
+
+
+def _row(number: int, cause: Cause) -> dict[str, Any]:
+    same = ("id", "title", "runs", "tasks", "before", "after", "status", "back", "basis")
+    worded = {"number": number, "change": cause_facts.change(cause), "statusWords": cause.status_words}
+    return {name: getattr(cause, name) for name in same} | worded
 
 
 def causes_page(with_breakdown: bool = False) -> None:
@@ -54,7 +177,7 @@ def causes_page(with_breakdown: bool = False) -> None:
     chosen = {}
     if (lower := st.expander(title, with_breakdown, key="breakdown", on_change="rerun")).open:
         with lower:
-            chosen = breakdown(query)
+            chosen = _breakdown(query)
     with bar:
         widgets.report_menu(query, **chosen)
 
@@ -174,3 +297,62 @@ def _change_view(click: Click) -> None:
         st.session_state["cause-rows"] = st.session_state.get("cause-rows", _FIRST_ROWS) + _MORE_ROWS
     else:
         st.query_params.update({name: click[name] for name in ("cause", "outcome") if name in click})
+
+
+# The breakdown: the agents, handoffs, failure modes, signals and positions that are blamed
+
+
+def _breakdown(query: RunQuery) -> dict[str, Any]:
+    """Returns whose blame the user chose to count, as `Report` takes it."""
+    overview = session.overview_of(query)
+    total, variants = overview.statistics.total, overview.statistics.variants
+    titles = _WHOSE | {("verdict", name): printable(f"Verdicts of {name}") for name in variants}
+    with (bar := widgets.toolbar(wrap=True)):
+        whose, variant = widgets.dropdown("Whose blame", titles, format_func=titles.__getitem__, key="whose", width=270)
+        if st.button("Your categories…", help="Failure modes of your own, beside the built-in ones"):
+            cause_dialogs.categories_dialog()
+    chosen = {"whose": whose, "variants": [variant] if variant else None}
+    patterns = overview.patterns(whose, variant)
+    if not patterns.total:
+        advice = {"label": "Open logs that have labels.", "correction": "Correct some runs on the Review page."}
+        st.info(f"No run is blamed here. {advice.get(whose, 'Run a method on Compare.')}")
+        return chosen
+    colours = " Green is what a person decided." * any(share.corrected for share in patterns.shares["agent"])
+    blamed = f"{patterns.total:,} of {count(total, 'run')} have a blame."
+    hint = f"Click a line for its runs.{colours}"
+    components.mount("headline", {"text": f"{blamed} {patterns.review_counts.summary}", "aside": hint})
+    is_long = max(map(len, patterns.shares.values())) > _SHORT_LIST and bar.toggle("Longer lists", key="longer")
+    limit, tone = _LONG_LIST if is_long else _SHORT_LIST, "label" if whose == "label" else "verdict"
+    if click := show_tables([_facet_table(patterns, facet, limit, tone) for facet in _FACETS], "patterns"):
+        found = patterns.runs_behind(click["facet"], click["value"])
+        widgets.runs_behind(f"{FACET_TITLES[click['facet']]}: {click['name']}", {"": found}, variants)
+    return chosen
+
+
+def _facet_table(patterns: Patterns, facet: Facet, limit: int, tone: str) -> TableData:
+    shares = patterns.shares[facet]
+    if facet == "mode":
+        unused = session.workspace().causes.categories().keys() - {share.value for share in shares}
+        shares = [*shares, *(FacetCount(name, name, 0, 0) for name in sorted(unused))]
+    top = max([1, *(share.runs for share in shares)])
+    rows = []
+    for share in shares[:limit]:
+        click = {"facet": facet, "value": share.value, "name": share.name} if share.runs else None
+        name = {"text": one_line(share.name, 90), "title": one_line(share.name, 300), "click": click}
+        bar = {"bar": [[share.corrected / top, "correction"], [(share.runs - share.corrected) / top, tone]]}
+        rate = {"text": share.rate, "title": f"{count(share.runs, 'blame')} in {count(share.steps, 'step')}"}
+        cells = [name, bar, *_count_cells(share.runs, patterns), *[rate] * (facet == "agent")]
+        rows.append({"cells": cells, "click": click})
+    rest = shares[limit:]
+    note = f"And {len(rest):,} more, with {count(sum(share.runs for share in rest), 'run')}." * bool(rest)
+    if facet == "mode":
+        note = f"A method's failure mode is only a suggestion. {note}" if shares else _NO_MODES
+    elif not shares:
+        note = "None of these blames names a step."
+    title = "" if shares else FACET_TITLES[facet]
+    headings = [FACET_TITLES[facet], "", "Runs", "Share", *["Per 100 steps"] * (facet == "agent")]
+    return {"title": title, "headings": headings, "rows": rows, "note": note, "classes": "tally"}
+
+
+def _count_cells(runs: int, patterns: Patterns) -> list[dict[str, Any]]:
+    return [{"text": f"{runs:,}"}, {"text": f"{runs / patterns.total:.0%}", "tone": "dim"}]

@@ -14,12 +14,8 @@ from attribution.methods import next_check
 from attribution.pipeline import Job
 from attribution.workspace import RunQuery
 from dashboard import components, inspect_state, session
-from dashboard.components import transcript
-from dashboard.components.correction_form import form_data
-from dashboard.components.header import conditions_data, header_data, title_data
-from dashboard.components.overview import overview_data
-from dashboard.components.step import edges_data, step_data
-from dashboard.components.verdicts import verdicts_data
+from dashboard.components import inspect_panes as panes
+from dashboard.components.verdicts import form_data, verdicts_data
 from dashboard.inspect_state import InspectState
 from dashboard.views import widgets
 from dashboard.views.launcher import destination_notice, is_busy, launcher, start_job, start_paste
@@ -62,25 +58,25 @@ def inspect_page() -> None:
     form = form_data(run, page.verdicts, page.correction, page.verdict, blind=page.blind)
     warnings = [*_import_problems(state, run.key), *run.warnings]
     about_run = {
-        "title": title_data(page, position)
+        "title": panes.title_data(page, position)
         | {"links": [[link.name, link.hint, link.address, bool(link.press)] for link in links]},
-        "header": header_data(page, session.workspace().symptom(run.key)),
+        "header": panes.header_data(page, session.workspace().symptom(run.key)),
         "problems": [*problems, *(with_reading_controls(text, on_another_page=True) for text in warnings)],
         "verdicts": verdicts_data(page, with_controls),
         "form": form | {"draft": page.cursor.opened_as, "next": position.next_unreviewed},
-        "outline": transcript.outline(page.prepared),
+        "outline": panes.transcript_outline(page.prepared),
     }
-    selection = {"cursor": asdict(page.cursor), "lastMove": state.last_move, "step": step_data(page)}
+    selection = {"cursor": asdict(page.cursor), "lastMove": state.last_move, "step": panes.step_data(page)}
     feed = partial(components.feed, page.prepared.stamp)
     with st.container(key="feeds"):
         feed("run", about_run)
         feed("selection", selection)
-        feed("rows", transcript.rows(page))
-        feed("overview", overview_data(page))
+        feed("rows", panes.transcript_rows(page))
+        feed("overview", panes.overview_data(page))
         # The page can be read by now. The rest goes through the whole run, or sets up a model, when first asked for.
-        feed("marks", transcript.marks(page))
-        feed("conditions", conditions_data(page))
-        feed("edges", edges_data(page))
+        feed("marks", panes.transcript_marks(page))
+        feed("conditions", panes.conditions_data(page))
+        feed("edges", panes.edges_data(page))
         action = _next_action(page)
         feed("action", action and {"name": action.name, "hint": action.hint})
     if _act_on_press(state, [action] if action else []):

@@ -12,11 +12,11 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from attribution import readers
 from attribution.core import MisstepError, Run, clean, count, digest, one_line
+from attribution.integrations.platforms import PLATFORMS, Pull, parse_time
 from attribution.pipeline import FolderWatcher, Runner, import_logs
 from attribution.readers.input_files import full_path
 from dashboard import components, session
 from dashboard.session import Opening
-from dashboard.views.pull_form import pull_form, pull_traces
 
 OUTCOMES_CONTROL = "Outcomes and experiment"
 _MAPPING_CONTROL = "Map the columns"
@@ -41,6 +41,13 @@ _FIELD_TITLES = {
     "input": "Model input",
     "steps": "List of steps",
 }
+_PERIODS = {
+    "Any time": None,
+    "The last hour": "1h",
+    "The last day": "1d",
+    "The last week": "1w",
+    "The last 30 days": "30d",
+}
 
 
 def open_form() -> None:
@@ -59,7 +66,7 @@ def open_form() -> None:
     state = session.state()
     with st.container(horizontal=True, vertical_alignment="center"):
         pasted = _paste_box(batch)
-        pull = pull_form(batch)
+        pull = _pull_form(batch)
         apply_outcomes = _outcomes_options(state.opened)
         _reading_options()
         if state.imported.runs or state.imported.skipped or state.imported.problems:
@@ -69,7 +76,7 @@ def open_form() -> None:
     elif pasted:
         _import(_opening(readers.in_memory({f"pasted text {digest(pasted)[:6]}": pasted.encode("utf-8", "replace")})))
     elif pull:
-        pull_traces(pull)
+        _pull_traces(pull)
     elif samples:
         _import(_opening([readers.samples_folder()]), remember=False)
     elif by_path and (typed := _typed_path(path)):
@@ -253,3 +260,49 @@ def _show_steps(runs: list[Run]) -> None:
 
 def _cell_text(value: object) -> str:
     return "" if value is None else clean(one_line(str(value), 200))
+
+
+def _pull_form(batch: int) -> Pull | None:
+    """It has no box for an address or a key, so that no key is typed into a page or sent elsewhere."""
+    popover = st.popover("Pull traces", type="tertiary", icon=":material/cloud_download:", key=f"pull-{batch}")
+    with popover, st.container(width=440):
+        titles = {platform.title: platform for platform in PLATFORMS.values()}
+        left, right = st.columns(2, gap="xsmall")
+        platform = titles[left.selectbox("Platform", titles, key="pull-platform", persist_state="session")]
+        period = _PERIODS[right.selectbox("Traces from", _PERIODS, key="pull-period", persist_state="session")]
+        hint = "The one that the keys belong to" if platform.keys_choose_project else "The default one"
+        label = "Experiment in MLflow" if platform.name == "mlflow" else "Project"
+        project = st.text_input(label, placeholder=hint, key=f"pull-project-{platform.name}", persist_state="session")
+        failed = st.checkbox("Only traces with a failing score or an error", key="pull-failed", persist_state="session")
+        names = ", ".join(f"`{name}`" for name in (platform.address_variable, *platform.key_variables))
+        st.caption(f"The address and key come from the variables that Misstep was started with: {names}.")
+        if not st.button("Pull", type="primary"):
+            return None
+    return Pull(
+        session.workspace(), platform.name, project.strip(), parse_time(period) if period else None, None, failed
+    )
+
+
+def _pull_traces(pull: Pull) -> None:
+    """What was fetched before an error is listed with it."""
+    bar, shown = st.progress(0), ("", 0)
+
+    def progress(stage: str, done: int, total: int) -> None:
+        nonlocal shown
+        if shown != (shown := (stage, 100 * done // total if total else 0)):
+            bar.progress(shown[1], f"{stage}…")
+
+    pull.progress, pull.notify = progress, lambda message: bar.progress(shown[1], message)
+    pull.experiment = st.session_state["experiment"].strip() or None
+    state = session.state()
+    try:
+        pull.run()
+        if not pull.result.runs:
+            pull.result.notes.append(pull.summary)
+    except MisstepError as error:
+        pull.result.problems.insert(0, str(error))
+    state.imported, state.opened = pull.result, session.Opening()
+    if pull.result.runs:
+        state.cursor = None
+    st.session_state["uploads"] += 1
+    st.rerun()

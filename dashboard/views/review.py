@@ -5,23 +5,32 @@ from typing import Any
 
 import streamlit as st
 
-from attribution.core import MisstepError, Verdict, count, one_line
+from attribution.core import MisstepError, Verdict, count, load_settings, one_line
 from attribution.evidence import preview
 from attribution.figures.blame_markers import statements_of
 from attribution.figures.lanes_and_style import signal_names
 from attribution.figures.run_facts import failed_check_lines
+from attribution.learning import KINDS
+from attribution.pipeline.evaluate import job_after_training
 from attribution.workspace import HistoryEntry, RunQuery, RunSummary, Workspace
 from dashboard import components, session
-from dashboard.components.correction_form import form_data
 from dashboard.components.tables import run_cell, short_name, show_tables, step_cell
+from dashboard.components.verdicts import form_data
 from dashboard.inspect_state import PreparedRun, prepare
 from dashboard.session import Overview, overview_of
 from dashboard.views import widgets
-from dashboard.views.training import train_tab
+from dashboard.views.launcher import start_job
+from dashboard.views.open_form import with_reading_controls
 
 _PAGE = 25
 _MOST_CHOICES = 9
 _FILL_WITH_RUNNERS_UP_TO = 4
+_TRAINING_RUNS = RunQuery(only="judged", with_removed=True, distinct=True)
+_ABOUT_METHODS = {
+    "ranker": "Trains in seconds, and is the one that `auto` uses. Five labels start it, and about a hundred help.",
+    "stepfinder": "A small neural network. It needs PyTorch, takes minutes, and wants hundreds of labels.",
+    "ascon": "A neural network that also learns kinds of failure. It needs PyTorch, minutes, and hundreds of labels.",
+}
 
 
 def review_page() -> None:
@@ -32,7 +41,7 @@ def review_page() -> None:
         widgets.blind_toggle()
         corrected = replace(overview.query, only="corrected", with_removed=True)
         widgets.export_menu(corrected, disabled=session.is_blind() or not overview.count(corrected))
-    views = {"Queue": _queue_tab, "History": _history_tab, "Disputed labels": _disputes_tab, "Train": train_tab}
+    views = {"Queue": _queue_tab, "History": _history_tab, "Disputed labels": _disputes_tab, "Train": _train_tab}
     widgets.lazy_tabs(views, "review-tab", overview)
 
 
@@ -209,3 +218,65 @@ def _label_cells(workspace: Workspace, run: RunSummary) -> list[dict[str, Any]]:
         outvoted = f"All {run.verdicts} methods blame another step."
         why = {"text": "The label contradicts the log." if run.label_flawed else outvoted}
     return [run_cell(run.id, run.source, one_line(run.task, 200)), label, rival, why]
+
+
+def _train_tab(overview: Overview) -> None:
+    labelled = overview.workspace.count_runs(_TRAINING_RUNS)
+    with st.container(width=760):
+        st.caption(
+            f"This learns from the workspace's {count(labelled, 'labelled or corrected run')}, whatever the filters. "
+            "Each agent system gets its own model, scored on tasks it never saw "
+            "and kept only if no worse than the one before."
+        )
+        with st.container(horizontal=True, vertical_alignment="bottom", gap="small"):
+            method = st.selectbox("Method to train", list(KINDS), key="train-method", width=200)
+            pressed = st.button("Train", type="primary", disabled=not labelled, key="train")
+        st.caption(_ABOUT_METHODS[method])
+        if pressed:
+            _train(method)
+            st.rerun()
+        _training_results()
+
+
+def _train(method: str) -> None:
+    """Leaving the page stops the training. A model is replaced only when its training has finished."""
+    from attribution.learning import training
+
+    reports: list[training.TrainingReport] = []
+    st.session_state["trained"] = reports, None
+    workspace, bar = session.workspace(), st.progress(0, "Reading the labels")
+    shown: dict[str, int] = {}
+
+    def progress(stage: str, share: float) -> None:
+        if shown.get(stage) != (percent := round(100 * share)):
+            shown[stage] = percent
+            bar.progress(percent, stage)
+
+    try:
+        examples = training.examples_of(workspace.runs(_TRAINING_RUNS))
+        for report in training.train(method, examples, load_settings().home.expanduser(), progress=progress):
+            reports.append(report)
+    except MisstepError as error:
+        st.session_state["trained"] = reports, with_reading_controls(str(error), on_another_page=True)
+    finally:
+        if any(report.outcome == "saved" for report in reports):
+            start_job(job_after_training(workspace, method))
+
+
+def _training_results() -> None:
+    """A system's name may come from a log, so it is shown as plain text only."""
+    reports, problem = st.session_state.get("trained", ([], None))
+    for number, report in enumerate(reports):
+        with st.container(border=True):
+            with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+                st.badge(report.heading, color="green" if report.outcome == "saved" else "orange")
+                st.text(report.title)
+            st.write(report.conclusion)
+            if cells := report.table():
+                rows = [{"cells": [{"text": text} for text in row]} for row in cells[1:]]
+                show_tables([{"headings": cells[0], "rows": rows, "classes": "scores"}], f"trained-{number}")
+            st.caption(" ".join(report.caveats))
+    if problem:
+        with st.container(border=True):
+            st.badge("Not trained", color="orange")
+            st.text(problem)

@@ -18,7 +18,7 @@ from dashboard.components.tables import short_name
 from dashboard.inspect_state import PreparedRun, no_such_run, prepare
 from dashboard.session import Overview
 from dashboard.views import widgets
-from dashboard.views.navigation import open_page
+from dashboard.views.widgets import open_page
 
 _PAIRS_PER_PAGE, _MOST_CHOICES = 40, 200
 _PAIRS_BEFORE_DIFFERENCE = 2

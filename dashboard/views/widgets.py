@@ -1,4 +1,4 @@
-"""The widgets that several pages share: layout, blind mode, filters, the grid of runs, and downloads."""
+"""The widgets that several pages share: layout, navigation, blind mode, filters, the grid of runs, and downloads."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from io import BytesIO
 from typing import Any, get_args
+from urllib.parse import urlencode
 
 import streamlit as st
 
@@ -17,7 +18,6 @@ from attribution.figures.run_facts import OUTCOME_WORDS
 from attribution.workspace import NO_CAUSE, RunQuery, RunSummary
 from dashboard import components, session
 from dashboard.components.tables import run_cell, short_name, show_tables, step_cell
-from dashboard.views.navigation import open_page
 from dashboard.views.sidebar import current_settings
 
 _REVIEW_FILTERS = {False: "Not reviewed", True: "Reviewed"}
@@ -41,6 +41,7 @@ toolbar = partial(st.container, horizontal=True, vertical_alignment="center", ga
 dropdown: Callable[..., Any] = partial(st.selectbox, **_IN_TOOLBAR)
 chart = partial(st.plotly_chart, config={"displayModeBar": False, "doubleClick": False})
 _download = partial(st.download_button, on_click="ignore", type="tertiary", icon=":material/download:")
+_COMPARE_ADDRESS = {"tab", "view", "before", "after", "beside"}
 
 
 def lazy_tabs(
@@ -241,3 +242,11 @@ def _contents(load: Callable[[], object], write: Callable[..., None], format: st
     """A download's file. Streamlit calls this only when the button is pressed."""
     write(load(), format, file := BytesIO())
     return file.getvalue()
+
+
+def open_page(name: str, address: dict[str, str]) -> None:
+    """`st.switch_page` adds the new query to the history under the old path, so Back would lose the page's own."""
+    page = session.state().pages[name]
+    if _COMPARE_ADDRESS.isdisjoint(st.query_params):
+        st.switch_page(page, query_params=address)
+    components.mount("navigate", f"./{page.url_path}?{urlencode(address)}")

@@ -8,17 +8,19 @@ from functools import cached_property
 from typing import Any
 
 from attribution.core import ExpectedCall, Run, Step, ToolCall, count, one_line
-from attribution.figures.run_facts import step_facts
-from attribution.figures.step_details.arguments import Argument, Passage, quoted_flags, read_arguments
-from attribution.figures.step_details.diffs import (
+from attribution.figures.call_arguments import (
+    Argument,
     edits_in_texts,
     find_edits,
     has_path,
     is_patch,
     patch_diff,
     plain_name,
+    quoted_flags,
+    read_arguments,
 )
-from attribution.figures.text_highlights import Mark, blocks
+from attribution.figures.run_facts import step_facts
+from attribution.figures.text_highlights import Mark, Passage, blocks
 from attribution.methods.checks.calls import Call, Pair, Pairing, differences, expected_calls, made_calls, pair_calls
 
 Block = dict[str, Any]
