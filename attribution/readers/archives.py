@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -15,6 +16,9 @@ from attribution.readers.input_files import Opener, check_size, explain_errors
 
 _ZSTD_IN_ZIP = 93
 _MAX_DEPTH = 6
+_PART = 256 << 10
+_MOST_UNCOUNTED = 32 << 20
+"""What unpacks to more is first only counted, so that refusing it takes little memory."""
 
 
 @dataclass
@@ -43,23 +47,37 @@ class UnpackLimits:
 
 def decompress(data: bytes, source: str, limits: UnpackLimits) -> tuple[bytes, list[str]]:
     """Undo gzip, xz, bzip2 and zstd, and return the contents with warnings. Other data is returned as it is."""
-    warnings = []
+    warnings: list[str] = []
     layers = 0
-    while stream := _decompressor(data):
+    while _decompressor(BytesIO(data)):
         layers += 1
         limits.check_depth(layers)
-        contents = BytesIO()
-        with explain_errors(source, _describe_damage, Exception):
-            try:
-                while part := stream.read1(1 << 20):
-                    limits.add(len(part))
-                    contents.write(part)
-            except EOFError:
-                if not contents.tell():
-                    raise
-                warnings = ["The compressed file is cut off. What comes before the cut was read."]
+        contents, before = BytesIO(), limits.size
+        for part in unpacked_parts(BytesIO(data), source, limits, warnings):
+            if limits.size - before <= _MOST_UNCOUNTED:
+                contents.write(part)
+        if limits.size - before > _MOST_UNCOUNTED:
+            contents = BytesIO()
+            contents.writelines(unpacked_parts(BytesIO(data), source, UnpackLimits(source, limits.settings), []))
         data = contents.getvalue()
     return data, warnings
+
+
+def unpacked_parts(stream: IO[bytes], source: str, limits: UnpackLimits, warnings: list[str]) -> Iterator[bytes]:
+    """A file's bytes in parts, with one layer of compression undone if it has any."""
+    if not (unpacked := _decompressor(stream)):
+        yield from iter(partial(stream.read, _PART), b"")
+        return
+    before = limits.size
+    with explain_errors(source, _describe_damage, Exception):
+        try:
+            while part := unpacked.read1(_PART):
+                limits.add(len(part))
+                yield part
+        except EOFError:
+            if limits.size == before:
+                raise
+            warnings.append("The compressed file is cut off. What comes before the cut was read.")
 
 
 def open_archive(data: bytes, source: str, limits: UnpackLimits) -> Archive | None:
@@ -69,17 +87,19 @@ def open_archive(data: bytes, source: str, limits: UnpackLimits) -> Archive | No
     return _tar(data, source) if data[257:262] == b"ustar" and b"\x00" in data[:265] else None
 
 
-def _decompressor(data: bytes) -> Any:
-    if data.startswith(b"\x1f\x8b"):
-        return gzip.open(BytesIO(data))
-    if data.startswith(b"\xfd7zXZ\x00"):
-        return lzma.open(BytesIO(data))
-    if data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
-        return bz2.open(BytesIO(data))
-    if data.startswith(b"\x28\xb5\x2f\xfd"):
+def _decompressor(stream: IO[bytes]) -> Any:
+    magic = stream.read(10)
+    stream.seek(0)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.open(stream)
+    if magic.startswith(b"\xfd7zXZ\x00"):
+        return lzma.open(stream)
+    if magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
+        return bz2.open(stream)
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
         import zstandard
 
-        return zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+        return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
     return None
 
 
@@ -103,7 +123,7 @@ def _unzip(archive: ZipFile, entry: ZipInfo, data: bytes, source: str) -> IO[byt
                 return BytesIO(stream.read(entry.file_size + 1))
         name_length, extra_length = struct.unpack_from("<HH", data, entry.header_offset + 26)
         start = entry.header_offset + 30 + name_length + extra_length
-        return BytesIO(_decompressor(data[start : start + entry.compress_size]).read(entry.file_size))
+        return BytesIO(_decompressor(BytesIO(data[start : start + entry.compress_size])).read(entry.file_size))
 
 
 def _tar(data: bytes, source: str) -> Archive:

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -178,7 +179,7 @@ def _parse_values(text: str, source: str) -> Parsed:
 def _parse_damaged(text: str, start: int, values: list[Any], error: LogError) -> Parsed:
     """Continue from `start`, where strict JSON ended after `values`."""
     rest = text[start:]
-    if _is_json_lines(text) or (values and _parse_line(text.lstrip().partition("\n")[0]) is not None):
+    if _is_json_lines(text) or (values and parse_line(text.lstrip().partition("\n")[0]) is not None):
         lines = _parse_each_line(text)
         return replace(lines, error=error if lines.warnings else None)
     if (value := _parse_lenient(rest)) is not None:
@@ -212,10 +213,11 @@ def _is_json_lines(text: str) -> bool:
     lines = [line for line in head if line.strip() and not _BETWEEN_VALUES.fullmatch(line)]
     if len(lines) < 2 or lines[0].strip() in ("[", "{"):
         return False
-    return sum(not line[0].isspace() and _parse_line(line) is not None for line in lines) * 2 >= len(lines)
+    return sum(not line[0].isspace() and parse_line(line) is not None for line in lines) * 2 >= len(lines)
 
 
-def _parse_line(line: str) -> Any:
+def parse_line(line: str) -> Any:
+    """The list or object on a line, after any logger's prefix. None if it has none."""
     line = line.strip().lstrip("\ufeff")
     if not line.endswith(("}", "]")):
         return None
@@ -224,21 +226,28 @@ def _parse_line(line: str) -> Any:
     return _parse_lenient(line)
 
 
-def _parse_each_line(text: str) -> Parsed:
-    values, broken, last = [], [], 0
+def line_values(lines: Iterable[str], notes: list[str]) -> Iterator[Any]:
+    """The value on each line that has one. At the end, warnings about the other lines are added to `notes`."""
+    broken, last = [], 0
     gap: dict[int, str] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(lines, 1):
         if line.strip() and not _BETWEEN_VALUES.fullmatch(line):
             last = number
-            if (value := _parse_line(line)) is None:
+            if (value := parse_line(line)) is None:
                 broken.append(number)
                 gap[number] = line[:500]
             else:
-                values.append(AfterGap(value, gap) if gap and isinstance(value, dict) else value)
+                yield AfterGap(value, gap) if gap and isinstance(value, dict) else value
                 gap = {}
-    notes = [CUT_OFF.format(broken.pop())] if "{" in gap.get(last, "") else []
+    if "{" in gap.get(last, ""):
+        notes.append(CUT_OFF.format(broken.pop()))
     if broken:
         notes.append(f"Lines that are not valid JSON were left out: {listing(broken)}.")
+
+
+def _parse_each_line(text: str) -> Parsed:
+    notes: list[str] = []
+    values = list(line_values(text.split("\n"), notes))
     return Parsed(_one_or_list(values), notes, records=_count_records(values))
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from attribution.core import LogError, NotALogError, UsageError, listing, one_line
 from attribution.readers import columns, embedded_logs, event_streams
@@ -29,6 +29,8 @@ _MAP_THE_KEYS = f"To read it, map the keys that hold the speaker and the message
 _WRONG_FORMAT = "is not in the format {}. Leave the format out to have it detected."
 _SAMPLE = 20
 """How many items of a list or object are tried before it is taken to hold no runs."""
+_DECIDING = 5
+"""How many of a list's first items decide how it is read."""
 
 
 class ReaderError(LogError):
@@ -46,6 +48,16 @@ class DetectedRun:
 
 
 Detections = list[DetectedRun | LogError]
+
+
+class Wrapper(NamedTuple):
+    """An object around a list of runs that is read in parts."""
+
+    fields: dict[str, Any]
+    key: str
+
+    def around(self, items: list[Any]) -> dict[str, Any]:
+        return self.fields | {self.key: list(items)}
 
 
 class Detector:
@@ -85,27 +97,43 @@ class Detector:
             self.table_preview = Table(document.value[:PROBE_ROWS])
         return found or [self._unrecognised(document)]
 
-    def in_each(self, values: Iterator[Any], document: Document) -> Iterator[DetectedRun | LogError]:
-        """What `in_value` finds in a list of runs, without the whole list in memory."""
-        start = list(islice(values, _SAMPLE))
+    def in_each(
+        self, values: Iterator[Any], document: Document, wrapper: Wrapper | None = None
+    ) -> Iterator[DetectedRun | LogError]:
+        """What `in_value` finds in a list of runs, or in an object around one, without the whole list in memory."""
+        start = list(islice(values, _DECIDING))
+        if wrapper:
+            yield from self.in_value(replace(document, value=wrapper.around(start)))
+            while batch := list(islice(values, _SAMPLE)):
+                yield from self._in_batch(batch, start, document, wrapper)
+            return
         has_cells = columns.has_run_rows(start)
         for value in chain(start, values):
             part = replace(document, value=columns.parse_cells(value) if has_cells else value)
             yield from self._search(part, depth=2) or [self._unrecognised(part)]
 
-    def finds_a_run_in_each(self, start: Table | list[Any], document: Document) -> bool:
-        """Whether the first records of a file give the same runs one by one as they do together."""
+    def _in_batch(self, batch: list[Any], start: list[Any], document: Document, wrapper: Wrapper) -> Detections:
+        """Each batch is put after the list's `start`, so that all are read in the same way."""
+        found = self.in_value(replace(document, value=wrapper.around(start + batch)))
+        if len(found) > len(start):
+            return found[len(start) :]
+        if len(batch) == 1:  # the error that it caused
+            return found[-1:]
+        return [item for value in batch for item in self._in_batch([value], start, document, wrapper)]
+
+    def finds_a_run_in_each(self, start: Table | list[Any], document: Document, wrapper: Wrapper | None) -> bool:
+        """Whether the first records of a file give the same runs through `in_each` as they do together."""
         records = start.rows if isinstance(start, Table) else start
         if self.given or self.wanted == "csv" or not embedded_logs.are_records(records):
             return False
         if isinstance(start, Table):
             together = self.in_table(start, document)
         else:
-            together = self._search(replace(document, value=list(records)))
+            together = self.in_value(replace(document, value=wrapper.around(records) if wrapper else list(records)))
         runs = [item for item in together if isinstance(item, DetectedRun) and item.format not in TRACE_FORMATS]
         if len(runs) != len(records) or all(len(run.builder.steps) < 2 for run in runs):
             return False
-        return runs == list(self.in_each(iter(records), document))
+        return runs == list(self.in_each(iter(records), document, wrapper))
 
     def in_long_table(self, start: Table, read_all: Callable[[], Table | None], document: Document) -> Detections:
         """Most large tables are not logs, so the rest is read only if the start looks like one."""

@@ -1,13 +1,11 @@
-"""One log's contents to its runs, a line or row at a time where the file is large."""
+"""One log's contents to its runs, with the other files that its format asks for."""
 
 import glob
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -17,15 +15,13 @@ from attribution.readers.archives import Archive, UnpackLimits, decompress
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, build_run
 from attribution.readers.coding_agents import opencode
-from attribution.readers.decode_and_parse import CUT_OFF, JSON_DECODER, Parsed, decode, parse, unix_lines
+from attribution.readers.decode_and_parse import Parsed, decode, parse, unix_lines
 from attribution.readers.detect import DetectedRun, Detections, Detector, mark_cut_off, reader_error
 from attribution.readers.file_records import SideFileStamp, stamp_of
 from attribution.readers.input_files import File, ReadOptions
-from attribution.readers.tables import PARQUET_MAGIC, PROBE_ROWS, Table, as_json, is_frame, parquet_rows, read_arrow
+from attribution.readers.streaming import open_stream
+from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, read_arrow
 from attribution.readers.traces.otlp_binary import read_otlp
-
-_SMALLEST_STREAMED = 256 << 10
-_FIRST_RECORDS = 20
 
 
 class Unlabelled(NamedTuple):
@@ -73,24 +69,22 @@ class Contents:
         return self._runs(self.detectors[True].in_table(table, Document(None, source, self.settings)), source, "")
 
     def can_stream(self, file: File) -> bool:
-        """Whether a file is large and starts with a whole run in each line or row."""
-        start = _first_records(file, self.settings)
-        document = Document(None, file.source, self.settings)
-        return bool(start and Detector(self.options, file.named).finds_a_run_in_each(start, document))
+        """Whether a file is large and starts with a whole run in each record."""
+        return bool(open_stream(file, UnpackLimits(file.source, self.settings), self.detectors[file.named]))
 
-    def streamed(self, file: File) -> RunsOrErrors | None:
+    def streamed(self, file: File, limits: UnpackLimits) -> RunsOrErrors | None:
         """The runs of such a file, read one at a time. None for any other, which must be read whole."""
         if opencode.is_database(file):
             self._side_files(file, f"{glob.escape(PurePath(file.source).name)}-wal")  # it has the newest messages
             sessions = opencode.read_database(file, self.settings)
             return self._runs(self.detectors[True].in_each(sessions, self._empty_document(file)), file.source, "")
         warnings: list[str] = []
-        records = _all_records(file, self.settings, warnings) if self.can_stream(file) else None
-        if records is None:
+        stream = open_stream(file, limits, self.detectors[file.named])
+        found = stream.runs(self._empty_document(file), warnings) if stream else None
+        if found is None:
             return None
-        with file.opened() as stream:
-            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
-        found = self.detectors[file.named].in_each(records, self._empty_document(file))
+        with file.opened() as opened:
+            sha256 = hashlib.file_digest(opened, "sha256").hexdigest()  # type: ignore[call-overload]
         return self._runs(found, file.source, sha256, warnings)
 
     def _empty_document(self, file: File, log: str | None = None) -> Document:
@@ -206,55 +200,3 @@ def _has_no_steps(item: DetectedRun | LogError) -> bool:
     if isinstance(item, DetectedRun):
         return not item.builder.steps
     return isinstance(item, NotALogError) or item.cause == NO_STEPS
-
-
-def _first_records(file: File, settings: Settings) -> Table | list[Any] | None:
-    """None for a file that is small, is of another kind, or has a fault, which reading it whole will report."""
-    size = (input_files.file_status(file.path) or (0,))[0] if file.path else 0
-    if not _SMALLEST_STREAMED <= size <= input_files.max_bytes(settings):
-        return None
-    with suppress(LogError, ValueError, RecursionError):
-        if file.head().startswith(PARQUET_MAGIC):
-            rows = list(islice(parquet_rows(file.opened, file.source, settings), _FIRST_RECORDS))
-            return Table(rows, "parquet") if len(rows) == _FIRST_RECORDS else None
-        if file.head().removeprefix(b"\xef\xbb\xbf").startswith(b"{"):
-            lines = list(islice(_lines(file), _FIRST_RECORDS))
-            return [_value(line, file, settings) for _, line in lines] if len(lines) == _FIRST_RECORDS else None
-    return None
-
-
-def _all_records(file: File, settings: Settings, warnings: list[str]) -> Iterator[Any] | None:
-    """None if a line other than the last is broken. Lines are checked first, as every run gets the `warnings`."""
-    if file.head().startswith(PARQUET_MAGIC):
-        return parquet_rows(file.opened, file.source, settings)
-    intact, cut = 0, None
-    for number, line in _lines(file):
-        if cut:
-            return None
-        try:
-            _value(line, file, settings)
-            intact += 1
-        except (LogError, ValueError, RecursionError):
-            if not line.startswith(b"{") or line.rstrip().endswith((b"}", b"]")):
-                return None
-            cut = number
-    warnings += [CUT_OFF.format(cut)] if cut else []
-    return _values(file, intact, settings)
-
-
-def _lines(file: File) -> Iterator[tuple[int, bytes]]:
-    with file.opened() as stream:
-        yield from ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
-
-
-def _values(file: File, most: int, settings: Settings) -> Iterator[Any]:
-    """A log that is still being written is read as far as it was checked."""
-    changed = "changed while it was being read. Open it again."
-    with input_files.explain_errors(file.source, lambda _: changed, ValueError, RecursionError):
-        yield from (_value(line, file, settings) for _, line in islice(_lines(file), most))
-
-
-def _value(line: bytes, file: File, settings: Settings) -> Any:
-    value = JSON_DECODER.decode(line.decode("utf-8-sig"))
-    input_files.check_nesting([value], file.source, settings)
-    return value

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from attribution.core import LogError, Settings, listing, one_line
 from attribution.readers.input_files import check_size, explain_errors
-from attribution.readers.tables import Table, from_batches
+from attribution.readers.tables import Table, arrow_rows
 
 _PREFIX = re.compile(r"hf://?(datasets/)?|https://huggingface\.co/datasets/")  # a Path keeps one slash of the two
 _ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.+?))?/?")
@@ -119,7 +119,7 @@ def _download(repo: str, name: str, revision: str | None, online: bool, settings
 def _splits(splits: dict[str, Any], source: str, settings: Settings) -> Iterator[tuple[str, Table]]:
     for name, split in splits.items():
         shown = f"{source}/{name}" if len(splits) > 1 else source
-        yield shown, from_batches(split.data.to_batches(), shown, settings)
+        yield shown, Table(list(arrow_rows(split.data.to_batches, shown, settings)), "parquet")
 
 
 def _class_names(error: BaseException | None) -> str:

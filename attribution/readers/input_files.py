@@ -71,7 +71,7 @@ class File:
 
     def read(self, settings: Settings) -> bytes:
         with explain_errors(self.source, lambda _: "is not a usable path.", ValueError), self.opened() as stream:
-            size = _bytes_left(stream)
+            size = bytes_left(stream)
             check_size(size, self.source, settings)
             parts = [stream.read(size)] if size else []  # in one piece, so that joining copies nothing
             while size <= max_bytes(settings) and (part := stream.read(1 << 20)):
@@ -236,7 +236,7 @@ def explain_errors(source: str, describe: Callable[[Any], str], *kinds: type[Exc
         raise LogError(source, describe(error)) from None
 
 
-def _bytes_left(stream: IO[bytes]) -> int:
+def bytes_left(stream: IO[bytes]) -> int:
     """Zero for a stream that cannot tell, such as a pipe."""
     try:
         here, end = stream.tell(), stream.seek(0, os.SEEK_END)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from io import BytesIO
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -202,11 +204,13 @@ class Reader:
 
     def _file(self, file: File, limits: UnpackLimits | None = None, depth: int = 0) -> Iterator[_RawItem]:
         """Raises what is wrong with the file as a whole. Its bytes are released before its runs are built."""
-        if (streamed := self.contents.streamed(file)) is not None:
+        limits = limits or UnpackLimits(file.source, self.settings)
+        if not file.path:  # streaming opens it several times
+            file = replace(file, open=partial(BytesIO, file.read(self.settings)), is_pipe=False)
+        if (streamed := self.contents.streamed(file, limits)) is not None:
             return streamed
         data = file.read(self.settings)
         sha256 = hashlib.sha256(data).hexdigest()
-        limits = limits or UnpackLimits(file.source, self.settings)
         data, warnings = decompress(data, file.source, limits)
         archive = open_archive(data, file.source, limits)
         if archive and not _is_inspect_log(archive):

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from io import BytesIO, StringIO
-from itertools import islice
-from typing import IO, Any
+from itertools import accumulate, islice
+from typing import Any
 from uuid import UUID
 
 from attribution.core import Settings, listing, one_line
@@ -30,6 +31,7 @@ _NOT_A_HEADING = re.compile(r"""\n|\{\s*["']""")
 """A line break, or the start of an object: split at its commas, a line of JSON has keys that look like headings."""
 _CUT_OFF = "The file is cut off in line {:,}, inside a row. The rows before that one were read."
 _BATCH_ROWS = 256
+_BATCH_BYTES = 16 << 20
 _SENTINEL = "\x01"
 _EXPORT_COLUMN = "misstep"
 """The first column of our own exports, in which an apostrophe keeps a cell from being taken for a formula."""
@@ -90,35 +92,48 @@ def read_csv(text: str, score_header: Callable[[list[str]], int], max_rows: int 
 
 def read_arrow(data: bytes, source: str, settings: Settings, max_rows: int | None = None) -> Table | None:
     """Read Parquet or an Arrow file or stream, or give None for other data."""
-    parquet, file = data.startswith(PARQUET_MAGIC), data.startswith(b"ARROW1")
-    if not (parquet or file or (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow"))):
+    if data.startswith(PARQUET_MAGIC):
+        rows = list(parquet_rows(partial(BytesIO, data), source, settings, max_rows))
+        return Table(rows, "parquet", is_complete=len(rows) != max_rows)
+    is_file = data.startswith(b"ARROW1")
+    if not is_file and not (data.startswith(b"\xff\xff\xff\xff") and source.casefold().endswith(".arrow")):
         return None
-    import pyarrow
+    from pyarrow import ipc
 
-    with _explain_damage("Parquet" if parquet else "Arrow", source):
-        if not parquet:
-            opened = pyarrow.ipc.open_file(data) if file else pyarrow.ipc.open_stream(data)
-            batches = map(opened.get_batch, range(opened.num_record_batches)) if file else opened
-            return from_batches(batches, source, settings)
-        opened = _open_parquet(BytesIO(data), source, settings)
-        batches = islice(opened.iter_batches(_BATCH_ROWS, use_threads=False), max_rows and max_rows // _BATCH_ROWS)
-        table = from_batches(batches, source, settings)
-        table.is_complete = len(table.rows) == opened.metadata.num_rows
-        return table
+    def batches() -> Any:
+        opened = ipc.open_file(data) if is_file else ipc.open_stream(data)
+        return map(opened.get_batch, range(opened.num_record_batches)) if is_file else opened
+
+    with _explain_damage("Arrow", source):
+        return Table(list(arrow_rows(batches, source, settings)), "parquet")
 
 
-def parquet_rows(opener: Opener, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
-    """Stream the rows, with one batch in memory at a time."""
+def parquet_rows(opener: Opener, source: str, settings: Settings, most: int | None = None) -> Iterator[dict[str, Any]]:
+    """The rows, or the first `most`, with one batch in memory at a time."""
+    from pyarrow.parquet import ParquetFile
+
     with opener() as stream, _explain_damage("Parquet", source):
-        batches = _open_parquet(stream, source, settings).iter_batches(_BATCH_ROWS, use_threads=False)
-        for batch in _checked_batches(batches, source, settings):
-            yield from _batch_rows(batch, source, settings)
+        opened = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        groups = map(opened.metadata.row_group, range(opened.num_row_groups))
+        check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
+        # That size counts a repeated value once, so a batch of long rows can be far larger.
+        first_row = sum(batch.nbytes for batch in islice(opened.iter_batches(1, use_threads=False), 1))
+        size = min(most or _BATCH_ROWS, _BATCH_ROWS, _BATCH_BYTES // (first_row + 1) + 1)
+
+        def batches() -> Any:
+            return islice(opened.iter_batches(size, use_threads=False), most and math.ceil(most / size))
+
+        yield from islice(arrow_rows(batches, source, settings), most)
 
 
-def from_batches(batches: Iterable[Any], source: str, settings: Settings) -> Table:
-    """Check the size of all the Arrow batches first, as converting them to Python values is slow."""
-    checked = list(_checked_batches(batches, source, settings))
-    return Table([row for batch in checked for row in _batch_rows(batch, source, settings)], "parquet")
+def arrow_rows(batches: Callable[[], Iterable[Any]], source: str, settings: Settings) -> Iterator[dict[str, Any]]:
+    """The size of all the batches is checked first, as Python's values take long to make and much memory."""
+    for size in accumulate(batch.nbytes for batch in batches()):
+        check_size(size, source, settings, unpacked=True)
+    for batch in batches():
+        batch.validate(full=True)
+        for row in batch.to_pylist(maps_as_pydicts="lossy"):
+            yield _without_padding(as_json(row, source, settings))
 
 
 def as_json(value: Any, source: str, settings: Settings) -> Any:
@@ -184,28 +199,6 @@ def _markdown_table(text: str) -> Table:
     heading, _, *rows = ([cell.strip().replace("\\|", "|") for cell in cells] for cells in lines)
     columns = _column_names(heading) if any(heading) else []
     return Table([{name: cell or None for name, cell in zip(columns, row, strict=False)} for row in rows], "csv")
-
-
-def _open_parquet(stream: IO[bytes], source: str, settings: Settings) -> Any:
-    from pyarrow.parquet import ParquetFile
-
-    opened = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-    groups = map(opened.metadata.row_group, range(opened.num_row_groups))
-    check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
-    return opened
-
-
-def _checked_batches(batches: Iterable[Any], source: str, settings: Settings) -> Iterator[Any]:
-    size = 0
-    for batch in batches:
-        size += batch.nbytes
-        check_size(size, source, settings, unpacked=True)
-        batch.validate(full=True)
-        yield batch
-
-
-def _batch_rows(batch: Any, source: str, settings: Settings) -> Iterator[dict[str, Any]]:
-    return (_without_padding(as_json(row, source, settings)) for row in batch.to_pylist(maps_as_pydicts="lossy"))
 
 
 def _without_padding(value: Any) -> Any:
