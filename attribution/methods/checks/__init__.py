@@ -1,4 +1,4 @@
 """The `checks` method, which blames a step by what the run's grader found and by the trials that passed.
 
-`differences`, `failed_checks` and `endings` each find problems in a run, and `verdict` picks the one to blame.
+`differences` and `failed_checks` find a run's problems, `locate` places each, and `verdict` picks the one to blame.
 """

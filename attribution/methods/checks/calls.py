@@ -11,6 +11,7 @@ from attribution.core import Check, Quote, Step, Trajectory
 
 ABSENT: Any = object()
 """Stands for an argument that one of two calls does not have."""
+_MOST_COMPARED = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +95,13 @@ def expected_calls(checks: Iterable[Check]) -> list[Call]:
 
 def pair_calls(made: Sequence[Call], expected: Sequence[Call], free: Collection[tuple[str, str]] = ()) -> Pairing:
     """Pair calls of the same tool, the most alike first. `free` names tools' arguments that may have any value."""
-    by_tool: dict[tuple[str, bool], list[Call]] = defaultdict(list)
-    for call in made:
-        by_tool[call.tool, call.by_user].append(call)
+    made_by_tool, partners = _by_tool(made), dict[Call, list[Call]]()
+    for tool, calls in _by_tool(expected).items():
+        partners |= _partners(made_by_tool[tool], calls, free)
     candidates = [
         Pair(call, wanted, [found for found in differences(call, wanted) if (call.tool, found.argument) not in free])
         for wanted in expected
-        for call in by_tool[wanted.tool, wanted.by_user]
+        for call in partners.get(wanted, ())
     ]
     pairing, used = Pairing(), set[Call]()
     for pair in sorted(candidates, key=_distance):
@@ -119,6 +120,11 @@ def differences(made: Call, expected: Call) -> Iterator[Difference]:
             yield Difference(name, *found)
 
 
+def call_key(call: Call, free: Collection[tuple[str, str]]) -> tuple[str, str]:
+    """The same for calls of one tool with equal arguments, apart from the `free` ones."""
+    return call.tool, repr(sorted(item for item in call.arguments.items() if (call.tool, item[0]) not in free))
+
+
 def leaves(value: Any) -> Iterator[Any]:
     """The texts and numbers in a JSON value."""
     if isinstance(value, dict | list):
@@ -126,6 +132,32 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     elif value is not ABSENT and value is not None:
         yield value
+
+
+def _by_tool(calls: Iterable[Call]) -> dict[tuple[str, bool], list[Call]]:
+    by_tool = defaultdict(list)
+    for call in calls:
+        by_tool[call.tool, call.by_user].append(call)
+    return by_tool
+
+
+def _partners(made: list[Call], expected: list[Call], free: Collection[tuple[str, str]]) -> dict[Call, list[Call]]:
+    """For each expected call of one tool, the calls that it is compared with: all, unless both sides have very many.
+
+    Then equal calls are paired at once, and the rest in their order if they are still too many.
+    """
+    partners: dict[Call, list[Call]] = {}
+    if min(len(made), len(expected)) > _MOST_COMPARED:
+        by_key: dict[tuple[str, str], deque[Call]] = defaultdict(deque)
+        for call in (call for call in made if not call.rejected):
+            by_key[call_key(call, free)].append(call)
+        partners = {wanted: [equal.popleft()] for wanted in expected if (equal := by_key[call_key(wanted, free)])}
+        taken = {call for [call] in partners.values()}
+        made, expected = [call for call in made if call not in taken], [one for one in expected if one not in partners]
+    if min(len(made), len(expected)) > _MOST_COMPARED:
+        accepted_first = sorted(made, key=lambda call: call.rejected)
+        return partners | {wanted: [call] for wanted, call in zip(expected, accepted_first, strict=False)}
+    return partners | dict.fromkeys(expected, made)
 
 
 def _distance(pair: Pair) -> tuple[int, int, int, int]:

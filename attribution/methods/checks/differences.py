@@ -2,17 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from attribution.core import Quote, count, listing, one_line
 from attribution.evaluation.cause_wording import role_of
 from attribution.evidence import Evidence
-from attribution.methods.checks import locate
-from attribution.methods.checks.calls import Call, Pair, Pairing, expected_calls, made_calls, pair_calls
+from attribution.methods.checks.calls import Call, Pair, Pairing, call_key, expected_calls, made_calls, pair_calls
 from attribution.methods.checks.grading import Grading, ToolRecord
-from attribution.methods.checks.locate import Problem, Rank, shown
+from attribution.methods.checks.locate import Locator, Problem, Rank, is_handover, name_words, shown, whole
 
 _LOOKS_UP = re.compile("get|list|find|search|read|check|look|lookup|view|show|query|fetch|describe|calculate|think")
 """A tool's first word. It only orders the problems of a tool that passing runs have not shown to matter."""
@@ -20,8 +18,8 @@ _MOST_DIFFERENCES = 3
 _FREE_TEXT_WORDS = 8
 
 
-def against_expected(evidence: Evidence, grading: Grading) -> list[Problem]:
-    made, expected = made_calls(evidence.trajectory), expected_calls(grading.checks)
+def against_expected(locator: Locator, grading: Grading) -> list[Problem]:
+    made, expected = locator.calls, expected_calls(grading.checks)
     states = [check for check in grading.checks if check.kind == "state" and check.decisive]
     if not made and any(check.call and check.passed for check in grading.checks):
         return []  # the agent writes its calls as text, so only the grader's own words can be given
@@ -30,8 +28,7 @@ def against_expected(evidence: Evidence, grading: Grading) -> list[Problem]:
     pairing = pair_calls(made, expected, grading.tools.free)
     _trust_the_grader(pairing)
     state_is_right = bool(states) and all(check.passed for check in states)
-    wording = CallProblems(evidence, grading.tools, made, state_is_right)
-    problems = list(wording.problems(pairing))
+    problems = list(_CallProblems(locator, grading.tools, state_is_right).problems(pairing))
     # Unless a test of the whole state decides the outcome, the grader may not mind further calls.
     if states and all(check.decisive for check in grading.checks if check.kind == "state"):
         return problems
@@ -49,12 +46,11 @@ def _trust_the_grader(pairing: Pairing) -> None:
 
 
 @dataclass(frozen=True)
-class CallProblems:
+class _CallProblems:
     """Ranks, places and words each difference between the calls of a run and the right ones."""
 
-    evidence: Evidence
+    locator: Locator
     tools: ToolRecord
-    made: Sequence[Call]
     state_is_right: bool = False
     trials: int = 0
     """How many passing trials the run is held against. With none, it is held against the grader's list."""
@@ -69,14 +65,15 @@ class CallProblems:
         yield from self._unwanted(pairing.unwanted)
 
     def _unwanted(self, calls: Sequence[Call]) -> Iterator[Problem]:
+        first_made = {call.text: call.step for call in reversed(self.locator.calls) if not call.rejected}
         for call in (call for call in calls if call.tool not in self.tools.harmless):
             who, step = self._caller(call), call.step
-            repeats = any(other.text == call.text and other.step < step for other in self.made if not other.rejected)
+            repeats = first_made[call.text] < step
             why = "which no passing trial did" if self.trials else "which the grader did not expect"
             known = call.tool in self.tools.called and not call.by_user
-            weak = self.state_is_right or call.by_user or locate.is_handover(call.tool)
+            weak = self.state_is_right or call.by_user or is_handover(call.tool)
             weak = weak or ((self.trials > 0 or not known) and self._seems_harmless(call.tool))
-            blamed = locate.requested_at(self.evidence, call)
+            blamed = self.locator.requested_at(call)
             yield Problem(
                 "unwanted call",
                 Rank.MINOR if weak else Rank.DECISIVE if known else Rank.LIKELY,
@@ -89,7 +86,7 @@ class CallProblems:
                 call.tool,
             )
 
-    @cached_property
+    @property
     def _source(self) -> str:
         if self.trials:
             return "the passing trial has" if self.trials == 1 else "a passing trial has"
@@ -107,15 +104,15 @@ class CallProblems:
 
     @staticmethod
     def _seems_harmless(tool: str) -> bool:
-        return bool(_LOOKS_UP.fullmatch(locate.name_words(tool)[0])) or locate.is_handover(tool)
+        return bool(_LOOKS_UP.fullmatch(name_words(tool)[0])) or is_handover(tool)
 
     def _caller(self, call: Call) -> str:
-        return "The user" if call.by_user else self.evidence.trajectory.steps[call.step].agent
+        return "The user" if call.by_user else self.locator.evidence.trajectory.steps[call.step].agent
 
     def _missing(self, calls: Sequence[Call]) -> Problem:
         first = calls[0]
-        place = locate.gave_up(self.evidence, first, self.made)
-        agent = self.evidence.trajectory.steps[place.step].agent
+        place = self.locator.gave_up(first)
+        agent = self.locator.evidence.trajectory.steps[place.step].agent
         verb = "never had the user call" if first.by_user else "never called"
         more = f" and {count(len(calls) - 1, 'more call')} of it" * (len(calls) > 1)
         by = ("the grader expected", "the passing trial did", "every passing trial did")[min(self.trials, 2)]
@@ -133,7 +130,7 @@ class CallProblems:
 
     def _wrong(self, pair: Pair) -> Problem:
         call, first, step = pair.made, pair.differences[0], pair.made.step
-        place = locate.value_origin(self.evidence, first, step, locate.requested_at(self.evidence, call))
+        place = self.locator.value_origin(first, call)
         return Problem(
             "wrong argument",
             self._rank(pair.expected),
@@ -156,7 +153,7 @@ class CallProblems:
         return Problem(
             "rejected call",
             self._rank(pair.expected),
-            locate.requested_at(self.evidence, call),
+            self.locator.requested_at(call),
             f"{self._caller(call)}'s call of {call.tool} was rejected (“{error}”), and never made to work.{arguments}",
             f"The rejected call is at step {step}.",
             f"{call.tool} is rejected at step {step}",
@@ -184,42 +181,43 @@ def _written(call: Call) -> str:
     return f"{call.tool}({', '.join([*short, '…'] if len(short) < len(names) else short)})"
 
 
-def other_calls(evidence: Evidence, grading: Grading) -> list[Problem]:
+def other_calls(locator: Locator, grading: Grading) -> list[Problem]:
     """The calls that no passing trial made, and those that all of them made and this run did not."""
-    made = made_calls(evidence.trajectory)
+    made = locator.calls
     trials = [[call for call in made_calls(trial) if not call.rejected] for trial in grading.passing_trials]
     free = grading.tools.free | set(_free_text(made, trials))
     pairings = [pair_calls(made, trial, free) for trial in trials]
     nearest = max(pairings, key=lambda pairing: len(pairing.matched) - len(pairing.missing))
-    seen = {(call.tool, _fixed(call, free)) for trial in trials for call in trial}
-    seen |= {(pair.made.tool, _fixed(pair.made, free)) for pairing in pairings for pair in pairing.matched}
-    in_all = set.intersection(*({(call.tool, _fixed(call, free)) for call in trial} for trial in trials))
-    in_all -= {(call.tool, _fixed(call, free)) for call in made if not call.rejected}
+    seen = {call_key(call, free) for trial in trials for call in trial}
+    seen |= {call_key(pair.made, free) for pairing in pairings for pair in pairing.matched}
+    in_all = set.intersection(*({call_key(call, free) for call in trial} for trial in trials))
+    in_all -= {call_key(call, free) for call in made if not call.rejected}
     used_by_all = set.intersection(*({call.tool for call in trial} for trial in trials)) - {call.tool for call in made}
 
     def was_needed(call: Call) -> bool:
-        return call.tool in used_by_all or (call.tool, _fixed(call, free)) in in_all
+        return call.tool in used_by_all or call_key(call, free) in in_all
 
     pairing = Pairing(
-        wrong=[pair for pair in nearest.wrong if (pair.made.tool, _fixed(pair.made, free)) not in seen],
+        wrong=[pair for pair in nearest.wrong if call_key(pair.made, free) not in seen],
         rejected=[pair for pair in nearest.rejected if was_needed(pair.expected)],
         missing=list(filter(was_needed, nearest.missing)),
-        unwanted=[call for call in nearest.unwanted if (call.tool, _fixed(call, free)) not in seen],
+        unwanted=[call for call in nearest.unwanted if call_key(call, free) not in seen],
     )
-    problems = CallProblems(evidence, grading.tools, made, trials=len(trials)).problems(pairing)
+    problems = _CallProblems(locator, grading.tools, trials=len(trials)).problems(pairing)
     return [replace(p, rank=max(p.rank, Rank.LIKELY), confidence=round(0.8 * p.confidence, 2)) for p in problems]
 
 
-def other_answer(evidence: Evidence, grading: Grading) -> Iterator[Problem]:
+def other_answer(locator: Locator, grading: Grading) -> Iterator[Problem]:
     """A value in the answer that no passing trial has anywhere."""
+    evidence = locator.evidence
     answer, steps = evidence.answer, evidence.trajectory.steps
     theirs = Evidence(grading.passing_trials[0]).answer
     if not (answer and answer.terms and theirs):
         return
-    term, pattern = answer.terms[0], locate.whole(answer.terms[0])
-    found = locate.first_with(evidence, term, len(steps))
+    term, pattern = answer.terms[0], whole(answer.terms[0])
+    found = locator.first_with(term, len(steps))
     if found and not any(pattern.search(step.content) for trial in grading.passing_trials for step in trial.steps):
-        origins = (evidence.answer_origin, answer.step, locate.last_work(evidence).index)
+        origins = (evidence.answer_origin, answer.step, locator.last_work.index)
         step = next(index for index in origins if index is not None)
         is_the_result = answer.stated or not any(other.tool_calls for other in steps)
         yield Problem(
@@ -234,13 +232,13 @@ def other_answer(evidence: Evidence, grading: Grading) -> Iterator[Problem]:
         )
 
 
-def absent_agents(evidence: Evidence, grading: Grading) -> Iterator[Problem]:
+def absent_agents(locator: Locator, grading: Grading) -> Iterator[Problem]:
     """Agents that take part in every passing trial, and not in this run."""
     first, *others = grading.passing_trials
-    own = set(evidence.trajectory.agents)
+    own = set(locator.evidence.trajectory.agents)
     absent = [agent for agent in first.agents if agent not in own and all(agent in trial.agents for trial in others)]
     if absent and own.intersection(first.agents):
-        last, summary = locate.last_work(evidence), f"{listing(absent)} never took part"
+        last, summary = locator.last_work, f"{listing(absent)} never took part"
         what = f"{summary}, unlike in every passing trial."
         where = f"Step {last.index} is where the run stops without that; the choice may lie earlier."
         agent = role_of(absent[0])
@@ -256,12 +254,9 @@ def _free_text(made: Sequence[Call], trials: Sequence[Sequence[Call]]) -> Iterat
                 values[call.tool, name].append(value)
     for key in own.keys() | others.keys():
         texts = [value for value in own[key] + others[key] if isinstance(value, str)]
-        shared = sum(value in others[key] for value in own[key])
+        theirs = set(map(repr, others[key]))
+        shared = sum(repr(value) in theirs for value in own[key])
         are_phrases = sum(" " in text for text in texts) * 2 > len(texts)
-        is_long = any(len(text.split()) > _FREE_TEXT_WORDS for text in texts)
+        is_long = any(len(text.split(maxsplit=_FREE_TEXT_WORDS)) > _FREE_TEXT_WORDS for text in texts)
         if is_long or (are_phrases and len(own[key]) > 2 and shared * 2 < len(own[key])):
             yield key
-
-
-def _fixed(call: Call, free: Set[tuple[str, str]]) -> str:
-    return repr(sorted((name, value) for name, value in call.arguments.items() if (call.tool, name) not in free))

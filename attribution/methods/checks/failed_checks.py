@@ -1,19 +1,26 @@
-"""Failed tests and assertions: from the paths, names and values in a message to the step that wrote them."""
+"""Failed tests and assertions, and runs that were cut short: from the message to the step that it points to."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
 from attribution.core import GRADER, Check, Quote, one_line
 from attribution.evaluation.cause_wording import VALUE, error_name, without_names, without_values
 from attribution.evidence import Evidence, StepText, find_values, stems
-from attribution.methods.checks import locate
-from attribution.methods.checks.calls import Call, leaves, made_calls
-from attribution.methods.checks.endings import closing_streak, tells_of_the_stop
-from attribution.methods.checks.grading import Grading
-from attribution.methods.checks.locate import Place, Problem, ProblemKind, Rank, shown, whole
+from attribution.methods.checks.calls import Call, leaves
+from attribution.methods.checks.locate import (
+    Locator,
+    Place,
+    Problem,
+    ProblemKind,
+    Rank,
+    described,
+    name_words,
+    shown,
+    whole,
+)
 
 _PATH = re.compile(
     r"(?<![\w:/.])(?:/?[\w.-]+/)*[\w-]{2,}(?:\.[\w-]+)*\.[A-Za-z]\w{0,6}\b(?!\()|(?<![\w:/])(?:/[\w.-]+){2,}"
@@ -24,17 +31,18 @@ _TEST_WORDS = re.compile(r"test_|assert|\w*(?:Error|Exception|Warning)$|PosixPat
 _INTROSPECTION = re.compile(r"\n(?:assert (?:np\.)?False_?$|\s*\+\s+(?:where|and) .*)", re.MULTILINE)
 """What pytest adds to an assertion's own message."""
 _WRITES = re.compile("write|edit|create|patch|replace|insert|save|append|editor")
+_AT_A_LIMIT = re.compile(r"time[d -]*out|\b(?:step|turn|time|token|cost) limit", re.IGNORECASE)
 _COMPARED = re.compile(r"(?:(?<=\bgot )|(?<=[Ee]xpected )(?=\S+,? (?:but )?got ))[^\s,]+")
 _MOST_DETAIL_WORDS = 8
 _MOST_PLACED = 20
 _LONGEST_MESSAGE = 260
 
 
-def failed_checks(evidence: Evidence, grading: Grading, explained: bool) -> list[Problem]:
+def failed_checks(locator: Locator, grading: Grading, explained: bool) -> list[Problem]:
     """A check of a call or of the state is left out if wrong calls have `explained` it."""
-    finder = _Finder(evidence, grading.reference)
+    finder = _CheckProblems(locator, grading.reference)
     failed = [check for check in grading.failed_checks if not (explained and (check.call or check.kind == "state"))]
-    failed = [check for check in failed if not tells_of_the_stop(check, evidence)]
+    failed = [check for check in failed if not _tells_of_the_stop(check, locator.evidence)]
     problems = []
     for check in sorted(failed, key=lambda check: not check.decisive)[:_MOST_PLACED]:
         problem = finder.problem(check)
@@ -42,10 +50,50 @@ def failed_checks(evidence: Evidence, grading: Grading, explained: bool) -> list
     return problems
 
 
-@dataclass(frozen=True)
-class _Finder:
-    evidence: Evidence
-    reference: str | None
+def cut_short(locator: Locator, failed: Sequence[Check]) -> Problem | None:
+    """A time-out or another limit, a provider's error, or a crash of the harness."""
+    evidence = locator.evidence
+    ending, last = evidence.ending, evidence.trajectory.steps[-1]
+    was_stopped = last.kind == "system" and last.purpose == "stop" and bool(last.error)
+    told = next((check.message for check in failed if _tells_of_the_stop(check, evidence)), None)
+    if ending.kind not in ("limit", "provider error") and not (was_stopped or told):
+        return None
+    stop = evidence.trajectory.steps[ending.step]
+    message = one_line(told or stop.error or stop.text, 200).rstrip(".")
+    kind: ProblemKind
+    tool = detail = None
+    if ending.kind == "provider error":
+        kind, what = "provider error", f"The model's provider failed, which is no mistake of the agent's: {message}."
+    elif ending.kind == "limit" or _AT_A_LIMIT.search(message):
+        kind, what = "limit", f"The run was stopped at a limit: {message}."
+        tool = next((call.tool for call in locator.closing_loop), None)
+        detail = "many of its calls fail or get the same result" if not tool and locator.wasted_calls else None
+    else:
+        kind, what, detail = "crash", f"The run was stopped by an error: {message}.", error_name(message)
+    before = evidence.trajectory.steps[-2:-1] if stop is last else ()
+    for step in (step for step in before if step.kind == "system" and step.error):
+        what += f" Just before that, the harness reported: {one_line(step.error or '', 160).rstrip('.')}."
+        if kind == "limit":
+            tool, detail = None, "its harness or its model's provider reports errors"
+    doing = locator.activity(was_stopped=True)
+    summary = f"the run was cut short at step {ending.step}"
+    return Problem(
+        kind, Rank.STOPPED, doing.step, what, doing.why, summary, doing.confidence, doing.quotes, tool, detail
+    )
+
+
+def _tells_of_the_stop(check: Check, evidence: Evidence) -> bool:
+    """Whether a check only says that the run was cut short. A test that timed out says something else."""
+    last, message = evidence.trajectory.steps[-1], check.message or ""
+    is_brief = check.kind == "other" and len(message.split()) < 8
+    return (last.purpose == "stop" and message == last.text) or bool(is_brief and _AT_A_LIMIT.search(message))
+
+
+class _CheckProblems:
+    """Places and words each failed check."""
+
+    def __init__(self, locator: Locator, reference: str | None) -> None:
+        self.locator, self.evidence, self.reference = locator, locator.evidence, reference
 
     def problem(self, check: Check) -> Problem:
         name, message = check.name.rpartition("::")[2], _INTROSPECTION.sub("", check.message or "")
@@ -76,7 +124,7 @@ class _Finder:
     @cached_property
     def _calls(self) -> list[tuple[Call, str]]:
         """The agents' calls, each with its arguments as plain text. A command in a code block counts as a call."""
-        calls = [call for call in made_calls(self.evidence.trajectory) if not call.by_user]
+        calls = [call for call in self.locator.calls if not call.by_user]
         blocks = (text for text in self.evidence.run_index.work if not text.step.tool_calls and "```" in text.own)
         calls += [Call("", {"code": text.own}, step=text.index, text=text.own.strip()) for text in blocks]
         return [(call, "\n".join(map(str, leaves(call.arguments)))) for call in sorted(calls, key=lambda c: c.step)]
@@ -105,14 +153,10 @@ class _Finder:
                     return self._never_written(path)
         return None
 
-    @cached_property
-    def _streak(self) -> Place | None:
-        return closing_streak(self.evidence)
-
     def _never_written(self, path: str) -> Place:
-        if streak := self._streak:
+        if streak := self.locator.closing_streak:
             return streak._replace(why=f"{streak.why} No step writes {path} or names it.")
-        last = locate.last_work(self.evidence)
+        last = self.locator.last_work
         why = f"No step writes {path} or names it; step {last.index} is where the agent stops without that."
         return Place(last.index, why, 0.3, last.opening())
 
@@ -129,7 +173,7 @@ class _Finder:
                 yield _at(writes[0], why, 0.45 if term in values else 0.35, term)
         asked_for = {PurePosixPath(path).name for path in _PATH.findall(task)}
         words = stems(message.replace("_", " "))
-        signs = [
+        signs: list[tuple[Callable[[PurePosixPath], object], str, float]] = [
             (lambda path: path.name in names, "which the message names", 0.4),
             (
                 lambda path: path.name in asked_for and words & stems(path.stem.replace("_", " ")),
@@ -140,14 +184,14 @@ class _Finder:
         ]
         for fits, which, confidence in signs:
             for call, _, paths in self._writes:
-                for path in (path for path in paths if fits(PurePosixPath(path))):  # type: ignore[no-untyped-call]
+                for path in (path for path in paths if fits(PurePosixPath(path))):
                     yield _at(call, f"Step {call.step} is the last to write {path}, {which}.", confidence, path)
         for name in (name for name in sorted(names) if "test" not in name):
             if not any(whole(name).search(text) for _, text in self._calls):
                 yield self._never_written(name)
-        for call, text in reversed(self._calls):
-            for name in (name for name in sorted(names or asked_for) if whole(name).search(text)):
-                if any(call is write for write, _, _ in self._writes):
+        for call, text, _ in self._writes:
+            for name in sorted(names or asked_for):
+                if whole(name).search(text):
                     yield _at(call, f"Step {call.step} is the last to write code that names {name}.", 0.25, name)
 
     def _said(self, check: Check) -> Place | None:
@@ -162,7 +206,7 @@ class _Finder:
             candidates += [*self._amounts(expected), *(answer.terms if answer else ())]
         unsaid = self._never_said(check)
         for term in (term for term in candidates if len(term.strip()) > 1 and not _keys(term) & expected):
-            if (first := locate.first_with(self.evidence, term, len(run.steps))) and first[0].step.kind != "system":
+            if (first := self.locator.first_with(term, len(run.steps))) and first[0].step.kind != "system":
                 return self._from(term, *first, unsaid)
         return None
 
@@ -180,18 +224,18 @@ class _Finder:
         wanted = next(iter(re.findall(r'["“](.+?)["”]', check.name) if check.kind == "answer" else ()), self.reference)
         if not wanted or not 2 < len(wanted.strip()) < 80:
             return ""
-        found = locate.first_with(self.evidence, wanted, len(self.evidence.trajectory.steps))
+        found = self.locator.first_with(wanted, len(self.evidence.trajectory.steps))
         if not found:
             return f" {shown(wanted)} appears nowhere in the run."
-        return f" {shown(wanted)} is in {locate.described(found[0])}."
+        return f" {shown(wanted)} is in {described(found[0])}."
 
     def _from(self, term: str, first: StepText, quotes: tuple[Quote, ...], unsaid: str) -> Place:
         if first.is_work:
             return Place(first.index, f"{shown(term)} first comes in at step {first.index}.{unsaid}", 0.4, quotes)
         run = self.evidence.run_index
-        user = next((text for text in run.work if text.index > first.index and whole(term).search(text.own)), None)
-        step = user.index if user else locate.last_work(self.evidence).index
-        why = f"{shown(term)} comes from {locate.described(first)}, and step {step} takes it up.{unsaid}"
+        taker = next((text for text in run.work if text.index > first.index and whole(term).search(text.own)), None)
+        step = taker.index if taker else self.locator.last_work.index
+        why = f"{shown(term)} comes from {described(first)}, and step {step} takes it up.{unsaid}"
         return Place(step, why, 0.3, quotes)
 
     def _last_step(self, check: Check) -> Place:
@@ -199,17 +243,17 @@ class _Finder:
             call, _, paths = self._writes[0]
             why = f"Nothing in the message points to a step; step {call.step} is only the last to write a file."
             return _at(call, why, 0.2, paths[0])
-        if streak := self._streak:
+        if streak := self.locator.closing_streak:
             why = f"{streak.why} Nothing in the message points to a step.{self._never_said(check)}"
             return streak._replace(why=why, confidence=0.2)
-        last = locate.last_work(self.evidence)
+        last = self.locator.last_work
         why = f"Nothing in the message points to a step; step {last.index} is only where the agent stops."
         return Place(last.index, why + self._never_said(check), 0.15, last.opening())
 
 
 def _edits(call: Call) -> bool:
     """A tool for editing files, unless its arguments ask it only to show one."""
-    return any(map(_WRITES.fullmatch, locate.name_words(call.tool))) and "view" not in call.arguments.values()
+    return any(map(_WRITES.fullmatch, name_words(call.tool))) and "view" not in call.arguments.values()
 
 
 def _written_paths(call: Call, text: str) -> list[str]:

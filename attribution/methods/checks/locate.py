@@ -1,15 +1,19 @@
-"""A problem that the grader's knowledge shows, and finding the step to blame for a missing call or a wrong value."""
+"""A problem that the grader's knowledge shows, and finding the step to blame for it."""
 
 import json
 import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+from itertools import accumulate, takewhile
 from typing import Any, Literal, NamedTuple
 
 from attribution.core import Quote, Signature, one_line
 from attribution.evidence import Evidence, StepText, find_values, pattern_for, stems
-from attribution.methods.checks.calls import ABSENT, Call, Difference, leaves
+from attribution.methods.checks.calls import ABSENT, Call, Difference, leaves, made_calls
 
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _HANDOVER = re.compile(r"transfer to|hand ?(?:off|over)|escalat|\bhuman")
@@ -21,6 +25,8 @@ _REFUSAL = re.compile(
 _OF_THE_USER = re.compile(r"\b(?:if|since|still|you(?: are|['’]re)?)\s*$|\bif\b", re.IGNORECASE)
 """Before `cannot`, these make it a condition, or the user's trouble."""
 _SYNONYMS = ("update modify change edit", "delete remove", "create add", "send issue offer provide")
+_WORD = re.compile("[a-z0-9]+")
+_GROUPED_NUMBER = re.compile("[0-9](?<![0-9]{2})[0-9]*+(?:,[0-9]{3})+")
 _SENTENCE = re.compile(r"\S(?:[^.!?\n]|[.!?](?=\S))*[.!?]?")
 
 
@@ -39,6 +45,11 @@ ProblemKind = Literal[
     "provider error",
     "crash",
 ]
+_LAST_CALLS = 20
+_MIN_REPEATS = 3
+_MIN_WASTED_CALLS = 5
+_USEFUL_CALL_WEIGHT = 5
+"""A streak of wasted calls goes on past a useful one if at least so many more come before that."""
 
 
 class Rank(IntEnum):
@@ -81,6 +92,163 @@ class Problem:
         return Signature(kind=self.kind, tool=self.tool, detail=self.detail) if is_told else None
 
 
+class Place(NamedTuple):
+    step: int
+    why: str
+    confidence: float
+    quotes: tuple[Quote, ...] = ()
+
+
+class Locator:
+    """Finds the step to blame in one run. What several of its problems need is worked out once."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.calls = evidence, made_calls(evidence.trajectory)
+        self._answered_calls = [call for call in self.calls if call.result and not call.by_user]
+
+    @cached_property
+    def last_work(self) -> StepText:
+        return last_work(self.evidence)
+
+    def requested_at(self, call: Call) -> int:
+        """The call's step. For a call that the user made, the agent's message before it."""
+        work = self.evidence.run_index.work
+        earlier = bisect_left(work, call.step, key=lambda text: text.index)
+        return work[earlier - 1].index if call.by_user and earlier else call.step
+
+    def gave_up(self, missing: Call) -> Place:
+        """Where the agent refused to do what the call does, or else handed over, or else stopped."""
+        handover = next((call for call in reversed(self.calls) if is_handover(call.tool) and not call.by_user), None)
+        last = self.last_work
+        if handover and len(self.evidence.run_index.after(handover.step, 6)) == 6:
+            handover = None  # the run went on, so another agent took over
+        if refusal := _refusal(self.evidence, missing):
+            then = f", and it hands over at step {handover.step}" if handover else ""
+            why = f"A missing call has no step of its own; step {refusal.step} is where the agent seems to refuse it{then}."
+            return Place(refusal.step, why, 0.45, (refusal,))
+        if handover:
+            why = f"A missing call has no step of its own; at step {handover.step} the agent hands over ({handover.tool})."
+            return Place(handover.step, why, 0.35, (handover.quote,))
+        why = f"A missing call has no step of its own; step {last.index} is where the agent stops without it."
+        return Place(last.index, why, 0.2, last.opening())
+
+    def value_origin(self, difference: Difference, call: Call) -> Place:
+        """The call is blamed, unless an agent had made up or worked out the wrong value before."""
+        made, expected = list(leaves(difference.made)), list(leaves(difference.expected))
+        wrong = next((value for value in made if value not in expected and _is_traceable(value)), None)
+        right = next((value for value in expected if value not in made and _is_traceable(value)), None)
+        blamed = self.requested_at(call)
+        place = Place(blamed, "", 0.55)
+        quotes: tuple[Quote, ...] = ()
+        if wrong is not None:
+            text, quotes = self.first_with(str(wrong), call.step) or (None, ())
+            if text is None and not self._is_given(str(wrong)):
+                place = Place(blamed, f"No earlier step has {shown(wrong)}.", 0.65)
+            elif text and text.is_work and not text.given_parts:
+                place = Place(
+                    text.index, f"{shown(wrong)} first comes in at step {text.index}, from {text.agent}.", 0.5, quotes
+                )
+            elif text:
+                place = Place(blamed, f"{shown(wrong)} was taken from {described(text)}.", 0.5, quotes)
+        if right is not None and (found := self.first_with(str(right), call.step)):
+            if quotes and quotes[0].step == found[0].index:
+                return place._replace(why=f"{place.why} The right value is in that step too.")
+            return place._replace(
+                why=f"{place.why} The right value, {shown(right)}, is in {described(found[0])}.".strip()
+            )
+        if right is not None and not self._is_given(str(right)):
+            return place._replace(why=f"{place.why} The right value appears nowhere before the call.".strip())
+        return place if place.why else place._replace(why="The choice of that value may lie in an earlier step.")
+
+    def first_with(self, value: str, before: int) -> tuple[StepText, tuple[Quote, ...]] | None:
+        """The first step that has the value, in any spelling of a number, with the words around it."""
+        pattern, texts = whole(value), self.evidence.run_index.texts
+        steps = min(
+            (self._steps_by_word.get(word, []) for word in _required_words(value)), key=len, default=range(before)
+        )
+        for text in (texts[step] for step in steps[: bisect_left(steps, before)]):
+            for offset, part in text.parts:
+                if found := pattern.search(part):
+                    return text, text.quote(offset + found.start(), offset + found.end())
+        return None
+
+    def activity(self, was_stopped: bool) -> Place:
+        """What the agent was doing when the run ended."""
+        calls, last = self.calls, self.last_work
+        if not last.is_work:
+            return Place(last.index, "The log shows no work by the agent.", 0.3)
+        if loop := self.closing_loop:
+            [(text, times)] = Counter(call.text for call in loop).most_common(1)
+            first, again = [call for call in loop if call.text == text][:2]
+            why = f"It was in a loop: {one_line(text, 140)} is called {times} times from step {first.step} on."
+            return Place(self.requested_at(again), why, 0.45, (again.quote,))
+        final = next((call for call in reversed(calls) if call.step == last.index), None)
+        waiting = was_stopped and final is not None and final.result is None
+        if not waiting and (streak := self.closing_streak):
+            return streak
+        if final is None:
+            said = f": “{one_line(last.opening()[0].text, 160)}”" if last.opening() else "."
+            return Place(last.index, f"{last.agent} last wrote at step {last.index}{said}", 0.2, last.opening())
+        doing = "was still waiting for" if waiting else "made its last call,"
+        why = f"At step {last.index}, {last.agent} {doing} {one_line(final.text, 200)}."
+        return Place(last.index, why, 0.4 if waiting else 0.25, (final.quote,))
+
+    @cached_property
+    def closing_loop(self) -> list[Call]:
+        """The stretch at the end in which the run makes only calls that it keeps repeating."""
+        recent = Counter(call.text for call in self.calls[-_LAST_CALLS:])
+        loop = list(takewhile(lambda call: recent[call.text] >= _MIN_REPEATS, reversed(self.calls)))[::-1]
+        return loop if len(loop) >= _MIN_REPEATS * len({call.text for call in loop}) else []
+
+    @cached_property
+    def closing_streak(self) -> Place | None:
+        """Where the stretch at the end begins in which nearly every call fails or gets one and the same result."""
+        calls = self._answered_calls
+        same, _, _ = _same_result(calls)
+        wasted = [call.rejected or _result_text(call) == same for call in calls]
+        scores = list(accumulate(1 if is_wasted else -_USEFUL_CALL_WEIGHT for is_wasted in reversed(wasted)))
+        if max(scores, default=0) < _MIN_WASTED_CALLS or not wasted[-1]:
+            return None
+        streak = calls[-1 - scores.index(max(scores)) :]
+        failed = [call for call in streak if call.rejected]
+        alike = [call for call in streak if not call.rejected and _result_text(call) == same]
+        first, *_, last = most = max(failed, alike, key=len)
+        what = "failed" if most is failed else f"got {_same_words(same or '')}"
+        made = sum(call.step >= first.step for call in streak)
+        share = "all" if len(most) == made else f"{len(most)} of"
+        why = f"From step {first.step} to the end, {share} its {made} calls {what}."
+        return Place(first.step, why, 0.4, (first.quote, last.quote))
+
+    @cached_property
+    def wasted_calls(self) -> str:
+        """A sentence on a run in which many calls failed or all got one and the same result, as when a tool is misused."""
+        calls = self._answered_calls
+        same, times, distinct = _same_result(calls)
+        if same is not None:
+            return f"Of its {distinct} different calls, {times} got {_same_words(same)}."
+        failed = [call for call in calls if call.rejected]
+        is_many = len(failed) >= max(_MIN_WASTED_CALLS, len(calls) / 3)
+        return (
+            f"Of its {len(calls)} calls, {len(failed)} failed, the first at step {failed[0].step}." if is_many else ""
+        )
+
+    def _is_given(self, value: str) -> bool:
+        return any(
+            map(whole(value).search, [self.evidence.trajectory.task, *self.evidence.trajectory.descriptions.values()])
+        )
+
+    @cached_property
+    def _steps_by_word(self) -> dict[str, list[int]]:
+        """So that tracing thousands of values does not search the whole run for each."""
+        steps = defaultdict(list)
+        for text in self.evidence.run_index.texts:
+            content = "\n".join(part for _, part in text.parts).lower()
+            numbers = (number.replace(",", "") for number in _GROUPED_NUMBER.findall(content))
+            for word in {*_WORD.findall(content), *numbers}:
+                steps[word].append(text.index)
+        return steps
+
+
 def shown(value: Any, width: int = 90) -> str:
     """An argument's value, for a sentence."""
     if value is ABSENT:
@@ -90,13 +258,6 @@ def shown(value: Any, width: int = 90) -> str:
         if isinstance(value, str)
         else one_line(json.dumps(value, ensure_ascii=False), width)
     )
-
-
-class Place(NamedTuple):
-    step: int
-    why: str
-    confidence: float
-    quotes: tuple[Quote, ...] = ()
 
 
 def name_words(name: str) -> list[str]:
@@ -114,70 +275,18 @@ def last_work(evidence: Evidence) -> StepText:
     return next((text for text in reversed(run.work) if text.content.strip()), run.texts[-1])
 
 
-def requested_at(evidence: Evidence, call: Call) -> int:
-    """The call's step. For a call that the user made, the agent's message before it."""
-    earlier = (text.index for text in reversed(evidence.run_index.work) if text.index < call.step)
-    return next(earlier, call.step) if call.by_user else call.step
-
-
-def gave_up(evidence: Evidence, missing: Call, made: Sequence[Call]) -> Place:
-    """Where the agent refused to do what the call does, or else handed over, or else stopped."""
-    handover = next((call for call in reversed(made) if is_handover(call.tool) and not call.by_user), None)
-    last = last_work(evidence)
-    if handover and len(evidence.run_index.after(handover.step, 6)) == 6:
-        handover = None  # the run went on, so another agent took over
-    if refusal := _refusal(evidence, missing):
-        then = f", and it hands over at step {handover.step}" if handover else ""
-        why = f"A missing call has no step of its own; step {refusal.step} is where the agent seems to refuse it{then}."
-        return Place(refusal.step, why, 0.45, (refusal,))
-    if handover:
-        why = f"A missing call has no step of its own; at step {handover.step} the agent hands over ({handover.tool})."
-        return Place(handover.step, why, 0.35, (handover.quote,))
-    why = f"A missing call has no step of its own; step {last.index} is where the agent stops without it."
-    return Place(last.index, why, 0.2, last.opening())
-
-
-def value_origin(evidence: Evidence, difference: Difference, call_step: int, blamed: int) -> Place:
-    """The call is blamed, unless an agent had made up or worked out the wrong value before."""
-    made, expected = list(leaves(difference.made)), list(leaves(difference.expected))
-    wrong = next((value for value in made if value not in expected and _is_traceable(value)), None)
-    right = next((value for value in expected if value not in made and _is_traceable(value)), None)
-    place = Place(blamed, "", 0.55)
-    quotes: tuple[Quote, ...] = ()
-    if wrong is not None:
-        text, quotes = first_with(evidence, str(wrong), call_step) or (None, ())
-        if text is None and not _is_given(evidence, str(wrong)):
-            place = Place(blamed, f"No earlier step has {shown(wrong)}.", 0.65)
-        elif text and text.is_work and not text.given_parts:
-            place = Place(
-                text.index, f"{shown(wrong)} first comes in at step {text.index}, from {text.agent}.", 0.5, quotes
-            )
-        elif text:
-            place = Place(blamed, f"{shown(wrong)} was taken from {described(text)}.", 0.5, quotes)
-    if right is not None and (found := first_with(evidence, str(right), call_step)):
-        if quotes and quotes[0].step == found[0].index:
-            return place._replace(why=f"{place.why} The right value is in that step too.")
-        return place._replace(why=f"{place.why} The right value, {shown(right)}, is in {described(found[0])}.".strip())
-    if right is not None and not _is_given(evidence, str(right)):
-        return place._replace(why=f"{place.why} The right value appears nowhere before the call.".strip())
-    return place if place.why else place._replace(why="The choice of that value may lie in an earlier step.")
-
-
-def first_with(evidence: Evidence, value: str, before: int) -> tuple[StepText, tuple[Quote, ...]] | None:
-    """The first step that has the value, in any spelling of a number, with the words around it."""
-    pattern = whole(value)
-    for text in evidence.run_index.texts[:before]:
-        for offset, part in text.parts:
-            if found := pattern.search(part):
-                return text, text.quote(offset + found.start(), offset + found.end())
-    return None
-
-
 def whole(value: str) -> re.Pattern[str]:
     """Matches the value, but not as a part of a longer word."""
     pattern = pattern_for(value)
     assert pattern
     return re.compile(rf"(?<![A-Za-z\d]){pattern.pattern}(?![A-Za-z\d])", pattern.flags)
+
+
+def _required_words(value: str) -> list[str]:
+    """Words that a text has if `whole(value)` matches in it. Of a number, only its whole part is always written."""
+    if re.search("[A-Za-z]", value):
+        return _WORD.findall(value.lower())
+    return [number.replace(",", "") for number in re.findall("[0-9]+(?:,[0-9]{3})*", value)[:1]]
 
 
 def _is_traceable(value: Any) -> bool:
@@ -189,10 +298,6 @@ def _is_traceable(value: Any) -> bool:
         return any(found.is_distinctive for found in find_values(text))
     is_date = bool(re.match(r"\d{4}-\d\d-\d\d", text))  # people write one in too many other ways
     return not is_date and (any(map(str.isdigit, text)) or not text.islower() or not text.replace("_", "").isalpha())
-
-
-def _is_given(evidence: Evidence, value: str) -> bool:
-    return any(map(whole(value).search, [evidence.trajectory.task, *evidence.trajectory.descriptions.values()]))
 
 
 def described(text: StepText) -> str:
@@ -218,3 +323,19 @@ def _refusal(evidence: Evidence, missing: Call) -> Quote | None:
                 if score > most:
                     best, most = Quote(step=text.index, text=found[0][:300]), score
     return best
+
+
+def _same_result(calls: Sequence[Call]) -> tuple[str | None, int, int]:
+    """The result that most of the different calls got, if there is one; how many got it; and how many there are."""
+    distinct = {call.text: call for call in reversed(calls)}.values()
+    results = Counter(_result_text(call) for call in distinct if not call.rejected)
+    text, times = next(iter(results.most_common(1)), (None, 0))
+    return text if times >= max(_MIN_WASTED_CALLS, len(distinct) / 2) else None, times, len(distinct)
+
+
+def _result_text(call: Call) -> str:
+    return call.result.text.strip() if call.result else ""
+
+
+def _same_words(result: str) -> str:
+    return f"the same result, “{one_line(result, 60)}”" if result else "an empty result"

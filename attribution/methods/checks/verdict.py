@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from attribution.core import Check, Lead, Ranked, Stage, Trajectory, Verdict, one_line
 from attribution.evaluation.cause_wording import suggested_change
-from attribution.evidence import Evidence
+from attribution.evidence import Evidence, find_success_claim
 from attribution.methods.base import Context
-from attribution.methods.checks import differences, endings
-from attribution.methods.checks.failed_checks import failed_checks
+from attribution.methods.checks import differences
+from attribution.methods.checks.failed_checks import cut_short, failed_checks
 from attribution.methods.checks.grading import Grading
-from attribution.methods.checks.locate import Problem, Rank
+from attribution.methods.checks.locate import Locator, Problem, Rank
 from attribution.methods.heuristic_ranker import auto
 
 _MOST_NAMED = 3
@@ -25,18 +25,19 @@ def checks(trajectory: Trajectory, context: Context) -> Verdict:
 
 def checks_verdict(evidence: Evidence, grading: Grading, without_grader: Callable[[], Verdict]) -> Verdict:
     """`without_grader` gives the verdict for a run of which the grader tells nothing but that it failed."""
+    locator = Locator(evidence)
     broken = next((check for check in grading.checks if check.is_broken_grader), None)
     if broken and grading.outcome == "unknown":
         cause = one_line(broken.message or "it gave no result", 200).rstrip(".")
         reason = f"The grader broke, so it is not known whether the agent failed: {cause}."
-        return Verdict(status="abstained", reason=f"{reason} {endings.activity(evidence, was_stopped=False).why}")
+        return Verdict(status="abstained", reason=f"{reason} {locator.activity(was_stopped=False).why}")
     if grading.outcome == "succeeded":
         return Verdict(status="abstained", reason="The run passed, so there is no failure to explain.")
     if not grading.checks and not grading.passing_trials:
         return Verdict(
             status="abstained", reason="The run has no checks, and no trial of its task is known to have passed."
         )
-    problems = find_problems(evidence, grading)
+    problems = _find_problems(locator, grading)
     if not problems:
         verdict = without_grader()
         nothing = "The grader gives no cause"
@@ -51,7 +52,7 @@ def checks_verdict(evidence: Evidence, grading: Grading, without_grader: Callabl
                 f"Nothing in the message points to a step, but a rule suspects step {verdict.step}: {verdict.reason}"
             )
             problems[0] = replace(first, step=verdict.step, where=where, quotes=verdict.quotes)
-    return _verdict(evidence, grading, problems)
+    return _verdict(locator, grading, problems)
 
 
 def _is_only_a_score(check: Check) -> bool:
@@ -64,37 +65,37 @@ def grader_findings(evidence: Evidence, grading: Grading) -> str:
     """What went wrong, a line for each problem, for a model that is to find where. It names no step to blame."""
     if grading.outcome == "succeeded":
         return ""
-    problems = find_problems(evidence, grading)
+    problems = _find_problems(Locator(evidence), grading)
     found = [problem for problem in problems if problem.rank < Rank.MINOR or problem.kind in _CHECKS] or problems
     return "\n".join(f"- {problem.what}" for problem in found[:_MOST_LEADS])
 
 
-def find_problems(evidence: Evidence, grading: Grading) -> list[Problem]:
+def _find_problems(locator: Locator, grading: Grading) -> list[Problem]:
     """The one to blame comes first."""
-    calls = differences.against_expected(evidence, grading)
-    problems = [*filter(None, [endings.cut_short(evidence, grading.failed_checks)]), *calls]
+    calls = differences.against_expected(locator, grading)
+    problems = [*filter(None, [cut_short(locator, grading.failed_checks)]), *calls]
     explained = any(problem.rank < Rank.MINOR for problem in calls)
     has_expected_calls = any(check.call or check.kind == "state" for check in grading.checks)
-    failed = failed_checks(evidence, grading, explained)
+    failed = failed_checks(locator, grading, explained)
     if grading.passing_trials and not (has_expected_calls and calls):
-        problems += [*differences.other_calls(evidence, grading), *differences.absent_agents(evidence, grading)]
-        problems += (
-            () if any(check.kind == "wrong answer" for check in failed) else differences.other_answer(evidence, grading)
-        )
+        problems += [*differences.other_calls(locator, grading), *differences.absent_agents(locator, grading)]
+        if not any(check.kind == "wrong answer" for check in failed):
+            problems += differences.other_answer(locator, grading)
     # A wrong answer mostly follows from wrong calls. Checks keep their order, as graders test the basics first.
     return sorted([*problems, *failed], key=lambda p: (p.rank, p in failed, 0 if p in failed else p.step))
 
 
-def _verdict(evidence: Evidence, grading: Grading, problems: Sequence[Problem]) -> Verdict:
+def _verdict(locator: Locator, grading: Grading, problems: Sequence[Problem]) -> Verdict:
     first, *others = problems
     sentences, quotes = [first.what, first.where], list(first.quotes)
     is_tested = any(check.kind == "test" for check in grading.failed_checks) or first.kind == "rejected call"
-    if is_tested and first.rank != Rank.STOPPED and (claim := endings.success_claim(evidence)):
+    last = locator.last_work
+    if is_tested and first.rank != Rank.STOPPED and last.is_work and (claim := find_success_claim(last)):
         sentences.append(f"At step {claim.step} the agent claims success, which the checks refute.")
         quotes.append(claim)
-    streak = endings.closing_streak(evidence)
-    if (is_tested or first.rank in (Rank.STOPPED, Rank.UNPLACED)) and not (streak and streak.why in first.where):
-        sentences.append(endings.wasted_calls(evidence))
+    if is_tested or first.rank in (Rank.STOPPED, Rank.UNPLACED):
+        streak = locator.closing_streak
+        sentences.append("" if streak and streak.why in first.where else locator.wasted_calls)
     named = [problem for problem in others if problem.rank < Rank.MINOR or first.rank == Rank.MINOR]
     if first.rank == Rank.MINOR:
         sentences.append("Nothing shows that this decided the outcome, but no other difference was found.")
@@ -108,7 +109,7 @@ def _verdict(evidence: Evidence, grading: Grading, problems: Sequence[Problem]) 
     for other in others[:_MOST_LEADS]:
         leads.append(Lead(step=other.step, text=other.what, dropped=None if other in named else "it may not matter"))
     return Verdict(
-        agent=evidence.trajectory.steps[first.step].agent,
+        agent=locator.evidence.trajectory.steps[first.step].agent,
         step=first.step,
         basis="checks",
         with_reference=True,
