@@ -3,9 +3,7 @@
 The modules that ask a model (`judge`, `batch_and_paste`) are not imported here, as most commands do not need them.
 """
 
-from attribution.judges.batch_and_paste import Deferred
 from attribution.judges.budget import Meter
-from attribution.judges.judge import Judge, MemoryCache, ModelService, RenewedAnswers
 from attribution.judges.masking import MASK, mask, without_invisible
 from attribution.judges.models import (
     EXAMPLE_MODELS,

@@ -104,15 +104,9 @@ class ModelService:
     """One model, with the cache, the budget and the transport that all of a runner's judges share."""
 
     def __init__(
-        self,
-        settings: Settings,
-        templates: Templates,
-        cache: AnswerCache | None,
-        key: str | None,
-        deferred: Deferred | None,
+        self, settings: Settings, templates: Templates, cache: AnswerCache, key: str | None, deferred: Deferred | None
     ) -> None:
         assert settings.model
-        cache = cache or MemoryCache()
         self.settings, self.templates, self.cache, self._deferred = settings, templates, cache, deferred
         self.model = find_model(settings.model, settings)
         if settings.max_cost is not None and not self.model.priced:

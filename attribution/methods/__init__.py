@@ -5,7 +5,5 @@
 
 from attribution.methods.base import Context, Method
 from attribution.methods.checks.grading import Grading, ToolRecord
-from attribution.methods.checks.verdict import grader_findings
 from attribution.methods.combined import WeightFit, next_check
 from attribution.methods.registry import BUILT_IN, METHODS, get_method, load_plugins, register_method, resolve
-from attribution.methods.replay import check_replay_function

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from attribution.core import (
     MisstepError,
@@ -24,34 +24,18 @@ from attribution.core import (
 )
 from attribution.evaluation import Case
 from attribution.evidence import Evidence
-from attribution.judges import (
-    Deferred,
-    Example,
-    Judge,
-    MemoryCache,
-    Meter,
-    ModelService,
-    Pending,
-    RenewedAnswers,
-    Templates,
-)
+from attribution.judges import Example, Meter, Pending, Templates
 from attribution.learning import own_models
-from attribution.methods import (
-    BUILT_IN,
-    Context,
-    Grading,
-    Method,
-    WeightFit,
-    check_replay_function,
-    get_method,
-    grader_findings,
-    resolve,
-)
+from attribution.methods import BUILT_IN, Context, Grading, Method, WeightFit, get_method, resolve
 from attribution.pipeline.examples import EXAMPLES_NOTE, Examples, examples_note
 from attribution.pipeline.gradings import Gradings
 from attribution.pipeline.workers import Workers
 from attribution.readers import SAMPLES, Logs
 from attribution.workspace import NamedBy, RunLocation, RunToSave, StoredRun, Workspace, code_version, real_path
+
+if TYPE_CHECKING:
+    from attribution.judges.batch_and_paste import Deferred
+    from attribution.judges.judge import Judge, ModelService, RenewedAnswers
 
 _REPLAYS = "Replays"
 _MOST_LABELS = 1000
@@ -67,10 +51,10 @@ class Runner:
         *,
         key: str | None = None,
         symptom: str | None = None,
-        deferred: Deferred | None = None,
+        deferred: "Deferred | None" = None,
         stores_failures: bool = True,
         workers: Workers | None = None,
-        renewed: RenewedAnswers | None = None,
+        renewed: "RenewedAnswers | None" = None,
     ) -> None:
         """`symptom` replaces the runs' own. With `deferred`, requests are collected and no model is called.
 
@@ -90,8 +74,10 @@ class Runner:
         self._opened_at, self._positions = time.time(), count()
 
     @property
-    def service(self) -> ModelService:
+    def service(self) -> "ModelService":
         """The model, set up on first use, which takes some seconds."""
+        from attribution.judges.judge import MemoryCache, ModelService
+
         with self._lock:
             if self._service is None:
                 answers = self.renewed or (self.workspace.answers if self.workspace else MemoryCache())
@@ -103,6 +89,8 @@ class Runner:
         model = self.settings.model
         for method in [get_method(name, self.settings) for name in names]:
             if method.name == "replay" or (method.name == "cascade" and self.settings.replay):
+                from attribution.methods.replay import check_replay_function
+
                 check_replay_function(self.settings)
             if method.needs and not model:
                 raise UsageError(f"{method.name} needs a model. Name one with --model, or in the dashboard's sidebar.")
@@ -231,7 +219,9 @@ class RunAttributor:
             pass
         return total.usage
 
-    def make_judge(self) -> Judge:
+    def make_judge(self) -> "Judge":
+        from attribution.judges.judge import Judge
+
         if not self._settings.model:
             raise UsageError("This needs a model. Name one with --model, or in the dashboard's sidebar.")
         service, trajectory = self._runner.service, self._run.trajectory
@@ -247,6 +237,8 @@ class RunAttributor:
     @cached_property
     def _findings(self) -> str:
         """What a model is told of the grader's checks, which is nothing without `with_reference`."""
+        from attribution.methods.checks.verdict import grader_findings
+
         is_shown = self._settings.with_reference and self.is_graded()
         return grader_findings(self._evidence, self.grading) if is_shown else ""
 

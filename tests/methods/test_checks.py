@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from attribution.core import Check, ExpectedCall, Run, Verdict
 from attribution.evidence import Evidence
 from attribution.methods.checks.grading import Grading, ToolRecord
+from attribution.methods.checks.locate import Locator, whole
 from attribution.methods.checks.verdict import checks_verdict
 from tests.evidence.runs import call, result, say, user
 from tests.support import trajectory
@@ -263,3 +266,29 @@ def test_a_bare_score_leaves_the_verdict_to_the_rules_and_a_message_borrows_a_su
     assert (bare.basis, bare.step) == (basis, 1)
     assert bare.reason == "The check “correctness” failed. It does not say why. Clerk stalls."
     assert (told.basis, told.step) == ("checks", 1 if basis == "rule" else 2)
+
+
+def test_the_one_wrong_call_among_hundreds_is_paired_with_its_own_in_a_trial_of_another_order():
+    def books(numbers, wrong=None):
+        amounts = {number: 7777 if number == wrong else 1000 + number for number in numbers}
+        return [step for n, amount in amounts.items() for step in uses("beta", order=f"A{n}", amount=amount)]
+
+    trial = passing(ASK, *books(reversed(range(300)))).trajectory
+    verdict = judge(ASK, *books(range(300), wrong=40), passing_trials=(trial,))
+    assert verdict.step == 81
+    assert "amount = 7777, where the passing trial has 1040. No earlier step has 7777." in verdict.reason
+    assert "Also" not in verdict.reason
+
+
+_PIECES = st.lists(st.sampled_from(["1", "200", "0", ",", ",", ".", " ", "$", "Ab", "ab", "-", "é"]), max_size=7)
+
+
+@given(st.lists(_PIECES.map("".join), min_size=1, max_size=4), _PIECES.map("".join).filter(str.strip))
+@example(["none", "$1,200.50"], "1200.5")
+@example(["[1200,1]"], "1,200")
+@example(["ab1,200"], "Ab1")
+def test_the_index_of_words_finds_the_same_first_step_as_a_search_of_every_step(texts, value):
+    texts = [*texts, value]
+    found = Locator(Evidence(trajectory(*map(user, texts)))).first_with(value, len(texts))
+    first = next((number for number, text in enumerate(texts) if whole(value).search(text)), None)
+    assert (found and found[0].index) == first

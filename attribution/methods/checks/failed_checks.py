@@ -10,6 +10,7 @@ from attribution.core import GRADER, Check, Quote, one_line
 from attribution.evaluation.cause_wording import VALUE, error_name, without_names, without_values
 from attribution.evidence import Evidence, StepText, find_values, stems
 from attribution.methods.checks.calls import Call, leaves
+from attribution.methods.checks.grading import Grading
 from attribution.methods.checks.locate import (
     Locator,
     Place,

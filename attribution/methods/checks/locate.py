@@ -122,14 +122,15 @@ class Locator:
         last = self.last_work
         if handover and len(self.evidence.run_index.after(handover.step, 6)) == 6:
             handover = None  # the run went on, so another agent took over
+        no_step = "A missing call has no step of its own"
         if refusal := _refusal(self.evidence, missing):
             then = f", and it hands over at step {handover.step}" if handover else ""
-            why = f"A missing call has no step of its own; step {refusal.step} is where the agent seems to refuse it{then}."
+            why = f"{no_step}; step {refusal.step} is where the agent seems to refuse it{then}."
             return Place(refusal.step, why, 0.45, (refusal,))
         if handover:
-            why = f"A missing call has no step of its own; at step {handover.step} the agent hands over ({handover.tool})."
+            why = f"{no_step}; at step {handover.step} the agent hands over ({handover.tool})."
             return Place(handover.step, why, 0.35, (handover.quote,))
-        why = f"A missing call has no step of its own; step {last.index} is where the agent stops without it."
+        why = f"{no_step}; step {last.index} is where the agent stops without it."
         return Place(last.index, why, 0.2, last.opening())
 
     def value_origin(self, difference: Difference, call: Call) -> Place:
@@ -145,17 +146,15 @@ class Locator:
             if text is None and not self._is_given(str(wrong)):
                 place = Place(blamed, f"No earlier step has {shown(wrong)}.", 0.65)
             elif text and text.is_work and not text.given_parts:
-                place = Place(
-                    text.index, f"{shown(wrong)} first comes in at step {text.index}, from {text.agent}.", 0.5, quotes
-                )
+                why = f"{shown(wrong)} first comes in at step {text.index}, from {text.agent}."
+                place = Place(text.index, why, 0.5, quotes)
             elif text:
                 place = Place(blamed, f"{shown(wrong)} was taken from {described(text)}.", 0.5, quotes)
         if right is not None and (found := self.first_with(str(right), call.step)):
             if quotes and quotes[0].step == found[0].index:
                 return place._replace(why=f"{place.why} The right value is in that step too.")
-            return place._replace(
-                why=f"{place.why} The right value, {shown(right)}, is in {described(found[0])}.".strip()
-            )
+            why = f"{place.why} The right value, {shown(right)}, is in {described(found[0])}."
+            return place._replace(why=why.strip())
         if right is not None and not self._is_given(str(right)):
             return place._replace(why=f"{place.why} The right value appears nowhere before the call.".strip())
         return place if place.why else place._replace(why="The choice of that value may lie in an earlier step.")
@@ -163,9 +162,8 @@ class Locator:
     def first_with(self, value: str, before: int) -> tuple[StepText, tuple[Quote, ...]] | None:
         """The first step that has the value, in any spelling of a number, with the words around it."""
         pattern, texts = whole(value), self.evidence.run_index.texts
-        steps = min(
-            (self._steps_by_word.get(word, []) for word in _required_words(value)), key=len, default=range(before)
-        )
+        having = [self._steps_by_word.get(word, []) for word in _required_words(value)]
+        steps: Sequence[int] = min(having, key=len) if having else range(before)
         for text in (texts[step] for step in steps[: bisect_left(steps, before)]):
             for offset, part in text.parts:
                 if found := pattern.search(part):
@@ -221,21 +219,19 @@ class Locator:
 
     @cached_property
     def wasted_calls(self) -> str:
-        """A sentence on a run in which many calls failed or all got one and the same result, as when a tool is misused."""
+        """A sentence if many calls failed or got one and the same result, as when a tool is misused."""
         calls = self._answered_calls
         same, times, distinct = _same_result(calls)
         if same is not None:
             return f"Of its {distinct} different calls, {times} got {_same_words(same)}."
         failed = [call for call in calls if call.rejected]
-        is_many = len(failed) >= max(_MIN_WASTED_CALLS, len(calls) / 3)
-        return (
-            f"Of its {len(calls)} calls, {len(failed)} failed, the first at step {failed[0].step}." if is_many else ""
-        )
+        if len(failed) < max(_MIN_WASTED_CALLS, len(calls) / 3):
+            return ""
+        return f"Of its {len(calls)} calls, {len(failed)} failed, the first at step {failed[0].step}."
 
     def _is_given(self, value: str) -> bool:
-        return any(
-            map(whole(value).search, [self.evidence.trajectory.task, *self.evidence.trajectory.descriptions.values()])
-        )
+        trajectory = self.evidence.trajectory
+        return any(map(whole(value).search, [trajectory.task, *trajectory.descriptions.values()]))
 
     @cached_property
     def _steps_by_word(self) -> dict[str, list[int]]:
@@ -253,11 +249,9 @@ def shown(value: Any, width: int = 90) -> str:
     """An argument's value, for a sentence."""
     if value is ABSENT:
         return "nothing"
-    return (
-        f"“{one_line(value, width)}”"
-        if isinstance(value, str)
-        else one_line(json.dumps(value, ensure_ascii=False), width)
-    )
+    if isinstance(value, str):
+        return f"“{one_line(value, width)}”"
+    return one_line(json.dumps(value, ensure_ascii=False), width)
 
 
 def name_words(name: str) -> list[str]:
