@@ -109,6 +109,8 @@ def as_name(value: Any) -> str | None:
 
 def as_flag(value: Any) -> bool | None:
     """True and false, also when they were saved as words or numbers."""
+    if value is None or isinstance(value, bool):
+        return value
     word = as_text(value).strip().casefold()
     return True if word in ("true", "yes", "1", "1.0") else False if word in ("false", "no", "0", "0.0") else None
 
@@ -116,6 +118,8 @@ def as_flag(value: Any) -> bool | None:
 def as_int(value: Any) -> int | None:
     if value is None:
         return None
+    if type(value) is int:
+        return value if abs(value) < 10**18 else None
     found = re.fullmatch(r"\s*(-?\d{1,18})(\.0+)?\s*", as_text(value))
     return int(found[1]) if found else None
 

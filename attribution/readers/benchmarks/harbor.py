@@ -9,6 +9,7 @@ from pathlib import PureWindowsPath
 from attribution.core import Check, NotALogError, StepUsage, one_line
 from attribution.readers.benchmarks import trial_folders, verifier_output
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, links, make_usage
+from attribution.readers.builder.usage import combine_usage
 from attribution.readers.fields import Record, as_number, as_record, seconds_between
 
 _LOGS = (
@@ -77,11 +78,9 @@ def _read_stage(trial: Document, folder: str, stage: Record) -> RunBuilder:
     run.task = (run.task or run.first_request()) if opening == "user" else _find_prompt(trial, logs) or ""
     spent = stage.at("agent_result")
     stated = make_usage([spent.get("n_input_tokens")], [spent.get("n_output_tokens")], spent.get("cost_usd"))
-    known = [StepUsage.total(step.usage for step in run.steps), run.usage, stated]
-    fields = {key: value for usage in known if usage for key, value in usage if value is not None}
-    if "cost" not in fields and (cost := _streamed_cost(trial, logs)):
-        fields["cost"] = cost
-    run.usage = StepUsage(**fields) if fields else None
+    run.usage = combine_usage(stated, run.usage, StepUsage.total(step.usage for step in run.steps))
+    if not run.usage or run.usage.cost is None:
+        run.usage = combine_usage(run.usage, make_usage([], [], _streamed_cost(trial, logs)))
     timing = stage.at("agent_execution") if stage.get("agent_execution") else stage
     run.seconds = seconds_between(run.read_time(timing.get("started_at")), run.read_time(timing.get("finished_at")))
     _add_exception(run, stage)

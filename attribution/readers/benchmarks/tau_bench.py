@@ -77,9 +77,8 @@ def _is_trial(record: Record) -> bool:
 
 def _read_trial(record: Record) -> RunBuilder:
     conversation, info = find_conversation(record.raw), record.at("info")
-    run = Conversation(
-        record, conversation.messages if conversation else list(map(unwrap, record.items("traj")))
-    ).read()
+    messages = conversation.messages if conversation else list(map(unwrap, record.items("traj")))
+    run = Conversation(record, messages).read()
     run.trial = as_int(record.get("trial"))
     if run.task_id and (instruction := info.at("task").text("instruction")):
         run.task_key = f"{run.task_id}/{digest(instruction)[:8]}"  # each domain numbers its tasks from 0
@@ -115,9 +114,8 @@ def _trial_checks(info: Record, run: RunBuilder) -> Iterator[Check]:
         yield _cut_short_check("The step limit was reached.")
     if graded.has("r_actions"):
         yield _database_check(as_flag(graded.get("r_actions")))
-    elif graded.has(
-        "r_outputs"
-    ):  # this replaces the database's result, which the reward shows if the outputs are right
+    elif graded.has("r_outputs"):
+        # This replaces the database's result, which the reward shows only if the outputs are right.
         is_known = as_flag(graded.get("r_outputs")) and run.outcome != "unknown"
         yield _database_check(run.outcome == "succeeded" if is_known else None)
     for output, found in graded.at("outputs").raw.items():
@@ -215,7 +213,7 @@ def _read_chat(simulation: Record, info: Record) -> RunBuilder:
 
 
 def _messages_of_ticks(ticks: list[Record]) -> list[dict[str, Any]]:
-    """A voice run is saved in slices of time, in which both may speak. A message lasts until its speaker gives way."""
+    """A voice run is saved in slices of time, in which both may speak. A message ends when only the other speaks."""
     messages: list[dict[str, Any]] = []
     speaking: dict[str, dict[str, Any]] = {}
     for tick in ticks:

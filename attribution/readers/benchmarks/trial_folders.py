@@ -22,7 +22,7 @@ from attribution.readers.coding_agents import (
 )
 from attribution.readers.decode_and_parse import parse_lines, unix_lines
 from attribution.readers.fields import as_record, as_text
-from attribution.readers.formats import anthropic, openai
+from attribution.readers.formats import model_apis
 
 _RESULTS = ("result.json", "results.json")
 _SIGNS = (
@@ -39,7 +39,7 @@ _JOB_FILES = (*_RESULTS, "config.json", "lock.json", "job.log", "run_metadata.js
 NO_LOG = "The trial's folder holds no log of the agent that can be read."
 TERMINAL = "terminal"
 _AGENTS = (atif, swe_agent, claude_code, codex, gemini_cli, opencode, copilot_cli, cursor, cline, pi, openhands)
-_READERS = (*(agent.read for agent in _AGENTS), anthropic.read, openai.read_chat)
+_READERS = (*(agent.read for agent in _AGENTS), model_apis.read_anthropic, model_apis.read_chat)
 _KEYSTROKES = re.compile(r"<keystrokes\b[^<>]*>(.*?)</keystrokes>", re.DOTALL)
 
 

@@ -1,19 +1,21 @@
 """A file's contents as the formats are given them: a JSON value, a list of typed events, or console text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from textwrap import dedent
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from attribution.core import Settings
 from attribution.readers.builder.conversation import Conversation, find_conversation
-from attribution.readers.builder.run import COLOUR
+from attribution.readers.builder.run import COLOUR, RunBuilder
 from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import Record
 from attribution.readers.input_files import check_length, full_path
+
+_Item = TypeVar("_Item")
 
 _SAMPLE = 20
 _MAX_RECORDS_PER_STEP = 4
@@ -26,6 +28,7 @@ _LINE_PREFIX = re.compile(
     re.MULTILINE,
 )
 _FENCE = re.compile(r'^ {0,3}```|"""', re.MULTILINE)
+_MID_SENTENCE = re.compile(r"[a-z,;:('=\[{-] ?\Z|\n-{1,10}(?: [^\n]{0,100}[^\n-])?\Z")
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):", re.MULTILINE)
 _STRING_OR_GAP = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)|(?<!,) (?=\w{1,40}=)""")
 
@@ -104,6 +107,26 @@ class Document:
         text = self.console_text
         ends = [header.start() for header in headers[1:]] + [len(text)]
         return [Turn(header, text[header.end() : end]) for header, end in zip(headers, ends, strict=False)]
+
+
+def split_where(items: Iterable[_Item], starts_another: Callable[[_Item, list[_Item]], object]) -> list[list[_Item]]:
+    """Split a log's records into runs or other groups. `starts_another` is given an item and the group so far."""
+    groups: list[list[_Item]] = []
+    for item in items:
+        if not groups or starts_another(item, groups[-1]):
+            groups.append([])
+        groups[-1].append(item)
+    return groups
+
+
+def ends_mid_line(text: str) -> bool:
+    """A program ends its last line. Pasted text may not, so the line must also stop in a sentence or a header."""
+    return bool(_MID_SENTENCE.search(text[-120:])) and not text.endswith("-" * 10)
+
+
+def warn_cut_off(run: RunBuilder) -> None:
+    run.cut_off = True
+    run.warn("The log is cut off in its last message. What comes before the cut was read.")
 
 
 def split_crash(text: str) -> tuple[str, str]:

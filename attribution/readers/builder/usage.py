@@ -39,6 +39,12 @@ def make_usage(given: list[Any], written: list[Any], cost: Any = None) -> StepUs
     return usage if usage.tokens or usage.cost else None
 
 
+def combine_usage(*accounts: StepUsage | None) -> StepUsage | None:
+    """One usage from several accounts of the same work. Each field comes from the first that has it."""
+    fields = {key: value for usage in reversed(accounts) if usage for key, value in usage if value is not None}
+    return StepUsage(**fields) if fields else None
+
+
 def _sum(counts: list[Any]) -> int | None:
     known = [count for count in map(as_int, counts) if count is not None and count >= 0]
     return sum(known) if known else None

@@ -16,8 +16,8 @@ _TASK_STARTS, _TASK_ENDS = "Task Description:\n", "\nCurrent terminal state:"
 _EXIT_CODE = re.compile(r"Exit code (\d{1,9})\b")
 _FAILURE_NOTE = "[error] tool reported failure"
 _CALL_NOTE = re.compile(r"Executed \S+ \S+")
-_NOTES = re.compile(rf"(?<![^\n]){_CALL_NOTE.pattern}\Z|(?<=\n){re.escape(_FAILURE_NOTE)}")
-"""What Harbor adds to an agent's words and to a tool's output."""
+"""Harbor adds these, on a line of their own, to a tool's output and to an agent's words."""
+_NOTED_FAILURE = re.compile(re.escape(f"\n{_FAILURE_NOTE}"))
 _NO_THOUGHT = blocks.thought("None")
 _NULL_BEFORE_THOUGHT = re.compile(rf"{re.escape(_NO_THOUGHT)}\n?|\[thinking\] (None ?)")
 
@@ -92,8 +92,10 @@ def _fold_notes(steps: list[StepBuilder]) -> None:
     """With some providers, Harbor wrote a null as "None" before each thought, or in its place."""
     has_nulls = any(step.text.startswith(_NO_THOUGHT) for step in steps)
     for step in steps:
-        for note in _NOTES.finditer(step.text):
-            step.fold(*note.span(), "Harbor's note")
+        if _CALL_NOTE.fullmatch(step.text, start := step.text.rfind("\n") + 1):
+            step.fold(start, len(step.text), "Harbor's note")
+        for note in _NOTED_FAILURE.finditer(step.text):
+            step.fold(note.start() + 1, note.end(), "Harbor's note")
         if has_nulls and (null := _NULL_BEFORE_THOUGHT.match(step.text)):
             step.fold(*null.span(null.lastindex or 0), "Harbor's note")
 
@@ -112,7 +114,7 @@ def _read_error(entry: Record, result: Record, call: ToolCall | None, text: str)
     if flagged and (found := _EXIT_CODE.match(output)):
         code, output = int(found[1]), output[found.end() :]
     if code:
-        return harness.command_error(harness.command_of(call), code, output)
+        return harness.command_error(call, code, output)
     return blocks.short_error(output) if flagged else None
 
 

@@ -41,7 +41,7 @@ class _Subagent:
     def __post_init__(self) -> None:
         messages = (line for line in self.lines if line.has("message"))
         self.prompt = _text_of(next(messages, EMPTY)).strip()
-        self.id = self.lines[0].text("agentId") or ""
+        self.id, self.call_id = self.lines[0].text("agentId") or "", self.meta.text("toolUseId")
 
 
 @dataclass
@@ -69,7 +69,7 @@ class _Session:
             links.Branch(index, call, self._read_subagent(subagent, step, call, depth + 1))
             for index, step in enumerate(steps)
             for call in step.tool_calls
-            if depth < links.MAX_SUBAGENT_DEPTH
+            if depth < links.MAX_SUBAGENT_DEPTH and (self.waiting or call.name in _DELEGATIONS)
             for subagent in self._take_started(call, results.get(call.id), details.get(call.id, EMPTY))
         ]
         return links.insert_branches(steps, branches)
@@ -91,7 +91,7 @@ class _Session:
             subagent
             for subagent in self.waiting
             if subagent.id == agent_id
-            or (call.id and subagent.meta.text("toolUseId") == call.id)
+            or (call.id and subagent.call_id == call.id)
             or (call.name == "Workflow" and subagent.workflow and subagent.workflow in workflow)
         ]
         if not found and call.name in _DELEGATIONS:
@@ -163,8 +163,7 @@ def read(document: Document) -> list[RunBuilder]:
         run.steps += claude_messages.read_lines(subagent.lines, sessions.SUBAGENT, run)
     if not run.steps and not undone_steps:
         raise NotALogError(document.source, harness.NOTHING_ASKED)
-    harness.leave_out_undone(run, undone_steps)
-    harness.mark_last_error_as_stop(run.steps)
+    harness.finish(run, undone_steps)
     run.task, run.source_id = _task(run, kept), session_id
     run.usage = _usage(main, [line for subagent in others for line in subagent.lines]) if has_lead else run.usage
     return [run]
@@ -219,15 +218,15 @@ def _task(run: RunBuilder, lines: list[Record]) -> str | None:
 
 def _usage(main: list[Record], others: list[Record]) -> StepUsage | None:
     """The totals that were saved after the last reply, or else the sum of every reply, shown or not."""
-    replies = {
-        line.at("message").text("id") or line.text("uuid"): usage
-        for line in [*main, *others]
-        if line.get("type") == "assistant"
-        and (usage := read_usage(line.at("message").at("usage"), line.get("costUSD")))
-    }
     last = next((line for line in reversed(main) if line.get("type") in ("assistant", "cost-state")), EMPTY)
-    saved = claude_messages.read_totals(last) if last.get("type") == "cost-state" else None
-    return saved or StepUsage.total(replies.values())
+    if last.get("type") == "cost-state" and (saved := claude_messages.read_totals(last)):
+        return saved
+    replies: dict[str | None, StepUsage | None] = {}
+    for line in (line for line in reversed([*main, *others]) if line.get("type") == "assistant"):
+        message = line.at("message")
+        if not replies.get(key := message.text("id") or line.text("uuid")):  # a reply's last line has its whole usage
+            replies[key] = read_usage(message.at("usage"), line.get("costUSD"))
+    return StepUsage.total(reversed(replies.values()))
 
 
 def _text_of(line: Record) -> str:

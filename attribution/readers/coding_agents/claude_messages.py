@@ -1,13 +1,23 @@
-"""The lines that Claude Code's session files and its event stream have in common."""
+"""The stream of messages that Claude Code and the Claude Agent SDK print. Its session files hold the same messages."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from attribution.core import StepUsage
-from attribution.readers.builder import RunBuilder, StepBuilder, blocks, links, make_usage, read_message, read_usage
-from attribution.readers.builder.messages import unwrap
-from attribution.readers.coding_agents import harness
-from attribution.readers.fields import Record, as_flag
+from attribution.readers.builder import (
+    Document,
+    RunBuilder,
+    StepBuilder,
+    blocks,
+    links,
+    make_usage,
+    read_message,
+    read_metadata,
+    read_usage,
+)
+from attribution.readers.coding_agents import harness, sessions
+from attribution.readers.fields import EMPTY, Record, as_flag, as_text
 
 EXIT_CODE = re.compile(r"\A(?:Error: )?Exit code (?P<code>\d{1,9})\b")
 HOOK_FEEDBACK = re.compile(r"\w{1,40} hook feedback:")
@@ -22,6 +32,11 @@ _FROM_A_PEER = ("Another Claude session sent a message", *(f"<{tag}" for tag in 
 _HARNESS_ORIGINS = ("task-notification", "auto-continuation", "observer", "observer-activity")
 _NO_MODEL = "<synthetic>"
 _RETRIES = ("api_retry", "api_error")
+_IGNORED = {
+    *("rate_limit_event", "stream_event", "tool_progress", "tool_use_summary", "auth_status", "prompt_suggestion"),
+    *("active_goal", "conversation_reset", "keep_alive", "control_request", "control_response"),
+}
+_ONLY_THE_ANSWER = "The log has only the last answer. For every step, use --output-format stream-json."
 
 
 def read_lines(lines: Iterable[Record], agent: str, run: RunBuilder) -> list[StepBuilder]:
@@ -31,7 +46,7 @@ def read_lines(lines: Iterable[Record], agent: str, run: RunBuilder) -> list[Ste
     last_id: str | None = None
     retry = None
     for line in lines:
-        kind = blocks.block_type(line).removesuffix("_message")
+        kind = _kind(line)
         if kind == "stream_event" and last_id and last_id in replies:
             _take_final_count(line.at("event"), replies[last_id])
         elif kind == "system":
@@ -40,7 +55,7 @@ def read_lines(lines: Iterable[Record], agent: str, run: RunBuilder) -> list[Ste
         if kind not in ("user", "assistant"):
             continue
         reply_id, retry = line.at("message").text("id") or line.text("message_id"), None
-        for step in read_message(unwrap(line), run):
+        for step in read_message(line, run):
             _settle_author(step, line, agent)
             if step.kind == "agent" and reply_id:
                 usage, step.usage = step.usage, None
@@ -134,3 +149,60 @@ def _failed_request(retry: Record, run: RunBuilder) -> StepBuilder:
     fields = retry.at("data") if retry.has("data") else retry
     cause = " ".join(filter(None, [fields.text("error_status"), fields.text("error")]))
     return harness.notice(f"API Error: {cause}", run.read_time(retry.get("timestamp")), error=True)
+
+
+def read_stream(document: Document) -> list[RunBuilder]:
+    """Each session is a run. A subagent's lines name the call that started it."""
+    lines = document.find_events(_is_stream_line, "messages", "events")
+    around = EMPTY if _is_stream_line(document.record) else document.record
+    return [_read_session(name, own, read_metadata(around)) for name, own in sessions.group(lines).items()]
+
+
+def _kind(line: Record) -> str:
+    return blocks.block_type(line).removesuffix("_message")
+
+
+def _is_stream_line(line: Record) -> bool:
+    if _kind(line) in ("user", "assistant"):
+        return line.at("message").has("role") or line.has("parent_tool_use_id")
+    return _kind(line) in ("system", "result") and line.has("subtype") and line.has("session_id", "data")
+
+
+def _read_session(session: str | None, lines: list[Record], run: RunBuilder) -> RunBuilder:
+    threads: dict[str | None, list[Record]] = defaultdict(list)
+    results = []
+    replaced = {as_text(uuid) for line in lines for uuid in line.items("supersedes")}
+    for line in lines:
+        if _kind(line) == "result":
+            results.append(line)
+        elif _kind(line) not in ("user", "assistant", "system", *_IGNORED):
+            run.leave_out(line.text("type"))
+        elif line.text("uuid") not in replaced:
+            threads[line.text("parent_tool_use_id")].append(line)
+    steps = {
+        call_id: read_lines(thread, sessions.SUBAGENT if call_id else links.ASSISTANT, run)
+        for call_id, thread in threads.items()
+    }
+    run.steps = sessions.nest(steps, run)
+    run.source_id = session or run.source_id
+    run.task = run.task or find_task(run.steps)
+    if results:
+        _read_results(results, run)
+    return harness.finish(run)
+
+
+def _read_results(results: list[Record], run: RunBuilder) -> None:
+    """Each turn ends with a result. Its cost and its usage by model are running totals, and the rest is its own."""
+    last = results[-1]
+    totals = next(filter(None, map(read_totals, reversed(results))), StepUsage())
+    turns = StepUsage.total(read_usage(result.at("usage")) for result in results)
+    if not totals.tokens and turns:
+        totals = turns.model_copy(update={"cost": totals.cost})
+    run.usage = totals
+    run.seconds = harness.seconds(*(result.get("duration_ms") for result in results))
+    if as_flag(last.get("is_error")) or (last.text("subtype") or "").startswith("error"):
+        harness.end_in_failure(run, blocks.content_text(last.get("errors", "result", "subtype")))
+    elif not run.steps:
+        answers = (result.text("result", "structured_output") for result in results)
+        run.steps = [StepBuilder(links.ASSISTANT, text=answer) for answer in answers if answer]
+        run.warn(_ONLY_THE_ANSWER)

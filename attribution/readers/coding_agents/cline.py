@@ -9,7 +9,16 @@ from collections.abc import Iterator, Set
 from pathlib import PurePath
 
 from attribution.core import StepUsage, ToolCall
-from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage, read_message
+from attribution.readers.builder import (
+    Document,
+    RunBuilder,
+    StepBuilder,
+    blocks,
+    links,
+    make_usage,
+    read_message,
+    read_usage,
+)
 from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import Record, as_flag, as_int, as_record, as_text
@@ -72,8 +81,7 @@ def read(document: Document) -> list[RunBuilder]:
                 _add_requests(run, file.find_events(_is_shown_message))
     else:
         return _read_output(document)
-    harness.mark_last_error_as_stop(run.steps)
-    return [run]
+    return [harness.finish(run)]
 
 
 def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
@@ -147,10 +155,11 @@ def _read_reply(
         else:
             step.tool_calls.append(call)
     metrics, tokens = message.at("metrics"), message.at("metrics").at("tokens")
-    given = [tokens.get("prompt"), tokens.get("cached")]
-    step.usage = (
-        make_usage(given, [tokens.get("completion")], metrics.get("cost")) if tokens.raw else _cli_usage(metrics)
-    )
+    if tokens.raw:
+        given = [tokens.get("prompt"), tokens.get("cached")]
+        step.usage = make_usage(given, [tokens.get("completion")], metrics.get("cost"))
+    else:
+        step.usage = read_usage(metrics)
     step.model = message.at("modelInfo").text("modelId", "id")
     yield from (step, *results)
     if ended:
@@ -219,17 +228,11 @@ def _read_output(document: Document) -> list[RunBuilder]:
         _read_events(events, run)
     else:
         return []
-    harness.mark_last_error_as_stop(run.steps)
-    return [run]
+    return [harness.finish(run)]
 
 
 def _is_shown_message(message: Record) -> bool:
     return message.get("type") in ("say", "ask") and message.has("say", "ask") and message.has("ts")
-
-
-def _cli_usage(usage: Record) -> StepUsage | None:
-    """The CLI's input tokens include the cached ones."""
-    return make_usage([usage.get("inputTokens")], [usage.get("outputTokens")], usage.get("cost", "totalCost"))
 
 
 def _add_requests(run: RunBuilder, messages: list[Record]) -> None:
@@ -272,10 +275,8 @@ def _kind(message: Record) -> str:
 def _request_usage(message: Record) -> StepUsage | None:
     """Cline leaves cached tokens out of `tokensIn`. Roo Code, which logs `apiProtocol`, has them in newer versions."""
     request = as_record(message.text("text") or "")
-    given, cached = (
-        as_int(request.get("tokensIn")),
-        sum(as_int(request.get(key)) or 0 for key in ("cacheWrites", "cacheReads")),
-    )
+    given = as_int(request.get("tokensIn"))
+    cached = sum(as_int(request.get(key)) or 0 for key in ("cacheWrites", "cacheReads"))
     is_whole = request.has("apiProtocol") and (given or 0) >= cached
     return make_usage([given, None if is_whole else cached], [request.get("tokensOut")], request.get("cost"))
 
@@ -334,12 +335,12 @@ def _read_events(lines: list[Record], run: RunBuilder) -> None:
         elif kind == "content_end" and (text := event.text("text") or blocks.thought(event.text("reasoning") or "")):
             harness.current_reply(steps, _LEAD).write(text)
         elif kind == "usage":
-            usage = StepUsage.total([usage, _cli_usage(event)])
+            usage = StepUsage.total([usage, read_usage(event)])
         elif kind == "error" or (kind == "notice" and event.get("noticeType") != "status"):
             text = event.at("error").text("message") or event.text("message", "error") or "error"
             harness.add_notice(steps, text, error=kind == "error")
         elif kind == "run_result":
-            usage = _cli_usage(event.at("aggregateUsage", "usage")) or usage
+            usage = read_usage(event.at("aggregateUsage", "usage")) or usage
             run.seconds = harness.seconds(event.get("durationMs"))
             for step in steps:
                 step.model = event.at("model").text("id") if step.kind == "agent" else None

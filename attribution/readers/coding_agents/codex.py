@@ -10,7 +10,7 @@ from pathlib import PurePath
 from attribution.core import ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, links
 from attribution.readers.coding_agents import harness, sessions, tool_folders
-from attribution.readers.coding_agents.codex_thread import Line, Thread
+from attribution.readers.coding_agents.codex_thread import Line, Thread, make_line
 from attribution.readers.fields import Record, as_int, as_record
 from attribution.readers.input_files import File
 
@@ -67,7 +67,7 @@ def _threads(records: list[Record]) -> list[list[Line]]:
     for record in records:
         if record.get("type") in _THREAD_STARTS:
             thread = record.text("thread_id", "session_id")
-            threads[thread].append(Line("session_meta", Record({"id": thread})))
+            threads[thread].append(make_line("session_meta", Record({"id": thread})))
         else:
             threads[thread].append(_line(record))
     return list(threads.values())
@@ -79,27 +79,26 @@ def _line(record: Record) -> Line:
     if record.has("payload"):
         payload, ordinal = record.at("payload"), as_int(record.get("ordinal"))
         if payload.get("type") == "item_completed":
-            return Line("item", payload.at("item"), time, ordinal)
-        return Line(kind, payload, time, ordinal)
+            return make_line("item", payload.at("item"), time, ordinal)
+        return make_line(kind, payload, time, ordinal)
     if kind in _ITEM_EVENTS:
         item = record.at("item")
         is_read = kind == "item.completed" or (kind == "item.started" and item.get("status") == "in_progress")
-        return Line("item" if is_read else "state", item if is_read else record, time)
+        return make_line("item" if is_read else "state", item if is_read else record, time)
     if record.has("msg") or kind == "error" or kind.startswith("turn."):
-        return Line("event_msg", record.at("msg") if record.has("msg") else record, time)
+        return make_line("event_msg", record.at("msg") if record.has("msg") else record, time)
     if record.raw.keys() == {"prompt"}:
-        return Line("event_msg", Record({"type": "user_message", "message": record.get("prompt")}))
+        return make_line("event_msg", Record({"type": "user_message", "message": record.get("prompt")}))
     if kind or record.has("role"):
-        return Line("response_item", record, time)
-    return Line("state" if record.has("record_type") else "session_meta", record)
+        return make_line("response_item", record, time)
+    return make_line("state" if record.has("record_type") else "session_meta", record)
 
 
 def _with_subagents(thread: Thread, document: Document) -> RunBuilder:
     run, children = thread.run, _find_children(thread, document)
     run.steps = _join(thread, children, run, 0)
     run.task = run.task or run.first_request()
-    harness.mark_last_error_as_stop(run.steps)
-    harness.leave_out_undone(run, thread.undone)
+    harness.finish(run, thread.undone)
     harness.add_spent(run, thread.spent)
     return run
 
@@ -204,17 +203,11 @@ def parts(files: Mapping[PurePath, File]) -> dict[PurePath, list[PurePath]]:
     }
     ids = {path: found[1] for path, head in heads.items() if (found := _ID.search(head))}
     below: dict[bytes, list[PurePath]] = defaultdict(list)
-    known = set(ids.values())
     for path, head in heads.items():
         parent = _PARENT.search(head)
-        if parent and parent[1] in known and (b'"thread_spawn"' in head or _APPROVER.search(head)):
+        if parent and (b'"thread_spawn"' in head or _APPROVER.search(head)):
             below[parent[1]].append(path)
-    nested = {path for paths in below.values() for path in paths}
-    owned = {path: list(below[id]) for path, id in ids.items() if path not in nested and id in below}
-    for paths in owned.values():
-        for path in paths:  # the list grows as it is walked
-            paths += [inner for inner in below.get(ids[path], []) if inner not in paths]
-    return owned
+    return tool_folders.descendants({path: below[id] for path, id in ids.items()})
 
 
 def _is_rollout(path: PurePath) -> bool:

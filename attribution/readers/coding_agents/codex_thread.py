@@ -22,6 +22,16 @@ _SUBJECTS = {
     **dict.fromkeys(("reasoning", "agent_reasoning"), "reasoning"),
     **dict.fromkeys(("context_compaction", "context_compacted"), "compaction"),
 }
+_TOOL_ITEMS = {
+    **dict.fromkeys(("command_execution", "exec_command_begin", "exec_command_end"), "shell"),
+    **dict.fromkeys(("file_change", "patch_apply_begin", "patch_apply_end"), "apply_patch"),
+    **dict.fromkeys(("mcp_tool_call", "dynamic_tool_call", "mcp_tool_call_begin", "mcp_tool_call_end"), "mcp"),
+    **dict.fromkeys(("collab_tool_call", "collab_agent_tool_call"), "collab"),
+    **dict.fromkeys(("web_search", "web_search_end"), "web_search"),
+    "todo_list": "update_plan",
+    "image_view": "view_image",
+}
+"""The items and events that record the use of a tool, each with the tool or its kind."""
 _IGNORED = {
     *("session_meta", "world_state", "inter_agent_communication_metadata", "state", "ghost_snapshot", "compaction"),
     *("compaction_summary", "context_compaction", "hook_prompt", "entered_review_mode", "exited_review_mode"),
@@ -52,12 +62,14 @@ class Line(NamedTuple):
     source: str
     """The type of its envelope, or `item` for a finished item."""
     payload: Record
-    time: Any = None
-    ordinal: int | None = None
+    kind: str
+    """The payload's type."""
+    time: Any
+    ordinal: int | None
 
-    @property
-    def kind(self) -> str:
-        return blocks.block_type(self.payload) or self.payload.text("item_type") or ""
+
+def make_line(source: str, payload: Record, time: Any = None, ordinal: int | None = None) -> Line:
+    return Line(source, payload, blocks.block_type(payload) or payload.text("item_type") or "", time, ordinal)
 
 
 class Thread:
@@ -137,7 +149,7 @@ class Thread:
         if line.source == "compacted":
             return "compaction"
         if line.source != "response_item":
-            is_tool = line.source in _SOURCES and _read_tool_item(kind, line.payload)
+            is_tool = line.source in _SOURCES and kind in _TOOL_ITEMS
             return "tool" if is_tool else "abort" if kind == "turn_aborted" else _SUBJECTS.get(kind)
         if line.payload.get("role") != "user":
             is_tool_item = kind.endswith(("_call", "_output"))
@@ -158,8 +170,9 @@ class Thread:
         elif line.source == "inter_agent_communication":
             self._read_agents_message(payload, time)
         elif line.source == "token_usage_record":
-            if not self._has_totals and payload.text("response_id") not in self._responses - {None}:
-                self._responses.add(payload.text("response_id"))
+            response = payload.text("response_id")
+            if not self._has_totals and not (response and response in self._responses):
+                self._responses.add(response)
                 self._spend(read_usage(payload.at("usage")))
         elif line.source not in _IGNORED:
             self.run.leave_out(line.source)
@@ -190,7 +203,7 @@ class Thread:
             self._add({"id": event.get("id"), "type": "reasoning", "summary": _text(event)}, time)
         elif subject == "compaction":
             self._notice(harness.compacted(), time)
-        elif _read_tool_item(kind, event):
+        elif kind in _TOOL_ITEMS:
             self._read_tool(kind, event, time)
         elif kind == "token_count":
             self._count_tokens(event)
@@ -244,12 +257,10 @@ class Thread:
     def _read_tool(self, kind: str, item: Record, time: datetime | None) -> None:
         known = self._calls.get(item.text("call_id", "id") or "")
         use = _read_tool_item(kind, Record({"command": harness.command_of(known)} | item.raw))
-        if use and not known:
-            call = use.call
-            self._add(
-                {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}, time
-            )
-        if use and use.output is not None:
+        if not known:
+            call = {"call_id": use.call.id, "name": use.call.name, "arguments": use.call.arguments}
+            self._add({"type": "function_call"} | call, time)
+        if use.output is not None:
             name = (known or use.call).name
             self.run.steps.append(
                 StepBuilder(name, "tool", use.output, call_id=use.call.id, timestamp=time, error=use.error)
@@ -258,7 +269,7 @@ class Thread:
 
     def _note_error(self, line: Line) -> None:
         """An event may tell of a failure that the output does not: of the call itself, or of one in its script."""
-        if (use := _read_tool_item(line.kind, line.payload)) and use.error:
+        if line.kind in _TOOL_ITEMS and (use := _read_tool_item(line.kind, line.payload)).error:
             self._errors.setdefault(use.call.id if use.call.id in self._calls else self._script or "", use.error)
 
     def _add(self, item: dict[str, Any], time: datetime | None) -> StepBuilder | None:
@@ -333,11 +344,8 @@ class _ToolUse(NamedTuple):
 
 
 def mark_failed_outputs(steps: Sequence[StepBuilder]) -> None:
-    calls: dict[str | None, ToolCall] = {}
-    for step in steps:
-        calls |= {call.id: call for call in step.tool_calls}
-        if step.kind == "tool" and not step.error:
-            step.error = _output_error(calls.get(step.call_id), step.text)
+    for step, call in harness.results_with_calls(steps):
+        step.error = step.error or _output_error(call, step.text)
 
 
 def _output_error(call: ToolCall | None, text: str) -> str | None:
@@ -350,46 +358,44 @@ def _output_error(call: ToolCall | None, text: str) -> str | None:
         code = int(found[1]) if (found := _EXIT_CODE.search(header)) else None
     else:
         return blocks.short_error(text) if _FAILED.match(text) else None
-    return harness.command_error(harness.command_of(call), code, output)
+    return harness.command_error(call, code, output)
 
 
-def _read_tool_item(kind: str, item: Record) -> _ToolUse | None:
-    """None for an item that is not a tool's. Rollouts and `codex exec --json` spell the items alike."""
+def _read_tool_item(kind: str, item: Record) -> _ToolUse:
+    """Rollouts and `codex exec --json` spell the items alike."""
     arguments: Any
     result = item.at("result").at("Ok") if item.at("result").has("Ok") else item.at("result")
     output = item.text("aggregated_output") or "\n".join(filter(None, map(item.text, ("stdout", "stderr"))))
-    match kind:
-        case "command_execution" | "exec_command_begin" | "exec_command_end":
-            name, arguments = "shell", {"command": item.get("command")}
-        case "file_change" | "patch_apply_begin" | "patch_apply_end":
-            name, arguments = "apply_patch", {"changes": item.get("changes")}
+    match name := _TOOL_ITEMS[kind]:
+        case "shell":
+            arguments = {"command": item.get("command")}
+        case "apply_patch":
+            arguments = {"changes": item.get("changes")}
             output = output or item.text("status") or ""
-        case "mcp_tool_call" | "dynamic_tool_call" | "mcp_tool_call_begin" | "mcp_tool_call_end":
+        case "mcp":
             invocation = item.at("invocation") if item.has("invocation") else item
             name = ".".join(filter(None, [invocation.text("server", "namespace"), invocation.text("tool")]))
             arguments = invocation.get("arguments") or {}
             output = blocks.content_text(
                 result.get("content", "structured_content", "Err") or item.get("content_items")
             )
-        case "collab_tool_call" | "collab_agent_tool_call":
+        case "collab":
             name = item.text("tool") or kind
             arguments = {"message": item.get("prompt"), "targets": item.items("receiver_thread_ids")}
             output = as_text(item.get("agents_states"))
-        case "web_search" | "web_search_end":
-            name, arguments, output = "web_search", {"query": item.get("query")}, as_text(item.get("results"))
-        case "todo_list":
-            name, arguments = "update_plan", {"plan": item.get("items")}
-        case "image_view":
-            name, arguments = "view_image", {"path": item.get("path")}
+        case "web_search":
+            arguments, output = {"query": item.get("query")}, as_text(item.get("results"))
+        case "update_plan":
+            arguments = {"plan": item.get("items")}
         case _:
-            return None
+            arguments = {"path": item.get("path")}
     call = ToolCall(name=name or kind, arguments=as_text(arguments), id=item.text("call_id", "id"))
     if kind.endswith("_begin") or item.get("status") in ("in_progress", "inProgress"):
         return _ToolUse(call, None, None)
     if (code := as_int(item.get("exit_code"))) is not None:
-        return _ToolUse(call, output, harness.command_error(harness.command_of(call), code, output))
+        return _ToolUse(call, output, harness.command_error(call, code, output))
     failed = item.get("status") == "declined" or as_flag(item.get("success")) is False
     failed = failed or result.has("Err") or bool(as_flag(result.get("is_error")))
     error = blocks.read_error(item, output) or (blocks.short_error(output or "declined") if failed else None)
-    has_result = output or error or kind not in ("web_search", "web_search_end", "todo_list", "image_view")
+    has_result = output or error or _TOOL_ITEMS[kind] not in ("web_search", "update_plan", "view_image")
     return _ToolUse(call, (output or error or "") if has_result else None, error)

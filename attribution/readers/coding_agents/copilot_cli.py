@@ -8,6 +8,7 @@ from pathlib import PurePath
 from attribution.core import StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage, read_usage
 from attribution.readers.builder.conversation import Conversation
+from attribution.readers.builder.document import split_where
 from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 
@@ -22,7 +23,7 @@ _IN_THE_HOME = ("config.json", "settings.json", "mcp-config.json", "command-hist
 def read(document: Document) -> list[RunBuilder]:
     if document.record.has("chatMessages") and document.record.has("timeline"):
         return [_read_history(document.record)]
-    found = sessions.split(document.find_events(_is_event, "events"), _starts_another)
+    found = split_where(document.find_events(_is_event, "events"), _starts_another)
     return sessions.not_empty(map(_read_session, found), document)
 
 
@@ -71,7 +72,7 @@ def _read_session(events: list[Record]) -> RunBuilder:
     events = list({event.text("id") or number: event for number, event in enumerate(events)}.values())
     undone = _undone(events)
     run.steps = _read_steps([event for number, event in enumerate(events) if number not in undone], run)
-    harness.leave_out_undone(run, _read_steps([events[number] for number in sorted(undone)], RunBuilder()))
+    harness.finish(run, _read_steps([events[number] for number in sorted(undone)], RunBuilder()))
     for event in events:
         kind, data = event.get("type"), event.at("data")
         if kind == "session.start":
@@ -82,7 +83,6 @@ def _read_session(events: list[Record]) -> RunBuilder:
             if code := as_int(event.get("exitCode")):
                 harness.end_in_failure(run, f"Copilot CLI ended with exit code {code}.")
     run.usage = _stated_usage(events) or run.usage
-    harness.mark_last_error_as_stop(run.steps)
     return run
 
 
@@ -160,7 +160,7 @@ def _read_result(data: Record, call: ToolCall | None) -> StepBuilder:
         step.error = blocks.short_error(error or text)
     elif not _EXIT_CODE.search(text):
         code = as_int(data.at("shellExecution").get("exitCode"))
-        step.error = harness.command_error(harness.command_of(call), code, text)
+        step.error = harness.command_error(call, code, text)
     return step
 
 

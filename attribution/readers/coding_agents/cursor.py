@@ -40,8 +40,7 @@ def read(document: Document) -> list[RunBuilder]:
     run.source_id = path.stem if _TRANSCRIPTS in path.parts else None
     if any(step.tool_calls for step in steps) and not any(step.kind == "tool" for step in steps):
         run.warn(_NO_RESULTS)
-    harness.mark_last_error_as_stop(run.steps)
-    return [run]
+    return [harness.finish(run)]
 
 
 def side_files(paths: Set[PurePath]) -> Iterator[PurePath]:
@@ -219,7 +218,7 @@ def _read_result(call: ToolCall, result: Record) -> StepBuilder:
         )
     step = StepBuilder(call.name, "tool", text, call_id=call.id)
     if code := as_int(fields.get("exitCode")):
-        step.error = harness.command_error(harness.command_of(call), code, text)
+        step.error = harness.command_error(call, code, text)
     elif ending != "success":
         step.error = blocks.short_error(f"{ending}: {text}")
     return step

@@ -12,6 +12,7 @@ from typing import Any
 
 from attribution.core import StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage, read_usage
+from attribution.readers.builder.document import split_where
 from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_int, as_record, as_text
 
@@ -63,7 +64,7 @@ class _Session:
 
 def read(document: Document) -> list[RunBuilder]:
     if records := document.find_events(_is_session_record):
-        runs = [_read_session(own, document) for own in sessions.split(records, _starts_another)]
+        runs = [_read_session(own, document) for own in split_where(records, _starts_another)]
     elif lines := document.find_events(lambda line: line.has("parentUuid") and line.at("message").has("parts")):
         runs = [_read_qwen_session(lines)]
     elif history := _checkpoint_history(document):
@@ -130,9 +131,7 @@ def _read_session(records: list[Record], document: Document) -> RunBuilder:
         run.warn(sessions.NO_CALLER)
         own = session.read_agent(session.waiting.pop(next(iter(session.waiting))), sessions.SUBAGENT)
         run.steps += [step for step in own if step.kind != "user"]
-    harness.mark_last_error_as_stop(run.steps)
-    harness.leave_out_undone(run, session.undone)
-    return run
+    return harness.finish(run, session.undone)
 
 
 def _read_qwen_session(lines: list[Record]) -> RunBuilder:
@@ -145,8 +144,7 @@ def _read_qwen_session(lines: list[Record]) -> RunBuilder:
         message = line.raw | {"id": line.get("uuid")} | _as_message(line.at("message")).raw
         (undone if line.text("uuid") in undone_ids else kept).append(Record(message))
     run.steps = _read_messages(kept, "Qwen", run)
-    harness.leave_out_undone(run, _read_messages(undone, "Qwen", run))
-    return run
+    return harness.finish(run, _read_messages(undone, "Qwen", run))
 
 
 def _as_message(content: Record) -> Record:
@@ -271,9 +269,7 @@ def _read_result(result: Record, calls: dict[str | None, ToolCall]) -> StepBuild
         step.error = blocks.short_error(text)
     elif name == "run_shell_command" and (ends := list(_SHELL_END.finditer(text))):
         output = _SHELL_OUTPUT.split(text[: ends[-1].start()], maxsplit=1)[-1].replace("\nStderr: (empty)", "")
-        step.error = harness.command_error(
-            harness.command_of(calls.get(step.call_id or name)), int(ends[-1][1]), output
-        )
+        step.error = harness.command_error(calls.get(step.call_id or name), int(ends[-1][1]), output)
     elif name == "run_shell_command" and text.startswith("Command was automatically cancelled"):
         step.error = blocks.short_error(text)
     return step
@@ -296,7 +292,7 @@ def _read_output(document: Document) -> list[RunBuilder]:
     only_failed = output.raw.keys() == {"session_id", "error"} and output.at("error").has("type")
     if (has_stats and output.has("response", "error")) or only_failed:
         return [_read_summary(output)]
-    found = sessions.split(document.find_events(_is_own_event), lambda event, _: event.get("type") == "init")
+    found = split_where(document.find_events(_is_own_event), lambda event, _: event.get("type") == "init")
     return sessions.not_empty(map(_read_events, found), document)
 
 
@@ -349,8 +345,7 @@ def _read_events(events: list[Record]) -> RunBuilder:
         elif kind != "init":
             run.leave_out(kind)
     links.join_results(steps)
-    harness.mark_last_error_as_stop(steps)
-    return run
+    return harness.finish(run)
 
 
 def _read_end(event: Record, run: RunBuilder) -> None:

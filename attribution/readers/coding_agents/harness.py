@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import takewhile
@@ -53,25 +53,29 @@ def reports_no_match(call: ToolCall, result: str) -> bool:
     return bool(status and found_nothing(command, int(status[1]), _HEADINGS.sub("", _STATUS.sub("", result))))
 
 
-def command_error(command: str, exit_code: int | None, output: str) -> str | None:
+def command_error(call: ToolCall | None, exit_code: int | None, output: str) -> str | None:
     """The error of a command's step. There is none for an unknown exit code, or for a search with no match."""
-    if not exit_code or found_nothing(command, exit_code, output):
+    if not exit_code or found_nothing(command_of(call), exit_code, output):
         return None
     return blocks.short_error(f"Exit code {exit_code}\n{output.strip()}")
 
 
-def mark_failed_commands(steps: Sequence[StepBuilder], status: re.Pattern[str]) -> None:
-    """Judge each result by the exit code in its text, which is the group `code` of the harness's `status` line."""
+def results_with_calls(steps: Iterable[StepBuilder]) -> Iterator[tuple[StepBuilder, ToolCall | None]]:
+    """Each tool's result, with the latest call before it that has its id."""
     calls: dict[str | None, ToolCall] = {}
     for step in steps:
-        calls |= {call.id: call for call in step.tool_calls}
-        found = status.search(step.text) if step.kind == "tool" else None
-        if found and (command := command_of(calls.get(step.call_id))):
-            output = step.text[: found.start()] + step.text[found.end() :]
-            if found_nothing(command, int(found["code"]), output):
-                step.error = None
-            else:
-                step.error = step.error or command_error(command, int(found["code"]), output)
+        for call in step.tool_calls:
+            calls[call.id] = call
+        if step.kind == "tool":
+            yield step, calls.get(step.call_id)
+
+
+def mark_failed_commands(steps: Iterable[StepBuilder], status: re.Pattern[str]) -> None:
+    """Judge each result by the exit code in its text, which is the group `code` of the harness's `status` line."""
+    for step, call in results_with_calls(steps):
+        if (found := status.search(step.text)) and command_of(call) and (code := int(found["code"])):
+            error = command_error(call, code, step.text[: found.start()] + step.text[found.end() :])
+            step.error = error and (step.error or error)
 
 
 def notice(text: str, timestamp: datetime | None = None, error: bool = False) -> StepBuilder:
@@ -106,7 +110,7 @@ def seconds(*milliseconds: Any) -> float | None:
     return sum(as_number(duration) or 0 for duration in milliseconds) / 1000 or None
 
 
-def mark_last_error_as_stop(steps: Sequence[StepBuilder]) -> bool:
+def _mark_last_error_as_stop(steps: Sequence[StepBuilder]) -> bool:
     """The harness's error is why the run stopped, if only its notices come after it. Returns whether there is one."""
     notices = takewhile(lambda step: step.kind == "system", reversed(steps))
     if failure := next((step for step in notices if step.error), None):
@@ -117,7 +121,7 @@ def mark_last_error_as_stop(steps: Sequence[StepBuilder]) -> bool:
 def end_in_failure(run: RunBuilder, reason: str) -> None:
     """The harness says that the run failed. `reason` is its last step, unless an error there tells more."""
     run.outcome = "failed"
-    if not mark_last_error_as_stop(run.steps):
+    if not _mark_last_error_as_stop(run.steps):
         run.add_stop(reason, error=True)
 
 
@@ -143,11 +147,13 @@ def fold_tagged(step: StepBuilder, label: str, *tags: str) -> None:
         step.fold(*found.span(), label)
 
 
-def leave_out_undone(run: RunBuilder, undone: Sequence[StepBuilder]) -> None:
-    """Warn of the steps that the user undid. Call it once `run.steps` is complete, as their tokens join the total."""
+def finish(run: RunBuilder, undone: Sequence[StepBuilder] = ()) -> RunBuilder:
+    """Once its steps are complete, mark why a run stopped. Steps that the user undid give a warning and their usage."""
+    _mark_last_error_as_stop(run.steps)
     if undone:
         run.warn(f"Left out {count(len(undone), 'step')} that the user undid by rewinding or by editing a prompt.")
         add_spent(run, (step.usage for step in undone))
+    return run
 
 
 def add_spent(run: RunBuilder, spent: Iterable[StepUsage | None]) -> None:

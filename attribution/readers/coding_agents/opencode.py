@@ -14,6 +14,7 @@ from typing import Any
 
 from attribution.core import NotALogError, Settings, StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage
+from attribution.readers.builder.document import split_where
 from attribution.readers.builder.messages import cut_short
 from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_flag, as_int, as_record, as_text
@@ -43,9 +44,8 @@ def read(document: Document) -> list[RunBuilder]:
             raise NotALogError(document.source, f"is an OpenCode session without its messages. {advice}")
         found = [Record(_join_files(record, (file.record for file in files)))]
     elif messages := document.find_events(_is_message):
-        found = [
-            Record({"info": {"id": messages[0].at("info").get("sessionID")}, "messages": [m.raw for m in messages]})
-        ]
+        info = {"id": messages[0].at("info").get("sessionID")}
+        found = [Record({"info": info, "messages": [message.raw for message in messages]})]
     else:
         found = _sessions_of_events(document.find_events(_is_event))
     return sessions.not_empty(map(_read_run, found), document)
@@ -106,9 +106,7 @@ def _read_run(session: Record) -> RunBuilder:
     run = RunBuilder(source_id=session.at("info").text("id"))
     undone: list[StepBuilder] = []
     run.steps = _read_session(session, run, undone)
-    harness.mark_last_error_as_stop(run.steps)
-    harness.leave_out_undone(run, undone)
-    return run
+    return harness.finish(run, undone)
 
 
 def _read_session(session: Record, run: RunBuilder, undone: list[StepBuilder]) -> list[StepBuilder]:
@@ -119,10 +117,9 @@ def _read_session(session: Record, run: RunBuilder, undone: list[StepBuilder]) -
     ids = [message.at("info").text("id") for message in messages]
     cut = ids.index(revert.text("messageID")) if revert.raw and revert.text("messageID") in ids else len(ids)
     kept, dropped = messages[:cut], messages[cut:]
-    if dropped and revert.text("partID") in (
-        part_ids := [part.text("id") or "" for part in dropped[0].records("parts")]
-    ):
-        at, parts = part_ids.index(revert.text("partID") or ""), dropped[0].items("parts")
+    part_ids = [part.text("id") for part in dropped[0].records("parts")] if dropped else []
+    if (part_id := revert.text("partID")) and part_id in part_ids:
+        at, parts = part_ids.index(part_id), dropped[0].items("parts")
         kept.append(Record(dropped[0].raw | {"parts": parts[:at]}))
         dropped[0] = Record({"info": {"role": dropped[0].at("info").get("role")}, "parts": parts[at:]})
     steps = _read_messages(kept, children, run, undone)
@@ -184,11 +181,7 @@ def _read_reply(message: Record, run: RunBuilder) -> list[StepBuilder]:
     """A message may hold several calls of the model, each of which ends with a `step-finish` part."""
     info = message.at("info")
     start, end = (run.read_time(info.at("time").get(key)) for key in ("created", "completed"))
-    groups: list[list[Record]] = [[]]
-    for part in message.records("parts"):
-        if part.get("type") == "step-start" and any(one.get("type") == "step-finish" for one in groups[-1]):
-            groups.append([])
-        groups[-1].append(part)
+    groups = split_where(message.records("parts"), _starts_model_call) or [[]]
     steps = [step for group in groups for step in _read_model_call(group, info, run)]
     replies = [step for step in steps if step.kind == "agent"]
     replies[0].timestamp, replies[-1].end = start, end
@@ -205,6 +198,10 @@ def _read_reply(message: Record, run: RunBuilder) -> list[StepBuilder]:
     elif why := next(filter(None, map(cut_short, finishes)), None):
         steps.append(harness.notice(why, end or start, error=True))
     return [step for step in steps if step.kind != "agent" or step.text or step.tool_calls or step.usage]
+
+
+def _starts_model_call(part: Record, earlier: list[Record]) -> bool:
+    return part.get("type") == "step-start" and any(one.get("type") == "step-finish" for one in earlier)
 
 
 def _read_model_call(parts: list[Record], info: Record, run: RunBuilder) -> list[StepBuilder]:
@@ -241,7 +238,7 @@ def _read_result(call: ToolCall, state: Record, run: RunBuilder) -> StepBuilder:
     elif (metadata := state.at("metadata")).has("exit") and "after exceeding timeout" in step.text[-500:]:
         step.error = "The command timed out."
     else:
-        step.error = harness.command_error(harness.command_of(call), as_int(metadata.get("exit")), step.text)
+        step.error = harness.command_error(call, as_int(metadata.get("exit")), step.text)
     return step
 
 
@@ -315,22 +312,18 @@ def read_database(file: File, settings: Settings) -> Iterator[_Session]:
 
 def parts(files: Mapping[PurePath, File]) -> dict[PurePath, list[PurePath]]:
     """For each session's JSON file, the files of its messages, of their parts, and of its subagents."""
-    sessions = {path.stem: path for path in files if _is_session_file(path)}
-    if not sessions:
+    mains = {path.stem: path for path in files if _is_session_file(path)}
+    if not mains:
         return {}
     below: dict[str, list[PurePath]] = defaultdict(list)
     for path in files:
         if path.name.startswith(("msg_", "prt_")) and path.suffix == ".json":
             below[path.parent.name].append(path)
-    for name, path in list(sessions.items()):
-        if (parent := _PARENT.search(tool_folders.first_bytes(files[path]))) and parent[1].decode() in sessions:
-            below[parent[1].decode()].append(sessions[name])
-    nested = {path for paths in below.values() for path in paths}
-    owned = {path: list(below.pop(name, [])) for name, path in sessions.items() if path not in nested}
-    for paths in owned.values():
-        for path in paths:  # the list grows as it is walked
-            paths += below.pop(path.stem, [])
-    return {session: paths for session, paths in owned.items() if paths}
+    messages = [path for name in mains for path in below[name]]
+    for path in mains.values():
+        if parent := _PARENT.search(tool_folders.first_bytes(files[path])):
+            below[parent[1].decode()].append(path)
+    return tool_folders.descendants({path: below[path.stem] for path in (*mains.values(), *messages)})
 
 
 def _is_session_file(path: PurePath) -> bool:

@@ -40,12 +40,10 @@ def read(document: Document) -> list[RunBuilder]:
     if not events and not (is_evaluated and metadata.get("error")):
         return []
     run = read_metadata(metadata)
-    run.task_id = run.task_id or metadata.text("instance_id")
     delegates: list[tuple[str, int]] = []
     metrics = _find_metrics(metadata, events)
-    model = metadata.at("metadata").at("llm_config", "llm").text("model") or metadata.at("agent").at("llm").text(
-        "model"
-    )
+    model = metadata.at("metadata").at("llm_config", "llm").text("model")
+    model = model or metadata.at("agent").at("llm").text("model")
     listed = {call.text("response_id"): call for part in metrics for call in part.records("token_usages")}
     counted: set[str | None] = set()
     for event in events:
@@ -123,11 +121,8 @@ def _read_totals(metrics: Record) -> StepUsage | None:
 
 def _excuse_searches(steps: list[StepBuilder]) -> None:
     """A search that finds nothing exits with 1, and is no error."""
-    calls = {call.id: call for step in steps for call in step.tool_calls}
-    for step in steps:
-        if step.error == "exit code 1" and harness.found_nothing(
-            harness.command_of(calls.get(step.call_id)), 1, step.text
-        ):
+    for step, call in harness.results_with_calls(steps):
+        if step.error == "exit code 1" and not harness.command_error(call, 1, step.text):
             step.error = None
 
 

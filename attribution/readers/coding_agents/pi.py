@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from attribution.core import StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, make_usage
+from attribution.readers.builder.document import split_where
 from attribution.readers.builder.messages import cut_short
 from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_flag, as_int, as_text
@@ -27,7 +28,7 @@ _OWN_FILES = (
 
 
 def read(document: Document) -> list[RunBuilder]:
-    found = sessions.split(document.find_events(_is_own_entry), _starts_another)
+    found = split_where(document.find_events(_is_own_entry), _starts_another)
     return sessions.not_empty(map(_read_session, found), document)
 
 
@@ -69,8 +70,7 @@ def _read_session(entries: list[Record]) -> RunBuilder:
                 step.usage = None  # the session that it was copied from spent this
         (undone if entry.text("id") in undone_ids else run.steps).extend(steps)
         spent.append(_usage(entry.at("usage")))
-    harness.mark_last_error_as_stop(run.steps)
-    harness.leave_out_undone(run, undone)
+    harness.finish(run, undone)
     harness.add_spent(run, spent)
     return run
 
@@ -102,7 +102,7 @@ def _read_entry(entry: Record, calls: dict[str | None, ToolCall], run: RunBuilde
         step.call_id, step.usage = message.text("toolCallId"), _usage(message.at("usage"))
         if found := _EXIT_CODE.search(text[-100:]) if as_flag(message.get("isError")) else None:
             output = text.rstrip().removesuffix(found[0].rstrip())
-            step.error = harness.command_error(harness.command_of(calls.get(step.call_id)), int(found[1]), output)
+            step.error = harness.command_error(calls.get(step.call_id), int(found[1]), output)
         elif as_flag(message.get("isError")):
             step.error = blocks.short_error(text)
         return [step]

@@ -15,16 +15,6 @@ Threads = dict[str | None, list[StepBuilder]]
 """Each agent's steps, by the id of the call that started it. The main agent's are under None."""
 
 
-def split(records: Iterable[Record], starts_another: Callable[[Record, list[Record]], object]) -> list[list[Record]]:
-    """For sessions that follow one another. `starts_another` is given a record and the session so far."""
-    sessions: list[list[Record]] = []
-    for record in records:
-        if not sessions or starts_another(record, sessions[-1]):
-            sessions.append([])
-        sessions[-1].append(record)
-    return sessions
-
-
 def group(records: list[Record]) -> dict[str | None, list[Record]]:
     """For records that name their session. One that does not is in the session of the record before it."""
     sessions: dict[str | None, list[Record]] = defaultdict(list)

@@ -51,7 +51,6 @@ def read(document: Document) -> list[RunBuilder]:
     last_call = " ".join(str(call) for step in run.steps[-2:] for call in step.tool_calls)
     if _SUBMISSION.search(last_call) and run.steps[-1].kind == "tool":
         run.steps[-1].purpose = "stop"
-    run.task_id = run.task_id or record.text("instance_id")
     _read_info(document, run)
     status = record.at("info").text("exit_status") or (messages and messages[-1].at("extra").text("exit_status"))
     if status and status.casefold() != "submitted":

@@ -1,6 +1,6 @@
 """The folder in which a coding agent keeps its sessions, among its settings, credentials, history and caches."""
 
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import PurePath
@@ -50,3 +50,16 @@ def other_files(
     """
     own = [home for home in homes if home.name == name]
     return {*entries(paths, own, "*"), *entries(paths, homes, *known)} - set(entries(paths, homes, *sessions))
+
+
+def descendants(children: Mapping[PurePath, list[PurePath]]) -> dict[PurePath, list[PurePath]]:
+    """For each file that has children and is nobody's child, every file below it, the nearest first."""
+    nested = {path for paths in children.values() for path in paths}
+    owned = {path: list(paths) for path, paths in children.items() if paths and path not in nested}
+    for paths in owned.values():
+        seen = set(paths)
+        for path in paths:  # the list grows as it is walked
+            inner = [child for child in children.get(path, ()) if child not in seen]
+            seen.update(inner)
+            paths += inner
+    return owned

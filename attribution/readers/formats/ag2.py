@@ -8,13 +8,12 @@ import re
 from attribution.core import StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_usage, role
 from attribution.readers.builder.conversation import Conversation
-from attribution.readers.builder.document import Turn, split_crash
+from attribution.readers.builder.document import Turn, ends_mid_line, split_crash, warn_cut_off
 from attribution.readers.builder.messages import is_person
 from attribution.readers.builder.metadata import TASK
 from attribution.readers.builder.run import replace_blobs
 from attribution.readers.fields import Record
-from attribution.readers.formats import console
-from attribution.readers.formats.openai import ROLES
+from attribution.readers.formats.model_apis import ROLES
 
 _EXIT_CODE = re.compile(r"exitcode: (-?\d{1,9}) \(execution \w+\)")
 _NOTHING_TO_RUN = "There is no code from the last"
@@ -70,8 +69,8 @@ def read_ag2_console(document: Document) -> list[RunBuilder]:
             runs[-1].add_stop(end[1])
         if turn is turns[-1] and (crash := split_crash(after)[1]):
             runs[-1].add_stop(crash, error=True)
-        elif turn is turns[-1] and (not separators or console.ends_mid_line(after)):
-            console.mark_cut_off(runs[-1])
+        elif turn is turns[-1] and (not separators or ends_mid_line(after)):
+            warn_cut_off(runs[-1])
     for run in runs:
         links.join_results(run.steps)
         _mark_task_and_user(run)

@@ -24,10 +24,9 @@ from attribution.readers.builder import (
     read_message,
     read_metadata,
 )
-from attribution.readers.builder.document import Turn, from_repr, split_crash
+from attribution.readers.builder.document import Turn, ends_mid_line, from_repr, split_crash, split_where, warn_cut_off
 from attribution.readers.builder.run import merge_steps, without_parenthesis
 from attribution.readers.fields import Record, as_int, as_number
-from attribution.readers.formats import console
 
 # Magentic-One
 _ROLE_SUFFIX = re.compile(r"\((thought|termination condition|-> ?(.{1,200}))\)$", re.IGNORECASE)
@@ -102,15 +101,11 @@ def read_agentchat_console(document: Document) -> list[RunBuilder]:
     is_certain = document.forced or any(map(_is_agentchat_header, headers))
     if not headers or not (is_certain or any(printed in text for printed in _REPRS)):
         return []
-    groups: list[list[Turn]] = [[]]
-    for turn in document.split_turns(headers):
-        if groups[-1] and _speaker(groups[-1][-1].header) == "Summary" and _speaker(turn.header) == "user":
-            groups.append([])
-        groups[-1].append(turn)
+    groups = split_where(document.split_turns(headers), _follows_a_summary)
     runs = [_read_console_run(turns) for turns in groups]
     runs[0].warn_of_preamble(text[: headers[0].start()])
-    if console.ends_mid_line(text):
-        console.mark_cut_off(runs[-1])
+    if ends_mid_line(text):
+        warn_cut_off(runs[-1])
     return runs
 
 
@@ -276,6 +271,10 @@ def _is_agentchat_header(header: re.Match[str]) -> bool:
     """Other programs frame their headings with dashes too."""
     name = _speaker(header).casefold()
     return (header["type"] or "").endswith(("Message", "Event")) or name == "user" or name.endswith(("agent", "ator"))
+
+
+def _follows_a_summary(turn: Turn, earlier: list[Turn]) -> bool:
+    return _speaker(earlier[-1].header) == "Summary" and _speaker(turn.header) == "user"
 
 
 def _read_console_run(turns: list[Turn]) -> RunBuilder:

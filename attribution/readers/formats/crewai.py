@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 from attribution.core import Saw, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, role
-from attribution.readers.builder.document import split_crash
+from attribution.readers.builder.document import ends_mid_line, split_crash, split_where, warn_cut_off
 from attribution.readers.builder.messages import MESSAGE, measure, reply_error
 from attribution.readers.builder.run import replace_blobs
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_record, as_text, snake_case
-from attribution.readers.formats import console
 
 _CREW = "crew"
 _EVENTS = ("crew_kickoff_", "task_started", "llm_call_", "tool_usage_", "agent_execution_")
@@ -58,7 +57,7 @@ def read(document: Document) -> list[RunBuilder]:
         turns = document.split_turns(document.find_headers(_ENTRY))
         runs = _read_log([Record(_entry_fields(turn.body) | {"timestamp": turn.header[1]}) for turn in turns])
         if runs and turns[-1].body.count('="') and not document.console_text.rstrip().endswith('"'):
-            console.mark_cut_off(runs[-1])
+            warn_cut_off(runs[-1])
         return runs
     value = document.value
     if isinstance(value, list) and value and all(isinstance(item, list) and item for item in value):
@@ -185,16 +184,12 @@ def _entry_fields(entry: str) -> dict[str, str]:
 
 
 def _read_log(entries: list[Record]) -> list[RunBuilder]:
-    groups: list[list[Record]] = []
-    for entry in entries:
-        if not groups or _starts_new_run(entry, groups[-1][0], groups[-1][-1]):
-            groups.append([])
-        groups[-1].append(entry)
-    return [_read_run(group) for group in groups]
+    return [_read_run(group) for group in split_where(entries, _starts_new_run)]
 
 
-def _starts_new_run(entry: Record, first: Record, last: Record) -> bool:
+def _starts_new_run(entry: Record, earlier: list[Record]) -> bool:
     """Runs are appended. Within one, a task starts as soon as the one before it ends."""
+    first, last = earlier[0], earlier[-1]
     if _status(entry) != "started" or entry.name("agent") != first.name("agent"):
         return False
     name = entry.text("task_name")
@@ -244,7 +239,7 @@ def read_console(document: Document) -> list[RunBuilder]:
             crews.append(_PrintedKickoff())
         crews[-1].add(section)
     if not sections[-1].is_whole or re.search(r"[╭┌]─[^\n]*\Z|^ ?# Agent:.*\s*#*[\w ]*\Z", sections[-1].after, re.M):
-        console.mark_cut_off(crews[-1].run)
+        warn_cut_off(crews[-1].run)
     return [crew.close() for crew in crews if crew.run.steps]
 
 
@@ -259,7 +254,7 @@ def _sections(document: Document, headers: list[re.Match[str]]) -> Iterator[_Sec
         is_last = header is headers[-1]
         if is_last and not after and "## Tool Output:" not in text:  # there, a traceback may be what a tool returned
             text, after = split_crash(text)
-        yield _Section("", header[0] + text, after, not is_last or bool(after) or not console.ends_mid_line(text))
+        yield _Section("", header[0] + text, after, not is_last or bool(after) or not ends_mid_line(text))
 
 
 def _unframe(lines: str) -> str:

@@ -14,12 +14,11 @@ from typing import Any
 from attribution.core import Saw, StepUsage
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_message, read_metadata
 from attribution.readers.builder.conversation import Conversation
-from attribution.readers.builder.document import Turn, from_repr, split_crash
+from attribution.readers.builder.document import Turn, ends_mid_line, from_repr, split_crash, warn_cut_off
 from attribution.readers.builder.messages import unwrap
 from attribution.readers.builder.metadata import TASK
 from attribution.readers.builder.usage import find_usage
 from attribution.readers.fields import EMPTY, Record, as_int, as_text
-from attribution.readers.formats import console
 
 _TYPES = {"human", "ai", "humanmessage", "aimessage", "aimessagechunk"}
 
@@ -53,8 +52,8 @@ def read_langchain_console(document: Document) -> list[RunBuilder]:
     run.warn_of_preamble(document.console_text[: headers[0].start()])
     if crash:
         run.add_stop(crash, error=True)
-    elif console.ends_mid_line(document.console_text):
-        console.mark_cut_off(run)
+    elif ends_mid_line(document.console_text):
+        warn_cut_off(run)
     return [run]
 
 

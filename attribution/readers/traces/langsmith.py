@@ -58,7 +58,7 @@ def _is_feedback(record: Record) -> bool:
 
 
 def _summary(name: str, stats: Record) -> Score:
-    """All the feedback under one key. It is plain only if it is of one mind."""
+    """All the feedback under one key. It gives a pass or a fail only if all of it agrees."""
     labels = [label for label, times in stats.at("values").raw.items() if times]
     comments = "\n".join(map(str, stats.items("comments"))) or None
     is_broken = as_int(stats.get("errors")) and stats.get("avg") is None and not labels

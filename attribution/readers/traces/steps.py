@@ -334,7 +334,7 @@ def _from_span(node: Node, step: StepBuilder) -> StepBuilder:
 
 
 def _describe(run: RunBuilder, root: Node) -> None:
-    """Give the run its ids and totals. Of several spans that tell the same thing, the outermost is believed."""
+    """Give the run its ids and totals. Of several spans that tell the same thing, the outermost counts."""
     for top in root.children:
         top.facts.read_metadata(top.metadata)
     facts = [node.facts for node in tree.preorder(root)]
@@ -347,9 +347,7 @@ def _describe(run: RunBuilder, root: Node) -> None:
 
 def _find_task(first: Node, models: list[Node]) -> str:
     """The input of the outermost span around the `first` call that has one, or else what a model was asked."""
-    spans = [first]
-    while spans[-1].parent:
-        spans.append(spans[-1].parent)
+    spans = [first, *first.ancestors()]
     inputs = [decoded(node.input) for node in reversed(spans[1:] if first.kind in ("model", "tool") else spans)]
     task = next(filter(None, map(payloads.read_task, inputs)), "") or _first_request(models)
     return task or as_text(next(filter(None, inputs), None))

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from attribution.core import StepUsage, one_line
 from attribution.readers.builder.run import StepBuilder
-from attribution.readers.builder.usage import make_usage, read_usage
+from attribution.readers.builder.usage import combine_usage, make_usage, read_usage
 from attribution.readers.decode_and_parse import decoded
-from attribution.readers.fields import Record, as_int, as_text, as_time, time_warning
+from attribution.readers.fields import Record, as_int, as_text, as_time, time_warning, utc
 from attribution.readers.traces import payloads
 from attribution.readers.traces.scores import Score
 
@@ -146,8 +146,7 @@ class Node:
 
     def add_usage(self, usage: StepUsage | None) -> None:
         """Fill in the counts that are still unknown."""
-        known = self.usage.model_dump(exclude_none=True) if self.usage else None
-        self.usage = usage.model_copy(update=known) if usage else self.usage
+        self.usage = combine_usage(self.usage, usage)
 
     def read_response(self) -> None:
         """Fill in from a model's response what the span itself does not tell."""
@@ -251,7 +250,7 @@ def _nanoseconds(value: Any) -> int | None:
     time = as_time(text)
     if time is None:
         return None
-    since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH
+    since = utc(time) - EPOCH
     return since // timedelta(microseconds=1) * 1000 if 0 < since.days < 10**6 else None
 
 

@@ -1,7 +1,13 @@
+import json
+
 import pytest
 
 from attribution.core import ToolCall
 from attribution.readers.coding_agents import harness
+
+
+def shell(command):
+    return ToolCall(name="shell", arguments=json.dumps({"command": command}))
 
 
 @pytest.mark.parametrize(
@@ -15,7 +21,7 @@ from attribution.readers.coding_agents import harness
     ],
 )
 def test_a_search_with_no_match_is_no_error(command, output):
-    assert harness.command_error(command, 1, output) is None
+    assert harness.command_error(shell(command), 1, output) is None
 
 
 @pytest.mark.parametrize(
@@ -29,7 +35,7 @@ def test_a_search_with_no_match_is_no_error(command, output):
     ],
 )
 def test_any_other_exit_code_is_an_error(command, code, output):
-    assert harness.command_error(command, code, output) == f"Exit code {code}\n{output}".strip()
+    assert harness.command_error(shell(command), code, output) == f"Exit code {code}\n{output}".strip()
 
 
 @pytest.mark.parametrize(

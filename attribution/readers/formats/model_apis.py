@@ -1,23 +1,16 @@
-"""OpenAI's chat completions and Responses API.
+"""What is sent to a model and comes back: OpenAI's chat completions and Responses, and Anthropic's messages.
 
 A chat is a list of `{role, content}`, or a log of requests and replies. Responses items come from the API or the
 Agents SDK.
 """
 
 from attribution.core import Saw, StepUsage, count
-from attribution.readers.builder import (
-    Document,
-    RunBuilder,
-    StepBuilder,
-    blocks,
-    links,
-    read_metadata,
-    read_usage,
-)
+from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, read_metadata, read_usage
 from attribution.readers.builder.conversation import Conversation, find_conversation
 from attribution.readers.builder.messages import AGENT, cut_short, unwrap
 from attribution.readers.builder.response_items import is_empty_reply, read_item
 from attribution.readers.builder.usage import find_usage
+from attribution.readers.coding_agents import claude_messages, harness
 from attribution.readers.coding_agents.codex_thread import mark_failed_outputs
 from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import EMPTY, Record, as_int
@@ -26,11 +19,13 @@ ROLES = {"system", "developer", "user", "assistant", "tool", "function"}
 
 _LISTS = ("items", "new_items", "output", "messages", "history", "data", "input")
 
+_ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "server_tool_use", "thinking"}
+
 
 def read_chat(document: Document) -> list[RunBuilder]:
     conversation = document.conversation
     if conversation and (conversation.roles <= ROLES or document.forced):
-        runs = [read_request(conversation)]
+        runs = [_read_request(conversation)]
     elif replies := _replies(document.record):
         runs = [Conversation(EMPTY, replies).read()]
         _describe_reply(runs[0], document.record)
@@ -67,7 +62,7 @@ def read_responses(document: Document) -> list[RunBuilder]:
     return [run]
 
 
-def read_request(conversation: Conversation) -> RunBuilder:
+def _read_request(conversation: Conversation) -> RunBuilder:
     """Read a request's messages, then the reply that is logged outside their list."""
     replies, last = _replies(conversation.metadata), conversation.messages[-1]
     was_appended = replies and all(last.get(key) == replies[0].get(key) for key in ("role", "content", "tool_calls"))
@@ -125,7 +120,7 @@ def _read_requests(records: list[object]) -> list[RunBuilder]:
     runs: list[RunBuilder] = []
     runs_by_hash: dict[int, RunBuilder] = {}
     for conversation in filter(None, conversations):
-        sent = read_request(conversation)
+        sent = _read_request(conversation)
         prompt = "\n\n".join(step.text for step in sent.steps if step.kind == "system")
         history = [step for step in sent.steps if step.kind != "system"]
         hashes = _prefix_hashes(history)
@@ -197,3 +192,23 @@ def _read_response(response: Record, run: RunBuilder) -> None:
     if spender := next(reversed(replies or run.steps), None):
         spender.usage = StepUsage.total([spender.usage, read_usage(response.at("usage"))])
         spender.end = run.read_time(response.get("completed_at"))
+
+
+def read_anthropic(document: Document) -> list[RunBuilder]:
+    """The Messages API, or the stream of its messages that Claude Code prints."""
+    if runs := claude_messages.read_stream(document):
+        return runs
+    conversation = document.conversation
+    if not conversation or not conversation.roles <= {"user", "assistant", "system"}:
+        return []
+    prompt = blocks.content_text(conversation.metadata.get("system"))
+    content = (block for message in conversation.messages for block in message.items("content") if type(block) is dict)
+    has_blocks = any(blocks.block_type(Record(block)) in _ANTHROPIC_BLOCKS for block in content)
+    if not (has_blocks or (prompt and conversation.metadata.has("model", "max_tokens")) or document.forced):
+        return []
+    run = _read_request(conversation)
+    links.follow_handoffs(run.steps)
+    harness.mark_failed_commands(run.steps, claude_messages.EXIT_CODE)
+    if prompt:
+        run.descriptions.setdefault(links.ASSISTANT, prompt)
+    return [run]
