@@ -1,4 +1,8 @@
-"""`counterfactual`, after A2P (arXiv 2509.10401): correct a step, and imagine how the run would have gone."""
+"""`counterfactual`, after A2P (arXiv 2509.10401): correct a step, and imagine how the run would have gone.
+
+Unlike the paper's, it tries up to three steps in its one call, and blames the one likeliest to be the earliest whose
+repair works. The paper reports the exact step in 47.5% and 29.3% of Who&When's two halves.
+"""
 
 from collections.abc import Iterator
 

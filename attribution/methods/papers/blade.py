@@ -1,4 +1,9 @@
-"""`blade` (arXiv 2610.18780): infer how steps relate, audit the handoffs, and diagnose with that graph in view."""
+"""`blade` (arXiv 2610.18780): infer how steps relate, audit the handoffs, and diagnose with that graph in view.
+
+Unlike the paper's, it gives a reason and also runs on chat models. Past 255 steps, the latest 254 are offered as
+sources and the diagnosis goes by windows. The paper reports the exact step in 54.0% and 31.0% of Who&When's two halves
+with Jev 1.13.0. A breach is not a verdict: there, only 12% of the decisions with a breach were decisive.
+"""
 
 import random
 import re

@@ -1,4 +1,9 @@
-"""`errorprobe`, our adaptation of ErrorProbe (arXiv 2604.17658): tag, walk back, hypothesise, investigate, decide."""
+"""`errorprobe`, our adaptation of ErrorProbe (arXiv 2604.17658): tag, walk back, hypothesise, investigate, decide.
+
+Unlike the paper's, it runs no code, keeps no memory, and takes only quoted evidence. If no hypothesis survives, the
+best is given at 15%. BLADE's paper reports the exact step in 39.7% and 20.7% of Who&When's two halves for its own
+adaptation.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

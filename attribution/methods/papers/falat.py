@@ -1,4 +1,9 @@
-"""`falat`, our adaptation of FALAT (arXiv 2606.00765): screen for candidate steps, classify them, verify the best."""
+"""`falat`, our adaptation of FALAT (arXiv 2606.00765): screen for candidate steps, classify them, verify the best.
+
+Unlike the paper's, it makes one call for each stage, keeps the best candidate if all are dropped, and follows a failed
+test with one search among the sources. A decision model forms no expectation. The paper reports the exact step in 46.0%
+and 29.1% of Who&When's two halves.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -2,6 +2,19 @@
 
 `stepfinder` (arXiv 2606.03467) is a recurrent network with agent-aware attention. `ascon` (arXiv 2608.10646) attends
 over the graphs of steps and of agents, and also suggests failure modes.
+
+Both differ from their papers in using MiniLM for Qwen3-Embedding-0.6B, in learning from the labels at hand instead of
+thousands of generated runs, and in starting the steps of users, tools and bookkeeping 3 lower in log-odds.
+
+- StepFinder reads principal components, fitted on the training fold, instead of the embedding's first dimensions. Its
+  epoch and its preset (the paper's two, or a third that weighs position more) are chosen on a sixth of the training
+  tasks instead of the test set. It attends within stretches of at most 500 steps, and its position term divides by the
+  run's own length. The paper reports the exact step in 29.6% and 23.0% of Who&When's two halves; a re-run that chose
+  the epoch on held-out data got 21.6% and 11.4%.
+- ASCon updates on eight runs at a rate of 2e-4 instead of one at 5e-5, adds the observed graph to the chain of steps,
+  and blames the step that is best by both of its heads. A re-run in arXiv 2610.11334 reports the exact step in 26.3%
+  and 21.8% of Who&When's two halves. Its failure modes are only a suggestion, as `python -m benchmarks.accuracy modes`
+  shows.
 """
 
 from attribution.core import Graph, Trajectory, Verdict

@@ -2,6 +2,10 @@
 
 It summarises long steps, and searches each step for triggers: commitments that violate something in the task or the
 log. It then groups the triggers by what they violate, and follows each group to the end of the run.
+
+Unlike the paper's, it checks the quotes, follows at most 16 triggers and 8 groups, and lets `all-at-once` answer if no
+group is linked to the ending. BLADE's paper reports the exact step in 47.6% and 22.4% of Who&When's two halves for its
+own adaptation.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

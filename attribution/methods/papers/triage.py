@@ -1,4 +1,9 @@
-"""`triage`, our adaptation of TRIAGE (Wang, AACL 2026): how suspect a step is, weighed by how much builds on it."""
+"""`triage`, our adaptation of TRIAGE (Wang, AACL 2026): how suspect a step is, weighed by how much builds on it.
+
+The formula is ours: suspicion * (1 + the share of later steps that depend on the step) / 2. Unlike the paper, we do not
+estimate the gain from a repair. BLADE's paper reports the exact step in 44.4% and 22.4% of Who&When's two halves for
+its own adaptation.
+"""
 
 from collections.abc import Iterator, Sequence
 

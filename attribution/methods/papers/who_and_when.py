@@ -1,4 +1,13 @@
-"""`all-at-once`, `step-by-step`, `binary-search` and `hybrid`, from Who&When (arXiv 2505.00212)."""
+"""`all-at-once`, `step-by-step`, `binary-search` and `hybrid`, from Who&When (arXiv 2505.00212).
+
+They differ from the paper as follows. With GPT-4o, it reports the exact step in 13.5% to 16.6% of its short runs and
+3.5% to 12.3% of its long ones.
+
+- `all-at-once` asks for four steps with probabilities, and for the step that introduces a fault.
+- `step-by-step` judges only agents' steps, several calls at a time, and abstains if no answer is yes.
+- `binary-search` flips no coin on an unclear reply, and makes one more call for a reason.
+- `hybrid` keeps the step of `all-at-once` if no answer is yes.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""Harbor's trial folders: a result, with the agent's log and the verifier's files below it."""
+"""Harbor's trial folders: a result, with the agent's log and the verifier's files below it.
+
+A reward of 1 or more passes, even after a time-out. The outcome is unknown if there is no reward, or if the verifier or
+the environment broke before any test ran. Tests that cannot import the agent's code are the agent's failure.
+"""
 
 import glob
 import re

@@ -1,4 +1,8 @@
-"""Inspect AI's evaluation logs: a run for each sample and epoch, with its scores as checks."""
+"""Inspect AI's evaluation logs: a run for each sample and epoch, with its scores as checks.
+
+The epoch is the trial, and the target is the reference. Each score is a check, but only pass-or-fail values decide the
+outcome. A scorer that broke leaves it unknown, unless another failed the run. Usage includes a grading model's.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,6 +1,10 @@
 """The results of tau-bench and tau2-bench: an agent's chat with a simulated user, and the grader's reward and checks.
 
 tau-bench saves a list of trials. tau2 saves simulations, in which the user may call tools too.
+
+In tau2, only the checks in a task's `reward_basis` decide the outcome. Reaching a limit fails a run, and an error of
+the infrastructure leaves it unknown. tau-bench does not grade calls, so they are matched here, as checks that decide
+nothing. Its only cost is the simulated user's.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Claude Code's session files: their lines, rewinds, and the subagents and long tool results that lie beside them."""
+"""Claude Code's session files: their lines, rewinds, and the subagents and long tool results that lie beside them.
+
+A turn whose prompt was edited counts as rewound. What the user typed while the agent worked is a `user` step, and
+interruptions, summaries, blocking hooks and API errors are `system` steps. A long result is read only from the
+session's own folder, whatever path the log names.
+"""
 
 import glob
 import re

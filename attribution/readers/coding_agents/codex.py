@@ -1,4 +1,9 @@
-"""Codex's rollout files, with those of its subagents, and the events that `codex exec --json` prints."""
+"""Codex's rollout files, with those of its subagents, and the events that `codex exec --json` prints.
+
+A rollout that is opened alone finds only the subagents in its own day's folder. The approval reviewer's rollouts are
+left out beside their parent's. A fork keeps the steps that it copied, but not their tokens. Codex records no cost, and
+`exec --json` has no prompt, model, times or subagents' steps.
+"""
 
 import glob
 import re

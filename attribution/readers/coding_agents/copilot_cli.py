@@ -1,4 +1,8 @@
-"""GitHub Copilot CLI's events, as it saves them for a session and as it prints them with `--output-format json`."""
+"""GitHub Copilot CLI's events, as it saves them for a session and as it prints them with `--output-format json`.
+
+Input tokens are saved only at shutdown, and there is no cost in dollars. The transcripts that Copilot saves in VS Code
+have the same events without the tools' results.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Cursor's agent transcripts, as JSON Lines or text, and the events that its CLI prints with `stream-json`."""
+"""Cursor's agent transcripts, as JSON Lines or text, and the events that its CLI prints with `stream-json`.
+
+Only the stream has the tools' results, times and tokens. The task is what `<user_query>` holds, and subagents are read
+from the `subagents` folder beside a transcript.
+"""
 
 import glob
 import re

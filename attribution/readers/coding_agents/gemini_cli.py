@@ -1,6 +1,9 @@
 """Gemini CLI's session files with those of its subagents, its checkpoints, and its `json` and `stream-json` output.
 
 Qwen Code, a fork of it, has the same messages in lines of another shape.
+
+A checkpoint copies a session, so it is left out of a folder that has the sessions too. Qwen Code's subagents are not
+read. Neither tool records a cost.
 """
 
 import glob

@@ -1,4 +1,8 @@
-"""The pi coding agent's session files, which are trees of entries, and the events that `pi --mode json` prints."""
+"""The pi coding agent's session files, which are trees of entries, and the events that `pi --mode json` prints.
+
+The run is the path to the last entry, and other branches count as undone. A fork keeps the steps that it copied, but
+not their tokens and cost.
+"""
 
 import re
 from collections.abc import Iterator, Set

@@ -1,4 +1,8 @@
-"""SWE-bench's reports, which grade the patches of runs that are kept elsewhere. OpenHands' results hold them too."""
+"""SWE-bench's reports, which grade the patches of runs that are kept elsewhere. OpenHands' results hold them too.
+
+An empty patch fails. `error_ids` and `infra_failure_ids` stay unknown, although an error can also be a patch that did
+not apply.
+"""
 
 import re
 from typing import Any

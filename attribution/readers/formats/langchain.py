@@ -2,6 +2,8 @@
 
 Messages are flat, constructors or `{type, data}`. `pretty_print` heads each with `===== Ai Message =====`. LangGraph's
 `get_state_history()`, or its stream of updates, gives a step for what each node changed.
+
+Of a subgraph, only the messages that it returns are read. What a fork undid is left out, with a warning.
 """
 
 import re

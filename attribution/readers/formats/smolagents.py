@@ -1,4 +1,7 @@
-"""The memory of a smolagents agent, or under `agents` that of a manager and of the agents that it manages."""
+"""The memory of a smolagents agent, or under `agents` that of a manager and of the agents that it manages.
+
+A managed agent remembers only its last task, so a team that calls one several times needs a trace instead.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Which agent each span belongs to, which a model call rarely records itself, and where a trace branches."""
+"""Which agent each span belongs to, which a model call rarely records itself, and where a trace branches.
+
+It is the nearest agent span or graph node above. With no names at all, each distinct opening of a system prompt is an
+agent. Two parallel agents with one name are kept apart only if their inputs were recorded.
+"""
 
 import re
 from collections import Counter

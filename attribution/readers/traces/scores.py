@@ -1,4 +1,9 @@
-"""The scores that evaluators and people gave a trace, as its checks and its outcome."""
+"""The scores that evaluators and people gave a trace, as its checks and its outcome.
+
+Only a pass-or-fail score about the whole run decides the outcome, and all such scores must pass. A name with a value
+above 1 anywhere in the file is a rating, so a rating of 1 reads as a pass if the file has no higher one. Scores must be
+in the same file as their trace.
+"""
 
 import re
 from collections.abc import Iterable

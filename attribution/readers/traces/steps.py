@@ -1,4 +1,13 @@
-"""Trees of spans to runs: each one's task, steps and outcome."""
+"""Trees of spans to runs: each one's task, steps and outcome.
+
+The task is the outermost span's input, or else the user's last message to the first model call. A model call is one
+step, however many tracers recorded it, and so is a tool's result. Text that the program put before a model is a step by
+`prompt`. An exception is the error of the step where it arose. Evaluators, HTTP requests, parsers and embeddings make
+no step. Steps are in order of time, and then of the tree and the file.
+
+A change to a graph's state by a node that calls a model shows only when a later prompt uses it. `saw` is too short
+where a tracer logs only the newest message.
+"""
 
 import re
 from collections import defaultdict
