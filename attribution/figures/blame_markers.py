@@ -55,7 +55,7 @@ class Pick(NamedTuple):
 
 def statements_of(run: Run, verdicts: dict[str, Verdict], correction: Correction | None) -> Iterator[Statement]:
     """The verdicts in the order given, then the label, then the correction."""
-    yield from (_of_verdict(name, verdict) for name, verdict in verdicts.items())
+    yield from (statement_of_verdict(name, verdict) for name, verdict in verdicts.items())
     if label := run.label:
         step = label.step if label.step in range(len(run.steps)) else None
         others = tuple(other for other in label.other_steps if other in range(len(run.steps)))
@@ -91,7 +91,7 @@ def mode_names(modes: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(MODES.get(mode, mode) for mode in modes))
 
 
-def _of_verdict(name: str, verdict: Verdict) -> Statement:
+def statement_of_verdict(name: str, verdict: Verdict) -> Statement:
     if verdict.status != "ok":
         return Statement("verdict", name, _STATUS_TITLES[verdict.status], None, verdict.reason, verdict=verdict)
     title = verdict.headline

@@ -28,6 +28,7 @@ NOTHING_STANDS_OUT = (
 )
 OUTCOMES_WOULD_TELL = "An outcomes table says which runs passed, so that causes are counted among real failures only."
 MODEL_WOULD_TELL = "A model can read each log and name the step that most likely went wrong, even if nothing did."
+MODEL_WOULD_EXPLAIN = "A model that reads the logs can say what went wrong where rules, checks and training cannot."
 
 _LEADING = 3
 _TRAITS = {
@@ -114,6 +115,16 @@ def versions(summary: CauseSummary, names: Mapping[str, str]) -> tuple[str, str]
     """The names of the two experiments that a cause's change is between."""
     before, after = (experiment_name(name, names) for name in (summary.previous, summary.latest))
     return (before, after) if before else None
+
+
+def unexplained(summary: CauseSummary) -> int:
+    """How many runs have no cause, or only a step that a trained model picked."""
+    return summary.no_cause + sum(cause.runs for cause in summary.causes if cause.basis == "learned")
+
+
+def needs_fix(cause: Cause) -> bool:
+    """It is open or has come back, and is not gone from the latest version."""
+    return (cause.status == "open" or cause.back) and not (cause.before and cause.after == 0)
 
 
 def change(cause: Cause) -> str:

@@ -10,6 +10,6 @@ from attribution.reports.export_corrections import (
     write_folder,
 )
 from attribution.reports.fix_prompt import fix_prompt
+from attribution.reports.markdown import version_markdown
 from attribution.reports.output import check_target, output_file, output_folder, write_report
 from attribution.reports.report import REPORT_SUFFIXES, Report, ReportFormat
-from attribution.reports.version_report import version_markdown

@@ -8,7 +8,8 @@ from typing import IO
 
 from attribution.core import UsageError, atomic_path, atomic_write, load_settings
 from attribution.readers import Logs
-from attribution.reports.markdown_junit import junit, markdown
+from attribution.reports.junit import junit
+from attribution.reports.markdown import markdown
 from attribution.reports.report import Report, ReportFormat
 from attribution.workspace import Workspace
 

@@ -24,7 +24,7 @@ from attribution.core import (
     printable,
 )
 from attribution.reports import Report, check_target, output_file, write_report
-from attribution.reports.markdown_junit import escape
+from attribution.reports.markdown import escape
 from attribution.workspace import RunLocation, RunQuery, RunToSave, Workspace
 from tests.support import SAMPLES, misstep, trajectory, write_json
 from tests.workspace.builders import TEAM, add, correct, judge
