@@ -1,10 +1,10 @@
 """Bytes to runs: unpack, decode, detect the format, and map it to steps."""
 
 from attribution.readers.columns import FIELDS, guess_columns
-from attribution.readers.file_records import FileRecord
 from attribution.readers.format_table import FORMAT_NAMES
 from attribution.readers.input_files import (
     File,
+    FileRecord,
     ReadOptions,
     file_status,
     in_memory,

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -12,7 +13,7 @@ from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
 from attribution.core import LogError, NotALogError, Settings, one_line
-from attribution.readers.input_files import Opener, check_size, explain_errors
+from attribution.readers.input_files import File, Opener, bytes_left, check_size, explain_errors
 
 _ZSTD_IN_ZIP = 93
 _MAX_DEPTH = 6
@@ -43,6 +44,18 @@ class UnpackLimits:
     def check_depth(self, depth: int) -> None:
         if depth > _MAX_DEPTH:
             raise LogError(self.source, f"holds archives more than {_MAX_DEPTH} deep. Unpack it first.")
+
+
+def read_unpacked(file: File, settings: Settings) -> tuple[bytes, list[str]]:
+    return decompress(file.read(settings), file.source, UnpackLimits(file.source, settings))
+
+
+def unpacked_size(file: File, settings: Settings) -> int:
+    """Without holding the file. Zero for one that is damaged or over the limit, which reading it will report."""
+    with suppress(LogError), file.opened() as stream:
+        check_size(bytes_left(stream), file.source, settings)
+        return sum(map(len, unpacked_parts(stream, file.source, UnpackLimits(file.source, settings), [])))
+    return 0
 
 
 def decompress(data: bytes, source: str, limits: UnpackLimits) -> tuple[bytes, list[str]]:

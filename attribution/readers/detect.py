@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from attribution.core import LogError, NotALogError, UsageError, listing, one_line
-from attribution.readers import columns, embedded_logs, event_streams
+from attribution.readers import columns, layouts
 from attribution.readers.benchmarks import labelled_datasets
 from attribution.readers.builder.conversation import LISTS
 from attribution.readers.builder.document import Document
@@ -93,7 +93,7 @@ class Detector:
 
     def in_value(self, document: Document) -> Detections:
         found = [] if self.wanted == "csv" else self._read_or_refuse(document)
-        if not found and embedded_logs.are_records(document.value):
+        if not found and layouts.are_records(document.value):
             self.table_preview = Table(document.value[:PROBE_ROWS])
         return found or [self._unrecognised(document)]
 
@@ -124,7 +124,7 @@ class Detector:
     def finds_a_run_in_each(self, start: Table | list[Any], document: Document, wrapper: Wrapper | None) -> bool:
         """Whether the first records of a file give the same runs through `in_each` as they do together."""
         records = start.rows if isinstance(start, Table) else start
-        if self.given or self.wanted == "csv" or not embedded_logs.are_records(records):
+        if self.given or self.wanted == "csv" or not layouts.are_records(records):
             return False
         if isinstance(start, Table):
             together = self.in_table(start, document)
@@ -199,18 +199,18 @@ class Detector:
         is_guessed = not self.given and not self.forced
         if is_guessed and (refusal := sessions.refuse_unsupported(document, _MAP_THE_KEYS)):
             return [refusal]
-        events = event_streams.find_stream(document.value) if is_guessed else []
+        events = layouts.find_event_stream(document.value) if is_guessed else []
         for record in document.value if self.has_labels and isinstance(document.value, list) else ():
             if isinstance(record, AfterGap):
                 record.has_label = True
         found = self._search(document)
         runs = [item for item in found if isinstance(item, DetectedRun)]
         is_known = any(run.format not in _GENERIC for run in runs) or (found and not runs)  # a format's own error
-        if not events or is_known or event_streams.reads_well(events, [run.builder for run in runs]):
+        if not events or is_known or layouts.events_read_well(events, [run.builder for run in runs]):
             return found
         self.table_preview = Table(events[:PROBE_ROWS])
         cause = (
-            f"is a stream of events of the types {_quoted(event_streams.types_of(events), 8)}, in no format that "
+            f"is a stream of events of the types {_quoted(layouts.event_types(events), 8)}, in no format that "
             f"Misstep knows. {_MAP_THE_KEYS}"
         )
         return [NotALogError(document.source, cause)]
@@ -218,20 +218,20 @@ class Detector:
     def _search(self, document: Document, depth: int = 3, formats: Iterable[str] | None = None) -> Detections:
         """Try the value as it is, and then the places where logs get wrapped."""
         value = document.value
-        if embedded_logs.is_notebook(value):
+        if layouts.is_notebook(value):
             return self._in_notebook(document)
-        if (layout := embedded_logs.normalize_layout(value, self.named)) is not value:
+        if (layout := layouts.normalize_layout(value, self.named)) is not value:
             normalized = replace(document, value=layout)
             if found := self._try(document, self._specific) or self._search(normalized, depth, formats):
                 return found
-        if embedded_logs.are_records(value) and (found := self._in_records(value, document)):
+        if layouts.are_records(value) and (found := self._in_records(value, document)):
             return found
         if isinstance(value, list) and columns.has_run_rows(value):
             value[:] = map(columns.parse_cells, value)
         if found := self._try(document, formats or self.formats):
             first = found[0]
             as_plain = first.builder if isinstance(first, DetectedRun) and first.format == "plain" else None
-            if self.forced or not as_plain or not embedded_logs.only_looks_plain(value, as_plain, self.named):
+            if self.forced or not as_plain or not layouts.only_looks_plain(value, as_plain, self.named):
                 return found
         if not depth:
             return []
@@ -244,7 +244,7 @@ class Detector:
         """Read JSON records as a table if the user mapped their keys, or if they belong to several runs."""
         table = Table(columns.with_nested_columns(records, self.given.values()))
         if self.given and not self._missing_columns(table):
-            if event_streams.find_stream(records):
+            if layouts.find_event_stream(records):
                 columns.drop_rows_without_content(table, columns.guess_columns(table, self.given))
             return _warn(self._in_rows(table, document), table.warnings)
         groups = columns.split_records(table)
@@ -267,7 +267,7 @@ class Detector:
         return found
 
     def _in_guessed_columns(self, records: list[Any], document: Document) -> Detections:
-        table = Table(records if embedded_logs.are_records(records) else [])
+        table = Table(records if layouts.are_records(records) else [])
         mapping = columns.guess_columns(table, {})
         if not columns.has_step_rows(table, mapping, named=False):
             return []
@@ -301,7 +301,7 @@ class Detector:
         if decoded and (found := self._try(replace(document, value=value), self.formats)):
             return found
         found = []
-        for tried, key in enumerate(key for key, item in value.items() if embedded_logs.may_hold_runs(item)):
+        for tried, key in enumerate(key for key, item in value.items() if layouts.may_hold_runs(item)):
             if tried >= _SAMPLE and not found:
                 break
             for inner in self._search(replace(document, value=value[key]), depth):
@@ -309,7 +309,7 @@ class Detector:
         return _with_wrapper_metadata(found or self._in_text_fields(value, document), Record(value))
 
     def _in_text_fields(self, value: dict[str, Any], document: Document) -> Detections:
-        for text, is_output in embedded_logs.long_texts(value):
+        for text, is_output in layouts.long_texts(value):
             formats = [name for name in self.formats if is_output or self.forced or name != "plain_transcript"]
             if found := self._try(replace(document, value=None, text=unix_lines(text)), formats):
                 return found
@@ -317,15 +317,13 @@ class Detector:
 
     def _in_notebook(self, document: Document) -> Detections:
         """What the cells printed, or else the messages that they returned."""
-        texts = [
-            replace(document, value=None, text=unix_lines(text)) for text in embedded_logs.cell_outputs(document.value)
-        ]
+        texts = [replace(document, value=None, text=unix_lines(text)) for text in layouts.cell_outputs(document.value)]
         if found := [item for text in texts for item in self._try(text, self.formats)]:
             return found
-        for text in embedded_logs.returned_values(document.value) + [text.text or "" for text in texts]:
+        for text in layouts.returned_values(document.value) + [text.text or "" for text in texts]:
             with suppress(LogError):
                 parsed = parse(text, document.source, document.settings)
-                if parsed and not parsed.error and embedded_logs.may_hold_runs(parsed.value):
+                if parsed and not parsed.error and layouts.may_hold_runs(parsed.value):
                     found += self._try(replace(document, value=parsed.value), self.formats)
         return found
 
@@ -366,7 +364,7 @@ class Detector:
             return NotALogError(source, NO_STEPS)
         if labelled_datasets.is_agentrx_label(first):
             return NotALogError(source, "holds AgentRx labels, not runs. Open it together with its runs.")
-        if embedded_logs.is_notebook(value):
+        if layouts.is_notebook(value):
             return NotALogError(source, "is a notebook whose saved output shows no agents' messages.")
         if self.wanted:
             return NotALogError(source, _WRONG_FORMAT.format(self.wanted))

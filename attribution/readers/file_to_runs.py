@@ -6,19 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from attribution.core import Label, LogError, NotALogError, Run, Settings, clean, gc_paused
 from attribution.readers import input_files
-from attribution.readers.archives import Archive, UnpackLimits, decompress
+from attribution.readers.archives import Archive, UnpackLimits, read_unpacked, unpacked_size
 from attribution.readers.builder.document import Document
 from attribution.readers.builder.run import NO_STEPS, build_run
 from attribution.readers.coding_agents import opencode
 from attribution.readers.decode_and_parse import Parsed, decode, parse, unix_lines
 from attribution.readers.detect import DetectedRun, Detections, Detector, mark_cut_off, reader_error
-from attribution.readers.file_records import SideFileStamp, stamp_of
-from attribution.readers.input_files import File, ReadOptions
+from attribution.readers.input_files import File, ReadOptions, SideFileStamp, TooLargeError, max_bytes, stamp_of
 from attribution.readers.streaming import open_stream
 from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, read_arrow
 from attribution.readers.traces.otlp_binary import read_otlp
@@ -146,6 +146,11 @@ class Contents:
         return others
 
     def _documents(self, log: str, files: list[File]) -> list[Document]:
+        sizes = accumulate(unpacked_size(file, self.settings) for file in files)
+        if len(files) > 1 and any(size > max_bytes(self.settings) for size in sizes):
+            others = f"is read with {len(files):,} other files, such as {files[0].source}"
+            limit = f"the limit of {self.settings.max_file_mb:g} MB. Raise MISSTEP_MAX_FILE_MB to read it."
+            raise TooLargeError(log, f"{others}, which together are larger than {limit}")
         documents = []
         for file in files:
             try:
@@ -156,7 +161,7 @@ class Contents:
         return documents
 
     def _document(self, file: File, log: str | None = None) -> Document:
-        data, faults = decompress(file.read(self.settings), file.source, UnpackLimits(file.source, self.settings))
+        data, faults = read_unpacked(file, self.settings)
         text = decode(data, file.source)
         parsed = parse(text, file.source, self.settings)
         if parsed and _is_json(file):  # other text may only start like JSON

@@ -1,9 +1,9 @@
-"""Input files: finding and opening them, and the limits and options for reading them."""
+"""Input files: finding, opening and naming them, telling whether they have changed, and the limits on reading them."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -12,7 +12,9 @@ from io import BytesIO
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from attribution.core import LogError, Settings
+from pydantic import BaseModel
+
+from attribution.core import LogError, Settings, digest
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".eval"}
 _TEXT_SUFFIXES = {"", ".txt", ".log", ".out", ".stdout", ".dat", ".csv", ".tsv", ".tab"}
@@ -108,6 +110,37 @@ class ReadOptions:
     """The name of the version of the system that ran."""
 
 
+class SideFileStamp(BaseModel, frozen=True):
+    """The state of the files that a format looked for beside a log, such as subagents' logs."""
+
+    path: str
+    pattern: str
+    stamp: str
+
+    def files(self) -> list[File]:
+        return on_disk(Path(self.path)).glob(self.pattern)
+
+
+class FileRecord(BaseModel):
+    """The result of reading a file, kept so that the file need not be read again until it changes."""
+
+    stamp: str = ""
+    """A hash of the file's status and of the options that it was read with."""
+    labels: str = ""
+    """The stamp of the labels files."""
+    side_files: list[SideFileStamp] = []
+    runs: list[str] = []
+    """Their ids, or their keys once they are stored."""
+    left_out: int = 0
+    skipped: int = 0
+    not_logs: list[str] = []
+    problems: list[str] = []
+
+    def is_current(self, stamp: str) -> bool:
+        unchanged = (stamp_of(side.files()) == side.stamp for side in self.side_files)
+        return stamp == self.stamp and all(unchanged)
+
+
 def find_files(path: str | Path) -> list[File | Path | LogError]:
     """A folder is searched to any depth, in natural order (2 before 10), leaving hidden entries out.
 
@@ -147,6 +180,10 @@ def on_disk(path: Path, named: bool = True) -> File:
     return File(str(path), opener, named, glob, not ordinary, full if ordinary else None)
 
 
+def as_file(path: str | Path | File) -> File:
+    return path if isinstance(path, File) else on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111
+
+
 def in_memory(contents: Mapping[str, bytes], named: bool = True) -> list[File]:
     """Files that were uploaded or pasted, by name. Names may have folders."""
     return virtual_folder({name: partial(BytesIO, data) for name, data in contents.items()}, "", named)
@@ -181,6 +218,23 @@ def full_path(source: str) -> str:
     return os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110
 
 
+def normalize_path(name: str) -> str:
+    return name.replace("\\", "/").removeprefix("./")
+
+
+def path_tails(path: str) -> list[str]:
+    """`a/b/c`, `b/c` and `c`."""
+    parts = normalize_path(path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def path_names(source: str) -> list[str]:
+    """The names by which a row can refer to a file: its path, each tail of that, and its name without the extension."""
+    tails = path_tails(os.path.abspath(source))  # noqa: PTH100 (links must stay as the user wrote them)
+    name, mark, number = tails[-1].partition("#")
+    return [normalize_path(source), *tails, PurePath(name).stem + mark + number]
+
+
 def file_status(path: str) -> tuple[int, int, int] | None:
     """Changes whenever a file is written or replaced, even if its size and date are put back."""
     try:
@@ -188,6 +242,10 @@ def file_status(path: str) -> tuple[int, int, int] | None:
     except (OSError, ValueError):
         return None
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def stamp_of(files: Iterable[File], *more: object) -> str:
+    return digest([(file.path, file.path and file_status(file.path)) for file in files], more)
 
 
 def max_bytes(settings: Settings) -> int:

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from attribution.core import Fault, Label, LogError, Run, Settings, clean, count, digest, listing, one_line
+from attribution.readers.archives import read_unpacked
 from attribution.readers.benchmarks.labelled_datasets import is_agentrx_label, read_agentrx_label
 from attribution.readers.decode_and_parse import nested
 from attribution.readers.fields import Record, as_int, as_text
-from attribution.readers.input_files import File
-from attribution.readers.tables_about_runs import RUN, as_file, contents_of, normalize_path, path_names, read_rows
+from attribution.readers.input_files import File, as_file, normalize_path, path_names
+from attribution.readers.tables import RUN_HEADINGS, read_rows
 
-_RUN = (*RUN, "question_id", "task_id")
+_RUN = (*RUN_HEADINGS, "question_id", "task_id")
 _AGENT = ("agent", "agent_name", "mistake_agent", "speaker")
 _STEP = ("step", "step_index", "mistake_step")
 _ADVICE = "A labels file has the columns run, agent and step; see docs/inputs.md."
@@ -32,7 +33,7 @@ class Labels:
         self.source = file.source
         self._entries: list[_Entry] = []
         self._by_name: dict[str, list[_Entry]] = {}
-        rows = read_rows(contents_of(file, settings), file.source, settings, _RUN + _AGENT + _STEP)
+        rows = read_rows(read_unpacked(file, settings)[0], file.source, settings, _RUN + _AGENT + _STEP)
         for number, row in enumerate(rows, 1):
             names = [normalize_path(name) for key in _RUN if (name := row.text(key))]
             if not names:

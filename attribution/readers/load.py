@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from attribution.core import LogError, Run, Settings, TaskMapper, UsageError, chunks, clean, count, load_settings
 from attribution.readers import huggingface
-from attribution.readers.file_records import FileRecord, stamp_of
 from attribution.readers.input_files import (
     File,
+    FileRecord,
     ReadOptions,
     file_status,
     full_path,
     in_memory,
     samples_folder,
+    stamp_of,
 )
 from attribution.readers.read_inputs import (
     NO_LOGS,

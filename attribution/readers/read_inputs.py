@@ -18,20 +18,26 @@ from attribution.readers.builder.run import with_label
 from attribution.readers.coding_agents import swe_bench
 from attribution.readers.coding_agents.harness import NOTHING_ASKED
 from attribution.readers.decode_and_parse import parse_strict
-from attribution.readers.file_records import SideFileStamp
 from attribution.readers.file_to_runs import Contents, Unlabelled
 from attribution.readers.format_table import parts, side_files
 from attribution.readers.formats.misstep_export import CASES
-from attribution.readers.input_files import File, ReadOptions, TooLargeError, full_path
+from attribution.readers.input_files import (
+    File,
+    ReadOptions,
+    SideFileStamp,
+    TooLargeError,
+    as_file,
+    full_path,
+)
 from attribution.readers.labels import Labels
-from attribution.readers.outcome_files import read_outcomes
-from attribution.readers.outcomes import Outcomes
+from attribution.readers.outcomes import Outcomes, read_outcomes
 from attribution.readers.tables import Table
-from attribution.readers.tables_about_runs import as_file
 
 NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
 _OUTCOMES = "holds outcomes, not runs. Open it together with its runs, as their outcomes file (--outcomes)."
 _MAY_HOLD_OUTCOMES = re.compile(rb"(?i)pass|score|reward|success|resolved|outcome|<testsuite|^PK")
+_LARGEST_GUESSED_MB = 2
+"""A larger file that is no log is not read again just to tell the user that it holds outcomes."""
 
 
 class PythonValue(NamedTuple):
@@ -198,8 +204,9 @@ class Reader:
         self.count_done()
 
     def _holds_outcomes(self, file: File) -> bool:
+        small = self.settings.model_copy(update={"max_file_mb": min(self.settings.max_file_mb, _LARGEST_GUESSED_MB)})
         with suppress(LogError):
-            return bool(_MAY_HOLD_OUTCOMES.search(file.head()) and read_outcomes(file, self.settings)[0])
+            return bool(_MAY_HOLD_OUTCOMES.search(file.head()) and read_outcomes(file, small)[0])
         return False
 
     def _file(self, file: File, limits: UnpackLimits | None = None, depth: int = 0) -> Iterator[_RawItem]:

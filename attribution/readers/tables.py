@@ -1,10 +1,11 @@
-"""CSV, TSV, Parquet and Arrow files, data frames and other Python objects, as rows and JSON values."""
+"""CSV, TSV, Excel, Parquet and Arrow files, data frames and other Python objects, as rows and JSON values."""
 
 import csv
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import date, time
@@ -15,15 +16,22 @@ from io import BytesIO, StringIO
 from itertools import accumulate, islice
 from typing import Any
 from uuid import UUID
+from zipfile import ZipFile
 
-from attribution.core import Settings, listing, one_line
+from attribution.core import LogError, Settings, listing, one_line
+from attribution.readers.archives import UnpackLimits
 from attribution.readers.builder.conversation import is_message
+from attribution.readers.decode_and_parse import decode, parse, parse_lines
+from attribution.readers.fields import Record
 from attribution.readers.input_files import Opener, check_size, explain_errors, nesting_error
 
 PARQUET_MAGIC = b"PAR1"
 PROBE_ROWS = 512
 """Enough of a table to tell whether it is a log, and to preview it."""
+RUN_HEADINGS = ("run", "run_id", "id", "source", "file", "file_name", "path", "log", "trajectory_id")
+"""Of the column that names the run, in a table of labels or outcomes."""
 
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = re.compile(r'"?\w{1,40}"?\r?\n"\[\{')
 _MARKDOWN = re.compile(r"\s*+\|.*\n[ \t]*+\|[ :]*+-[-:| ]*+\r?\n")
@@ -53,6 +61,32 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for row in self.rows[:PROBE_ROWS] for column in row))
+
+
+def read_rows(data: bytes, source: str, settings: Settings, headings: Sequence[str]) -> list[Record]:
+    """A table of labels or outcomes, from CSV, Excel, JSON, JSON Lines or Parquet.
+
+    `headings` tell the header from a title, and the right sheet.
+    """
+
+    def score_header(cells: list[str]) -> int:
+        return sum(map(Record(dict.fromkeys(cells)).has, headings))
+
+    if data.startswith(_OLD_EXCEL):
+        raise LogError(source, "is an .xls file, or has a password. Save it as .xlsx or CSV, with no password.")
+    if data.startswith(b"PK"):
+        sheets = filter(None, (read_csv(text, score_header) for text in _sheets_as_csv(data, source, settings)))
+        table = max(sheets, key=lambda sheet: min(2, score_header(sheet.columns)), default=None)
+    elif not (table := read_arrow(data, source, settings)):
+        text = decode(data, source)
+        if parsed := parse(text, source, settings) or (
+            text.startswith(("#", "//")) and parse_lines(text, source, settings)
+        ):
+            if parsed.error:
+                raise LogError(source, f"is damaged. {parsed.warnings[0]}")
+            return list(map(Record, _json_rows(parsed.value, headings)))
+        table = read_csv(text, score_header)
+    return list(map(Record, table.rows)) if table else []
 
 
 def read_csv(text: str, score_header: Callable[[list[str]], int], max_rows: int | None = None) -> Table | None:
@@ -199,6 +233,39 @@ def _markdown_table(text: str) -> Table:
     heading, _, *rows = ([cell.strip().replace("\\|", "|") for cell in cells] for cells in lines)
     columns = _column_names(heading) if any(heading) else []
     return Table([{name: cell or None for name, cell in zip(columns, row, strict=False)} for row in rows], "csv")
+
+
+def _json_rows(value: Any, headings: Sequence[str]) -> list[Any]:
+    """A list of rows, one row, or an object that has a row, or a bare value, for each run's name."""
+    record = Record(value)
+    if isinstance(rows := record.get("labels", "runs", "results", "outcomes") or value, list):
+        return rows
+    if record.has(*headings):
+        return [value]
+    return [(Record(row).raw or {"result": row}) | {"run": name} for name, row in Record(rows).raw.items()]
+
+
+def _sheets_as_csv(data: bytes, source: str, settings: Settings) -> Iterator[str]:
+    """The visible sheets of an Excel workbook, with each formula as the value that was saved for it."""
+    from openpyxl import load_workbook
+
+    def describe(error: Exception) -> str:
+        return f"is not an Excel workbook that can be read ({one_line(str(error), 80)}). Save it as .xlsx or CSV."
+
+    limits = UnpackLimits(source, settings)
+    with explain_errors(source, describe, Exception), warnings.catch_warnings(action="ignore"):  # on unread styles
+        limits.add(sum(entry.file_size for entry in ZipFile(BytesIO(data)).infolist()))
+        sheets = []
+        for sheet in load_workbook(BytesIO(data), read_only=True, data_only=True).worksheets:
+            if sheet.sheet_state == "visible":
+                sheet.reset_dimensions()  # some programs save wrong ones
+                sheets.append(rows := list[Any]())
+                for row in sheet.values:  # a repeated text is saved once, and its cells share it until they are CSV
+                    limits.add(len(row) + sum(len(cell) for cell in row if isinstance(cell, str)))
+                    rows.append(row)
+    for rows in sheets:
+        csv.writer(text := StringIO(), lineterminator="\n").writerows(rows)
+        yield text.getvalue()
 
 
 def _without_padding(value: Any) -> Any:
