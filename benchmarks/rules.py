@@ -17,8 +17,8 @@ from typing import NamedTuple
 from attribution import attribute
 from attribution.core import MisstepError, Run, best_step, same_agent
 from attribution.evidence import RULE_NAMES, Evidence
-from attribution.evidence.guess import choose_guess, first_report
-from attribution.evidence.index import StepText
+from attribution.evidence.step_text import StepText
+from attribution.evidence.suspects import choose_guess, first_report
 from attribution.readers import load_runs
 from benchmarks import public_runs
 from benchmarks.public_runs import DATA

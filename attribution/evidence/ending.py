@@ -5,10 +5,11 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from attribution.core import Trajectory, one_line
-from attribution.evidence.index import RunIndex, StepText
+from attribution.evidence.index import RunIndex
 from attribution.evidence.signals import Signal
-from attribution.evidence.values import as_written, find_values, pattern_for
-from attribution.evidence.words import find_names, stems
+from attribution.evidence.step_text import StepText
+from attribution.evidence.values import as_written, find_values, may_match, pattern_for
+from attribution.evidence.words import find_names, fold_case, stems
 
 _FINAL = re.compile(r"\bfinal (?:answer|result|recommendation)\b[*_ ]*(?:is\b:?|:)[\s*_]*(\S.*)", re.IGNORECASE)
 _STATED = re.compile(r"\b(?:the (?:correct )?answer is:?|^\W{0,4}answer\W{0,2}:)[\s*_]*(\S.*)", re.I | re.MULTILINE)
@@ -57,21 +58,24 @@ def find_answer(run: RunIndex, since: int = 0) -> FinalAnswer | None:
     if given := run.trajectory.final_answer:
         return FinalAnswer(given, None, True, find_terms(given, run))
     for text in reversed(run.texts[-6:]):
-        if text.step.kind == "agent" and (found := _FINAL.findall(text.step.text)):
+        if (
+            text.step.kind == "agent"
+            and "final " in fold_case(text.step.text)
+            and (found := _FINAL.findall(text.step.text))
+        ):
             return _answer(found[-1], text, run, stated=True)
     messages = [text for text in run.work[-3:] if text.index >= since and len(text.prose.strip()) > 1]
     if not messages or messages[-1].acts or _stopped_mid_work(run):
         return None
-    if found := _STATED.findall(messages[-1].prose):
+    if "answer" in fold_case(messages[-1].prose) and (found := _STATED.findall(messages[-1].prose)):
         return _answer(found[-1], messages[-1], run, stated=True)
     if messages[-1].prose.lstrip().startswith(('{"', '[{"', "{\n")):  # structured output has no sentences
         return _answer(messages[-1].prose, messages[-1], run, stated=False)
     # Runs often end with a polite phrase, so take a late sentence that has the task's words and a new value.
-    task_stems = stems(run.trajectory.task)
     candidates = []
     for age, text in enumerate(reversed(messages)):
         for position, sentence in enumerate(() if text.acts else _SENTENCE.findall(text.prose[-3000:])):
-            score = min(len(stems(sentence) & task_stems), 6) + 4 * bool(_added_values(sentence, run)) - 2 * age
+            score = min(len(stems(sentence) & run.task_stems), 6) + 4 * bool(_added_values(sentence, run)) - 2 * age
             candidates.append((score, position, sentence, text))
     if not candidates:
         return None
@@ -95,7 +99,7 @@ def find_answer_origin(run: RunIndex, answer: FinalAnswer | None) -> int | None:
     if pattern is None or pattern.search(run.trajectory.task):
         return None
     for text in run.texts[: answer.step]:
-        if any(pattern.search(part) for _, part in text.parts):
+        if may_match(answer.terms[0], text.content) and any(pattern.search(part) for _, part in text.parts):
             return run.replies_to.get(text.index) if text.step.kind == "tool" else text.index
     return None
 

@@ -1,36 +1,41 @@
 """Everything that a trajectory shows without a model. Each part is computed on first use."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
 from pydantic import TypeAdapter
 
 from attribution.core import Graph, Quote, Trajectory, gc_paused
-from attribution.evidence import rules, suspects
+from attribution.evidence import rules, suspects, tool_use
 from attribution.evidence.ending import Ending, FinalAnswer, find_answer, find_answer_origin, find_ending
 from attribution.evidence.graph import observed_graph
 from attribution.evidence.index import Round, RunIndex, find_rounds
 from attribution.evidence.signals import SIGNAL_NAMES, Signal
 from attribution.evidence.signals.conversation import find_contradictions, find_no_replies, find_repeats, find_replans
 from attribution.evidence.signals.errors import find_errors, find_false_successes, find_repairs
-from attribution.evidence.signals.false_alarms import is_false_alarm
+from attribution.evidence.signals.false_alarms import dismiss_false_alarms
 from attribution.evidence.signals.suspect_values import find_suspect_values, find_wrong_sums
-from attribution.evidence.task_conditions import Condition, find_conditions
-from attribution.evidence.tool_use.call_loops import call_loops
-from attribution.evidence.tool_use.calls import find_calls
-from attribution.evidence.tool_use.false_claims import false_claims
-from attribution.evidence.tool_use.invented_arguments import invented_arguments
-from attribution.evidence.tool_use.weakened_tests import weakened_tests
+from attribution.evidence.task_conditions import Condition, find_conditions, has_firm_condition
 
 _SIGNALS = TypeAdapter(list[Signal])
+_SEVERITY = {kind: rank for rank, kind in enumerate(SIGNAL_NAMES)}
 
 
 class Evidence:
-    def __init__(self, trajectory: Trajectory, stored_signals: str | None = None) -> None:
-        """`stored_signals` is the JSON of this trajectory's signals. It saves most of the work on a long run."""
+    def __init__(
+        self, trajectory: Trajectory, stored_signals: str | None = None, *, earlier: "Evidence | None" = None
+    ) -> None:
+        """Either of the optional arguments saves most of the work on a long run, and neither changes a result.
+
+        Args:
+            stored_signals: The JSON of this trajectory's signals.
+            earlier: The evidence of an earlier state of the same log. No reference to it is kept.
+        """
         self.trajectory = trajectory
+        if earlier:
+            with gc_paused():
+                self.run_index = RunIndex(trajectory, earlier.run_index)
         if stored_signals:
             self.matches = _SIGNALS.validate_json(stored_signals)
 
@@ -48,7 +53,7 @@ class Evidence:
 
     @cached_property
     def errors(self) -> list[Signal]:
-        return list(find_errors(self.run_index))
+        return find_errors(self.run_index)
 
     @cached_property
     def repaired(self) -> dict[int, int]:
@@ -69,11 +74,8 @@ class Evidence:
             *find_wrong_sums(self.run_index),
             *find_contradictions(self.run_index),
         ]
-        severity = list(SIGNAL_NAMES)
-        unique = {(signal.step, severity.index(signal.kind)): signal for signal in found}
-        ordered = (unique[key] for key in sorted(unique))
-        run, repaired = self.run_index, self.repaired
-        return [replace(each, dismissed=True) if is_false_alarm(run, each, repaired) else each for each in ordered]
+        unique = {(signal.step, _SEVERITY[signal.kind]): signal for signal in found}
+        return dismiss_false_alarms(self.run_index, [unique[key] for key in sorted(unique)], self.repaired)
 
     @cached_property
     def signals(self) -> list[Signal]:
@@ -124,12 +126,12 @@ class Evidence:
     @gc_paused()
     def suspicions(self) -> list[rules.Suspicion]:
         """What the heuristic's rules found, in step order."""
-        run, calls = self.run_index, find_calls(self.run_index, self.errors)
+        run, calls = self.run_index, tool_use.find_calls(self.run_index, self.errors)
         matched = self._apply_rules(self.signals)
         reported = (each for each in matched if suspects.is_reported(run, each, self.answer_origin))
         found = list(suspects.with_calls(reported, self.signals, calls))
         found += suspects.cut_replies(run, self.errors)
-        for rule in (false_claims, weakened_tests, call_loops, invented_arguments):
+        for rule in tool_use.RULES:
             found += rule(run, calls)
         return list(rules.discount_later(list({(each.step, each.rule): each for each in found}.values())))
 
@@ -147,7 +149,7 @@ class Evidence:
             *rules.failed_calls(self.run_index, signals, unrepaired, self.ending),
             *rules.missing_replies(self.run_index, signals, self.ending),
             *rules.loops(self.run_index, signals),
-            *rules.dropped_conditions(self.run_index, self.conditions),
+            *rules.dropped_conditions(self.run_index, self.conditions if has_firm_condition(self.run_index) else []),
             *rules.off_task(self.run_index),
         ]
 

@@ -1,12 +1,13 @@
 """The dependency graph as far as the log itself shows it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from attribution.core import Edge, Graph, Relation, Step, listing
-from attribution.evidence.index import MAIN, TASK, Branch, RunIndex, StepText
+from attribution.evidence.index import MAIN, Branch, RunIndex
 from attribution.evidence.signals import Signal, SignalKind
-from attribution.evidence.values import as_written
+from attribution.evidence.step_text import TASK, StepText
+from attribution.evidence.values import Value, as_written
 from attribution.evidence.words import find_names
 
 _RELATIONS: dict[SignalKind, Relation] = {
@@ -31,6 +32,7 @@ def observed_graph(run: RunIndex, signals: list[Signal], repaired: dict[int, int
         if source < step and (step, source) not in edges:
             edges[step, source] = Edge(step=step, source=source, relation=relation, why=why, probability=probability)
 
+    run.occurrences.index(value.key for text in run.texts if not text.keys.own for value in _taken_values(text))
     for signal in signals:
         if signal.kind in _RELATIONS and signal.other is not None:
             add(signal.step, signal.other, _RELATIONS[signal.kind], signal.detail)
@@ -65,6 +67,11 @@ def observed_graph(run: RunIndex, signals: list[Signal], repaired: dict[int, int
     return Graph(edges=tuple(sorted(edges.values(), key=lambda edge: (edge.step, edge.source))))
 
 
+def _taken_values(text: StepText) -> Iterable[Value]:
+    """The values that a step may have taken from earlier ones."""
+    return text.first_values[:20] if text.step.kind == "tool" else text.values_in(text.own_ranges)
+
+
 def _value_sources(run: RunIndex, text: StepText) -> Iterator[tuple[int, list[str]]]:
     """The earlier steps in which this step's values and names first appeared, those with the most values first."""
 
@@ -72,8 +79,7 @@ def _value_sources(run: RunIndex, text: StepText) -> Iterator[tuple[int, list[st
         return source == TASK or run.branches.is_visible(source, text.index)
 
     origins: dict[int, dict[str, None]] = defaultdict(dict)
-    values = text.own_values or (text.given_values[:20] if text.step.kind == "tool" else [])
-    for value in values:
+    for value in _taken_values(text):
         if value.is_distinctive and value.kind != "day":
             origin = next(filter(visible, run.occurrences[value.key][:50]), TASK)
             origins[origin][as_written(text.content, value)[:60]] = None

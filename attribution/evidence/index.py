@@ -1,135 +1,81 @@
-"""An index of a run that all rules share: each step's words and values, who answers whom, branches and rounds."""
+"""An index of a run that all rules share: where each value occurs, who answers whom, branches and rounds."""
 
 import heapq
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, wraps
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any, Concatenate, NamedTuple
 
-from attribution.core import Quote, Step, Trajectory
-from attribution.evidence.values import Value, find_values, unit_of, value_keys
-from attribution.evidence.words import FENCED_CODE, find_names, sentence, stems
-from attribution.readers.builder.blocks import THOUGHT_END
+from attribution.core import Step, Trajectory
+from attribution.evidence.step_text import TASK, Arguments, Found, StepText
+from attribution.evidence.values import value_keys
+from attribution.evidence.words import find_names, stems
 
 Branch = tuple[int, str]
 """The step that started the branch, and a name that sets it apart from the others that this step started."""
 MAIN: Branch = (-1, "")
 _MAX_DEPTH = 64
-TASK = -1
-"""Stands for the task and the agents' descriptions where a step number is expected."""
 _MAX_DISTANCE = 400
 """How many steps away `before` and `after` search."""
-
-
-class StepText:
-    """A step's text, split into the author's own words and given text, such as tool output or a user's message.
-
-    A part is an offset in `content` and the text there.
-    """
-
-    def __init__(self, step: Step, index: int | None = None) -> None:
-        self.step = step
-        self.index = step.index if index is None else index
-        self.agent = step.agent
-        self.content = step.content
-        self.is_work = step.is_work
-        own, given = [], []
-        for offset, text, span in step.pieces():
-            if span is None and step.kind == "agent":
-                own.append((offset, text))
-            elif span is None or span.kind == "output":
-                given.append((offset, text))
-        if step.tool_calls:
-            (own if step.kind == "agent" else given).append((len(step.text), self.content[len(step.text) :]))
-        self.own_parts, self.given_parts = (own, given) if step.purpose != "routing" else ([], [])
-        self.parts = self.own_parts + self.given_parts
-        self.own_values = [value for offset, text in self.own_parts for value in find_values(text, offset)]
-        self.given_values = [value for offset, text in self.given_parts for value in find_values(text, offset)]
-        self.values = self.given_values + self.own_values
-        self.own_keys = {value.key for value in self.own_values}
-        self.keys = {value.key for value in self.values}
-
-    @cached_property
-    def own(self) -> str:
-        """The author's words and tool calls. Everything else is blanked, so that offsets stay valid."""
-        text = ""
-        for offset, part in self.own_parts:
-            text += "\n" * (offset - len(text)) + part
-        return text
-
-    @cached_property
-    def prose(self) -> str:
-        """The author's words without tool calls, and with fenced code blanked."""
-        text = self.own[: len(self.step.text)]
-        return FENCED_CODE.sub(lambda code: "\n" + " " * (len(code[0]) - 1), text).rstrip()
-
-    @cached_property
-    def own_stems(self) -> set[str]:
-        return stems(" ".join(text for _, text in self.own_parts))
-
-    @cached_property
-    def numbers(self) -> dict[str, list[tuple[Value, str | None]]]:
-        """For each number's key, its occurrences and their units."""
-        numbers = defaultdict(list)
-        for value in self.values:
-            if value.kind == "number":
-                numbers[value.key].append((value, unit_of(self.content, value)))
-        return dict(numbers)
-
-    @property
-    def acts(self) -> bool:
-        """Whether the step calls a tool or has code to run."""
-        return bool(self.step.tool_calls) or "```" in self.own or (self.is_work and bool(self.given_parts))
-
-    @cached_property
-    def thought_end(self) -> int:
-        """Where the author's reasoning ends, and what it says to others begins."""
-        thought, mark, _ = self.step.text.rpartition(THOUGHT_END)
-        return len(thought) + len(mark)
-
-    def in_prose(self, value: Value) -> bool:
-        return self.prose[value.start : value.end] == value.text
-
-    def quote(self, start: int, end: int) -> tuple[Quote, ...]:
-        """The sentence around a range. The task is not a step, so it gives no quote."""
-        text = sentence(self.content, start, end)
-        return (Quote(step=self.index, text=text),) if text and self.index != TASK else ()
-
-    def opening(self) -> tuple[Quote, ...]:
-        """The first sentence that is not noise."""
-        for offset, text in sorted(self.parts):
-            if stripped := text.lstrip():
-                start = offset + len(text) - len(stripped)
-                return self.quote(start, start + min(len(stripped.partition("\n")[0]), 30))
-        return ()
+_FEW_KEYS = 6
+"""Up to this many keys are searched for one by one."""
 
 
 class RunIndex:
-    def __init__(self, trajectory: Trajectory) -> None:
+    def __init__(self, trajectory: Trajectory, earlier: "RunIndex | None" = None) -> None:
+        """`earlier` is the index of an earlier state of the log. All that it found and that still holds is reused."""
         self.trajectory = trajectory
         self.steps = trajectory.steps
         self.replies_to = _find_requests(self.steps)
         """For each reply or tool result, the step that it answers."""
         self.branches = Branches(self.steps, self.replies_to)
-        self.texts = [StepText(step) for step in trajectory.steps]
+        old = earlier.texts[: len(self.steps)] if earlier else []
+        pairs = zip(old, self.steps, strict=False)
+        self.texts: list[StepText] = [
+            text if text.step is new or text.step == new else StepText(new) for text, new in pairs
+        ]
+        self.texts += map(StepText, self.steps[len(old) :])
         self.work = [text for text in self.texts if text.is_work]
         self.lead = next((text.agent for text in self.work if text.step.recipient), None)
         """The agent that first addresses another."""
-        self.task = StepText(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
-        described = {key for role in set(trajectory.descriptions.values()) for key in value_keys(role)}
-        self.occurrences: dict[str, list[int]] = defaultdict(list, {key: [TASK] for key in self.task.keys | described})
-        """For each value's key, the steps that contain it, in order."""
-        for text in self.texts:
-            for key in text.keys:
-                self.occurrences[key].append(text.index)
-        self._steps_on: dict[Branch, list[int]] = defaultdict(list)
-        self._steps_under: dict[Branch, list[int]] = defaultdict(list)
-        for index in (step.index for step in self.steps if step.purpose != "routing"):
-            self._steps_on[self.branches.of[index]].append(index)
-            for branch in self.branches.lineage(index):
-                self._steps_under[branch].append(index)
+        if earlier and earlier.trajectory.task == trajectory.task:
+            self.task: StepText = earlier.task
+        else:
+            self.task = StepText(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
+        self.found: list[dict[Hashable, Any]] = []
+        """For each step, what the functions that are marked `looks_only_back` returned."""
+        if earlier and self.task is earlier.task and self._has_given_keys_of(earlier):
+            shared = self._shared_start(earlier)
+            self.found = earlier.found[:shared]
+            if "occurrences" in vars(earlier):
+                self.occurrences = Occurrences(self.texts, self.given_keys, earlier.occurrences, shared)
+        self.found += [{} for _ in range(len(self.found), len(self.steps))]
+
+    def _has_given_keys_of(self, earlier: "RunIndex") -> bool:
+        if earlier.trajectory.descriptions == self.trajectory.descriptions:
+            self.given_keys = earlier.given_keys
+        return self.given_keys == earlier.given_keys
+
+    def _shared_start(self, earlier: "RunIndex") -> int:
+        """How many of the first steps are unchanged. A later step can move a prompt to another branch."""
+        steps = zip(self.texts, earlier.texts, self.branches.of, earlier.branches.of, strict=False)
+        changed = (new.index for new, old, branch, old_branch in steps if new is not old or branch != old_branch)
+        return next(changed, min(len(self.texts), len(earlier.texts)))
+
+    @cached_property
+    def given_keys(self) -> set[str]:
+        """The keys of the values in the task and in the agents' descriptions."""
+        return set(self.task.keys).union(*map(value_keys, set(self.trajectory.descriptions.values())))
+
+    @cached_property
+    def task_stems(self) -> set[str]:
+        return stems(self.trajectory.task)
+
+    @cached_property
+    def occurrences(self) -> "Occurrences":
+        return Occurrences(self.texts, self.given_keys)
 
     def instructs(self, step: Step) -> bool:
         return bool(step.recipient) and step.agent == self.lead
@@ -145,30 +91,28 @@ class RunIndex:
     def is_new(self, key: str, step: int) -> bool:
         return self.occurrences[key][0] == step
 
-    def later_uses(self, key: str, step: int) -> list[int]:
+    def later_uses(self, key: str, step: int) -> Sequence[int]:
         steps = self.occurrences[key]
         return steps[bisect_right(steps, step) :]
 
     def before(self, step: int, limit: int) -> list[StepText]:
         """Up to `limit` earlier steps that are visible to this one, nearest first. Routing steps are skipped."""
-        near = heapq.merge(*map(reversed, self._related_steps(step, step - _MAX_DISTANCE, step)), reverse=True)
-        return list(islice((self.texts[index] for index in near if self.branches.is_visible(index, step)), limit))
+        near = [reversed(steps) for steps in self.branches.related(step, step - _MAX_DISTANCE, step)]
+        if self.branches.any:
+            near = [(index for index in heapq.merge(*near, reverse=True) if self.branches.is_visible(index, step))]
+        return [self.texts[index] for index in islice(near[0], limit)]
 
     def after(self, step: int, limit: int) -> list[StepText]:
         """Up to `limit` later steps to which this one is visible. Routing steps are skipped."""
-        near = heapq.merge(*self._related_steps(step, step + 1, step + 1 + _MAX_DISTANCE))
-        return list(islice((self.texts[index] for index in near if self.branches.is_visible(step, index)), limit))
-
-    def _related_steps(self, step: int, start: int, end: int) -> list[list[int]]:
-        """Of the steps in a range, those on this step's branch or below it, then those on each branch above."""
-        own, *above = self.branches.lineage(step)
-        related = [self._steps_under[own], *(self._steps_on[branch] for branch in above)]
-        return [steps[bisect_left(steps, start) : bisect_left(steps, end)] for steps in related]
+        near: Sequence[Iterable[int]] = self.branches.related(step, step + 1, step + 1 + _MAX_DISTANCE)
+        if self.branches.any:
+            near = [(index for index in heapq.merge(*near) if self.branches.is_visible(step, index))]
+        return [self.texts[index] for index in islice(near[0], limit)]
 
     @cached_property
     def shows_results(self) -> bool:
         """Whether the log records what tools return."""
-        inline = any(text.given_parts for text in self.work)
+        inline = any(text.given_ranges for text in self.work)
         return inline or any(step.kind == "tool" and is_recorded(step) for step in self.steps)
 
     @cached_property
@@ -191,6 +135,70 @@ class RunIndex:
         return first
 
 
+def looks_only_back(
+    find: Callable[Concatenate[RunIndex, StepText, Arguments], Found],
+) -> Callable[Concatenate[RunIndex, StepText, Arguments], Found]:
+    """Keep the results of a function that reads only the task, the step and earlier steps, until one of those changes.
+
+    Results are kept by the further positional arguments, so keyword arguments must not change them. A result must not
+    refer to the index.
+    """
+
+    @wraps(find)
+    def kept(run: RunIndex, text: StepText, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Found:
+        found, key = run.found[text.index], (find, *arguments) if arguments else find
+        if key not in found:
+            found[key] = find(run, text, *arguments, **options)
+        return found[key]  # type: ignore[no-any-return]
+
+    return kept
+
+
+class Occurrences:
+    """For a value's key, the steps that contain it, in order. `TASK` comes first if the task has it.
+
+    Most values are in the output of tools and are never asked for. So only the keys that agents write are indexed at
+    once, and any other when it is first needed.
+    """
+
+    def __init__(
+        self, texts: list[StepText], given_keys: set[str], earlier: "Occurrences | None" = None, shared: int = 0
+    ) -> None:
+        """`earlier` indexes a run that has the same first `shared` steps."""
+        self._texts, self._given_keys = texts, given_keys
+        self._steps: dict[str, tuple[int, ...]] = {}
+        if earlier:
+            self._steps = earlier._steps.copy()
+            for key in self._steps.keys() & {key for text in earlier._texts[shared:] for key in text.keys}:
+                self._steps[key] = self._steps[key][: bisect_left(self._steps[key], shared)]
+            self._add(set(self._steps), texts[shared:])
+        self.index(key for text in texts[shared:] for key in text.keys.own)
+
+    def __getitem__(self, key: str) -> tuple[int, ...]:
+        if key not in self._steps:
+            self.index([key])
+        return self._steps[key]
+
+    def index(self, keys: Iterable[str]) -> None:
+        """Many keys are found much faster together than one by one."""
+        if missing := set(keys).difference(self._steps):
+            self._steps.update({key: (TASK,) if key in self._given_keys else () for key in missing})
+            self._add(missing, self._texts)
+
+    def _add(self, keys: set[str], texts: list[StepText]) -> None:
+        found = defaultdict(list)
+        if len(keys) <= _FEW_KEYS:
+            for key in keys:
+                line = f"\n{key}\n"
+                found[key] = [text.index for text in texts if line in text.keys.lines]
+        else:
+            for text in texts:
+                for key in keys.intersection(text.keys):
+                    found[key].append(text.index)
+        for key, steps in found.items():
+            self._steps[key] += tuple(steps)
+
+
 class Branches:
     """Which steps ran in parallel, so that neither can have seen the other."""
 
@@ -201,14 +209,28 @@ class Branches:
         self._latest: dict[tuple[int, str], Branch] = {}
         self._assigned_prompts: set[int] = set()
         for step in steps:
-            caller = asked.get(step.index) if step.kind == "tool" else None
             if step.parent is None or step.parent >= step.index:
                 self.of.append(MAIN)
-            elif caller is not None and steps[caller].parent == step.parent:
+            elif (
+                step.kind == "tool"
+                and (caller := asked.get(step.index)) is not None
+                and steps[caller].parent == step.parent
+            ):
                 self.of.append(self.of[caller])
             else:
                 self._latest[step.parent, step.agent] = branch = self._child_branch(steps[step.parent], step)
                 self.of.append(branch)
+        self.any = self.of.count(MAIN) < len(steps)
+        """Whether the run has branches at all."""
+        self._steps_on: dict[Branch, list[int]] = defaultdict(list)
+        self._steps_under: dict[Branch, list[int]] = defaultdict(list)
+        shown = [step.index for step in steps if step.purpose != "routing"]
+        for index in shown if self.any else ():
+            self._steps_on[self.of[index]].append(index)
+            for branch in self._lineage(index):
+                self._steps_under[branch].append(index)
+        if not self.any:
+            self._steps_under[MAIN] = shown
 
     def _child_branch(self, parent: Step, step: Step) -> Branch:
         """The branch is found from the steps that the model was given, if the log says, or else by the agent's name."""
@@ -224,7 +246,13 @@ class Branches:
                 self.of[prompt] = branch
         return branch
 
-    def lineage(self, step: int) -> list[Branch]:
+    def related(self, step: int, start: int, end: int) -> list[list[int]]:
+        """Of the steps in a range, those on this step's branch or below it, then those on each branch above."""
+        own, *above = self._lineage(step)
+        related = [self._steps_under[own], *[self._steps_on[branch] for branch in above]]
+        return [steps[bisect_left(steps, start) : bisect_left(steps, end)] for steps in related]
+
+    def _lineage(self, step: int) -> list[Branch]:
         """The step's branch, followed by its ancestors."""
         branches = [self.of[step]]
         while branches[-1] != MAIN and len(branches) < _MAX_DEPTH:
@@ -254,7 +282,7 @@ class Round(NamedTuple):
 
 def is_recorded(result: Step) -> bool:
     """Some logs have a tool's step without what it returned."""
-    return not any(span.label == "not recorded" for span in result.spans)
+    return not result.spans or not any(span.label == "not recorded" for span in result.spans)
 
 
 def find_rounds(steps: Sequence[Step]) -> list[Round]:
@@ -290,19 +318,22 @@ def _find_requests(steps: Sequence[Step]) -> dict[int, int]:
     for step in steps:
         if step.purpose == "routing":
             continue
-        request = addressed.get(step.agent.casefold())
-        if request is not None and steps[request].kind == "system" and step.saw and request not in step.saw.steps:
-            request = None  # a prompt for another agent of the same name
-        elif not step.tool_calls:  # an agent that calls tools has not answered its instruction yet
-            addressed.pop(step.agent.casefold(), None)
+        name = step.agent.casefold()
+        request = addressed.get(name)
+        if request is not None:
+            if steps[request].kind == "system" and step.saw and request not in step.saw.steps:
+                request = None  # a prompt for another agent of the same name
+            elif not step.tool_calls:  # an agent that calls tools has not answered its instruction yet
+                del addressed[name]
         if step.kind == "tool":
-            known = (calls.get(step.call_id or ""), request, last_agent.get(step.parent))
-            request = next((index for index in known if index is not None), None)
+            request = calls.get(step.call_id or "", last_agent.get(step.parent) if request is None else request)
+        elif step.kind == "agent":
+            last_agent[step.parent] = step.index
         if request is not None:
             asked[step.index] = request
-        if step.kind == "agent":
-            last_agent[step.parent] = step.index
-        calls.update({call.id: step.index for call in step.tool_calls if call.id})
+        for call in step.tool_calls:
+            if call.id:
+                calls[call.id] = step.index
         for name in step.recipient.split(",") if step.recipient and step.kind != "tool" else ():
             addressed[name.strip().casefold()] = step.index
     return asked

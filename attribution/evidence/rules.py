@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from attribution.core import Quote, Signature, Step, best_step, listing, softmax
 from attribution.evidence.ending import Ending, FinalAnswer
-from attribution.evidence.index import RunIndex
+from attribution.evidence.index import RunIndex, looks_only_back
 from attribution.evidence.signals import Signal
+from attribution.evidence.step_text import Range, StepText, once_per_step
 from attribution.evidence.task_conditions import Condition
 from attribution.evidence.values import value_keys
-from attribution.evidence.words import sentence_bounds, stems
+from attribution.evidence.words import fold_case, sentence_bounds, stems
 
 _MADE_UP = re.compile(
     r"""\b(?:(?:simulat|fabricat)(?:e|ed|ing)\b|hypothetical|made[ -]up|(?<!:)placeholder(?![\\"']*[=:])
@@ -25,6 +26,12 @@ _MADE_UP = re.compile(
     | (?:let's|let[ ]us|I[ ]will|I'll|we[ ]will|we'll|we[ ]can|I|we)[ ](?:just[ ])?(?:assume|guess)\b)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_MADE_UP_WORDS = {
+    **dict.fromkeys(("simulat", "fabricat", "hypothetical", "made up", "made-up", "placeholder", "sample"), 0),
+    **dict.fromkeys(("dummy", "mock", "fake", "synthetic", "example", "representative"), 0),
+    **dict.fromkeys(("assume", "guess"), len("we will just ")),
+}
+"""Every match of `_MADE_UP` has one of these, at most so many characters after its start."""
 _TRANSIENT = re.compile(r"time[d ]*out|rate.?limit|\b(?:429|50\d)\b|unavailable|connection|temporar", re.IGNORECASE)
 _FALSE_STATEMENTS = {"changed": 3.4, "miscalculated": 3.2, "false_success": 3.6, "contradiction": 3.2, "unsourced": 1.0}
 _ANSWER_ORIGIN_BONUS = 0.8
@@ -121,11 +128,33 @@ def made_up_data(run: RunIndex) -> Iterator[Suspicion]:
     if _MADE_UP.search(run.trajectory.task):
         return
     for text in run.work:
-        if found := _MADE_UP.search(text.own):
-            invents = any(run.is_new(value.key, text.index) for value in text.own_values)
-            reason = f"{text.agent} goes on with assumed or made-up data in place of the real thing."
-            weight = 2.2 if invents and (text.acts or not text.step.purpose) else 0.8
-            yield Suspicion("made_up", text.index, weight, reason, text.quote(*found.span()))
+        if suspicion := _made_up_in(run, text):
+            yield suspicion
+
+
+@looks_only_back
+def _made_up_in(run: RunIndex, text: StepText) -> Suspicion | None:
+    words = _made_up_words(text)
+    if words is None:
+        return None
+    invents = any(run.is_new(key, text.index) for key in text.keys.own)
+    reason = f"{text.agent} goes on with assumed or made-up data in place of the real thing."
+    weight = 2.2 if invents and (text.acts or not text.step.purpose) else 0.8
+    return Suspicion("made_up", text.index, weight, reason, text.quote(*words))
+
+
+@once_per_step
+def _made_up_words(text: StepText) -> Range | None:
+    folded = fold_case(text.own)
+    starts: list[int] = []
+    for word, reach in _MADE_UP_WORDS.items():
+        if word in folded:
+            for place in re.finditer(word, folded):
+                starts += range(max(0, place.start() - reach), place.start() + 1)
+    for start in sorted(starts):
+        if found := _MADE_UP.match(text.own, start):
+            return found.span()
+    return None
 
 
 def failed_calls(run: RunIndex, signals: list[Signal], errors: list[Signal], ending: Ending) -> Iterator[Suspicion]:
@@ -148,15 +177,15 @@ def failed_calls(run: RunIndex, signals: list[Signal], errors: list[Signal], end
 
 def missing_replies(run: RunIndex, signals: list[Signal], ending: Ending) -> Iterator[Suspicion]:
     """A missing reply counts if the silent agent never speaks again, unless a limit or the provider ended the run."""
-    last_message = {text.agent.casefold(): text.index for text in run.work if text.content}
-    for signal in signals:
-        if signal.kind == "no_reply":
-            step = run.steps[signal.step]
-            spoke = bool(step.text.strip())
-            silent = (step.recipient or "") if spoke else step.agent
-            cut_short = spoke and ending.kind in ("limit", "provider error")
-            if last_message.get(silent.casefold(), -1) <= signal.step and not cut_short:
-                yield Suspicion("no_reply", signal.step, 2.2, signal.detail, signal.quotes)
+    missing = [signal for signal in signals if signal.kind == "no_reply"]
+    last_message = {text.agent.casefold(): text.index for text in run.work if text.content} if missing else {}
+    for signal in missing:
+        step = run.steps[signal.step]
+        spoke = bool(step.text.strip())
+        silent = (step.recipient or "") if spoke else step.agent
+        cut_short = spoke and ending.kind in ("limit", "provider error")
+        if last_message.get(silent.casefold(), -1) <= signal.step and not cut_short:
+            yield Suspicion("no_reply", signal.step, 2.2, signal.detail, signal.quotes)
 
 
 def loops(run: RunIndex, signals: list[Signal]) -> Iterator[Suspicion]:
@@ -190,7 +219,7 @@ def dropped_conditions(run: RunIndex, conditions: list[Condition]) -> Iterator[S
         rest = stems(task[: left or condition.start] + " " + task[right if left else condition.end :])
         for text in (text for text in instructions if text.index > last):
             kept = mentioned[text.index]
-            whole = len(rest) > 2 and len(rest & text.own_stems) >= 0.7 * len(rest) and kept == len(others)
+            whole = kept == len(others) and len(rest) > 2 and len(rest.intersection(text.own_stems)) >= 0.7 * len(rest)
             if not whole and kept < max(2, 0.7 * len(others)):
                 continue
             if text.step.purpose == "replan" and last >= 0:
@@ -210,9 +239,9 @@ def dropped_conditions(run: RunIndex, conditions: list[Condition]) -> Iterator[S
 
 def off_task(run: RunIndex) -> Iterator[Suspicion]:
     """The opening plan shares almost no words with the task."""
-    task = stems(run.trajectory.task)
+    task = run.task_stems
     for text in run.work[:1]:
-        long_enough = len(task) >= 8 and len(text.own_stems) >= 30
-        if text.step.purpose == "plan" and long_enough and len(task & text.own_stems) < 0.2 * len(task):
+        is_long_plan = text.step.purpose == "plan" and len(task) >= 8 and len(text.own_stems) >= 30
+        if is_long_plan and len(task.intersection(text.own_stems)) < 0.2 * len(task):
             reason = f"{text.agent}'s plan is about something else: it shares almost no words with the task."
             yield Suspicion("off_task", text.index, 3.0, reason, text.opening())

@@ -10,11 +10,11 @@ from itertools import groupby
 
 from attribution.core import best_step
 from attribution.evidence import rules
-from attribution.evidence.guess import choose_guess
-from attribution.evidence.index import RunIndex, StepText
+from attribution.evidence.index import RunIndex
 from attribution.evidence.rules import Suspicion
 from attribution.evidence.signals import Signal
-from attribution.evidence.tool_use.calls import Call
+from attribution.evidence.step_text import StepText
+from attribution.evidence.tool_use import Call
 from attribution.evidence.values import value_keys
 from attribution.evidence.words import stems
 
@@ -54,7 +54,7 @@ def is_reported(run: RunIndex, suspicion: Suspicion, answer_origin: int | None) 
         case "made_up":
             return suspicion.weight > 1 and _goes_on_with_made_up_data(run, text, quoted)
         case "failed_call":
-            return _was_never_got_round(run, text) and (answer_origin is None or answer_origin >= text.index)
+            return _was_never_worked_around(run, text) and (answer_origin is None or answer_origin >= text.index)
         case "unsourced":  # in a call, it is left to the rule for arguments
             return quoted in text.step.text and not text.step.tool_calls
         case "contradiction":
@@ -112,6 +112,35 @@ def rank_steps(run: RunIndex, positions: list[float], suspicions: Sequence[Suspi
     return chances
 
 
+def first_report(run: RunIndex) -> int | None:
+    """The first message in which an agent says what it makes of a tool's result, if possible one that makes no call."""
+    result = next((step.index for step in run.steps if step.kind == "tool"), len(run.steps))
+    reports = (text for text in run.work if text.index > result and text.prose[text.thought_end :].strip())
+    first = next(reports, None)
+    if first and first.step.tool_calls:
+        first = next((text for text in reports if not text.step.tool_calls), first)
+    return first.index if first else None
+
+
+def choose_guess(run: RunIndex, positions: list[float]) -> int:
+    """The step to start from when no rule fires: a team's early work, or a lone agent's first report.
+
+    `python -m benchmarks.rules guess` compares the choices.
+    """
+    if not run.trajectory.agents:  # an error before any reply is not the user's doing
+        return next((step.index for step in run.steps if step.error), len(run.steps) - 1)
+    if len(run.trajectory.agents) == 1 and (report := first_report(run)) is not None:
+        return report
+    best = best_step(positions)
+    return run.work[1].index if len(run.work) > 1 and _is_greeting(run, best) else best
+
+
+def _is_greeting(run: RunIndex, step: int) -> bool:
+    """An agent speaks to the user before the user has said anything."""
+    is_first = all(earlier.kind == "system" for earlier in run.steps[:step])
+    return is_first and not run.texts[step].acts and run.is_put_to_user(step)
+
+
 def _goes_on_with_made_up_data(run: RunIndex, text: StepText, quoted: str) -> bool:
     """An assumption that is put to the user is not acted on."""
     if _NOT_INVENTED.search(quoted) or (_STAND_IN.search(quoted) and not _DATA.search(quoted)):
@@ -119,7 +148,7 @@ def _goes_on_with_made_up_data(run: RunIndex, text: StepText, quoted: str) -> bo
     return not run.is_put_to_user(text.index)
 
 
-def _was_never_got_round(run: RunIndex, text: StepText) -> bool:
+def _was_never_worked_around(run: RunIndex, text: StepText) -> bool:
     """After the failure, the user had no say, and no other tool was tried."""
     tools = {call.name for call in text.step.tool_calls}
     tried_another = any(step > text.index and tool not in tools for tool, step in run.last_calls.items())

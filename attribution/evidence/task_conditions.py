@@ -1,9 +1,11 @@
 """The task's conditions, and where the agents stop mentioning each."""
 
 import re
+from bisect import bisect_right
 from typing import NamedTuple
 
-from attribution.evidence.index import RunIndex, StepText
+from attribution.evidence.index import RunIndex, looks_only_back
+from attribution.evidence.step_text import StepText, once_per_step
 from attribution.evidence.values import find_values
 from attribution.evidence.words import STOP_WORDS, stems
 
@@ -41,33 +43,60 @@ class Condition(NamedTuple):
     """A pattern that finds its mentions."""
 
 
+class _Phrase(NamedTuple):
+    """A condition as the task words it, and the keys and stems that show a mention of it."""
+
+    condition: Condition
+    numbers: frozenset[str]
+    words: frozenset[str]
+
+
 def find_conditions(run: RunIndex) -> list[Condition]:
+    phrases = _read_task(run.task)
+    instructions = [text for text in run.work if run.directs(text.step)]
+    candidates = instructions if sum(bool(text.step.recipient) for text in instructions) > 1 else run.work
+    indexes = [text.index for text in candidates]
+    mentions: list[list[int]] = [[] for _ in phrases]
+    for text in run.work if phrases else ():
+        for position in _mentioned(run, text):
+            mentions[position].append(text.index)
+    conditions = []
+    for phrase, steps in zip(phrases, mentions, strict=True):
+        last = max(set(steps[-50:]).intersection(indexes), default=-1)
+        later = candidates[bisect_right(indexes, last) :]
+        dropped_at = next((text.index for text in later if len(text.own_stems) > 4), None)
+        conditions.append(phrase.condition._replace(mentions=tuple(steps), dropped_at=dropped_at))
+    return conditions
+
+
+def has_firm_condition(run: RunIndex) -> bool:
+    """This reads only the task, whereas `find_conditions` reads every step."""
+    return any(phrase.condition.firm for phrase in _read_task(run.task))
+
+
+@once_per_step
+def _read_task(text: StepText) -> list[_Phrase]:
     """Split the task at its stop words, and keep the phrases that limit, demand, rank or name something."""
-    task = run.trajectory.task[:3000]
+    task = text.content[:3000]
     weighted: list[tuple[int, int, int]] = []
     for start, end in _phrases(task):
         joined = weighted and weighted[-1][0] == 3 and task[weighted[-1][2] : start] in (" and ", " and a ", ", ")
         weighted.append((max(_weight(task, start, end), 3 if joined else 0), start, end))
-    instructions = [text for text in run.work if run.directs(text.step)]
-    candidates = instructions if sum(bool(text.step.recipient) for text in instructions) > 1 else run.work
-    conditions: dict[str, Condition] = {}
+    kept: dict[str, _Phrase] = {}
     for weight, start, end in sorted(weighted, key=lambda phrase: -phrase[0]):
         phrase = task[start:end]
-        if not weight or len(conditions) == _MAX_CONDITIONS or phrase.lower() in conditions:
+        if not weight or len(kept) == _MAX_CONDITIONS or phrase.lower() in kept:
             continue
         values = list(find_values(phrase))
-        numbers = {value.key for value in values}
+        numbers = frozenset(value.key for value in values)
         words = stems(re.sub(_BOUND, "", phrase, flags=re.I | re.VERBOSE) if numbers else phrase)
         if _is_requested_item(task, start, end):  # in `a vegetarian restaurant`, the noun alone does not count
             words = stems(phrase.rpartition(" ")[0])
-        if not numbers and not words:
-            continue
-        mentions = tuple(text.index for text in run.work if _mentions(text, numbers, words))
-        last = max({text.index for text in candidates}.intersection(mentions[-50:]), default=-1)
-        dropped_at = next((text.index for text in candidates if text.index > last and len(text.own_stems) > 4), None)
-        cue = "|".join([re.escape(value.text) for value in values] + [rf"{word}\w*" for word in sorted(words)])
-        conditions[phrase.lower()] = Condition(phrase, start, end, weight >= 3, mentions, dropped_at, rf"\b(?:{cue})")
-    return sorted(conditions.values(), key=lambda condition: condition.start)
+        if numbers or words:
+            cue = "|".join([re.escape(value.text) for value in values] + [rf"{word}\w*" for word in sorted(words)])
+            condition = Condition(phrase, start, end, weight >= 3, (), None, rf"\b(?:{cue})")
+            kept[phrase.lower()] = _Phrase(condition, numbers, frozenset(words))
+    return sorted(kept.values(), key=lambda phrase: phrase.condition.start)
 
 
 def _phrases(task: str) -> list[tuple[int, int]]:
@@ -77,7 +106,7 @@ def _phrases(task: str) -> list[tuple[int, int]]:
         word = token[0].lower()
         if bound_only and word in ("a", "an", "the"):
             continue
-        is_filler = re.split("['’]", word)[0] in STOP_WORDS or (word in _REQUEST_WORDS and start is None)
+        is_filler = word.replace("’", "'").partition("'")[0] in STOP_WORDS or (word in _REQUEST_WORDS and start is None)
         breaks = token["stop"] or token["bound"] or is_filler
         if breaks and start is not None:
             if not bound_only:
@@ -113,9 +142,19 @@ def _is_requested_item(task: str, start: int, end: int) -> bool:
     return 0 < text.count(" ") < 3 and text.islower() and bool(_ASKS_FOR.search(task, max(0, start - 24), start))
 
 
-def _mentions(text: StepText, numbers: set[str], words: set[str]) -> bool:
-    shared = len(words & text.own_stems)
-    if not numbers:
-        return shared * 2 >= len(words) or (len(words) > 2 and max(sorted(words), key=len) in text.own_stems)
-    stated = not numbers.isdisjoint(text.own_keys)
-    return stated and (shared > 0 or not words or any(len(number) > 1 for number in numbers))
+@looks_only_back
+def _mentioned(run: RunIndex, text: StepText) -> list[int]:
+    """The positions of the conditions that a step mentions."""
+    said = set(text.own_stems)
+    positions = []
+    for position, (_, numbers, words) in enumerate(_read_task(run.task)):
+        if numbers:
+            is_named = not words or not said.isdisjoint(words) or max(map(len, numbers)) > 1
+            is_mentioned = is_named and not numbers.isdisjoint(text.keys.own)
+        elif shared := len(words & said):
+            is_mentioned = shared * 2 >= len(words) or (len(words) > 2 and max(sorted(words), key=len) in said)
+        else:
+            continue
+        if is_mentioned:
+            positions.append(position)
+    return positions

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from attribution.core import Trajectory
+from attribution.evidence.words import fold_case
 
 ValueKind = Literal["number", "date", "time", "id", "day", "url"]
 
@@ -15,25 +15,31 @@ _MONTH = r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|A
 _MONTH += r"Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
 _MERIDIEM = r"[ ]?[AaPp]\.?[Mm]\b"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
+# It begins with the character before the value, because a search skips quickly to a class of characters.
 _VALUE = re.compile(
-    rf"""(?<![A-Za-z0-9])(?=[\dA-Zh]|[a-z]{{1,12}}[-_]?\d)(?:
-      (?P<url>https?://[^\s)\]>"']*[^\s)\]>"'.,;])
-    | (?P<date>\d{{4}}-\d\d-\d\d | {_MONTH}\.?[ ]{_DAY}(?![\d:]|,\d{{3}}) | {_DAY}[ ](?:of[ ])?{_MONTH})
-    | (?P<time>\d\d?:\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM})? | \d\d?{_MERIDIEM})
-    | (?P<day>(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)
-    | (?P<id>(?:[A-Z]{{1,12}}-?|[a-z]{{1,12}}_?|[A-Z][a-z]{{1,11}})\d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}})
-    | (?P<number>\d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})?|\d{{1,40}}(?:\.\d{{1,20}})?)
+    rf"""[^A-Za-z0-9](?=[a-z]{{0,12}}+[\dA-Z_:])(
+      \d{{1,40}}+(?![-\w:,.]|[ ][ADFJMNOPSaop])  # a plain number, the commonest value
+    | https?://[^\s)\]>"']*[^\s)\]>"'.,;]
+    | \d\d\d\d-\d\d-\d\d | {_DAY}[ ](?:of[ ])?{_MONTH}
+    | {_MONTH}\.?[ ]{_DAY}(?![\d:]|,\d{{3}})
+    | \d\d?(?::\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM})? | {_MERIDIEM})  # a time
+    | (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day
+    | (?:[A-Z]{{1,12}}+-?|[a-z]{{1,12}}+_?|[A-Z][a-z]{{1,11}}+)\d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}}
+    | \d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})? | \d{{1,40}}(?:\.\d{{1,20}})?
     )""",
     re.VERBOSE | re.ASCII,
 )
+_NEVER_IN_VALUE = re.compile('["\n]')
 _NAMED_DATE = re.compile(
     rf"(?P<date>{_MONTH}\.?\s+{_DAY}|{_DAY}\s+(?:of\s+)?{_MONTH})(?:\.?,?\s+(?P<year>\d{{4}}))?",
     re.IGNORECASE | re.ASCII,
 )
-_STAMP = re.compile(r"(?<=\d{4}-\d\d-\d\d)T(?=\d)")
+_STAMP = re.compile(r"T(?<=\d{4}-\d\d-\d\dT)(?=\d)")
 _ESCAPE = re.compile(r"\\(?:u[\da-fA-F]{4}|[nt](?=\d))")
 _UNIT = re.compile(r"[ -]?(%|°?[A-Za-z]{1,16})")
 _AMOUNT = re.compile(r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?")
+_COMMON_NUMBER = re.compile(r"(19|20)\d\d|10+|0\.[15]")
+_DIGITS = re.compile(r"\d+")
 _CURRENCIES = {"$": "usd", "€": "eur", "£": "gbp", "¥": "jpy"}
 
 # Each inner list has the spellings of one unit. The units of a family measure the same quantity.
@@ -69,7 +75,7 @@ class Value(NamedTuple):
     def is_distinctive(self) -> bool:
         """Whether it is unlikely to occur by chance, unlike a small count, a year or a variable such as `x1`."""
         if self.kind == "number":
-            return len(self.key) > 2 and not re.fullmatch(r"(19|20)\d\d|10+|0\.[15]", self.key)
+            return len(self.key) > 2 and not _COMMON_NUMBER.fullmatch(self.key)
         return self.kind != "id" or sum(map(str.isdigit, self.key)) > 2
 
 
@@ -83,15 +89,55 @@ class Hit:
 
 
 def find_values(text: str, offset: int = 0) -> Iterator[Value]:
-    if "\\" in text:  # so that a JSON escape is not read as an identifier
-        text = _ESCAPE.sub(lambda found: " " * len(found[0]), text)
-    for found in _VALUE.finditer(_STAMP.sub(" ", text) if "T" in text else text):
-        kind: ValueKind = found.lastgroup  # type: ignore[assignment]
-        yield Value(_key(kind, found[0]), kind, found[0], offset + found.start(), offset + found.end())
+    for found in _VALUE.finditer(_searchable(text)):
+        written = found[1]
+        start = offset + found.start()
+        yield Value(key_of(written), kind_of(written), written, start, start + len(written))
+
+
+def find_number(text: str, key: str, offset: int = 0) -> Iterator[Value]:
+    """The values with a number's key. Only the lines that have its last digits are read."""
+    whole, point, decimals = key.partition(".")
+    end = 0
+    while (place := text.find(whole[-3:] + point + decimals, end)) >= 0:
+        start = max(end, text.rfind("\n", end, place), text.rfind('"', end, place))
+        stop = _NEVER_IN_VALUE.search(text, place)
+        end = stop.start() if stop else len(text)
+        yield from (value for value in find_values(text[start:end], offset + start) if value.key == key)
+
+
+def written_values(text: str) -> list[str]:
+    """The text of each value, which is much quicker to find than a `Value`."""
+    return _VALUE.findall(_searchable(text))
 
 
 def value_keys(text: str) -> set[str]:
-    return {value.key for value in find_values(text)}
+    return set(map(key_of, written_values(text)))
+
+
+def kind_of(written: str) -> ValueKind:
+    """The kind of a value, from its text."""
+    if written[0] > "9":
+        return "url" if ":" in written else "date" if " " in written else "day" if written.isalpha() else "id"
+    if ":" in written or written[-1] in "mM":
+        return "time"
+    return "date" if " " in written or "-" in written else "number"
+
+
+def key_of(written: str) -> str:
+    if written.isdigit():
+        return written.lstrip("0") or "0"
+    kind = kind_of(written)
+    if kind == "number":
+        digits = written.replace(",", "")
+        return (digits.rstrip("0").rstrip(".") if "." in digits else digits.lstrip("0")) or "0"
+    if kind == "date":
+        return _date_key(written)
+    if kind == "time":
+        hour, minute, *_ = [*map(int, _DIGITS.findall(written)), 0]
+        half = written.lower().replace(".", "")[-2:]
+        return f"{hour % 12 + 12 * (half == 'pm') if half in ('am', 'pm') else hour}:{minute:02}"
+    return written if kind == "url" else written.upper().replace("-", "").replace("_", "")
 
 
 def unit_of(text: str, value: Value) -> str | None:
@@ -127,6 +173,13 @@ def pattern_for(query: str) -> re.Pattern[str] | None:
         return re.compile(rf"{whole[0]}(?<!\d.)(?<!\d[.,].){whole[1:]}{fraction}(?!\d|\.\d|,\d{{3}})")
     words = r"\s+".join(map(re.escape, query.split()))
     return re.compile((r"(?<!\d)" if query[0].isdigit() else "") + words, re.IGNORECASE)
+
+
+def may_match(query: str, text: str) -> bool:
+    """A quick test that is true wherever `pattern_for(query)` matches."""
+    if amount := _AMOUNT.fullmatch(query.strip()):
+        return amount[1].replace(",", "")[-3:] in text
+    return not query.isascii() or max(query.lower().split(), key=len) in fold_case(text)
 
 
 def search_pattern(query: str) -> re.Pattern[str] | None:
@@ -165,7 +218,7 @@ def trace(trajectory: Trajectory, query: str) -> list[Hit]:
 def _read_date(text: str) -> tuple[str, int, int] | None:
     """The year (empty if there is none), the month and the day, if the text is a date that reads in only one way."""
     if named := _NAMED_DATE.fullmatch(text):
-        year, (month, day) = named["year"] or "", map(int, _key("date", named["date"]).split("/"))
+        year, (month, day) = named["year"] or "", map(int, _date_key(named["date"]).split("/"))
     elif year_first := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
         year, month, day = year_first[1], int(year_first[2]), int(year_first[3])
     elif year_last := re.fullmatch(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", text):
@@ -179,17 +232,15 @@ def _read_date(text: str) -> tuple[str, int, int] | None:
     return (year, month, day) if 1 <= month <= 12 and 1 <= day <= 31 else None
 
 
-@lru_cache(maxsize=20_000)
-def _key(kind: ValueKind, text: str) -> str:
-    if kind == "number":
-        digits = text.replace(",", "")
-        return (digits.rstrip("0").rstrip(".") if "." in digits else digits.lstrip("0")) or "0"
-    numbers = [int(digits) for digits in re.findall(r"\d+", text)] if kind in ("date", "time") else []
-    if kind == "date":
-        month = numbers[1] if len(numbers) == 3 else next(n for n, m in enumerate(_MONTHS, 1) if m in text.lower())
-        return f"{month}/{numbers[-1]}"
-    if kind == "time":
-        half = text.lower().replace(".", "")[-2:]
-        hour = numbers[0] % 12 + (12 if half == "pm" else 0) if half in ("am", "pm") else numbers[0]
-        return f"{hour}:{numbers[1] if len(numbers) > 1 else 0:02}"
-    return text if kind == "url" else text.upper().replace("-", "").replace("_", "")
+def _date_key(text: str) -> str:
+    if "-" in text:
+        return f"{int(text[5:7])}/{int(text[8:])}"
+    month = next(number for number, name in enumerate(_MONTHS, 1) if name in text.lower())
+    return f"{month}/{int(_DIGITS.findall(text)[-1])}"
+
+
+def _searchable(text: str) -> str:
+    """The text after a space. JSON escapes and the T of a timestamp are blanked, as they would be read as ids."""
+    if "\\" in text:
+        text = _ESCAPE.sub(lambda found: " " * len(found[0]), text)
+    return " " + (_STAMP.sub(" ", text) if "T" in text else text)

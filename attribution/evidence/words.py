@@ -1,9 +1,12 @@
 """Words, names and sentences in a text, and a step's one-line preview. All word lists in this package are English."""
 
 import re
+import string
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from attribution.core import Step, one_line
+from attribution.readers.builder.blocks import THOUGHT_END
 
 STOP_WORDS = frozenset(
     """a about above after again all also am an and any are as at be because been before being below between both but
@@ -20,6 +23,23 @@ FENCED_CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
 _NAME = re.compile(r"[A-Z][a-z]{2,20}(?: [A-Z][a-z]{1,20}){1,4}")
 
 
+def _splitter(ascii_characters: str, character_class: str) -> Callable[[str], list[str]]:
+    """A function that finds the runs of a class of characters, several times faster than a pattern does."""
+    table = bytes(code if code > 127 or chr(code) in ascii_characters else ord(" ") for code in range(256))
+    others = re.compile(rf"[^\x00-\x7f](?<!{character_class})")
+
+    def split(text: str) -> list[str]:
+        return (text if text.isascii() else others.sub(" ", text)).encode().translate(table).decode().split()
+
+    return split
+
+
+tokens = _splitter(string.ascii_letters + string.digits + "_", r"\w")
+"""A text's runs of letters, digits and underscores."""
+_letter_runs = _splitter(string.ascii_letters, r"[^\W\d_]")
+_NO_STEM = STOP_WORDS | set(string.ascii_lowercase)
+
+
 @lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
     """A crude stem, which is the same for `accessible` and `accessibility`, and for `prices` and `price`."""
@@ -31,7 +51,25 @@ def stem(word: str) -> str:
 
 def stems(text: str) -> set[str]:
     """The stems of the words that carry meaning."""
-    return {stem(word) for word in set(WORD.findall(text.lower())) - STOP_WORDS}
+    words = set(_letter_runs(text.lower())) - _NO_STEM
+    return set(map(stem, words if text.isascii() else (word for word in words if len(word) > 1)))
+
+
+def fold_case(text: str) -> str:
+    """The text as a pattern that ignores case reads it, and of the same length.
+
+    Such a pattern is slow, so a long text is first searched in this form for words that a match must have.
+    """
+    if not text.isascii():
+        text = text.replace("İ", "i").replace("ı", "i").replace("ſ", "s")
+    return text.lower()
+
+
+def has_any(text: str, parts: Iterable[str]) -> bool:
+    for part in parts:  # noqa: SIM110 (a generator would take twice as long)
+        if part in text:
+            return True
+    return False
 
 
 def find_names(text: str) -> list[str]:
@@ -59,7 +97,7 @@ def sentence(text: str, start: int, end: int) -> str:
 def preview(step: Step, width: int) -> str:
     """The start of the step's text, without noise and reasoning. If it is all noise, the label of the noise."""
     own = " ".join(text for _, text, span in step.pieces() if span is None)
-    parts = [own.rpartition("[/thinking]")[2].strip() or own]
+    parts = [own.rpartition(THOUGHT_END)[2].strip() or own]
     parts += map(str, step.tool_calls)
     parts += [text for _, text, span in step.pieces() if span and span.kind == "output"]
     folded = f"({step.spans[0].label})" if step.spans else ""

@@ -116,14 +116,14 @@ def _wrong_value(evidence: Evidence, index: int, random: Random) -> _Planted | N
     """An agent mistypes a value. The later steps use the wrong one, also in the sums that they write out."""
     run, answer = evidence.run_index, evidence.trajectory.final_answer
     text = run.texts[index]
-    used_later = {key for later in run.work if later.index > index for key in later.own_keys}
+    used_later = {key for later in run.work if later.index > index for key in later.keys.own}
     used_later |= value_keys(answer or "")
     values = [value for value in text.own_values if _can_mistype(value) and value.key in used_later]
     if not values:
         return None
     # Prefer a value that an earlier step has, since the mistake can then be seen in the log.
     value = random.choice([value for value in values if not run.is_new(value.key, index)] or values)
-    typos = [typo for typo in _typos(value.key) if typo not in run.occurrences]
+    typos = [typo for typo in _typos(value.key) if not run.occurrences[typo]]
     if not typos:
         return None
     swaps = {value.key: random.choice(typos)}
@@ -133,7 +133,7 @@ def _wrong_value(evidence: Evidence, index: int, random: Random) -> _Planted | N
             _follow_sums(run.texts[step.index].own, swaps)
         # A tool repeats a wrong value only if it was called with it.
         caller = run.replies_to.get(step.index, -1) if step.kind == "tool" else step.index
-        passed = run.texts[caller].own_keys if caller >= index else set()
+        passed = set(run.texts[caller].keys.own) if caller >= index else set()
         steps[step.index] = _with_swaps(step, swaps, {key: swaps[key] for key in passed & swaps.keys()})
     right = as_written(text.content, value)
     reason = f"{text.agent} gives {_swapped(right, swaps)} in place of {right}, and the run goes on with it."
@@ -349,7 +349,7 @@ def _early_stop(evidence: Evidence, index: int, random: Random) -> _Planted | No
     if closing is None or not run.work[0].index < index < closing.index or here.parent != closing.step.parent:
         return None
     skipped = run.texts[index : closing.index]
-    if not any(text.acts or any(run.is_new(key, text.index) for key in text.own_keys) for text in skipped):
+    if not any(text.acts or any(run.is_new(key, text.index) for key in text.keys.own) for text in skipped):
         return None
     message = re.sub(_SENTENCE, lambda found: found[0] if _is_known(found[0], run, index) else "", closing.prose)
     message = re.sub(r"\n\s*\n\s*", "\n\n", message).strip()
@@ -362,7 +362,7 @@ def _early_stop(evidence: Evidence, index: int, random: Random) -> _Planted | No
 
 
 def _is_known(sentence: str, run: RunIndex, index: int) -> bool:
-    firsts = [run.occurrences.get(value.key, [index])[0] for value in find_values(sentence)]
+    firsts = [min(run.occurrences[value.key], default=index) for value in find_values(sentence)]
     firsts += [run.first_mention.get(name, index) for name in find_names(sentence)]
     return all(first < index for first in firsts)
 

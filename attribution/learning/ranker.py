@@ -6,15 +6,20 @@ so that `auto` does not wait for numpy to load.
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, repeat
+from operator import mul
 from typing import NamedTuple
 
 from attribution.core import gc_paused, softmax
-from attribution.evidence import SIGNAL_NAMES, Evidence
-from attribution.evidence.index import StepText
+from attribution.evidence import SIGNAL_NAMES, Evidence, StepText
+from attribution.evidence.index import RunIndex, looks_only_back
+from attribution.evidence.step_text import once_per_step
+from attribution.evidence.task_conditions import has_firm_condition
 from attribution.evidence.values import value_keys
-from attribution.evidence.words import WORD, stem, stems
+from attribution.evidence.words import WORD, fold_case, has_any, stem, stems
 from attribution.learning.model import FoldModel
 
 Features = dict[str, float]
@@ -34,8 +39,10 @@ _CUE_WORDS = {
     "searching": "search typed query lookup",
 }
 _CUE_STEMS = {cue: stems(words) for cue, words in _CUE_WORDS.items()}
+_ALL_CUE_STEMS = set[str]().union(*_CUE_STEMS.values())
 _EMPTY_RESULT = re.compile(r"\b(?:None|null|NaN|[Nn]ot found|[Nn]o (?:results?|match\w*|data))\b|\[\]|:\s*\Z")
 _OPTION = re.compile(r"(?i:answer|option|choice)(?: is)?\W{1,6}([A-H])\b|\b([A-H])\)")
+_LETTERED = re.compile(r"\)(?<=[A-H].)")
 _MAX_WORDS = 400
 
 # Each phrase follows "it", which is the step.
@@ -101,6 +108,7 @@ _CUE_PHRASES = {
 _ACTING = ("place:first action", "role:acts", "role:code")
 _TURNS = ("first", "second", "third", "fourth", "fifth", "sixth")
 
+_WORD = "word:"
 _POSITION = "prior:position"
 """This feature's weight scales the heuristic's position prior, and leaves the weights of its rules alone."""
 _UNFAMILIAR_WEIGHT = 0.1
@@ -111,22 +119,41 @@ class Table(NamedTuple):
     """The ranker's input for one run: each step's log-probability under the heuristic, and its features."""
 
     prior: list[float]
-    features: list[Features]
+    named: list[Features]
+    """The features other than words."""
+    words: list[tuple[str, ...]]
+    """Each is a feature too. A long run has too many to keep a name and a value for each."""
+
+    def features_of(self, step: int) -> Features:
+        words = self.words[step]
+        return self.named[step] | dict.fromkeys(map(_WORD.__add__, words), _word_value(words))
+
+    @property
+    def features(self) -> Iterator[Features]:
+        return map(self.features_of, range(len(self.prior)))
 
 
 @gc_paused()
 def ranker_input(evidence: Evidence) -> Table:
+    run = evidence.run_index
     prior = [math.log(max(probability, 1e-12)) for probability in evidence.prior_probabilities]
-    features = step_features(evidence)
-    for step, score in zip(features, evidence.position_scores, strict=True):
-        step[_POSITION] = score / 2
-    return Table(prior, features)
+    named = [
+        {**_step_features(run, text), _POSITION: score / 2}
+        for text, score in zip(run.texts, evidence.position_scores, strict=True)
+    ]
+    for add in (_add_places, _add_values, _add_wording):
+        add(evidence, named)
+    for step, name, value in chain(_signals(evidence), _conclusions(evidence)):
+        if value:
+            named[step][name] = float(value)
+    words = [text.own_stems if text.is_work and len(text.own_stems) <= _MAX_WORDS else () for text in run.texts]
+    return Table(prior, named, words)
 
 
 def mean_weights(members: Sequence[FoldModel], table: Table, familiar: bool = True) -> Features:
     """The members' mean weight for each feature that the run has."""
     share = (1 if familiar else _UNFAMILIAR_WEIGHT) / max(1, len(members))
-    names = set[str]().union(*table.features)
+    names = set[str]().union(*table.named, map(_WORD.__add__, set[str]().union(*table.words)))
     mean: Features = {}
     for member in members:
         for name in names & member.weights.keys():
@@ -135,21 +162,26 @@ def mean_weights(members: Sequence[FoldModel], table: Table, familiar: bool = Tr
 
 
 def probabilities(weights: Features, table: Table) -> list[float]:
-    scores = [
-        prior + math.fsum(weights[name] * step[name] for name in step.keys() & weights.keys())
-        for prior, step in zip(table.prior, table.features, strict=True)
-    ]
+    word_weights = {name[len(_WORD) :]: weight for name, weight in weights.items() if name.startswith(_WORD)}
+    scores = []
+    for prior, named, words in zip(table.prior, table.named, table.words, strict=True):
+        terms = list(map(mul, map(weights.get, named, repeat(0.0)), named.values()))
+        if words:
+            terms += map(_word_value(words).__mul__, filter(None, map(word_weights.get, words)))
+        scores.append(prior + math.fsum(terms))
     return softmax(scores)
 
 
 def top_features(weights: Features, table: Table, chances: Sequence[float], step: int) -> list[str]:
     """The features that raise a step most above the other steps, each of which is weighted by its probability."""
-    rivals = [(chance, table.features[other]) for other, chance in enumerate(chances) if other != step]
-    rivals = sorted(rivals, key=lambda rival: -rival[0])[:20]
+    others = [
+        other for other in sorted(range(len(chances)), key=chances.__getitem__, reverse=True)[:21] if other != step
+    ]
+    rivals = [(chances[other], table.features_of(other)) for other in others[:20]]
     total = sum(chance for chance, _ in rivals) or 1
     gains = {
         name: weights[name] * (value - sum(chance * other.get(name, 0) for chance, other in rivals) / total)
-        for name, value in table.features[step].items()
+        for name, value in table.features_of(step).items()
         if weights.get(name, 0) > 0 and name != _POSITION
     }
     return [name for name in sorted(gains, key=lambda name: (-gains[name], name)) if gains[name] > 0.02]
@@ -171,60 +203,78 @@ def phrases(features: Iterable[str], text: StepText) -> list[str]:
     return list(by_topic.values())[:3]
 
 
-def step_features(evidence: Evidence) -> list[Features]:
-    features: list[Features] = [{} for _ in evidence.trajectory.steps]
-    for find in (_positions, _roles, _signals, _values, _conclusions, _wording):
-        for step, name, value in find(evidence):
-            if value:
-                features[step][name] = float(value)
-    return features
-
-
+@lru_cache(maxsize=1024)
 def role_of(agent: str) -> str:
     """The agent's name without its number, so that `Solver_2` and `solver 3` are the same."""
     return re.sub(r"[\W_]*\d\w*$", "", agent.casefold())[:40] or agent.casefold()[:40]
 
 
-def _positions(evidence: Evidence) -> _Found:
+def _word_value(words: tuple[str, ...]) -> float:
+    return 1 / math.sqrt(max(len(words), 10))
+
+
+@looks_only_back
+def _step_features(run: RunIndex, text: StepText) -> Features:
+    """The features that no later step can change."""
+    step = text.step
+    if not text.is_work:
+        return {f"role:kind={'routing' if step.kind == 'agent' else step.kind}": 1.0}
+    names = [f"name:agent={role_of(step.agent)}"]
+    if step.purpose:
+        names.append(f"role:purpose={step.purpose}")
+    if run.instructs(step):
+        names.append("role:instructs")
+    if step.index in run.replies_to:
+        names.append("role:replies")
+    if text.acts:
+        names += ["role:acts", *(f"name:tool={call.name[:60]}" for call in step.tool_calls)]
+    if "```" in text.own:
+        names.append("role:code")
+    previous = step.index - 1
+    while previous >= 0 and run.steps[previous].purpose == "routing":
+        previous -= 1
+    if previous >= 0:
+        after = "itself" if run.steps[previous].agent == step.agent else run.steps[previous].kind
+        if after != "agent":
+            names.append(f"role:after={after}")
+    features = dict.fromkeys(names, 1.0)
+    if length := len(text.own.strip()):
+        features["text:long"] = math.log1p(min(length, 5000) / 100) / 2
+    if shared := run.task_stems.intersection(text.own_stems):
+        features["text:on task"] = len(shared) / len(run.task_stems)
+    for cue in _cues(text):
+        features[f"cue:says={cue}"] = 1.0
+    return features
+
+
+@once_per_step
+def _cues(text: StepText) -> list[str]:
+    said = _ALL_CUE_STEMS.intersection(text.own_stems)
+    return [cue for cue, cue_stems in _CUE_STEMS.items() if not said.isdisjoint(cue_stems)] if said else []
+
+
+def _add_places(evidence: Evidence, features: list[Features]) -> None:
     run = evidence.run_index
-    turns = [text for text in run.work if text.acts or not run.directs(text.step)]
-    for turn, text in enumerate(turns):
-        yield text.index, f"place:turn={turn + 1}", turn < 6
-        yield text.index, "place:last", turn == len(turns) - 1
-    so_far: Counter[str] = Counter()
-    total = Counter(text.agent for text in run.work)
+    turns = [text.index for text in run.work if text.acts or not run.directs(text.step)]
+    for turn, index in enumerate(turns[: len(_TURNS)], 1):
+        features[index][f"place:turn={turn}"] = 1.0
+    if turns:
+        features[turns[-1]]["place:last"] = 1.0
+    if first_action := next((text for text in run.work if text.acts), None):
+        features[first_action.index]["place:first action"] = 1.0
+    by_agent: dict[str, list[Features]] = defaultdict(list)
     for turn, text in enumerate(run.work):
-        so_far[text.agent] += 1
-        yield text.index, "place:early", 1 / math.sqrt(1 + turn)
-        yield text.index, "place:late", turn / len(run.work)
-        yield text.index, "place:agent's first", so_far[text.agent] == 1
-        yield text.index, "place:agent's second", so_far[text.agent] == 2
-        yield text.index, "place:agent's last", so_far[text.agent] == total[text.agent]
-        yield text.index, "place:busy agent", total[text.agent] / len(run.work)
-    for text in [text for text in run.work if text.acts][:1]:
-        yield text.index, "place:first action", 1
-
-
-def _roles(evidence: Evidence) -> _Found:
-    run = evidence.run_index
-    previous: StepText | None = None
-    for text in run.texts:
-        step = text.step
-        if not text.is_work:
-            yield step.index, f"role:kind={'routing' if step.kind == 'agent' else step.kind}", 1
-        else:
-            yield step.index, f"name:agent={role_of(step.agent)}", 1
-            yield step.index, f"role:purpose={step.purpose}", bool(step.purpose)
-            yield step.index, "role:instructs", run.instructs(step)
-            yield step.index, "role:replies", step.index in run.replies_to
-            yield step.index, "role:acts", text.acts
-            yield step.index, "role:code", "```" in text.own
-            for call in step.tool_calls:
-                yield step.index, f"name:tool={call.name[:60]}", 1
-            if previous:
-                after = "itself" if previous.agent == step.agent else previous.step.kind
-                yield step.index, f"role:after={after}", after != "agent"
-        previous = previous if step.purpose == "routing" else text
+        step = features[text.index]
+        by_agent[text.agent].append(step)
+        step["place:early"] = 1 / math.sqrt(1 + turn)
+        if turn:
+            step["place:late"] = turn / len(run.work)
+    for steps in by_agent.values():
+        steps[0]["place:agent's first"] = steps[-1]["place:agent's last"] = 1.0
+        if len(steps) > 1:
+            steps[1]["place:agent's second"] = 1.0
+        for step in steps:
+            step["place:busy agent"] = len(steps) / len(run.work)
 
 
 def _signals(evidence: Evidence) -> _Found:
@@ -241,30 +291,44 @@ def _signals(evidence: Evidence) -> _Found:
         for text in run.after(error.step, 1):
             yield text.index, "sign:after error", 1
     for result, call in run.replies_to.items():
-        step = run.steps[result]
-        yield call, "sign:finds nothing", step.kind == "tool" and bool(_EMPTY_RESULT.search(step.text[:300]))
-    for condition in evidence.conditions:
+        if run.steps[result].kind == "tool" and _is_empty_result(run.texts[result]):
+            yield call, "sign:finds nothing", 1
+    for condition in evidence.conditions if has_firm_condition(run) else ():
         if condition.firm and condition.dropped_at is not None:
             yield condition.dropped_at, "sign:drops condition", 1
 
 
-def _values(evidence: Evidence) -> _Found:
+@once_per_step
+def _is_empty_result(text: StepText) -> bool:
+    return bool(_EMPTY_RESULT.search(text.step.text[:300]))
+
+
+def _add_values(evidence: Evidence, features: list[Features]) -> None:
     run, terms = evidence.run_index, evidence.answer.terms if evidence.answer else ()
     answer_keys = {key for term in terms for key in value_keys(term)}
+    long_terms = [term for term in terms if len(term) > 2]
     if evidence.answer_origin is not None:
-        yield evidence.answer_origin, "value:answer origin", 1
+        features[evidence.answer_origin]["value:answer origin"] = 1.0
     stated, invented = False, False
     for text in run.work:
-        new = {key for key in text.own_keys if len(key) > 1 and run.is_new(key, text.index)}
-        carried = [key for key in new if len(run.occurrences[key]) > 1]
-        states = bool(answer_keys & text.own_keys) or any(len(term) > 2 and term in text.own for term in terms)
-        yield text.index, "value:new", math.log1p(len(new)) / 2
-        yield text.index, "value:carried", math.log1p(len(carried)) / 2
-        yield text.index, "value:first carried", bool(carried) and not invented
-        yield text.index, "value:reaches answer", bool(answer_keys & new)
-        yield text.index, "value:states answer", states
-        yield text.index, "value:first states answer", states and not stated
-        stated, invented = stated or states, invented or bool(carried)
+        step = features[text.index]
+        if terms and (not answer_keys.isdisjoint(text.keys.own) or has_any(text.own, long_terms)):
+            step["value:states answer"] = 1.0
+            if not stated:
+                step["value:first states answer"], stated = 1.0, True
+        if text.keys.own and (new := _new_keys(run, text)):
+            step["value:new"] = math.log1p(len(new)) / 2
+            if not answer_keys.isdisjoint(new):
+                step["value:reaches answer"] = 1.0
+            if carried := [key for key in new if len(run.occurrences[key]) > 1]:
+                step["value:carried"] = math.log1p(len(carried)) / 2
+                if not invented:
+                    step["value:first carried"], invented = 1.0, True
+
+
+@looks_only_back
+def _new_keys(run: RunIndex, text: StepText) -> list[str]:
+    return [key for key in text.keys.own if len(key) > 1 and run.is_new(key, text.index)]
 
 
 def _conclusions(evidence: Evidence) -> _Found:
@@ -281,38 +345,45 @@ def _conclusions(evidence: Evidence) -> _Found:
         earlier.add(conclusion)
 
 
+@once_per_step
 def _conclusion(text: StepText) -> str | None:
     """The option or else the value that a step's closing words name."""
     start = max(0, len(text.prose) - 200)
-    options = [found[1] or found[2] for found in _OPTION.finditer(text.prose, start)]
-    values = [value.key for value in text.own_values[-3:] if value.start >= start and text.in_prose(value)]
-    return (options or values or [None])[-1]
+    closing = text.prose[start:]
+    may_name_option = has_any(fold_case(closing), ("answer", "option", "choice")) or _LETTERED.search(closing)
+    if may_name_option and (options := _OPTION.findall(text.prose, start)):
+        return "".join(options[-1])
+    if not closing or not text.keys.own:
+        return None
+    line = text.content.rfind("\n", 0, start) + 1  # no value runs over the end of a line
+    last = list(text.values_in(tuple((max(first, line), end) for first, end in text.own_ranges if end > start)))[-3:]
+    return next((value.key for value in reversed(last) if value.start >= start and text.in_prose(value)), None)
 
 
-def _wording(evidence: Evidence) -> _Found:
+def _add_wording(evidence: Evidence, features: list[Features]) -> None:
     work = evidence.run_index.work
-    task = stems(evidence.trajectory.task)
-    last_use = {word: text.index for text in work for word in text.own_stems}
-    seen = set(task)
+    seen = set(evidence.run_index.task_stems)
+    first_used: dict[str, int] = {}
+    """The words that one step has used so far, and that step."""
+    echoed: dict[int, int] = defaultdict(int)
     seen_cues: set[str] = set()
     for turn, text in enumerate(work):
-        words = text.own_stems
-        new = words - seen
-        seen |= new
-        yield text.index, "text:long", math.log1p(min(len(text.own.strip()), 5000) / 100) / 2
-        yield text.index, "text:on task", len(words & task) / max(1, len(task))
-        yield text.index, "text:new", len(new) / max(5, len(words))
-        yield text.index, "text:echoed", math.log1p(sum(last_use[word] > text.index for word in new)) / 3
-        for cue, cue_stems in _CUE_STEMS.items():
-            if not words.isdisjoint(cue_stems):
-                yield text.index, f"cue:says={cue}", 1
-                yield text.index, f"cue:first={cue}", cue not in seen_cues
-                yield work[turn - 1].index, f"cue:next={cue}", turn > 0
+        step, words = features[text.index], text.own_stems
+        for word in first_used.keys() & words:
+            echoed[first_used.pop(word)] += 1
+        if not seen.issuperset(words):
+            new = set(words) - seen
+            seen |= new
+            first_used.update(dict.fromkeys(new, text.index))
+            step["text:new"] = len(new) / max(5, len(words))
+        for cue in _cues(text):
+            if turn:
+                features[work[turn - 1].index][f"cue:next={cue}"] = 1.0
+            if cue not in seen_cues:
+                step[f"cue:first={cue}"] = 1.0
                 seen_cues.add(cue)
-        if len(words) <= _MAX_WORDS:
-            share = 1 / math.sqrt(max(len(words), 10))
-            for word in words:
-                yield text.index, f"word:{word}", share
+    for index, words_echoed in echoed.items():
+        features[index]["text:echoed"] = math.log1p(words_echoed) / 3
 
 
 def _phrase(feature: str, text: StepText) -> str | None:
@@ -333,8 +404,8 @@ def _phrase(feature: str, text: StepText) -> str | None:
             return f"is the first step that {_CUE_PHRASES[which]} (“{_word_with_stem(text, _CUE_STEMS[which])}”)"
         case "cue:next":
             return f"is followed by a turn that {_CUE_PHRASES[which]}"
-    if what.startswith("word:"):
-        return f"says “{_word_with_stem(text, {what.removeprefix('word:')})}”"
+    if what.startswith(_WORD):
+        return f"says “{_word_with_stem(text, {what.removeprefix(_WORD)})}”"
     return _PHRASES.get(feature)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from attribution.core import GUESS, UNFAMILIAR, Trajectory, Verdict, best_step, count, listing, one_line, ranking_of
 from attribution.evidence import Evidence
-from attribution.evidence.guess import first_report
+from attribution.evidence.suspects import first_report
 from attribution.learning import KINDS, ChosenModel, FoldModel, LearningError, choose
 from attribution.learning.ranker import mean_weights, phrases, probabilities, ranker_input, top_features
 from attribution.methods.base import Context

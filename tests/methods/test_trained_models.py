@@ -9,7 +9,7 @@ from attribution import attribute, load_agent_log, load_runs
 from attribution.core import MODES, Run, Trajectory
 from attribution.evidence import Evidence
 from attribution.learning import choose, model_files
-from attribution.learning.ranker import phrases, step_features
+from attribution.learning.ranker import phrases, ranker_input
 from tests.support import SAMPLES, trajectory
 
 LEARNED = ["ranker", "stepfinder", "ascon"]
@@ -67,8 +67,9 @@ def test_ascon_can_use_blades_graph(model_server):
 def test_every_feature_can_be_put_into_words():
     for run in load_runs(SAMPLES):
         evidence = Evidence(run.trajectory)
-        for passage, features in zip(evidence.run_index.texts, step_features(evidence), strict=True):
-            assert [name for name in features if not phrases([name], passage) and "rule:" not in name] == []
+        for passage, features in zip(evidence.run_index.texts, ranker_input(evidence).features, strict=True):
+            names = [name for name in features if not name.startswith(("rule:", "prior:"))]
+            assert [name for name in names if not phrases([name], passage)] == []
 
 
 @pytest.mark.slow

@@ -1,25 +1,28 @@
 """Signals in the flow of the conversation: missing replies, repeats, new plans and contradictions."""
 
 import re
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from attribution.evidence.index import Branch, RunIndex, StepText, is_recorded
+from attribution.evidence.index import Branch, RunIndex, is_recorded, looks_only_back
 from attribution.evidence.signals import Signal
-from attribution.evidence.words import STOP_WORDS, stem, stems
+from attribution.evidence.step_text import StepText, once_per_step
+from attribution.evidence.words import STOP_WORDS, fold_case, has_any, stem, stems, tokens
 
-_TOKEN = re.compile(r"\w+")
 _REPLAN = re.compile(
     r"\A\W{0,4}(?:(?:new|revised|updated) plan|re-?planning|change of plan|plan b)\b"
     r"|\b(?:let's|let us|I will|I'll|we will|we'll) (?:re-?plan|start over|try a different approach)",
     re.IGNORECASE,
 )
+_REPLAN_WORDS = ("plan", "start over", "different approach")
 _QUESTION_TO_NAME = re.compile(r"(?:^|[.!] )([A-Z]\w{2,40}), [^.!?\n]+\?\Z")
 _ASIDES = {"however", "finally", "first", "next", "lastly", "otherwise", "meanwhile", "still", "hello", "sorry", "wait"}
 _THANKS = re.compile(r"\W*(?:thanks?|good|great|perfect|noted|ok|okay|approved|understood)\b", re.IGNORECASE)
 _MIN_SIMILARITY = 0.66
+_Pairs = set[tuple[str, str]]
 
 # States, each with the words that deny it.
 _OPPOSITES = {
@@ -53,36 +56,49 @@ _NEGATION = re.compile(
       [ -]?(?P<denied>(?:[a-z]+[ ]?){{0,4}})""",
     re.VERBOSE,
 )
-_SENTENCE = re.compile(r"(?:[^.!?\n{}]|\.(?=\w))+[.!?]?")
+_SENTENCE = re.compile(r"(?:[^.!?\n{}]|\.(?=\w))[^.!?\n{}]*(?:\.(?=\w)[^.!?\n{}]*)*[.!?]?")
 _CLAUSE_END = re.compile(r"; |(?<=[a-z]): (?=the |[A-Z])|, (?:and|so|which) |,? (?:but|while|whereas|because|since) ")
-_CONDITIONAL = re.compile(r"\?|\b(?:if|whether|unless|until|once|when|check|verify|ensure|confirm|find|sure|no such)\b")
-_HEDGED = re.compile(
-    r"\b(?:should|must|would|could|might|may (?:be|have|not)|will|please|needs?|wants?|yet|now|let|try|any"
-    r"|ha(?:s|ve) to)\b|['’](?:ll|d)\b"
+_CLAUSE_WORDS = frozenset(("and", "so", "which", "but", "while", "whereas", "because", "since"))
+_CONDITIONAL = frozenset("if whether unless until once when check verify ensure confirm find sure".split())  # noqa: SIM905
+_HEDGES = frozenset("should must would could might will please need needs want wants yet now let try any".split())  # noqa: SIM905
+_HEDGING_PHRASE = re.compile(r"\b(?:may (?:be|have|not)|ha(?:s|ve) to)\b|['’](?:ll|d)\b")
+_HEDGING_PHRASE_WORDS = frozenset(("may", "has", "have", "ll", "d"))
+_VERBS = frozenset(
+    """is are was were has have had does do did can cannot increased decreased declined dropped fell contains includes
+    allows supports offers accepts requires works exists opens serves covers meets fits runs needs takes ships
+    delivers""".split()  # noqa: SIM905
 )
-_VERB = re.compile(
-    r"\b(?:is|are|was|were|has|have|had|does|do|did|can|cannot|(?:in|de)creased|declined|dropped|fell"
-    r"|(?:contain|include|allow|support|offer"
-    r"|accept|require|work|exist|open|serve|cover|meet|fit|run|need|take|ship|deliver)s)(?:n't)?\b|'s |'re "
-)
+_NEGATED_VERB = re.compile(r"\b(\w+)n't\b")
+_NEGATING_WORDS = {"not", "no", "non", "none", "never", "cannot", "lack", "lacks", "false"}
+_NEGATING_WORDS |= {word.split()[0] for word in _DENIES}
+_NEGATING_PARTS = ("n't", "ble", "out_", "fully_", "sold_")
+"""Every match of `_NEGATION` has one of those words or one of these parts of a word."""
 _IDENTIFIER = re.compile(r"(?<!^)\b(?:[A-Z][a-z]+|[A-HJ-Z])\b|\b\w*\d\w*\b")
 _QUALIFIED = re.compile(r"\b(?:the|an?) ([a-z]+) ([a-z]+)")
 _VAGUE = {stem(word) for word in ("able", "found", "see", "seem", "further", "longer", "directly", "provide", "know")}
+_RECENT_STATEMENTS = 60
 _MAX_LENGTH = 2500
 """Longer texts, such as whole web pages, have too many subjects to search for contradictions."""
 
 
 class _Statement(NamedTuple):
-    source: StepText
+    step: int
     start: int
     end: int
+    clause: str
     words: set[str]
     negative: bool
     denied: set[str]
-    names: set[str]
-    """Names and numbers, which tell Room A from Room B."""
-    modifiers: dict[str, str]
-    """For each noun, the word before it, which tells the red kettle from the blue one."""
+
+    @property
+    def names(self) -> set[str]:
+        """Names and numbers, which tell Room A from Room B."""
+        return {name.lower() for name in _IDENTIFIER.findall(self.clause)}
+
+    @property
+    def modifiers(self) -> dict[str, str]:
+        """For each noun, the word before it, which tells the red kettle from the blue one."""
+        return {stem(noun): stem(word) for word, noun in _QUALIFIED.findall(self.clause.lower())}
 
 
 def find_no_replies(run: RunIndex) -> Iterator[Signal]:
@@ -90,12 +106,12 @@ def find_no_replies(run: RunIndex) -> Iterator[Signal]:
     answered = {*run.replies_to.values(), *(step.parent for step in run.steps)}
     speakers = {step.agent.casefold() for step in run.steps}
     results = {step.call_id for step in run.steps if step.kind == "tool"}
-    logs_results = bool(results) or any(text.given_parts for text in run.work)
+    logs_results = bool(results) or any(text.given_ranges for text in run.work)
     for text in run.work:
         step = text.step
-        if not step.content.strip() and not step.error:
+        if (not text.content or text.content.isspace()) and not step.error:
             yield Signal("no_reply", step.index, f"{step.agent}'s turn is empty.", other=run.replies_to.get(step.index))
-        elif step.tool_calls and not text.given_parts and not step.error and not step.recipient:
+        elif step.tool_calls and not text.given_ranges and not step.error and not step.recipient:
             lost = [call for call in step.tool_calls if step.index not in answered or (call.id and None not in results)]
             if lost := [call for call in lost if logs_results and (not call.id or call.id not in results)]:
                 detail = f"{step.agent}'s call to {lost[0].name} has no result in the log."
@@ -103,7 +119,7 @@ def find_no_replies(run: RunIndex) -> Iterator[Signal]:
         elif step.recipient and step.index not in answered and _awaits_reply(run, text, speakers):
             detail = f"{step.agent} addresses {step.recipient}, who does not answer."
             yield Signal("no_reply", step.index, detail, text.opening())
-        elif not step.recipient and (call := _QUESTION_TO_NAME.search(text.prose[-300:])):
+        elif not step.recipient and text.prose.endswith("?") and (call := _QUESTION_TO_NAME.search(text.prose[-300:])):
             following = run.after(step.index, 1)
             if following and following[0].agent == step.agent and call[1].lower() not in STOP_WORDS | _ASIDES:
                 detail = f"{step.agent} asks {call[1]}, who does not answer."
@@ -116,66 +132,135 @@ def find_repeats(run: RunIndex) -> Iterator[Signal]:
 
     The same call with new values is progress, and so is one that gives a new result after other work.
     """
-    recent: dict[tuple[str, Branch], list[tuple[StepText, set[tuple[str, str]], int]]] = defaultdict(list)
+    recent: dict[tuple[str, Branch], list[tuple[StepText, int]]] = defaultdict(list)
     returned = {caller: run.steps[reply].text for reply, caller in run.replies_to.items()}
     blank = {caller for reply, caller in run.replies_to.items() if not is_recorded(run.steps[reply])}
+    pairs_of = lru_cache(64)(_word_pairs)
     for text in run.work:
-        if text.index in blank and not any(call.arguments for call in text.step.tool_calls):
+        step = text.step
+        if step.purpose or (text.index in blank and not any(call.arguments for call in step.tool_calls)):
             continue  # the log has only the tool's name, so the calls may all differ
-        wording = " ".join(part for _, part in text.own_parts)[:4000]
-        pairs = set(pairwise(_TOKEN.findall(wording.lower())))
-        if (len(pairs) < 2 and not text.step.tool_calls) or text.step.purpose:
-            continue
-        result = hash("".join(part for _, part in text.given_parts))
-        if text.step.tool_calls:
+        calls, result = _calls_and_output(text)
+        if calls:
             result = hash((result, returned.get(text.index)))
+        elif _is_too_short(text):
+            continue
         earlier = recent[text.agent, run.branches.of[text.index]]
-        best, highest = None, 0.0
-        for other, other_pairs, other_result in earlier:
-            similarity = 2 * len(pairs & other_pairs) / max(1, len(pairs) + len(other_pairs))
-            if text.step.tool_calls and other.step.tool_calls:
-                same = list(map(str, text.step.tool_calls)) == list(map(str, other.step.tool_calls))
-                similarity = float(same and (result == other_result or other is earlier[-1][0]))
-            elif result != other_result or not text.own_keys <= other.keys:
+        best, highest = None, _MIN_SIMILARITY
+        for other, other_result in earlier:
+            if step.recipient != other.step.recipient:
                 continue
-            if similarity >= max(highest, _MIN_SIMILARITY) and text.step.recipient == other.step.recipient:
+            if calls and other.step.tool_calls:
+                same = calls == _calls_and_output(other)[0]
+                similarity = float(same and (result == other_result or other is earlier[-1][0]))
+            elif result == other_result:
+                similarity = _likeness(run, text, other.index, pairs_of=pairs_of)
+            else:
+                continue
+            if similarity >= highest:
                 best, highest = other, similarity
         if best:
-            how = "exactly" if highest == 1 else f"almost word for word ({highest:.0%} alike)"
-            detail = f"{text.agent} repeats step {best.index} {how}."
-            yield Signal("repeat", text.index, detail, text.opening(), best.index, strength=highest)
-        earlier[:] = [*earlier[-3:], (text, pairs, result)]
+            yield _repeat(text, best.index, highest)
+        earlier[:] = [*earlier[-3:], (text, result)]
+
+
+@once_per_step
+def _calls_and_output(text: StepText) -> tuple[tuple[tuple[str, str], ...], int]:
+    """A step's calls, and a hash of the output that it holds."""
+    calls = tuple((call.name, call.arguments) for call in text.step.tool_calls)
+    return calls, hash("".join(part for _, part in text.given_parts))
+
+
+@once_per_step
+def _is_too_short(text: StepText) -> bool:
+    """Whether the step has fewer than two different pairs of words."""
+    return len(set(tokens(text.wording[:60].lower())[:-1])) < 3 and len(_word_pairs(text)) < 2
+
+
+def _word_pairs(text: StepText) -> _Pairs:
+    return set(pairwise(tokens(text.wording[:4000].lower())))
+
+
+@looks_only_back
+def _likeness(run: RunIndex, text: StepText, earlier: int, *, pairs_of: Callable[[StepText], _Pairs]) -> float:
+    """How alike two steps are worded, from 0 to 1. It is 0 if the later one has a value that the earlier lacks."""
+    other = run.texts[earlier]
+    if not all(key in other.keys for key in text.keys.own):
+        return 0
+    pairs, other_pairs = pairs_of(text), pairs_of(other)
+    return 2 * len(pairs & other_pairs) / max(1, len(pairs) + len(other_pairs))
+
+
+@once_per_step
+def _repeat(text: StepText, earlier: int, likeness: float) -> Signal:
+    how = "exactly" if likeness == 1 else f"almost word for word ({likeness:.0%} alike)"
+    detail = f"{text.agent} repeats step {earlier} {how}."
+    return Signal("repeat", text.index, detail, text.opening(), earlier, strength=likeness)
 
 
 def find_replans(run: RunIndex) -> Iterator[Signal]:
-    replans = {text.index for text in run.work if text.step.purpose == "replan" or _REPLAN.search(text.prose, 0, 400)}
-    for text in run.work:
-        if text.index in replans and text.index - 1 not in replans:
-            yield Signal("replan", text.index, f"{text.agent} starts a new plan.", text.opening())
+    replans = {text.index: text for text in run.work if _starts_new_plan(text)}
+    for index, text in replans.items():
+        if index - 1 not in replans:
+            yield Signal("replan", index, f"{text.agent} starts a new plan.", text.opening())
 
 
-def find_contradictions(run: RunIndex) -> Iterator[Signal]:
+@once_per_step
+def _starts_new_plan(text: StepText) -> bool:
+    start = text.prose[:400]
+    return text.step.purpose == "replan" or (has_any(fold_case(start), _REPLAN_WORDS) and bool(_REPLAN.search(start)))
+
+
+def find_contradictions(run: RunIndex) -> list[Signal]:
     """An agent asserts what was last denied of the same subject, or denies what was last asserted."""
-    recent: deque[_Statement] = deque(maxlen=60)
-    for text in run.texts:
-        if text.step.purpose or text.step.kind == "system":
+    recent = _RecentStatements(run)
+    return [signal for text in run.texts if text.prose and (signal := _contradiction_in(run, text, recent=recent))]
+
+
+class _RecentStatements:
+    """The last statements before a step. Steps are asked for in order, and only those that matter are read."""
+
+    def __init__(self, run: RunIndex) -> None:
+        self._texts = run.texts
+        self._latest: list[_Statement] = []
+        self._read = 0
+        """The first step that `_latest` does not cover."""
+
+    def before(self, text: StepText, own: list[_Statement]) -> list[_Statement]:
+        """The latest first, starting with the output that the step holds. `own` are the step's own statements."""
+        found = _given_statements(text)[::-1]
+        for index in reversed(range(self._read, text.index)):
+            if len(found) >= _RECENT_STATEMENTS:
+                break
+            found += reversed(_given_statements(self._texts[index]) + _own_statements(self._texts[index]))
+        found = (found + self._latest)[:_RECENT_STATEMENTS]
+        self._latest, self._read = own[::-1] + found, text.index + 1
+        return found
+
+
+@looks_only_back
+def _contradiction_in(run: RunIndex, text: StepText, *, recent: _RecentStatements) -> Signal | None:
+    own = _own_statements(text)
+    if not own:
+        return None
+    latest = recent.before(text, own)
+    denials = [old for old in latest if old.denied]
+    for statement in own:
+        opposite = [old for old in latest if not old.negative] if statement.denied else denials
+        if not any(old.negative != statement.negative and _same_subject(statement, old) for old in opposite):
             continue
-        recent.extend(found for part in text.given_parts for found in _statements(text, *part, own_words=False))
-        own = list(_statements(text, 0, text.prose, own_words=True))
-        for statement in own:
-            # Only the latest statement on a subject counts: things change, and a step may quote what it corrects.
-            related = (other for other in reversed(recent) if _same_subject(statement, other))
-            earlier = next((old for old in related if run.branches.is_visible(old.source.index, text.index)), None)
-            if earlier is None or earlier.negative == statement.negative or earlier.source is text:
-                continue
-            if any(other.negative != statement.negative and _same_subject(statement, other) for other in own):
-                continue
-            detail = f"{text.agent} says the opposite of step {earlier.source.index}."
-            quotes = text.quote(statement.start, statement.end - 1)
-            quotes += earlier.source.quote(earlier.start, earlier.end - 1)
-            yield Signal("contradiction", text.index, detail, quotes, earlier.source.index)
-            break
-        recent.extend(own)
+        # Only the latest statement on a subject counts: things change, and a step may quote what it corrects.
+        related = (old for old in latest if _same_subject(statement, old))
+        earlier = next((old for old in related if run.branches.is_visible(old.step, text.index)), None)
+        if earlier is None or earlier.negative == statement.negative or earlier.step == text.index:
+            continue
+        if any(other.negative != statement.negative and _same_subject(statement, other) for other in own):
+            continue
+        detail = f"{text.agent} says the opposite of step {earlier.step}."
+        quotes = text.quote(statement.start, statement.end - 1)
+        quotes += run.texts[earlier.step].quote(earlier.start, earlier.end - 1)
+        return Signal("contradiction", text.index, detail, quotes, earlier.step)
+    return None
 
 
 def _awaits_reply(run: RunIndex, text: StepText, speakers: set[str]) -> bool:
@@ -198,47 +283,85 @@ def _awaits_reply(run: RunIndex, text: StepText, speakers: set[str]) -> bool:
 
 def _same_subject(one: _Statement, other: _Statement) -> bool:
     shared = one.words & other.words
-    if len(shared) < 2 or (one.names and other.names and not one.names & other.names):
+    if len(shared) < 2:
         return False
-    for noun in shared & one.modifiers.keys() & other.modifiers.keys():
-        if one.modifiers[noun] not in other.words and other.modifiers[noun] not in one.words:
-            return False
     denied = one.denied | other.denied
     if (one.negative or other.negative) and not (denied & shared & _STATES or (denied and denied <= shared)):
         return False
     smaller, larger = sorted((len(one.words), len(other.words)))
-    if shared & _STATES:
-        return len(shared) >= 0.5 * smaller and len(shared) >= 0.25 * larger
-    return len(shared) >= 0.66 * smaller and len(shared) >= 0.45 * larger
+    of_smaller, of_larger = (0.5, 0.25) if shared & _STATES else (0.66, 0.45)
+    if len(shared) < of_smaller * smaller or len(shared) < of_larger * larger:
+        return False
+    names, other_names = one.names, other.names
+    if names and other_names and not names & other_names:
+        return False
+    modifiers, other_modifiers = one.modifiers, other.modifiers
+    nouns = shared & modifiers.keys() & other_modifiers.keys()
+    return all(modifiers[noun] in other.words or other_modifiers[noun] in one.words for noun in nouns)
 
 
-def _statements(text: StepText, offset: int, part: str, own_words: bool) -> Iterator[_Statement]:
-    """What an agent says has to be a full statement. A tool's output may be as terse as `in_stock: false`."""
-    if len(part) > (_MAX_LENGTH if own_words else _MAX_LENGTH // 3):
-        return
+def _own_statements(text: StepText) -> list[_Statement]:
+    if text.step.purpose or len(text.prose) > _MAX_LENGTH:
+        return []
+    return list(_statements(text.index, 0, text.prose, needs_verb=True))
+
+
+def _given_statements(text: StepText) -> list[_Statement]:
+    """What an agent says has to be a full statement, but a tool's output may be as terse as `in_stock: false`."""
+    found: list[_Statement] = []
+    for start, end in () if text.step.purpose or text.step.kind == "system" else text.given_ranges:
+        if end - start <= _MAX_LENGTH // 3:
+            found += _statements(text.index, start, text.content[start:end], needs_verb=False)
+    return found
+
+
+def _statements(step: int, offset: int, part: str, needs_verb: bool) -> Iterator[_Statement]:
+    """Most sentences are ruled out by the set of their words, which is far quicker than by a pattern."""
     for found in _SENTENCE.finditer(part):
-        if len(found[0]) < 12 or _CONDITIONAL.search(found[0].lower()):
+        sentence = found[0]
+        if len(sentence) < 12 or sentence[-1] == "?":
             continue
-        start = offset + found.end() - len(found[0].lstrip())
-        for clause in _CLAUSE_END.split(found[0].strip()):
+        lowered = sentence.lower()
+        said = set(tokens(lowered))
+        if needs_verb and said.isdisjoint(_VERBS) and "'" not in sentence:
+            continue
+        if not said.isdisjoint(_CONDITIONAL) or ("such" in said and re.search(r"\bno such\b", lowered)):
+            continue
+        start = offset + found.end() - len(sentence.lstrip())
+        may_have_clauses = "; " in sentence or ": " in sentence or not said.isdisjoint(_CLAUSE_WORDS)
+        clauses = _CLAUSE_END.split(sentence.strip()) if may_have_clauses else [sentence.strip()]
+        for clause in clauses:
             lowered = clause.lower()
-            stated = _VERB.search(lowered)
-            if (own_words and not stated) or _HEDGED.search(lowered):
+            said = set(tokens(lowered)) if len(clauses) > 1 else said
+            stated = not said.isdisjoint(_VERBS) or ("'" in clause and _has_shortened_verb(lowered))
+            if (needs_verb and not stated) or _is_hedged(lowered, said):
                 continue
-            negations = list(_NEGATION.finditer(lowered))
-            if sum(bool(negation["denied"]) for negation in negations) > 1:  # two may cancel, or may not
-                continue
-            denied = {word for negation in negations for word in _denied(negation)}
-            words = stems(_NEGATION.sub(lambda n: n["denied"] or "", lowered) if negations else lowered) | denied
+            may_deny = not said.isdisjoint(_NEGATING_WORDS) or has_any(lowered, _NEGATING_PARTS)
+            negations = list(_NEGATION.finditer(lowered)) if may_deny else []
+            denied: set[str] = set()
+            if negations:
+                if sum(bool(negation["denied"]) for negation in negations) > 1:  # two may cancel, or may not
+                    continue
+                denied = {word for negation in negations for word in _denied(negation)}
+                lowered = _NEGATION.sub(lambda negation: negation["denied"] or "", lowered)
+            words = stems(lowered) | denied
             if (stated or negations or words & _STATES) and len(words) > 1:
-                names = {name.lower() for name in _IDENTIFIER.findall(clause)}
-                modifiers = {stem(noun): stem(word) for word, noun in _QUALIFIED.findall(lowered)}
-                yield _Statement(text, start, offset + found.end(), words, bool(negations), denied, names, modifiers)
+                yield _Statement(step, start, offset + found.end(), clause, words, bool(negations), denied)
+
+
+def _has_shortened_verb(clause: str) -> bool:
+    return "'s " in clause or "'re " in clause or any(verb in _VERBS for verb in _NEGATED_VERB.findall(clause))
+
+
+def _is_hedged(clause: str, said: set[str]) -> bool:
+    if not said.isdisjoint(_HEDGES):
+        return True
+    return not said.isdisjoint(_HEDGING_PHRASE_WORDS) and bool(_HEDGING_PHRASE.search(clause))
 
 
 def _denied(negation: re.Match[str]) -> list[str]:
     if negation["opposite"]:
         return _DENIES[negation["opposite"].replace("_", " ")]
-    tokens = (negation["prefixed"] or negation["flag"] or negation["denied"]).split()
-    words = [stem(word) for word in tokens if word not in STOP_WORDS]
-    return [] if not words or words[0] in _VAGUE or any(word in _DENIES for word in tokens) else words[:2]
+    negated = (negation["prefixed"] or negation["flag"] or negation["denied"]).split()
+    words = [stem(word) for word in negated if word not in STOP_WORDS]
+    return [] if not words or words[0] in _VAGUE or any(word in _DENIES for word in negated) else words[:2]

@@ -5,12 +5,16 @@ module, and those modules go on finding it.
 """
 
 import re
+from bisect import bisect_right
+from dataclasses import replace
+from itertools import islice
 
-from attribution.evidence.index import RunIndex, StepText
+from attribution.evidence.index import RunIndex, looks_only_back
 from attribution.evidence.signals import Signal
 from attribution.evidence.signals.errors import declares_success, statements_of
+from attribution.evidence.step_text import StepText, once_per_step
 from attribution.evidence.values import Value
-from attribution.evidence.words import sentence
+from attribution.evidence.words import has_any, sentence
 from attribution.readers.fields import snake_case
 
 _WORKED_OUT = re.compile(r"\b(?:total|sum|differ\w+|remain\w+|balance|refund\w*|sav\w+|left|extra|additional)\b", re.I)
@@ -24,11 +28,19 @@ _LOOK_UP = re.compile(r"(?:read|view|list|glob|grep|find|search)(?:_|$)")
 _LOOK_BACK = 60
 
 
-def is_false_alarm(run: RunIndex, signal: Signal, repaired: dict[int, int]) -> bool:
+def dismiss_false_alarms(run: RunIndex, signals: list[Signal], repaired: dict[int, int]) -> list[Signal]:
+    repairs = sorted(repaired.values())
+    changed = [(run.texts[signal.step], signal.key) for signal in signals if signal.kind == "changed" and signal.key]
+    if totals := [total for text, key in changed for total in _totals_with(text, key)]:
+        run.occurrences.index(totals)
+    return [replace(signal, dismissed=True) if _is_false_alarm(run, signal, repairs) else signal for signal in signals]
+
+
+def _is_false_alarm(run: RunIndex, signal: Signal, repairs: list[int]) -> bool:
     text = run.texts[signal.step]
-    value = next((value for value in text.own_values if value.key == signal.key), None)
     match signal.kind:
-        case "unsourced" if value:
+        case "unsourced" if signal.key:
+            value = _value_of(text, signal.key)
             is_advice = not value.is_distinctive and run.is_put_to_user(text.index)  # wait 30 seconds
             return (
                 is_advice
@@ -36,20 +48,29 @@ def is_false_alarm(run: RunIndex, signal: Signal, repaired: dict[int, int]) -> b
                 or value.start < text.thought_end
                 or _may_have_source(run, text, value)
             )
-        case "changed" if value:
-            return _may_have_source(run, text, value) if value.kind == "date" else _is_remainder(run, text, value)
+        case "changed" if signal.key:
+            value = _value_of(text, signal.key)
+            if value.kind == "date":
+                return _may_have_source(run, text, value)
+            earliest = (step for total in _totals_with(text, signal.key) for step in run.occurrences[total][:1])
+            return any(step < text.index for step in earliest)  # a call splits a known total into two amounts
         case "changed":  # a name: an agent that talks a user through a job names many things that no tool has
             return run.is_put_to_user(text.index)
         case "contradiction":
             return not _is_misreport(run, signal)
         case "false_success":
-            recovered = any(signal.cause < repair < signal.step for repair in repaired.values())  # by another tool
-            if _only_looked(run, signal):
-                return True
-            return recovered or not _is_report(text, signal.quotes[0].text if signal.quotes else "")
+            recovered = bisect_right(repairs, signal.cause) < bisect_right(repairs, signal.step - 1)  # by another tool
+            claim = signal.quotes[0].text if signal.quotes else ""
+            return recovered or _only_looked(run, signal) or not _is_report(text, claim)
     return False
 
 
+@once_per_step
+def _value_of(text: StepText, key: str) -> Value:
+    return next(value for value in text.values_in(text.own_ranges) if value.key == key)
+
+
+@looks_only_back
 def _may_have_source(run: RunIndex, text: StepText, value: Value) -> bool:
     """It is a part of a longer id, a date counted from another, or a number rounded or worked out from results."""
     earlier = [run.task, *run.before(text.index, _LOOK_BACK)]
@@ -60,21 +81,33 @@ def _may_have_source(run: RunIndex, text: StepText, value: Value) -> bool:
     prompt = (text.step.saw and text.step.saw.system_prompt) or ""
     if len(value.text) > 3 and any(value.text in words for words in (prompt, *(source.content for source in earlier))):
         return True
-    returned = [given for source in earlier if source.step.kind == "tool" for given in source.given_values]
-    if not returned or value.kind != "number":
+    results = [source for source in earlier if source.step.kind == "tool" and source.keys.count]
+    if not results or value.kind != "number":
+        return False
+    is_worked_out = _WORKED_OUT.search(sentence(text.content, value.start, value.end))
+    return bool(is_worked_out) or any(_has_unrounded(source, value) for source in results)
+
+
+def _has_unrounded(source: StepText, value: Value) -> bool:
+    """Whether a step has a number that rounds to this one. Such a number has the same whole part, or one less."""
+    whole = int(value.number)
+    digits = (str(whole), str(whole - 1)) if whole < 10**15 else ("",)  # a float blurs larger numbers
+    if not has_any(source.keys.lines, digits):
         return False
     decimals = len(value.key.partition(".")[2])
-    rounded = any(given.kind == "number" and round(given.number, decimals) == value.number for given in returned)
-    return rounded or bool(_WORKED_OUT.search(sentence(text.content, value.start, value.end)))
+    numbers = (key for key in source.keys if has_any(key, digits) and key.replace(".", "").isdigit())
+    return any(round(float(number), decimals) == value.number for number in numbers)
 
 
-def _is_remainder(run: RunIndex, text: StepText, value: Value) -> bool:
-    """A call splits a known total between this amount and another."""
+@once_per_step
+def _totals_with(text: StepText, key: str) -> tuple[str, ...]:
+    """For an amount in a call, the keys of its sums with each of the step's other numbers."""
+    value = _value_of(text, key)
     if value.kind != "number" or text.in_prose(value):
-        return False
-    parts = [other for other in text.own_values[:30] if other.kind == "number" and len(other.key) > 1]
-    totals = {f"{value.number + other.number:.2f}".rstrip("0").rstrip(".") for other in parts if other != value}
-    return any(run.occurrences[total][0] < text.index for total in totals & run.occurrences.keys())
+        return ()
+    others = [other for other in islice(text.values_in(text.own_ranges), 30) if other != value]
+    totals = [value.number + other.number for other in others if other.kind == "number" and len(other.key) > 1]
+    return tuple(f"{total:.2f}".rstrip("0").rstrip(".") for total in totals)
 
 
 def _is_misreport(run: RunIndex, signal: Signal) -> bool:
@@ -93,7 +126,8 @@ def _only_looked(run: RunIndex, signal: Signal) -> bool:
     return went_on and failed.kind == "tool" and _LOOK_UP.match(snake_case(failed.agent)) is not None
 
 
+@once_per_step
 def _is_report(text: StepText, claim: str) -> bool:
     """A step that makes another call is still at work, so only a plain word of success counts there."""
-    said = [found[0] for found in statements_of(text) if found[0] in claim or claim in found[0]]
+    said = [words for words, _ in statements_of(text) if words in claim or claim in words]
     return any(declares_success(words) or not text.step.tool_calls for words in said)

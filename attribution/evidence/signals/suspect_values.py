@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import accumulate, combinations, islice
 
-from attribution.evidence.index import TASK, RunIndex, StepText
+from attribution.evidence.index import RunIndex, looks_only_back
 from attribution.evidence.signals import Signal
-from attribution.evidence.values import UNIT_FAMILY, Value, as_written, unit_of, word_after
+from attribution.evidence.step_text import TASK, StepText, once_per_step
+from attribution.evidence.values import UNIT_FAMILY, Value, as_written, unit_of, value_keys, word_after
 from attribution.evidence.words import STOP_WORDS, find_names, sentence, sentence_bounds, stem, stems
 
 _TOTAL = re.compile(r"\b(?:total\w*|sum|altogether|combined|comes? to|adds? up|all in)\b", re.IGNORECASE)
@@ -38,6 +39,8 @@ _COUNTER = re.compile(r"\b(?:turn|step|round|page|line|row|iteration|attempt|epo
 _LOOK_BACK = 8
 _MAX_VALUES = 30
 """How many of a step's new values are checked, so that a table of thousands costs no more than a paragraph."""
+_KEPT_STEPS = 100
+"""How many of the latest steps keep their lists of values in memory."""
 
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?:\.\d{1,12})?|\d{1,15}(?:\.\d{1,12})?"
 _GROUP_MARK = "[ '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
@@ -51,41 +54,62 @@ _CONTINUES = re.compile(r"(?:[-+−*×/÷^(·%!}]|\bx|\\[a-z]+|\bof|\bmod)[ $]*\
 
 def find_suspect_values(run: RunIndex) -> Iterator[Signal]:
     """At most one signal a step: a changed value if there is one, else the unsourced value that is reused most."""
-    for text in run.work:
-        new = list(islice(_new_values(run, text), _MAX_VALUES))
-        sources = [*run.before(text.index, _LOOK_BACK), run.task]
-        changes = [change for value in new if (change := _changed_value(text, value, sources))]
-        changes += _changed_units(run, text, sources) + _changed_names(run, text, sources)
-        if changes:
-            yield max(changes, key=lambda change: change.strength)
+    for text in run.texts:
+        if text.index >= _KEPT_STEPS:
+            run.texts[text.index - _KEPT_STEPS].forget_values()
+        if not text.is_work:
             continue
-        new.sort(key=lambda value: -len(run.later_uses(value.key, text.index)))
-        if unsourced := next((value for value in new if _is_unsourced(text, value, sources)), None):
-            detail = f"{text.agent} gives {as_written(text.content, unsourced)}"
-            detail += ", which is in neither the task nor any earlier step."
-            quotes = text.quote(unsourced.start, unsourced.end)
-            yield Signal("unsourced", text.index, detail, quotes, key=unsourced.key)
+        change, candidates = _suspect_values_in(run, text)
+        if change:
+            yield change
+        elif candidates:
+            for value in sorted(candidates, key=lambda value: -len(run.occurrences[value.key])):
+                if signal := _unsourced(run, text, value):
+                    yield signal
+                    break
 
 
-def find_wrong_sums(run: RunIndex) -> Iterator[Signal]:
+@looks_only_back
+def _suspect_values_in(run: RunIndex, text: StepText) -> tuple[Signal | None, tuple[Value, ...]]:
+    """The strongest change of a value, or else the new values that ought to have a source."""
+    sources = _sources(run, text)
+    has_new = any(run.is_new(key, text.index) for key in text.keys.own)
+    new = list(islice(_new_values(run, text), _MAX_VALUES)) if has_new else []
+    changes = [change for value in new if (change := _changed_value(text, value, sources))]
+    changes += _changed_units(run, text, sources) + _changed_names(run, text, sources)
+    if changes:
+        return max(changes, key=lambda change: change.strength), ()
+    return None, tuple(value for value in new if _needs_source(text, value))
+
+
+def _sources(run: RunIndex, text: StepText) -> list[StepText]:
+    """The steps just before this one, nearest first, and then the task."""
+    return [*run.before(text.index, _LOOK_BACK), run.task]
+
+
+def find_wrong_sums(run: RunIndex) -> list[Signal]:
     """Only plain arithmetic that is written out whole is checked, such as `3 * 42 = 128`."""
-    for text in run.work:
-        prose = text.prose
-        for right in _RIGHT.finditer(prose) if "=" in prose else ():
-            left = _LEFT.search(prose, max(0, right.start() - 200), right.start())
-            if not left:
-                continue
-            before = prose[max(0, left.start() - 12) : left.start()]
-            bullet = before.strip(" ").endswith("\n-") or prose[: left.start()] == "- "
-            actual = calculate(left[0])
-            if actual is None or (_CONTINUES.search(before) and not bullet) or _rounds_to(abs(actual), right[1]):
-                continue
-            if _may_be_another_notation(left[0], right[1], before, prose[right.end() : right.end() + 5]):
-                continue
-            detail = f"{text.agent} works out {left[0].strip()} as {right[1]}, but it is {actual:,.10g}."
-            key = next((value.key for value in text.own_values if value.start == right.start(1)), None)
-            yield Signal("miscalculated", text.index, detail, text.quote(left.start(), right.end()), key=key)
-            break
+    return [signal for text in run.work if "=" in text.prose and (signal := _wrong_sum(text))]
+
+
+@once_per_step
+def _wrong_sum(text: StepText) -> Signal | None:
+    prose = text.prose
+    for right in _RIGHT.finditer(prose):
+        left = _LEFT.search(prose, max(0, right.start() - 200), right.start())
+        if not left:
+            continue
+        before = prose[max(0, left.start() - 12) : left.start()]
+        bullet = before.strip(" ").endswith("\n-") or prose[: left.start()] == "- "
+        actual = calculate(left[0])
+        if actual is None or (_CONTINUES.search(before) and not bullet) or _rounds_to(abs(actual), right[1]):
+            continue
+        if _may_be_another_notation(left[0], right[1], before, prose[right.end() : right.end() + 5]):
+            continue
+        detail = f"{text.agent} works out {left[0].strip()} as {right[1]}, but it is {actual:,.10g}."
+        key = next((value.key for value in text.values_in(text.own_ranges) if value.start == right.start(1)), None)
+        return Signal("miscalculated", text.index, detail, text.quote(left.start(), right.end()), key=key)
+    return None
 
 
 def calculate(expression: str) -> float | None:
@@ -125,7 +149,7 @@ def _rounds_to(actual: float, written: str) -> bool:
 
 def _new_values(run: RunIndex, text: StepText) -> Iterator[Value]:
     """The author's values that first appear in this step, except counters and the results of written-out sums."""
-    returned = {value.key for value in text.given_values}
+    returned = {key for _, part in text.given_parts for key in value_keys(part)}
     seen = set() if text.step.tool_calls else set(returned)
     for value in text.own_values:
         in_call = value.start >= len(text.step.text)
@@ -144,34 +168,43 @@ def _changed_value(text: StepText, value: Value, sources: list[StepText]) -> Sig
     unit = _unit(text, value)
     # A list number, step number or year differs from step to step without being wrong.
     is_bare_count = value.kind == "number" and not value.is_distinctive and not unit and text.in_prose(value)
-    if is_bare_count or _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
+    if is_bare_count:
         return None
-    around = _context(text, value)
+    swaps = _swaps(value) if any(source.keys.is_crowded for source in sources) else set()
+    around: set[str] | None = None
     best: tuple[float, StepText, Value] | None = None
     for source in sources:
-        crowded = len(source.values) > 60  # among so many, some value is always a near miss
-        for old in source.values:
-            if old.kind != value.kind or old.key in text.own_keys or (crowded and len(old.key) != len(value.key)):
+        crowded = source.keys.is_crowded  # among so many, only swapped characters are more than chance
+        for old in source.values_with(swaps) if crowded else source.first_values:
+            if old.kind != value.kind:
                 continue
             similarity = _similarity(old, value)
-            if (crowded and similarity < 2) or _is_own_choice(text, value, source, old):
+            if not similarity and not (unit and old.number / 3 < value.number < old.number * 3):
+                continue
+            if (crowded and similarity < 2) or old.key in text.keys.own or _is_own_choice(text, value, source, old):
                 continue
             old_unit = _unit(source, old)
             same_unit = bool(unit) and unit == old_unit
-            if unit in UNIT_FAMILY and old_unit and not same_unit:
+            if not same_unit and (not similarity or (unit in UNIT_FAMILY and old_unit)):
                 continue
-            if not similarity and not (same_unit and old.number / 3 < value.number < old.number * 3):
-                continue
+            around = around or _context(text, value)
             shared = len(around & _context(source, old))
             score = similarity + 0.5 * (min(shared, 3) + same_unit - crowded)
             if score >= 2 and (best is None or score > best[0]):
                 best = score, source, old
-    if best is None:
+    if best is None or _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
         return None
     score, source, old = best
     if _is_derived(text, value, sources, this_step_only=_similarity(old, value) == 2):
         return None
     return _change_signal(text, value, source, old, min(1.0, (score - 1) / 2))
+
+
+def _swaps(value: Value) -> set[str]:
+    """The keys that differ from a number's or an id's by two swapped characters."""
+    key = value.key
+    pairs = combinations(range(len(key)), 2) if value.kind in ("number", "id") and len(key) > 2 else ()
+    return {key[:i] + key[j] + key[i + 1 : j] + key[i] + key[j + 1 :] for i, j in pairs} - {key}
 
 
 def _is_own_choice(text: StepText, value: Value, source: StepText, old: Value) -> bool:
@@ -186,12 +219,11 @@ def _is_own_choice(text: StepText, value: Value, source: StepText, old: Value) -
 def _changed_units(run: RunIndex, text: StepText, sources: list[StepText]) -> list[Signal]:
     """The same number in another unit of the same kind: 12 kg passed on as 12 lb."""
     for value in text.own_values[:_MAX_VALUES]:
-        if value.kind != "number" or value.key == "1" or run.is_new(value.key, text.index):
+        unit = unit_of(text.content, value) if value.kind == "number" and value.key != "1" else None
+        if unit is None or run.is_new(value.key, text.index):
             continue
-        unit = unit_of(text.content, value)
-        if unit is None:
-            continue
-        earlier = [(each, *old) for each in sources if value.key in each.keys for old in each.numbers[value.key]]
+        olds = [(source, old) for source in sources for old in source.values_with({value.key})]
+        earlier = [(source, old, unit_of(source.content, old)) for source, old in olds]
         if any(old_unit == unit for _, _, old_unit in earlier):
             continue
         for source, old, old_unit in earlier:
@@ -204,20 +236,30 @@ def _changed_units(run: RunIndex, text: StepText, sources: list[StepText]) -> li
 def _changed_names(run: RunIndex, text: StepText, sources: list[StepText]) -> list[Signal]:
     """A name that a tool or the user gave, passed on with its last word swapped: Port North for Port South."""
     for name in find_names(text.own[:1500]):
-        *kept, last = name.split()
-        if run.first_mention.get(name) != text.index or kept[0].lower() in STOP_WORDS:
+        kept, _, last = name.rpartition(" ")
+        if name.partition(" ")[0].lower() in STOP_WORDS:
             continue
         for source in sources:
-            given = " ".join(part for _, part in source.given_parts)
-            if len(given) > 1500 or last.lower() in given.lower():
+            if not source.given_ranges:
+                continue
+            given = _short_given_text(source)
+            if given is None or last.lower() in given.lower():
                 break
-            for old in find_names(given):
-                if old.split()[:-1] == kept and old.split()[-1] not in text.own and f"# {old}" not in given:
+            for old in find_names(given) if kept in given else ():
+                old_kept, _, old_last = old.rpartition(" ")
+                is_swapped = old_kept == kept and old_last not in text.own and f"# {old}" not in given
+                if is_swapped and run.first_mention.get(name) == text.index:
                     here, there = text.own.index(name), max(0, source.content.find(old))
                     new_name = Value(name, "id", name, here, here + len(name))
                     change = _change_signal(text, new_name, source, Value(old, "id", old, there, there + len(old)), 0.7)
                     return [replace(change, key=None)]
     return []
+
+
+def _short_given_text(text: StepText) -> str | None:
+    if sum(end - start + 1 for start, end in text.given_ranges) - 1 > 1500:
+        return None
+    return " ".join(part for _, part in text.given_parts)
 
 
 def _change_signal(text: StepText, value: Value, source: StepText, old: Value, strength: float) -> Signal:
@@ -229,15 +271,24 @@ def _change_signal(text: StepText, value: Value, source: StepText, old: Value, s
     return Signal("changed", text.index, detail, quotes, other, value.key, strength)
 
 
-def _is_unsourced(text: StepText, value: Value, sources: list[StepText]) -> bool:
+def _needs_source(text: StepText, value: Value) -> bool:
     measured = value.kind == "number" and len(value.key) > 1 and unit_of(text.content, value)
     if not (value.is_distinctive or measured) or value.kind == "day" or text.step.purpose:
         return False
+    if text.in_prose(value):
+        return True
+    # A caller may choose a limit or a timeout, but not an account number.
+    return value.kind == "id" or (len(value.key) > 4 and text.content[value.start - 1] in "\"'")
+
+
+@looks_only_back
+def _unsourced(run: RunIndex, text: StepText, value: Value) -> Signal | None:
     if _NOT_A_CLAIM.search(sentence(text.content, value.start, value.end)):
-        return False
-    if not text.in_prose(value):  # a caller may choose a limit or a timeout, but not an account number
-        return value.kind == "id" or (len(value.key) > 4 and text.content[value.start - 1] in "\"'")
-    return not _is_derived(text, value, sources)
+        return None
+    if text.in_prose(value) and _is_derived(text, value, _sources(run, text)):
+        return None
+    detail = f"{text.agent} gives {as_written(text.content, value)}, which is in neither the task nor any earlier step."
+    return Signal("unsourced", text.index, detail, text.quote(value.start, value.end), key=value.key)
 
 
 def _unit(text: StepText, value: Value) -> str | None:
@@ -271,23 +322,23 @@ def _similarity(old: Value, new: Value) -> float:
 
 
 def _is_derived(text: StepText, value: Value, sources: list[StepText], this_step_only: bool = False) -> bool:
-    """Whether a new value was calculated from known ones. When in doubt, it was.
+    """Whether a new value was calculated from known ones. When in doubt, it was."""
 
-    `sources` are the steps just before this one, nearest first, and then the task.
-    """
-    known = {key for source in sources for key in source.keys if len(source.keys) < 200}
+    def is_known(key: str) -> bool:
+        return any(key in source.keys for source in sources if source.keys.count < 200)
+
     if value.kind == "time":
         return _is_shifted_time(text, value, sources)
     wording = sentence(text.content, value.start, value.end)
     if value.kind == "date":  # counted from another date, or one end of a range such as `16 to 18 May`
-        return bool(_RELATIVE.search(wording)) or value.key.partition("/")[2] in known
+        return bool(_RELATIVE.search(wording)) or is_known(value.key.partition("/")[2])
     if value.kind != "number":
         return False
     if _is_converted(text, value, sources):
         return True
     # A new number after the value may be its result, so it is no source; but in `$46 for 2` the 2 is.
     operands = [other for other in text.own_values if _is_operand(other, value)]
-    nearby = [other for other in operands if other.start < value.start or other.key in known or _is_count(text, other)]
+    nearby = [other for other in operands if other.start < value.start or _is_count(text, other) or is_known(other.key)]
     nearby = sorted(nearby, key=lambda other: abs(other.start - value.start))[:12]
     numbers = [other.number for other in sorted(nearby, key=lambda other: other.start)]
     numbers += [_NUMBER_WORDS[word] for word in re.findall(r"[a-z]+", wording.lower()) if word in _NUMBER_WORDS]
@@ -295,8 +346,8 @@ def _is_derived(text: StepText, value: Value, sources: list[StepText], this_step
         return follows
     earlier = [
         (old.number, unit_of(source.content, old))
-        for source in [*[source for source in sources[:-1] if source.keys][:3], sources[-1]]
-        for old in source.values[:12]
+        for source in [*[source for source in sources[:-1] if source.keys.count][:3], sources[-1]]
+        for old in source.first_values[:12]
         if _is_operand(old, value)
     ]
     unit = unit_of(text.content, value)
@@ -314,7 +365,7 @@ def _is_converted(text: StepText, value: Value, sources: list[StepText]) -> bool
     """The same amount in another unit or scale: 16.1 km for 10 miles, 1.25 million for 1,250,000, 12.5% for 0.125."""
     unit, scale = unit_of(text.content, value), _scale(text, value)
     for source in (text, *sources):
-        for old in source.values[:30]:
+        for old in source.first_values[:30]:
             if not _is_operand(old, value):
                 continue
             old_unit = unit_of(source.content, old)
@@ -348,10 +399,10 @@ def _is_count(text: StepText, value: Value) -> bool:
 def _is_shifted_time(text: StepText, value: Value, sources: list[StepText]) -> bool:
     """A time that lies a known duration before or after another in the same step."""
     gaps = {abs(_minutes(other) - _minutes(value)) for other in text.own_values[:30] if other.kind == "time"}
-    return any(
+    return bool(gaps - {0}) and any(
         old.number * _MINUTES[unit] in gaps - {0}
         for source in (text, *sources)
-        for old in (source.own_values + source.given_values)[:30]
+        for old in islice(source.values_in(source.own_ranges + source.given_ranges), 30)
         if old.kind == "number" and (unit := unit_of(source.content, old) or "") in _MINUTES
     )
 
