@@ -67,6 +67,7 @@ def ui(
         logs = CommandLogs(opened, inputs, include_succeeded)
         if opened:
             deque(import_logs(runner, logs, unchanged="list"), 0)
+        workspace.update_search_index()
         watch = {"stamps": stamps, "options": asdict(logs.options), "include_succeeded": include_succeeded}
         variables = os.environ | {f"MISSTEP_{name.upper()}": str(value) for name, value in models.given().items()}
         _serve(port, {"result": asdict(logs.result), **watch}, variables, arrivals if listen else None, no_browser)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 _UNSTORABLE = re.compile("[\ud800-\udfff\x00]")
 # Control characters, and the overrides that make a terminal or page show text in another order.
@@ -13,9 +12,11 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def clean(text: str) -> str:
     """Replace lone surrogates and NUL, which JSON allows but UTF-8 and databases refuse."""
-    with suppress(UnicodeEncodeError):  # encoding finds a surrogate many times as fast as a pattern does
-        if "\x00" not in text and (text.isascii() or text.encode()):
+    try:
+        if "\x00" not in text and (text.isascii() or text.encode()):  # many times as fast as the pattern
             return text
+    except UnicodeEncodeError:
+        pass
     return _UNSTORABLE.sub("\ufffd", text)
 
 

@@ -99,6 +99,7 @@ class FolderWatcher:
                 logs = Logs([path], watched.options, watched.include_succeeded)
                 try:
                     deque(import_logs(Runner(self._workspace), logs, unchanged="ignore"), 0)
+                    self._workspace.update_search_index()
                     watched.stamp, watched.problems = stamp, logs.result.problems
                 except MisstepError as error:  # such as a lost database, so the next poll tries again
                     watched.problems = [str(error)]

@@ -109,13 +109,14 @@ class CauseStore:
 
     def summary(self, query: RunQuery) -> CauseSummary:
         counted, everyone = _counted(query), replace(query, outcome=None, cause=None, cause_agent=None)
+        is_counted = counted.conditions_in(self._database)
         with self._database.read() as connection:
             edits = Edits(connection)
             by = runs.c["cause", "cause_basis", "cause_agent"]
-            sizes = select(*by, func.count()).where(*counted.conditions()).group_by(*by)
+            sizes = select(*by, func.count()).where(*is_counted).group_by(*by)
             groups: Sequence[Any] = connection.execute(sizes).all()
             tasks = select(runs.c.cause, func.count(distinct(runs.c.task_key))).group_by(runs.c.cause)
-            task_counts = dict(connection.execute(tasks.where(*counted.conditions())).all())
+            task_counts = dict(connection.execute(tasks.where(*is_counted)).all())
             outcomes = select(runs.c.outcome, func.count()).where(*everyone.conditions()).group_by(runs.c.outcome)
             totals = Counter[str](dict(connection.execute(outcomes).all()))
             latest, previous = _experiments_to_compare(connection, everyone)
@@ -149,7 +150,11 @@ class CauseStore:
     def run_ids(self, query: RunQuery) -> dict[str | None, list[str]]:
         """The keys of each cause's runs, and under None of those with no cause."""
         found: dict[str | None, list[str]] = defaultdict(list)
-        listed = select(runs.c.cause, runs.c.id).where(*_counted(query).conditions()).order_by(*query.order())
+        listed = (
+            select(runs.c.cause, runs.c.id)
+            .where(*_counted(query).conditions_in(self._database))
+            .order_by(*query.order())
+        )
         for cause_id, key in self._database.rows(listed):
             found[cause_id].append(key)
         return dict(found)

@@ -23,12 +23,13 @@ from sqlalchemy import (
     event,
     inspect,
     make_url,
+    select,
     text,
 )
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from attribution.core import UsageError, WorkspaceError, one_line
-from attribution.workspace.tables import REVISION, runs
+from attribution.workspace.tables import REVISION, WORDS_INDEX, changes, metadata, revisions, runs
 
 Row = dict[str, Any]
 
@@ -64,7 +65,7 @@ class Database:
                 report = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
                 if damage := report != "ok" and report.rpartition("***")[2]:
                     raise self._error(f"it is damaged: {one_line(damage, 100)}", damaged=True)
-        if revision != REVISION:
+        if (revision or self._create()) != REVISION:
             self._migrate(revision)
 
     @contextmanager
@@ -108,6 +109,18 @@ class Database:
         if self.engine.name == "sqlite":
             self.rows(text("PRAGMA wal_checkpoint(PASSIVE)"))
 
+    def _create(self) -> str | None:
+        """Make the tables, unless another process just has, and return their revision. Alembic takes far longer."""
+        with self.write() as connection:
+            if not inspect(connection).has_table(revisions.name):
+                metadata.create_all(connection, checkfirst=False)
+                revisions.create(connection)
+                for statement in WORDS_INDEX[self.engine.name]:
+                    connection.exec_driver_sql(statement)
+                connection.execute(revisions.insert(), {"version_num": REVISION})
+                connection.execute(changes.insert(), {"stamp": ""})
+            return _revision(connection)
+
     def _migrate(self, revision: str | None) -> None:
         from alembic import command
         from alembic.config import Config
@@ -145,9 +158,9 @@ def update_runs(connection: Connection, rows: Mapping[str, Row]) -> None:
         connection.execute(_UPDATE_RUN, [{"run": run_id, **row} for run_id, row in rows.items()])
 
 
-def batches(values: Sequence[str]) -> Iterator[Sequence[str]]:
+def batches(values: Sequence[str], size: int = 1000) -> Iterator[Sequence[str]]:
     """Each is short enough for `IN`, as a statement takes only so many parameters."""
-    return (values[start : start + 1000] for start in range(0, len(values), 1000))
+    return (values[start : start + size] for start in range(0, len(values), size))
 
 
 @cache
@@ -200,6 +213,6 @@ def _set_up_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
 
 def _revision(connection: Connection) -> str | None:
     """Read without Alembic, which takes longer to import than most commands take to run."""
-    if not inspect(connection).has_table("alembic_version"):
+    if not inspect(connection).has_table(revisions.name):
         return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return connection.scalar(select(revisions))

@@ -1,4 +1,4 @@
-"""Storing and loading a run's text, with the terms by which it is searched.
+"""Storing and loading a run's text.
 
 A short run is one JSON document. The steps of a long one are stored apart, a row for each of its `parts`, so that a log
 that grew writes only its last rows.
@@ -8,23 +8,26 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
-from sqlalchemy import Connection, case, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, case, delete, insert, select, update
 
 from attribution.core import STEPS, Run, Step, Trajectory, gc_paused
-from attribution.workspace.search import SearchTerms
+from attribution.workspace.occurrences import transcript_of
 from attribution.workspace.tables import documents, parts, words
+
+_STORED = (
+    select(documents.c.run, parts.c.digest, case((parts.c.digest.not_in(bindparam("known")), parts.c.steps)))
+    .outerjoin(parts, parts.c.run_id == documents.c.run_id)
+    .where(documents.c.run_id == bindparam("key"))
+    .order_by(parts.c.number)
+)
 
 
 def is_long(run: Run) -> bool:
     return len(run.trajectory.parts) > 1
 
 
-def document_of(run: Run) -> tuple[str, list[str]]:
-    """A run's JSON and its rows of search terms. Both leave out the steps of a long run."""
-    texts = [run.id, run.source, run.task, run.trajectory.final_answer or "", *run.trajectory.speakers]
-    if is_long(run):
-        return run.model_dump_json(exclude={"trajectory": {"steps"}}), SearchTerms().add(texts)
-    return run.model_dump_json(), SearchTerms().add([*texts, *_texts(run.steps)])
+def document_of(run: Run) -> str:
+    return run.model_dump_json(exclude={"trajectory": {"steps"}} if is_long(run) else None)
 
 
 def run_from(document: str, steps: Iterable[Sequence[Step]]) -> Run:
@@ -39,13 +42,15 @@ def run_from(document: str, steps: Iterable[Sequence[Step]]) -> Run:
 def load_run(connection: Connection, key: str, like: Trajectory | None = None) -> Run | None:
     """The parts that it has in common with `like` are taken from there. One statement, so no write can come between."""
     known = {part.digest: part.steps for part in like.parts} if like else {}
-    unknown = case((parts.c.digest.not_in(known), parts.c.steps))
-    stored = select(documents.c.run, parts.c.digest, unknown).outerjoin(parts, parts.c.run_id == documents.c.run_id)
     document, steps = None, []
-    for row in connection.execute(stored.where(documents.c.run_id == key).order_by(parts.c.number)):
+    for row in connection.execute(_STORED, {"key": key, "known": list(known)}):
         document, digest, text = row
         steps += [known.get(digest) or STEPS.validate_json(text)] if digest else []
-    return run_from(document, steps) if document else None
+    if not document:
+        return None
+    run = run_from(document, steps)
+    vars(run.trajectory)["id"] = transcript_of(key)  # which saves hashing it again
+    return run
 
 
 def hand_over_parts(connection: Connection, old: str, new: str) -> None:
@@ -62,19 +67,12 @@ def write_parts(connection: Connection, key: str, trajectory: Trajectory) -> Non
     kept = min(kept, len(trajectory.parts))
     connection.execute(delete(parts).where(parts.c.run_id == key, parts.c.number >= kept))
     connection.execute(delete(words).where(words.c.run_id == key, words.c.part.is_(None) | (words.c.part >= kept)))
-    terms = SearchTerms()
     for number, part in enumerate(trajectory.parts[kept:], kept):
         text = STEPS.dump_json(part.steps).decode()
         connection.execute(insert(parts), {"run_id": key, "number": number, "digest": part.digest, "steps": text})
-        if rows := [{"run_id": key, "part": number, "terms": row} for row in terms.add(_texts(part.steps))]:
-            connection.execute(insert(words), rows)
 
 
 def delete_parts(connection: Connection, keys: Collection[str]) -> None:
     """With all the search terms of these runs."""
     for table in (parts, words) if keys else ():
         connection.execute(delete(table).where(table.c.run_id.in_(keys)))
-
-
-def _texts(steps: Iterable[Step]) -> list[str]:
-    return [text for step in steps for text in (step.content, step.error) if text]

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, bindparam, case, exists, func, select
 
 from attribution.core import Basis, Correction, Outcome, clean
-from attribution.workspace.search import search_conditions
+from attribution.workspace.database import Database
+from attribution.workspace.search import search_conditions, update_index
 from attribution.workspace.tables import blames, runs, sightings
 
 Sort = Literal[
@@ -96,6 +97,12 @@ class RunQuery:
         if self.ids is not None:  # written into the statement, as there may be more than a database takes parameters
             conditions.append(runs.c.id.in_(bindparam(None, list(self.ids), runs.c.id.type, literal_execute=True)))
         return conditions
+
+    def conditions_in(self, database: Database) -> list[ColumnElement[bool]]:
+        """For a query that may have `words`, which need the search index to be up to date."""
+        if self.words:
+            update_index(database)
+        return self.conditions()
 
     def order(self) -> list[ColumnElement[Any]]:
         """Ties go to the latest import, and within it to the order of the files."""

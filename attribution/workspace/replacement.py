@@ -94,7 +94,7 @@ class Replacement:
         links = select(runs.c.id, runs.c.step_map).where(runs.c.replaced_by == self.old.id, runs.c.id != new.id)
         chained = cache(partial(_chain, then=self.steps))  # a log that keeps growing has many links, and few maps
         maps = {key: chained(text) for key, text in connection.execute(links)} | {self.old.id: chained(None)}
-        pointer = {"replaced_by": new.id, "opened_at": new.opened_at, "removed": False}
+        pointer = {"replaced_by": new.id, "opened_at": new.opened_at, "removed": False, "unindexed": None}
         update_runs(connection, {key: pointer | {"step_map": text} for key, text in maps.items()})
         delete_contents(connection, [self.old.id])
         carry_move(connection, self.old.transcript, new.transcript)

@@ -1,16 +1,22 @@
-"""Full-text search. Text is split into terms here, so that the indexes of both databases find the same runs."""
+"""Full-text search. Text is split into terms here, so that the indexes of both databases find the same runs.
 
+Indexing takes a good share of an import's time, and most commands never search. So it waits until it is needed.
+"""
+
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, false, select
+from sqlalchemy import Boolean, ColumnElement, Connection, false, func, insert, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from attribution.workspace.tables import runs, words
+from attribution.workspace.database import Database, Row, batches, update_runs
+from attribution.workspace.occurrences import transcript_of
+from attribution.workspace.tables import documents, parts, runs, words
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese put no space between words
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
@@ -18,31 +24,67 @@ _CAMEL_CASE_PART = re.compile(r"[A-Z](?<=[a-z].)[a-z]+")
 _MAX_WORD_LENGTH = 32
 _MIN_PREFIX_LENGTH = 3
 _MAX_QUERY_TERMS = 24
+_RUNS_AT_A_TIME = 50
 _TERMS_PER_ROW = 3000  # a tsvector of PostgreSQL takes 1 MB at most
 
 
-class SearchTerms:
-    """The terms of one run: its words, and each pair of words that only punctuation separates."""
+def update_index(database: Database) -> None:
+    """Index the runs that were stored or changed since. Of a long run that grew, only the new parts are read."""
+    for keys in batches(database.column(select(runs.c.id).where(runs.c.unindexed.is_not(None))), _RUNS_AT_A_TIME):
+        with database.read() as connection:
+            found = [
+                (key, digest, _new_rows(connection, key, text)) for key, digest, text in _waiting(connection, keys)
+            ]
+        with database.write() as connection:
+            current = {(key, digest) for key, digest, _ in _waiting(connection, keys)}
+            found = [one for one in found if one[:2] in current]  # another process may have been at work
+            if rows := [row for _, _, rows in found for row in rows]:
+                connection.execute(insert(words), rows)
+            update_runs(connection, {key: {"unindexed": None} for key, _, _ in found})
 
-    def __init__(self) -> None:
-        self._pieces: set[str] = set()
-        self._terms: set[str] = set()
 
-    def add(self, texts: Iterable[str]) -> list[str]:
-        """The terms that no earlier text had, as one text for each row of `words`."""
-        text = " ".join(texts)
-        pieces = {*text.casefold().split(), *map(str.casefold, _CAMEL_CASE_PART.findall(text))} - self._pieces
-        terms = set()
-        for piece in pieces:
-            if piece.isascii() and piece.isalnum():
-                terms.add(piece[:_MAX_WORD_LENGTH])
-            else:
-                parts = _words(piece)
-                terms.update(parts, map("_".join, pairwise(parts)))
-        new = sorted(terms - self._terms)
-        self._pieces |= pieces
-        self._terms |= terms
-        return [" ".join(new[start : start + _TERMS_PER_ROW]) for start in range(0, len(new), _TERMS_PER_ROW)]
+def _waiting(connection: Connection, keys: Sequence[str]) -> Sequence[Any]:
+    stored = select(*documents.c["run_id", "digest", "run"]).join(runs)
+    return connection.execute(stored.where(runs.c.id.in_(keys), runs.c.unindexed.is_not(None))).all()
+
+
+def _new_rows(connection: Connection, key: str, document: str) -> list[Row]:
+    """The rows of `words` that a run lacks."""
+    run = json.loads(document)
+    trajectory, rows, known = run["trajectory"], list[Row](), set[str]()
+    names = [transcript_of(key), run["source"], trajectory["task"], trajectory["final_answer"] or ""]
+
+    def add(part: int | None, terms: set[str]) -> None:
+        new = sorted(terms - known)
+        known.update(new)
+        for start in range(0, len(new), _TERMS_PER_ROW):
+            rows.append({"run_id": key, "part": part, "terms": " ".join(new[start : start + _TERMS_PER_ROW])})
+
+    last = select(func.coalesce(func.max(words.c.part), -1)).where(words.c.run_id == key).scalar_subquery()
+    unindexed = select(parts.c.number, parts.c.steps).where(parts.c.run_id == key, parts.c.number > last)
+    for number, steps in connection.execute(unindexed.order_by(parts.c.number)) if "steps" not in trajectory else ():
+        add(number, _terms(_texts(json.loads(steps))))
+    add(None, _terms([*names, *_texts(trajectory.get("steps", ()))]))
+    return rows
+
+
+def _texts(steps: Iterable[Row]) -> Iterator[str]:
+    for step in steps:
+        yield from (step["agent"], step["text"], step["error"] or "")
+        yield from (f"{call['name']}({call['arguments']})" for call in step["tool_calls"])
+
+
+def _terms(texts: Iterable[str]) -> set[str]:
+    """The words, and each pair of them that only punctuation separates."""
+    text = " ".join({piece for text in texts for piece in text.split()})
+    terms = set()
+    for piece in " ".join([text, *_CAMEL_CASE_PART.findall(text)]).casefold().split():
+        if piece.isascii() and piece.isalnum():
+            terms.add(piece[:_MAX_WORD_LENGTH])
+        else:
+            found = _words(piece)
+            terms.update(found, map("_".join, pairwise(found)))
+    return terms
 
 
 def search_conditions(text: str) -> list[ColumnElement[bool]]:

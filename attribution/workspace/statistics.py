@@ -101,19 +101,19 @@ class RunStatistics:
     """Counts over the runs of a query. `total`, `variants` and `complete` are cached from their first use."""
 
     def __init__(self, database: Database, query: RunQuery) -> None:
-        self._database, self._query = database, query
+        self._database, self._query, self._conditions = database, query, query.conditions_in(database)
 
     def cases(self) -> Iterator[Case]:
         rows = select(*CASE_COLUMNS, blames.c.kind, blames.c.variant, blames.c.blame).outerjoin(blames)
         with self._database.read() as connection:
-            found = connection.execute(rows.where(*self._query.conditions()).order_by(runs.c.id))
+            found = connection.execute(rows.where(*self._conditions).order_by(runs.c.id))
             for run, group in groupby(found, lambda row: row[: len(CASE_COLUMNS)]):
                 yield case_of(run, {(row.kind, row.variant): row.blame for row in group if row.kind})
 
     def guesses(self) -> set[tuple[str, str]]:
         """The run and the variant of each verdict that found no cause."""
         guessed = select(blames.c.run_id, blames.c.variant).join(runs).where(blames.c.basis == "guess")
-        return {(key, variant) for key, variant in self._database.rows(guessed.where(*self._query.conditions()))}
+        return {(key, variant) for key, variant in self._database.rows(guessed.where(*self._conditions))}
 
     def scorecards(self, against: Against = "both") -> Scorecards:
         """Like `Scorecards.of(self.cases(), against)`, but read from the table of scorecards."""
@@ -121,7 +121,7 @@ class RunStatistics:
         columns = [of_run[name] if name in of_run else scorecards.c[name] for name in Scorecard._fields]
         its_card = (scorecards.c.run_id == runs.c.id) & (scorecards.c.corrected == _USES_CORRECTION[against])
         with self._database.read() as connection:
-            found = connection.execute(select(*columns).join(scorecards, its_card).where(*self._query.conditions()))
+            found = connection.execute(select(*columns).join(scorecards, its_card).where(*self._conditions))
             cards = found.cursor.fetchall()  # as the driver gives them, which takes half the time
         reviewed = 0 if against == "labels" else sum(reviewed for _, _, reviewed in self._variant_sets)
         set_aside = max(reviewed - sum(map(itemgetter(Scorecard._fields.index("corrected")), cards)), 0)
@@ -193,11 +193,11 @@ class RunStatistics:
     def outlines(self) -> Iterator[tuple[str, str, str | None, int | None, Outline]]:
         """Each run's key, kind of ending, cause and the step of that cause, with its outline."""
         columns = select(*runs.c["id", "ending", "cause", "cause_step"], documents.c.outline).join(documents)
-        rows = self._database.rows(columns.where(*self._query.conditions()).order_by(*self._query.order()))
+        rows = self._database.rows(columns.where(*self._conditions).order_by(*self._query.order()))
         return ((*row[:4], Outline.model_validate_json(row.outline)) for row in rows)
 
     def patterns(self, whose: BlameSource = "best", variants: Sequence[str] | None = None) -> "Patterns":
-        return Patterns(self._database, self._query, whose, variants)
+        return Patterns(self._database, self._conditions, whose, variants)
 
     @cached_property
     def _variant_sets(self) -> list[tuple[dict[str, int], int, int]]:
@@ -214,17 +214,23 @@ class RunStatistics:
         return [one[:2] for one, names in zip(self._variant_sets, judged, strict=True) if names == everyone]
 
     def _explained(self, *columns: ColumnElement[str]) -> "Select[*tuple[Any, ...]]":
-        return select(*columns).outerjoin_from(runs, blames, EXPLAINING_BLAME).where(*self._query.conditions())
+        return select(*columns).outerjoin_from(runs, blames, EXPLAINING_BLAME).where(*self._conditions)
 
     def _grouped(self, column: ColumnElement[str], *aggregates: ColumnElement[Any]) -> "Select[*tuple[Any, ...]]":
-        return select(column, *aggregates).where(*self._query.conditions()).group_by(column)
+        return select(column, *aggregates).where(*self._conditions).group_by(column)
 
 
 class Patterns:
     """What recurs across runs, counting one blame for each. Guesses and verdicts on passed runs do not count."""
 
-    def __init__(self, database: Database, query: RunQuery, whose: BlameSource, variants: Sequence[str] | None) -> None:
-        self._database, self._query, self._whose, self._variants = database, query, whose, variants
+    def __init__(
+        self,
+        database: Database,
+        conditions: Sequence[ColumnElement[bool]],
+        whose: BlameSource,
+        variants: Sequence[str] | None,
+    ) -> None:
+        self._database, self._conditions, self._whose, self._variants = database, conditions, whose, variants
 
     @property
     def total(self) -> int:
@@ -266,7 +272,7 @@ class Patterns:
         of_its_run = and_(correction.c.run_id == verdict.c.run_id, correction.c.kind == "correction")
         counts = select(*(func.count(case((outcome, 1))) for outcome in outcomes))
         if self._variants is None:  # faster, as it needs no join
-            answered = select(func.count()).where(runs.c.basis != "guess", ~runs.c.succeeded, *self._query.conditions())
+            answered = select(func.count()).where(runs.c.basis != "guess", ~runs.c.succeeded, *self._conditions)
         else:
             answered = select(func.count()).select_from(self._blames("verdict").subquery())
         [reviewed] = self._database.rows(counts.outerjoin_from(verdict, correction, of_its_run))
@@ -284,7 +290,7 @@ class Patterns:
         failed = (blames.c.kind != "verdict") | ~runs.c.succeeded
         is_found = blames.c.basis.is_distinct_from("guess")
         # As an outer join, it makes SQLite look up one blame a run, and not go through them all.
-        chosen = [func.coalesce(blames.c.status, "") == "ok", failed, is_found, *self._query.conditions()]
+        chosen = [func.coalesce(blames.c.status, "") == "ok", failed, is_found, *self._conditions]
         return select(*blames.c[("run_id", *columns)]).outerjoin_from(runs, blames, its_blame).where(*chosen)
 
     def _leading(self) -> ColumnElement[str]:

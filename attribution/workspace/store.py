@@ -25,11 +25,13 @@ from attribution.workspace.database import Database, batches, update_runs, upser
 from attribution.workspace.documents import load_run
 from attribution.workspace.occurrences import Occurrence, RunLocation, StoredRun, match_runs, transcript_of
 from attribution.workspace.queries import REVIEWED, HistoryEntry, ListPosition, RunQuery, RunSummary, RunTotals
+from attribution.workspace.search import update_index
 from attribution.workspace.statistics import RunStatistics
 from attribution.workspace.summary_tables import Summaries, verdict_rank
 from attribution.workspace.tables import answers, changes, corrections, documents, files, removals, runs, verdicts
 
 _URL = re.compile(r"\s*[\w+.:-]{2,}://")  # a scheme of one letter is a Windows drive
+_OTHER = runs.alias()
 
 # A verdict ranks every step of its run, and the dashboard asks for it on each click.
 _parse_verdict = lru_cache(maxsize=32)(Verdict.model_validate_json)
@@ -156,7 +158,9 @@ class Workspace:
     # Lists of runs
 
     def ids(self, query: RunQuery) -> list[str]:
-        return self.database.column(select(runs.c.id).where(*query.conditions()).order_by(*query.order()))
+        return self.database.column(
+            select(runs.c.id).where(*query.conditions_in(self.database)).order_by(*query.order())
+        )
 
     def runs(self, query: RunQuery) -> Iterator[tuple[StoredRun, Correction | None]]:
         """Each run with its current correction, loaded one at a time."""
@@ -165,18 +169,24 @@ class Workspace:
                 yield run, self.correction(run.key)
 
     def list_runs(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[RunSummary]:
-        listed = select(*runs.c[tuple(RunSummary.model_fields)]).where(*query.conditions()).order_by(*query.order())
+        listed = (
+            select(*runs.c[tuple(RunSummary.model_fields)])
+            .where(*query.conditions_in(self.database))
+            .order_by(*query.order())
+        )
         with self.database.read() as connection:
             return [RunSummary(**row) for row in connection.execute(listed.offset(offset).limit(limit)).mappings()]
 
     def count_runs(self, query: RunQuery) -> int:
-        return int(self.database.value(select(func.count()).select_from(runs).where(*query.conditions())))
+        return int(
+            self.database.value(select(func.count()).select_from(runs).where(*query.conditions_in(self.database)))
+        )
 
     def totals(self, query: RunQuery) -> RunTotals:
         counts = [func.count(case((runs.c.outcome == name, 1))) for name in ("succeeded", "failed", "unknown")]
         sums = map(func.sum, runs.c["tokens", "cost", "seconds"])
         [(succeeded, failed, unknown, tokens, cost, seconds)] = self.database.rows(
-            select(*counts, *sums).where(*query.conditions())
+            select(*counts, *sums).where(*query.conditions_in(self.database))
         )
         return RunTotals(succeeded, failed, unknown, None if tokens is None else int(tokens), cost, seconds)
 
@@ -189,7 +199,7 @@ class Workspace:
 
     def position(self, query: RunQuery, run_id: str) -> ListPosition:
         """The run counts as listed even if the filter leaves it out, as when it has just been reviewed."""
-        listed = (runs.c.id == run_id) | and_(*query.conditions())
+        listed = (runs.c.id == run_id) | and_(*query.conditions_in(self.database))
         number = func.row_number().over(order_by=query.order()).label("number")
         ranked = select(runs.c.id, runs.c.review, number).where(listed).cte("ranked")
         here = select(ranked.c.number).where(ranked.c.id == run_id).scalar_subquery()
@@ -212,7 +222,7 @@ class Workspace:
         return self._latest_first(runs.c.experiment, query or RunQuery())
 
     def _latest_first(self, column: ColumnElement[str], query: RunQuery) -> list[str]:
-        listed = select(column).where(*query.conditions(), column.is_not(None)).group_by(column)
+        listed = select(column).where(*query.conditions_in(self.database), column.is_not(None)).group_by(column)
         return self.database.column(listed.order_by(func.max(runs.c.opened_at).desc(), column))
 
     def ids_from(self, path: str | Path) -> list[str]:
@@ -228,6 +238,10 @@ class Workspace:
         with_verdict = select(verdicts.c.run_id).where(verdicts.c.variant == variant)
         labelled = select(func.min(runs.c.id)).where(runs.c.id.in_(with_verdict), runs.c.labelled | REVIEWED)
         return self.database.column(labelled.group_by(runs.c.transcript).order_by(runs.c.transcript).limit(limit))
+
+    def update_search_index(self) -> None:
+        """A search does this first, and is quick if it was done before."""
+        update_index(self.database)
 
     def statistics(self, query: RunQuery) -> RunStatistics:
         return RunStatistics(self.database, query)
@@ -326,7 +340,9 @@ class Workspace:
 
     def history(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[HistoryEntry]:
         """The corrections of these runs, newest first, each with one occurrence of its transcript."""
-        page = select(corrections.c.id, runs.c.id, runs.c.source).where(*_in_history(query))
+        page = select(corrections.c.id, runs.c.id, runs.c.source).where(
+            *_in_history(query.conditions_in(self.database))
+        )
         with self.database.read() as connection:
             rows = connection.execute(page.order_by(corrections.c.id.desc()).offset(offset).limit(limit)).all()
             histories = {key: corrections_of(connection, transcript_of(key)) for key in {row[1] for row in rows}}
@@ -340,7 +356,11 @@ class Workspace:
         return entries
 
     def count_history(self, query: RunQuery) -> int:
-        return int(self.database.value(select(func.count(corrections.c.id)).where(*_in_history(query))))
+        return int(
+            self.database.value(
+                select(func.count(corrections.c.id)).where(*_in_history(query.conditions_in(self.database)))
+            )
+        )
 
     @contextmanager
     def _change(self) -> Iterator[Connection]:
@@ -367,14 +387,14 @@ class _StoredAnswers:
 
 def _current(key: str) -> ColumnElement[str]:
     """The key itself, or that of the run that replaced it, or else another occurrence of its transcript."""
-    one, key = runs.alias(), clean(key)
-    successor = select(func.coalesce(one.c.replaced_by, one.c.id)).where(one.c.id == key)
-    sibling = select(func.min(one.c.id)).where(one.c.transcript == transcript_of(key), one.c.replaced_by.is_(None))
+    key = clean(key)
+    successor = select(func.coalesce(_OTHER.c.replaced_by, _OTHER.c.id)).where(_OTHER.c.id == key)
+    sibling = select(func.min(_OTHER.c.id)).filter_by(transcript=transcript_of(key), replaced_by=None)
     return func.coalesce(successor.scalar_subquery(), sibling.scalar_subquery())
 
 
-def _in_history(query: RunQuery) -> list[ColumnElement[bool]]:
+def _in_history(of_query: list[ColumnElement[bool]]) -> list[ColumnElement[bool]]:
     """Conditions that pair each correction with the first occurrence of its transcript in a query."""
     corrected = runs.c.transcript.in_(select(corrections.c.transcript).correlate(None))
-    firsts = select(func.min(runs.c.id)).where(corrected, *query.conditions()).group_by(runs.c.transcript)
+    firsts = select(func.min(runs.c.id)).where(corrected, *of_query).group_by(runs.c.transcript)
     return [corrections.c.transcript == runs.c.transcript, runs.c.id.in_(firsts.correlate(None))]

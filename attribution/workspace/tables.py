@@ -14,13 +14,14 @@ from sqlalchemy import (
     Text,
     text,
 )
-from sqlalchemy.types import NullType
+from sqlalchemy.dialects.postgresql import TSVECTOR
 
 REVISION = "0005"
 
 metadata = MetaData()
 
 _HAS_CAUSE, _IS_PENDING = text("cause IS NOT NULL"), text("cause_pending IS NOT NULL")
+_IS_UNINDEXED = text("unindexed IS NOT NULL")
 # Nearly every query asks for the runs that are not replaced, and SQLite would take a full index to be of use for that.
 _IS_REPLACED = text("replaced_by IS NOT NULL")
 
@@ -89,6 +90,8 @@ runs = Table(
     Column("cause_variant", Text),  # of the row of `blames` that explains the run
     Column("cause_reason", String),  # a hash of that row's reason, if it is grouped by meaning
     Column("cause_pending", String),
+    Column("unindexed", Boolean),  # true until `words` has its terms, and then null
+    Index("ix_runs_unindexed", "unindexed", sqlite_where=_IS_UNINDEXED, postgresql_where=_IS_UNINDEXED),
     Index("ix_runs_cause", "cause", sqlite_where=_HAS_CAUSE, postgresql_where=_HAS_CAUSE),
     Index("ix_runs_cause_pending", "cause_pending", sqlite_where=_IS_PENDING, postgresql_where=_IS_PENDING),
     Index("ix_runs_replaced_by", "replaced_by", sqlite_where=_IS_REPLACED, postgresql_where=_IS_REPLACED),
@@ -231,15 +234,27 @@ turns = Table(
     Column("steps", Integer, nullable=False),
 )
 
-# The terms by which runs are searched. The index is GIN over a tsvector, or in SQLite the FTS5 table `words_index`.
+# The terms by which runs are searched.
 words = Table(
     "words",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
-    Column("terms", NullType, nullable=False),
+    Column("terms", Text().with_variant(TSVECTOR, "postgresql"), nullable=False),
     Column("part", Integer),  # the first of a long run's parts that has these terms
 )
+
+WORDS_INDEX = {
+    "postgresql": ["CREATE INDEX words_index ON words USING gin (terms)"],
+    "sqlite": [
+        """CREATE VIRTUAL TABLE words_index USING fts5(
+            terms, content=words, content_rowid=id, detail=none, columnsize=0, tokenize="ascii tokenchars '_'")""",
+        """CREATE TRIGGER words_added AFTER INSERT ON words BEGIN
+            INSERT INTO words_index (rowid, terms) VALUES (new.id, new.terms); END""",
+        """CREATE TRIGGER words_deleted AFTER DELETE ON words BEGIN
+            INSERT INTO words_index (words_index, rowid, terms) VALUES ('delete', old.id, old.terms); END""",
+    ],
+}
 
 # A `FileRecord` for each imported file, so that it is not read again until it changes.
 files = Table(
@@ -260,3 +275,6 @@ removals = Table(
 
 # One row, which gets a new value whenever a run, verdict or correction is written.
 changes = Table("changes", metadata, Column("stamp", String, nullable=False))
+
+# Alembic's own table, with one row.
+revisions = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))

@@ -33,7 +33,6 @@ from attribution.workspace.tables import (
     sightings,
     turns,
     verdicts,
-    words,
 )
 
 _OF_OCCURRENCE = "transcript source format fingerprint path file task source_id experiment named_by grade"
@@ -41,33 +40,32 @@ _OF_OCCURRENCE = "transcript source format fingerprint path file task source_id 
 
 @dataclass(frozen=True)
 class RunRows:
-    """A run's rows in five tables, as far as they come from its steps. Making them is slow, so workers do it."""
+    """A run's rows in four tables, as far as they come from its steps. Making them is slow, so workers do it."""
 
     run: Row
     document: Row
     turns: list[Row]
-    words: list[Row]
     sightings: list[Row]
 
     @classmethod
     def of(cls, run: Run, evidence: Evidence) -> "RunRows":
-        (text, terms), step_counts = document_of(run), Counter(step.agent for step in run.steps)
+        step_counts = Counter(step.agent for step in run.steps)
         summary = {
             "agents": json.dumps(run.trajectory.agents),
             "steps": len(run.steps),
             "ending": evidence.ending.kind,
             "warnings": len(run.warnings),
+            "unindexed": True,
         }
         document = {
             "digest": digest_of(run),
             "code_version": code_version.of_evidence(),
             "outline": Outline.of(evidence).model_dump_json(),
             "signals": evidence.signals_json(),
-            "run": text,
+            "run": document_of(run),
         }
         turn_rows = [{"agent": agent, "steps": steps} for agent, steps in step_counts.items()]
-        word_rows = [{"terms": row} for row in terms]
-        return cls(summary, document, turn_rows, word_rows, sighting_rows(run, evidence))
+        return cls(summary, document, turn_rows, sighting_rows(run, evidence))
 
 
 @dataclass(frozen=True)
@@ -201,7 +199,6 @@ def _write_contents(connection: Connection, rows: dict[str, RunRows], occurrence
     }
     connection.execute(insert(documents), [{"run_id": key} | one.document | kept[key] for key, one in rows.items()])
     connection.execute(insert(turns), [{"run_id": key} | row for key, one in rows.items() for row in one.turns])
-    connection.execute(insert(words), [{"run_id": key} | row for key, one in rows.items() for row in one.words])
     if sighted := [{"run_id": key} | row for key, one in rows.items() for row in one.sightings]:
         connection.execute(insert(sightings), sighted)
 

@@ -25,7 +25,8 @@ def test_a_damaged_page_loses_no_correction_unnoticed(home):
         recovered, lost = read_damaged()
         missing = wanted - {(correction.step, correction.reason) for _, correction in recovered}
         is_schema = b"CREATE " in whole[start : start + PAGE]
-        assert all(("may be missing" if is_schema else reason) in " ".join(lost) for _, reason in missing), start
+        told = " ".join(lost)
+        assert all(reason in told or (is_schema and "may be missing" in told) for _, reason in missing), start
         assert file.read_bytes() == damaged
         with_loss += bool(missing)
     assert 0 < with_loss < len(whole) / PAGE / 4

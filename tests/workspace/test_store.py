@@ -10,12 +10,14 @@ from attribution.evidence import Evidence
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
 from tests.workspace.builders import TEAM, add, correct, judge
+from tests.workspace.test_format1 import install
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses():
+def test_the_migrations_make_the_tables_that_a_new_workspace_has(database, home):
     def plain(name, *_):
         return not (name or "").startswith("words_index")  # each database has its own kind, which the searches test
 
+    install("format1", "0001", database, home)
     with Workspace().database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection, opts={"include_name": plain}), metadata) == []
 

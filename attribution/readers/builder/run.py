@@ -267,19 +267,24 @@ def _frozen_step(index: int, step: StepBuilder) -> core.Step:
         kind=step.kind,
         text=core.clean(step.text),
         recipient=step.recipient and core.clean(step.recipient),
-        tool_calls=_cleaned(step.tool_calls) if step.tool_calls else (),
+        tool_calls=tuple(map(_clean_call, step.tool_calls)),
         call_id=step.call_id and core.clean(step.call_id),
         timestamp=step.timestamp,
         error=step.error and core.clean(step.error),
         parent=step.parent if step.parent is not None and 0 <= step.parent < index else None,
         saw=step.saw and core.Saw(steps=step.saw.steps, system_prompt=_cleaned(step.saw.system_prompt)),
         purpose=step.purpose,
-        spans=_cleaned(_flatten(spans)) if spans else (),
+        spans=_flatten(spans) if spans else (),
         end=step.end,
         model=step.model and core.clean(step.model),
         usage=step.usage,
         source_id=step.source_id and core.clean(step.source_id),
     )
+
+
+def _clean_call(call: core.ToolCall) -> core.ToolCall:
+    is_clean = all(core.clean(text) is text for text in (call.name, call.arguments, call.id or ""))
+    return call if is_clean else core.ToolCall(**_cleaned(call))
 
 
 def _frozen_check(check: core.Check) -> core.Check:
@@ -321,7 +326,7 @@ def _flatten(spans: Iterable[core.Span]) -> tuple[core.Span, ...]:
         winner = min(active, key=lambda span: (span.kind != "noise", span.start, -span.end))
         if flat and (flat[-1].end, flat[-1].kind, flat[-1].label) == (start, winner.kind, winner.label):
             start = flat.pop().start
-        flat.append(core.Span(start=start, end=end, kind=winner.kind, label=winner.label))
+        flat.append(core.Span(start=start, end=end, kind=winner.kind, label=core.clean(winner.label)))
     return tuple(flat)
 
 

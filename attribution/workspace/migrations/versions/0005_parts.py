@@ -1,4 +1,4 @@
-"""A long run's steps are stored in parts. Runs that are stored already stay in one piece."""
+"""A long run's steps are stored in parts, and runs are indexed for search later. Stored runs stay as they are."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,4 +16,7 @@ def upgrade() -> None:
         sa.Column("steps", sa.Text, nullable=False),
     )
     op.add_column("words", sa.Column("part", sa.Integer))
+    op.add_column("runs", sa.Column("unindexed", sa.Boolean))
+    is_set = sa.text("unindexed IS NOT NULL")
+    op.create_index("ix_runs_unindexed", "runs", ["unindexed"], sqlite_where=is_set, postgresql_where=is_set)
     op.execute("ALTER TABLE blames DROP COLUMN wording")
