@@ -110,7 +110,10 @@ class Detector:
         has_cells = columns.has_run_rows(start)
         for value in chain(start, values):
             part = replace(document, value=columns.parse_cells(value) if has_cells else value)
-            yield from self._search(part, depth=2) or [self._unrecognised(part)]
+            if isinstance(value, LogError):  # a record that was refused unread
+                yield value
+            else:
+                yield from self._search(part, depth=2) or [self._unrecognised(part)]
 
     def _in_batch(self, batch: list[Any], start: list[Any], document: Document, wrapper: Wrapper) -> Detections:
         """Each batch is put after the list's `start`, so that all are read in the same way."""

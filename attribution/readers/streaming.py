@@ -20,7 +20,7 @@ from attribution.readers.builder.document import Document
 from attribution.readers.columns import has_run_rows
 from attribution.readers.decode_and_parse import CUT_OFF, JSON_DECODER, line_values, parse, parse_line
 from attribution.readers.detect import DetectedRun, Detector, Wrapper, mark_cut_off
-from attribution.readers.input_files import File, bytes_left, check_nesting, check_size, explain_errors
+from attribution.readers.input_files import File, bytes_left, check_nesting, check_size, explain_errors, nesting_error
 from attribution.readers.tables import PARQUET_MAGIC, Table, parquet_rows
 
 SMALLEST_FILE = 256 << 10
@@ -49,7 +49,7 @@ _NEARLY_BLANK = re.compile(r"\s*+\S?\s*+\Z")
 def open_stream(file: File, limits: UnpackLimits, detector: Detector) -> "RecordStream | None":
     """None unless the file is large, and starts with a whole run in each record. Reading it whole reports any fault."""
     stream = RecordStream(file, limits, detector)
-    with suppress(LogError, ValueError, RecursionError):
+    with suppress(ValueError, RecursionError):
         if stream.is_large():
             stream.start = list(islice(stream.records(most=_FIRST_RECORDS), _FIRST_RECORDS))
             if len(stream.start) == _FIRST_RECORDS and stream.starts_with_runs():
@@ -93,7 +93,11 @@ class RecordStream:
         wrapper_at_the_start = self._wrapper  # it lacks the fields that follow the list
         try:
             number = self._count()
-        except (ValueError, RecursionError):
+        except LogError:
+            raise
+        except RecursionError:
+            raise nesting_error(self._file.source, self._settings) from None
+        except ValueError:
             return None
         if self._wrapper != wrapper_at_the_start and not self.starts_with_runs():
             return None
@@ -254,7 +258,7 @@ class _Scanner:
         try:
             while not self.skip(_END):
                 yield self.value(_SPACE)
-        except ValueError:
+        except (json.JSONDecodeError, _CutOffError):
             raise _BrokenLineError from None
 
     def take_rest(self) -> tuple[int, str]:

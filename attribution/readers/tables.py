@@ -39,7 +39,7 @@ _NOT_A_HEADING = re.compile(r"""\n|\{\s*["']""")
 """A line break, or the start of an object: split at its commas, a line of JSON has keys that look like headings."""
 _CUT_OFF = "The file is cut off in line {:,}, inside a row. The rows before that one were read."
 _BATCH_ROWS = 256
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 4 << 20
 _SENTINEL = "\x01"
 _EXPORT_COLUMN = "misstep"
 """The first column of our own exports, in which an apostrophe keeps a cell from being taken for a formula."""
@@ -150,12 +150,13 @@ def parquet_rows(opener: Opener, source: str, settings: Settings, most: int | No
         opened = ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         groups = map(opened.metadata.row_group, range(opened.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups), source, settings, unpacked=True)
-        # That size counts a repeated value once, so a batch of long rows can be far larger.
+        # That size counts a repeated value once. So long rows come in small batches, and all of them are measured.
         first_row = sum(batch.nbytes for batch in islice(opened.iter_batches(1, use_threads=False), 1))
-        size = min(most or _BATCH_ROWS, _BATCH_ROWS, _BATCH_BYTES // (first_row + 1) + 1)
+        size = min(_BATCH_ROWS, _BATCH_BYTES // (first_row + 1) + 1)
+        wanted = math.ceil(most / size) if most and size == _BATCH_ROWS else None
 
         def batches() -> Any:
-            return islice(opened.iter_batches(size, use_threads=False), most and math.ceil(most / size))
+            return islice(opened.iter_batches(size, use_threads=False), wanted)
 
         yield from islice(arrow_rows(batches, source, settings), most)
 

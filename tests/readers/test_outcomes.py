@@ -1,14 +1,21 @@
 """Outcomes that come in a file of their own."""
 
+import csv
 import io
 import json
+import operator
 import subprocess
 import sys
+from xml.sax.saxutils import quoteattr
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from attribution import MisstepError, load_runs
+from attribution.core import LogError
+from attribution.readers import in_memory
 from tests.readers.logs import opened, parquet, run_json, write_files, zipped
 from tests.support import misstep, records
 
@@ -191,3 +198,75 @@ def test_a_table_of_outcomes_opened_as_a_log_says_how_to_use_it(logs):
     table = write_files(logs, {"results.csv": AS_SAVED["CSV"]}) / "results.csv"
     assert "--outcomes" in opened(table)[1].problems[0]
     assert "--outcomes" in opened(logs)[1].not_logs[0]
+
+
+WORDS = ["refund.json", "/gone/refund.json", "", " ", "true", "no", "error", "skip", "Total", "\x00", "\ud83d", "é"]
+NUMBERS = ["0.5", "100", "7", "-1", "nan", "1e999", 0, 1, 2.5]
+CELLS = st.sampled_from([*NAMES, *WORDS, *NUMBERS, None, True, False, [], ["refund"], {"a": 1}])
+HEADINGS = st.sampled_from(["run", "task_id", "trial", "version", "passed", "failed", "score", "status", "check", ""])
+ANY_ROW = st.builds(
+    operator.or_, st.fixed_dictionaries({"run": CELLS, "score": CELLS}), st.dictionaries(HEADINGS, CELLS)
+)
+SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+
+def with_table(table):
+    """The runs of NAMES, in that order, with these outcomes, and the notes on the table."""
+    files = in_memory({f"{name}.json": run_json(name, task_id=name) for name in NAMES})
+    files.sort(key=lambda file: NAMES.index(file.source.removesuffix(".json")))
+    return opened(*files, outcomes=in_memory({"table": table})[0])
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def as_json_lines(rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+def as_junit(rows):
+    def case(row):
+        properties = "".join(f"<property name={quoteattr(key)} value={quoteattr(str(row[key]))}/>" for key in row)
+        failure = "" if row.get("passed") else "<failure/>"
+        return f'<testcase name="test"><properties>{properties}</properties>{failure}</testcase>'
+
+    return f"<testsuite>{''.join(map(case, rows))}</testsuite>"
+
+
+@SEEDED
+@given(
+    rows=st.lists(ANY_ROW, max_size=4),
+    write=st.sampled_from([as_csv, json.dumps, as_json_lines, as_junit]),
+    cut=st.sampled_from([None, None, None, -1, -9]),
+)
+def test_any_table_gives_every_run_unchanged_or_a_refusal_that_names_it(rows, write, cut):
+    try:
+        runs, result = with_table(write(rows).encode(errors="replace")[:cut])
+    except LogError as error:
+        runs, refused = None, error
+    if runs is None:
+        assert (refused.source, refused.cause.endswith(".")) == ("table", True)
+    else:
+        assert [run.id for run in runs] == [next(load_runs(run_json(name, task_id=name))).id for name in NAMES]
+        assert not result.problems
+        assert all(run.model_dump_json() for run in runs)  # each can be stored
+
+
+@SEEDED
+@given(
+    rows=st.lists(st.tuples(st.sampled_from([*NAMES, "other"]), st.booleans()), min_size=1, max_size=5),
+    column=st.sampled_from(["run", "task_id"]),
+    write=st.sampled_from([as_csv, json.dumps, as_json_lines]),
+)
+def test_a_run_gets_the_outcome_on_which_its_rows_agree_and_other_rows_are_reported(rows, column, write):
+    runs, result = with_table(write([{column: name, "passed": passed} for name, passed in rows]).encode())
+    said = [{passed for name, passed in rows if name == own} for own in NAMES]
+    expected = ["succeeded" if one == {True} else "failed" if one == {False} else "unknown" for one in said]
+    assert [run.outcome for run in runs] == expected
+    assert [any("disagree" in warning for warning in run.warnings) for run in runs] == [len(one) > 1 for one in said]
+    assert any("matched no run" in note for note in result.notes) == ("other" in dict(rows))

@@ -12,13 +12,13 @@ from contextlib import closing
 from pathlib import Path, PurePath
 from typing import Any
 
-from attribution.core import NotALogError, Settings, StepUsage, ToolCall
+from attribution.core import LogError, NotALogError, Settings, StepUsage, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, blocks, links, make_usage
 from attribution.readers.builder.document import split_where
 from attribution.readers.builder.messages import cut_short
 from attribution.readers.coding_agents import harness, sessions, tool_folders
 from attribution.readers.fields import Record, as_flag, as_int, as_record, as_text
-from attribution.readers.input_files import File, explain_errors
+from attribution.readers.input_files import File, check_size, explain_errors
 
 _EVENTS = ("step_start", "step_finish", "text", "reasoning", "tool_use")
 _IGNORED = {"step-start", "snapshot", "patch", "agent", "agent-switched", "model-switched"}
@@ -30,6 +30,7 @@ _OWN_STORAGE = ("message", "part", "project", "session_diff", "session_share", "
 
 _SQLITE_MAGIC = b"SQLite format 3\x00"
 _PARENT = re.compile(rb'"parentID":\s*"(ses_\w+)"')
+_DATA_TABLES = {"message", "part", "session_message"}
 _SESSION_TABLES = ("session", "session_v2")
 _Session = dict[str, Any]
 
@@ -277,7 +278,7 @@ def is_database(file: File) -> bool:
     return file.source.endswith((".db", ".sqlite", ".sqlite3")) and file.head().startswith(_SQLITE_MAGIC)
 
 
-def read_database(file: File, settings: Settings) -> Iterator[_Session]:
+def read_database(file: File, settings: Settings) -> Iterator[_Session | LogError]:
     """One session at a time, oldest first. No other table is read: some hold credentials."""
     damaged = "cannot be read as a database ({}). Close OpenCode and try again, or use `opencode export`."
     errors = explain_errors(file.source, damaged.format, sqlite3.Error, LookupError, TypeError)
@@ -301,9 +302,21 @@ def read_database(file: File, settings: Settings) -> Iterator[_Session]:
                 "children": [session(child, depth + 1) for child in inner],
             }
 
+        def size(info: _Session, depth: int) -> int:
+            inner = children[info["id"]] if depth < links.MAX_SUBAGENT_DEPTH else []
+            query = "SELECT total(length(CAST(data AS BLOB))) FROM {} WHERE session_id = ?"
+            own = (database.execute(query.format(name), [info["id"]]).fetchone()[0] for name in tables & _DATA_TABLES)
+            return int(sum(own)) + sum(size(child, depth + 1) for child in inner)
+
         is_empty = True
-        for found in (session(info, 0) for info in children[None]):
-            if found["messages"]:
+        for info in children[None]:
+            try:
+                check_size(size(info, 0), file.source, settings)
+            except LogError as error:
+                is_empty = False
+                yield error
+                continue
+            if (found := session(info, 0))["messages"]:
                 is_empty = False
                 yield found
         if is_empty:

@@ -2,11 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from attribution.core import LogError, Settings
 from attribution.readers.archives import UnpackLimits, decompress
-from attribution.readers.input_files import check_nesting
+from attribution.readers.input_files import check_nesting, check_size
 
 _BATCH = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f][\n\x12]")
 """The field of a message that holds a batch, its length, and the batch's first field."""
@@ -28,11 +29,15 @@ def read_otlp(data: bytes, source: str, settings: Settings, warnings: list[str])
         return None
     from google.protobuf.message import DecodeError
 
-    limits = UnpackLimits(source, settings)
+    limits, messages = UnpackLimits(source, settings), _split(data) if is_stream else [data]
+    for message in messages:  # all are measured first, as parsing takes long and many times the memory
+        with suppress(LogError):  # damage is reported below
+            decompress(message, source, limits)
+        check_size(limits.size, source, settings, unpacked=True)
     values, damaged = [], []
-    for number, message in enumerate(_split(data) if is_stream else [data], 1):
+    for number, message in enumerate(messages, 1):
         try:
-            values += _parse(decompress(message, source, limits)[0])
+            values += _parse(decompress(message, source, UnpackLimits(source, settings))[0])
         except (DecodeError, ValueError, RecursionError):
             damaged.append(number)
     if not values:
