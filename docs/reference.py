@@ -13,7 +13,7 @@ from attribution.core import Settings
 from attribution.core.settings import ONLY_VARIABLES
 from attribution.methods import METHODS
 from attribution.methods.registry import BUILT_IN
-from attribution.readers import FORMAT_NAMES
+from attribution.readers import FIELDS, FORMAT_NAMES
 from attribution.readers.format_table import FORMATS
 from tests.surface import promised
 
@@ -62,6 +62,12 @@ or keyword outranks the variable, but {only_variables} can only be variables. Th
 `--input-format` takes these names. [Get your runs in](inputs.md) shows how to obtain the logs.
 
 {formats}
+
+## Columns
+
+These are the fields of `--column`, each with the first few headings that are taken for it, in any case and spelling.
+
+{columns}
 
 ## Methods
 
@@ -122,6 +128,7 @@ def page() -> str:
         settings_with_flags=_names(with_flags),
         settings=_items(_setting(name) for name in Settings.model_fields if name not in with_flags),
         formats=_items(_formats()),
+        columns=_items(f"`{name}`: {', '.join(headings[:5] or [name])}." for name, headings in FIELDS.items()),
         methods=_items(_method(method) for name, method in METHODS.items() if name in BUILT_IN),
         python=_items(map(_python_name, attribution.__all__)),
         mcp_tools=_names(sorted(name for place, name in promised() if place == "MCP tools")),
