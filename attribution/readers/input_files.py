@@ -325,7 +325,8 @@ def _glob_on_disk(source: str, full: str, pattern: str) -> list[File]:
     with suppress(OSError, ValueError, NotImplementedError, RuntimeError):
         file = Path(full)
         folder, shown = file.parent.resolve(), Path(source).parent
-        paths = [] if ".." in PurePath(pattern).parts else file.parent.glob(pattern)
+        parts = PurePath(pattern).parts
+        paths = file.parent.glob(pattern) if parts and ".." not in parts else []
         inside = [path for path in paths if path != file and path.is_file() and path.resolve().is_relative_to(folder)]
         inside.sort(key=lambda path: _natural(str(path)))
         return [replace(on_disk(one, named=False), source=str(shown / one.relative_to(file.parent))) for one in inside]

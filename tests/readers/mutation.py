@@ -3,39 +3,44 @@
 import gzip
 import json
 import random
+import sqlite3
 import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import closing, suppress
+from copy import deepcopy
 from pathlib import Path
 
-from attribution.core import LogError, Run
+from attribution.core import Run, load_settings
+from attribution.readers import Logs, in_memory
 from attribution.readers.detect import ReaderError
-from tests.readers.logs import RUN, STEPS, parquet, read, run_json, tarred, zipped
+from tests.readers.formats import test_opencode
+from tests.readers.logs import RUN, STEPS, parquet, run_json, tarred, write_files, zipped
+from tests.readers.traces import test_otlp_binary, test_scores
 from tests.support import ROOT, SAMPLES
 
+FIXTURES = ROOT / "tests" / "fixtures"
 ODD_VALUES = [None, True, 0, -1, 1.5, 10**30, 1e308, "", " ", "x", "\ud83d", "\x00", "[", "{}", "[1]", "9" * 5000]
-ODD_VALUES += [
-    [],
-    [None],
-    [[]],
-    [1, "a"],
-    [{}],
-    {},
-    {"": None},
-    {"type": "text"},
-    {"role": "user"},
-    "0001-01-01T00:00:00+23:59",
-]
+ODD_VALUES += [[], [None], [[]], [1, "a"], [{}], {}, {"": None}, {"type": "text"}, {"role": "user"}]
+ODD_VALUES += ["0001-01-01T00:00:00+23:59", ".", "..", "/"]
 ODD_BYTES = [b"\x00", b"\xff", b"\n", b"\r", b'"', b"'", b"\\", b"{", b"}", b"[", b"]", b",", b"(", b"\x1b[", b": "]
 
 
 def seeds(*folders):
-    """Every fixture and sample, and one file of each kind of container."""
-    paths = (path for folder in (SAMPLES, ROOT / "tests/fixtures", *folders) for path in sorted(folder.rglob("*")))
-    logs = {
-        str(path): path.read_bytes() for path in paths if path.is_file() and path.suffix not in (".py", ".pyc", ".md")
-    }
+    """Files by name for every fixture and sample, and for each kind of container. A session's files stay together."""
+    inputs = [*(FIXTURES / "faults").iterdir(), *(FIXTURES / "sessions").iterdir()]
+    inputs += [path for folder in (SAMPLES, FIXTURES / "logs", *folders) for path in folder.rglob("*.*")]
+    found = {str(path).removeprefix(f"{ROOT}/"): _files(path) for path in sorted(inputs) if path.suffix != ".md"}
+    return found | {name: {name: data} for name, data in _made_logs().items()}
+
+
+def _files(path):
+    if path.is_file():
+        return {path.name: path.read_bytes()}
+    return {file.relative_to(path).as_posix(): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def _made_logs():
     labelled = {"question": "Q", "history": STEPS, "mistake_step": "1", "mistake_agent": "Counter"}
     pro = {
         "framework": "debate",
@@ -44,7 +49,11 @@ def seeds(*folders):
         "ground_truth": {"agents": ["A"], "round": 0},
     }
     pro["trajectory"] = [{"kind": "round", "round": 0, "turns": [{"agent_id": "A", "output": "x"}]}]
-    return {name.removeprefix(f"{ROOT}/"): data for name, data in logs.items()} | {
+    scored = test_scores.FAILED | {f"{name}, broken": export for name, export in test_scores.BROKEN.items()}
+    return {
+        **{f"{name}.json": json.dumps(export).encode() for name, export in scored.items()},
+        **{f"{name}.binpb": data for name, data in test_otlp_binary.FORMS.items()},
+        "opencode.db": _opencode_database(),
         "steps.csv": b'run,step,agent,text,time,tool\n1,0,A,"a\nb",2025-01-31,f\n1,1,B,c,2025-02-01,\n2,0,A,d,,\n',
         "steps.parquet": parquet(STEPS),
         "runs.parquet": parquet([RUN, RUN]),
@@ -59,9 +68,15 @@ def seeds(*folders):
     }
 
 
+def _opencode_database():
+    with closing(sqlite3.connect(":memory:")) as database:
+        test_opencode.fill(database, test_opencode.PARENT, test_opencode.CHILD)
+        return database.serialize()
+
+
 def mutate(data, rng):
     """Cut the file off, damage its bytes or lines, or keep its JSON valid and change what that holds."""
-    kind, place = rng.randrange(8), rng.randrange(len(data) + 1)
+    kind, place = rng.randrange(12), rng.randrange(len(data) + 1)
     if kind > 3:
         with suppress(ValueError):
             values = [json.loads(line) for line in data.splitlines()] if b"}\n{" in data else [json.loads(data)]
@@ -80,33 +95,57 @@ def mutate(data, rng):
 
 
 def _change(value, rng):
-    """Replace, remove or swap one value, at any depth."""
+    """Drop, empty, repeat, move, shuffle or replace one value, at any depth."""
     places, waiting = [], [value]
     while waiting:
         container = waiting.pop()
         for key in container if isinstance(container, dict) else range(len(container)):
             places.append((container, key))
             waiting += [container[key]] if isinstance(container[key], dict | list) else []
-    if places:
-        (container, key), (other, other_key), kind = rng.choice(places), rng.choice(places), rng.randrange(4)
-        if kind == 0:
-            del container[key]
-        else:
-            container[key] = json.loads(json.dumps(other[other_key] if kind == 1 else rng.choice(ODD_VALUES)))
+    if not places:
+        return
+    (container, key), (other, other_key), kind = rng.choice(places), rng.choice(places), rng.randrange(8)
+    old = container[key]
+    if kind == 0:
+        del container[key]
+    elif kind == 1:
+        container[key] = type(old)()
+    elif kind == 2 and isinstance(container, list):
+        container.insert(rng.randrange(len(container) + 1), deepcopy(old))
+    elif kind == 3 and isinstance(old, list):
+        rng.shuffle(old)
+    elif kind <= 3:
+        container[key] = rng.choice([[old], {"value": old}, json.dumps(old)])
+    else:
+        container[key] = deepcopy(other[other_key] if kind == 4 else rng.choice(ODD_VALUES))
 
 
-def check(data, name):
-    """Reading gives runs that can be stored, or errors of our own that a reader meant to raise."""
-    items = read(data, Path(name).name)
-    assert items
-    for item in items:
-        if isinstance(item, ReaderError):
-            raise item.__cause__
-        if isinstance(item, Run):
-            assert Run.model_validate_json(item.model_dump_json()).id == item.id
-            assert all(span.start <= span.end <= len(step.text) for step in item.steps for span in step.spans)
-        elif isinstance(item, LogError):
-            assert "\n" not in item.cause
+def damage(files, rng):
+    """The files, with one of them changed or, if there are several, perhaps lost."""
+    name = rng.choice(sorted(files))
+    if len(files) > 1 and rng.random() < 0.05:
+        return {other: data for other, data in files.items() if other != name}
+    return files | {name: mutate(files[name], rng)}
+
+
+def check(files, folder=None):
+    """Reading gives runs that can be stored, or errors of our own that a reader meant to raise and that name a file.
+
+    The files are read from memory, or else saved in `folder`, where a log's own text may end up in a path.
+    """
+    errors = []
+    logs = Logs([write_files(folder, files)] if folder else in_memory(files), on_error=errors.append)
+    runs = [found.run for found in logs.read(load_settings())]
+    assert runs or errors or logs.result.skipped
+    for run in runs:
+        assert Run.model_validate_json(run.model_dump_json()).id == run.id
+        assert all(span.start <= span.end <= len(step.text) for step in run.steps for span in step.spans)
+    for error in errors:
+        if isinstance(error, ReaderError):
+            raise error.__cause__
+        assert any(name in error.source for name in files)
+        assert "\n" not in error.cause
+    return runs
 
 
 def main(seconds, *folders):
@@ -114,9 +153,9 @@ def main(seconds, *folders):
     first = random.randrange(10**9)
     while time.time() < end:
         rng, tries = random.Random(first + tries), tries + 1
-        name, data = rng.choice(logs)
+        name, files = rng.choice(logs)
         try:
-            check(mutate(data, rng), name)
+            check(damage(files, rng))
         except Exception as error:
             where = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)[-2:]]
             if str(where) not in faults:

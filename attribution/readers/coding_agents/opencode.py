@@ -17,7 +17,7 @@ from attribution.readers.builder import Document, RunBuilder, StepBuilder, block
 from attribution.readers.builder.document import split_where
 from attribution.readers.builder.messages import cut_short
 from attribution.readers.coding_agents import harness, sessions, tool_folders
-from attribution.readers.fields import Record, as_flag, as_int, as_record, as_text
+from attribution.readers.fields import Record, as_flag, as_int, as_number, as_record, as_text
 from attribution.readers.input_files import File, check_size, explain_errors
 
 _EVENTS = ("step_start", "step_finish", "text", "reasoning", "tool_use")
@@ -351,7 +351,8 @@ def _join_files(info: Record, records: Iterable[Record]) -> _Session:
 
     def session(info: Record) -> _Session:
         inner = below.pop(info.text("id"), [])
-        messages = sorted((one for one in inner if one.has("role")), key=lambda one: one.at("time").get("created") or 0)
+        messages = [one for one in inner if one.has("role")]
+        messages.sort(key=lambda one: as_number(one.at("time").get("created")) or 0)
         return {
             "info": info.raw,
             "messages": [

@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -333,7 +334,8 @@ def _set_path(tree: dict[str, Any], path: str, value: Any) -> None:
         if not isinstance(tree.get(parent), dict):
             tree[parent] = {}
         tree = tree[parent]
-    tree.setdefault(leaf, dict(value) if isinstance(value, dict) else value)
+    if leaf not in tree:
+        tree[leaf] = deepcopy(value) if isinstance(value, dict) else value  # a later path may add to it
 
 
 def _with_lists(value: Any) -> Any:

@@ -26,7 +26,7 @@ def test_atif_reads_a_subagents_file_once_under_the_step_that_started_it(save):
     assert column(run, "parent") == [None, None, 1, None]
 
 
-@pytest.mark.parametrize("path", ["gone.json", "../outside.json"])
+@pytest.mark.parametrize("path", ["gone.json", "../outside.json", "."])
 def test_atif_names_a_file_that_is_missing_and_reads_none_above_its_folder(read, save, path):
     save(HELPER, "outside.json")
     run = read(atif("lead", ASKED, delegating(path)), "run/log.json")
