@@ -35,7 +35,7 @@ def ledger_run(calls: int, seed: int, differing: float) -> Run:
 
 
 def attribution_of(calls: int, differing: float, lists_calls: bool) -> Callable[[], None]:
-    run, passing = ledger_run(calls, 1, differing), [ledger_run(calls, seed, 0.01) for seed in (2, 3)]
+    run, passing = ledger_run(calls, 1, differing), [ledger_run(calls, seed, 0) for seed in (2, 3)]
     right = (call for step in passing[0].steps for call in step.tool_calls)
     listed = [Check(name=call.name, call=ExpectedCall(name=call.name, arguments=call.arguments)) for call in right]
     checks = (WRONG_STATE, *listed) if lists_calls else (FAILED_TEST,)
