@@ -16,6 +16,7 @@ from attribution.figures.run_facts import checks_tally, experiment_name, experim
 from attribution.pipeline import Runner, import_logs
 from attribution.readers.input_files import full_path
 from attribution.workspace import Workspace
+from attribution.workspace.trace_files import remove_runs
 
 _GRADED = {"source_id", "task_id", "trial", "experiment", "score", "reference", "checks", "usage"}
 _INTERNAL: dict[str, Any] = {"kind": True, "decisive": True, "call": {"compared", "by_user"}}
@@ -88,14 +89,17 @@ def remove(
         bool, typer.Option("--with-corrections", help="Delete their corrections too. This cannot be undone.")
     ] = False,
 ) -> None:
-    """Take runs and their verdicts out of the workspace. Corrections are kept, and logs are never touched."""
+    """Take runs and their verdicts out of the workspace. Corrections are kept, and your logs are never touched.
+
+    A trace that was received or pulled is the workspace's own file, and is deleted with its run.
+    """
     workspace, ids = Workspace(), []
     for given in runs:
         found = (workspace.keys_of(given) or workspace.ids_from(given)) if given else []
         if not found:
             raise UsageError(f"{given}: the workspace has no run with this id or from this path. Nothing was removed.")
         ids += found
-    say(workspace.remove(ids, with_corrections).summary)
+    say(remove_runs(workspace, ids, with_corrections))
 
 
 def _step_range(text: str) -> slice:

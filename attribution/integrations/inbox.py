@@ -3,15 +3,18 @@
 A request is saved whole in the inbox before it is acknowledged. Its spans are then added to the file of their trace,
 that file is imported like any other log, and only then does the request leave the inbox. Each of these steps can be
 done twice, so a kill at any moment loses nothing.
+
+A trace's file stays as long as its run does. One with no agent's step waits a week for more spans, and is then deleted.
 """
 
 import json
-import os
 import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -27,10 +30,12 @@ from attribution.pipeline import Runner, import_logs
 from attribution.readers import Logs, file_status
 from attribution.readers.input_files import max_bytes
 from attribution.workspace import StoredRun, Workspace
+from attribution.workspace.trace_files import RECEIVED, REMOVED_SUFFIX, removal_mark, traces_folder
 
 MOST_WAITING_BYTES = 256 << 20
 MOST_WAITING_REQUESTS = 10_000
 _BYTES_AT_A_TIME = 4 << 20
+_WAIT_FOR_SPANS, _PRUNE_EVERY = 7 * 86_400, 3600  # seconds
 
 _NewEntries = dict[Signal, list[Entry]]
 
@@ -57,11 +62,11 @@ class Inbox:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._settings = workspace, load_settings()
-        traces = workspace.home.resolve() / "traces"
-        self.folder, self._inbox = traces / "received", traces / "inbox"
+        traces = traces_folder(workspace)
+        self.folder, self._inbox, self._without_steps = traces / RECEIVED, traces / "inbox", traces / "without-steps"
         self._owner = FileLock(traces / "inbox.lock", timeout=0, thread_local=False)
         try:
-            for folder in (workspace.home, traces, self.folder, self._inbox):
+            for folder in (workspace.home, traces, self.folder, self._inbox, self._without_steps):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
             self._owner.acquire()
             saved = sorted(path for name in otlp.SIGNALS for path in self._inbox.glob(f"*[0-9].{name}"))
@@ -74,6 +79,7 @@ class Inbox:
             raise WorkspaceError(f"{traces} cannot be written ({error.strerror}). Check its folder.") from None
         self._lock = threading.Lock()
         self._waiting_bytes = sum(size for _, size in self._waiting)
+        self._prune()
 
     def close(self) -> None:
         self._owner.release()
@@ -88,11 +94,12 @@ class Inbox:
         if self.waiting >= MOST_WAITING_REQUESTS or self._waiting_bytes >= MOST_WAITING_BYTES:
             raise busy()
         request, reasons, has_records = otlp.decode(signal, body, is_json), [], False
+        refusal = cache(self._refusal)
         for _, _, records in signal.scopes(request):
             for place in reversed(range(len(records))):
                 if signal is otlp.LOGS and not otlp.is_model_event(records[place]):
                     del records[place]
-                elif reason := self._reason_to_reject(signal, records[place]):
+                elif reason := _flaw(signal, records[place]) or refusal(records[place].trace_id.hex()):
                     reasons.append(reason)
                     del records[place]
             has_records |= bool(records)
@@ -112,24 +119,41 @@ class Inbox:
                     traces[trace][signal] += entries
             except (DecodeError, FileNotFoundError):
                 report(Imported(problems=[f"{path} was changed or deleted before it was read. Its spans are lost."]))
-        for some in chunks(traces, lambda _: 0):
+        wanted = [trace for trace in traces if not removal_mark(self._path(trace)).exists()]
+        for some in chunks(wanted, lambda _: 0):
             result = Imported()
-            self._import([self._extend(trace, traces[trace], result) for trace in some], result)
+            paths = [self._extend(trace, traces[trace], result) for trace in some]
+            self._import(paths, result)
+            for path in {Path(error.source) for error in result.without_steps}.intersection(paths):
+                _move(path, self._without_steps / path.name)
             report(result)
         for path, size in taken:
             path.unlink(missing_ok=True)
             with self._lock:
                 self._waiting.popleft()
                 self._waiting_bytes -= size
+        if time.time() > self._pruned_at + _PRUNE_EVERY:
+            self._prune()
 
-    def _reason_to_reject(self, signal: Signal, record: Any) -> str | None:
-        if signal is otlp.TRACES and not otlp.has_valid_ids(record):
-            return "A span needs a trace id of 16 bytes and a span id of 8, neither of them all zeros."
-        trace = record.trace_id.hex()
-        if (file_status(f"{self.folder}{os.sep}{trace}.json") or (0,))[0] > max_bytes(self._settings):
-            return (
-                f"The trace {trace} is over the limit of {self._settings.max_file_mb:g} MB. Raise MISSTEP_MAX_FILE_MB."
-            )
+    def _path(self, trace: str) -> Path:
+        return self.folder / f"{trace}.json"
+
+    def _prune(self) -> None:
+        """Delete what only waited for late spans: traces with no agent's step, and the marks of removed ones."""
+        self._pruned_at = time.time()
+        for path in [*self._without_steps.glob("*.json"), *self.folder.glob(f".*{REMOVED_SUFFIX}")]:
+            with suppress(OSError):
+                if path.stat().st_mtime < self._pruned_at - _WAIT_FOR_SPANS:
+                    path.unlink()
+
+    def _refusal(self, trace: str) -> str | None:
+        """Why a trace takes no more spans, if it does not."""
+        path, limit = self._path(trace), self._settings.max_file_mb
+        if removal_mark(path).exists():
+            return f"The run of the trace {trace} was removed from the workspace."
+        size, *_ = file_status(str(path)) or file_status(str(self._without_steps / path.name)) or (0,)
+        if size > max_bytes(self._settings):
+            return f"The trace {trace} is over the limit of {limit:g} MB. Raise MISSTEP_MAX_FILE_MB."
         return None
 
     def _save(self, path: Path, data: bytes) -> None:
@@ -154,7 +178,10 @@ class Inbox:
 
     def _extend(self, trace: str, new: _NewEntries, result: Imported) -> Path:
         """Add entries to their trace's file, and return its path."""
-        path = self.folder / f"{trace}.json"
+        path = self._path(trace)
+        if not path.exists():
+            with suppress(FileNotFoundError):
+                _move(self._without_steps / path.name, path)
         old = path.read_bytes() if path.exists() else b"{}"
         try:
             data = _merged(old, new)
@@ -187,11 +214,23 @@ class Inbox:
                 self._import([path], result)
 
 
+def _flaw(signal: Signal, record: Any) -> str | None:
+    if signal is otlp.TRACES and not otlp.has_valid_ids(record):
+        return "A span needs a trace id of 16 bytes and a span id of 8, neither of them all zeros."
+    return None
+
+
 def _merged(old: bytes, new: _NewEntries) -> bytes:
     document = json.loads(old)
     for signal, entries in new.items():
         document = signal.merge(document, entries)
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _move(path: Path, target: Path) -> None:
+    """It then counts as changed, so that it is read again and its time to wait starts anew."""
+    target.parent.mkdir(0o700, parents=True, exist_ok=True)
+    path.replace(target).touch()
 
 
 def _write(path: Path, data: bytes) -> None:

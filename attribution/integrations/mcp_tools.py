@@ -10,7 +10,7 @@ from pydantic import Field
 from attribution.core import Outcome, Settings, UsageError, Verdict, clean, count, digest, one_line
 from attribution.figures import run_facts, version_tables
 from attribution.figures.blame_markers import Statement, statements_of
-from attribution.integrations.mcp_replies import DATA_BYTES, as_data, page, reply, row, size, start_of
+from attribution.integrations.mcp_server import DATA_BYTES, as_data, page, reply, row, size, start_of
 from attribution.judges import Templates
 from attribution.judges.context_window import LogFitter
 from attribution.methods import get_method

@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import stat
+import time
 from itertools import count
 
 import pytest
@@ -15,6 +17,7 @@ from attribution.integrations.inbox import Inbox
 from attribution.integrations.otlp import LOGS, TRACES, RequestError
 from attribution.workspace import RunQuery, Workspace
 from tests.integrations.traces import START, as_json, attributes, conversation, request, span
+from tests.support import misstep, write_json
 
 
 @pytest.fixture
@@ -214,3 +217,37 @@ def test_any_body_gives_runs_or_a_clear_refusal(inbox):
 
     check()
     assert endings == {"run", (400, b"The request's body is not")}
+
+
+def test_removing_a_run_deletes_its_trace_and_no_late_span_brings_it_back(workspace, inbox):
+    spans = conversation(1)
+    send(inbox, [*spans[:-2], *conversation(2)])
+    [run] = runs_of(workspace, inbox, 1)
+    inbox.accept(TRACES, request(spans[-2:-1]).SerializeToString(), is_json=False)
+    assert misstep("remove", run.key).stdout.strip() == "Removed 1 run. Deleted 1 received or pulled trace."
+    rejected, reason = inbox.accept(TRACES, request(spans[-1:]).SerializeToString(), is_json=False)
+    assert (rejected, "was removed" in reason) == (1, True)
+    import_all(inbox)
+    assert [path.stem for path in inbox.folder.glob("*.json")] == [f"{2:032x}"]
+    assert workspace.count_runs(RunQuery()) == 1
+
+
+def test_a_log_of_the_users_own_is_not_deleted_from_the_folder_of_traces(inbox):
+    log = write_json(inbox.folder.parent / "mine.json", json.loads(as_json(request(conversation(1)))))
+    misstep("attribute", log)
+    assert misstep("remove", log).stdout.strip() == "Removed 1 run."
+    assert log.exists()
+
+
+def test_a_trace_with_no_agent_in_it_is_deleted_after_a_week_and_one_with_a_run_is_kept(workspace, inbox):
+    def stored():
+        return sorted(int(path.stem, 16) for path in inbox.folder.parent.glob("*/*.json"))
+
+    send(inbox, [*conversation(1), conversation(2)[-1]])
+    for path in inbox.folder.parent.glob("*/*.json"):
+        os.utime(path, (time.time() - 8 * 86_400,) * 2)
+    send(inbox, conversation(3)[-1:])
+    assert stored() == [1, 2, 3]
+    inbox.close()
+    Inbox(workspace).close()
+    assert stored() == [1, 3]

@@ -11,8 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from attribution.core import load_settings
-from attribution.integrations.mcp_replies import MOST_BYTES
-from attribution.integrations.mcp_server import make_server
+from attribution.integrations.mcp_server import MOST_BYTES, make_server
 from attribution.integrations.mcp_tools import Tools
 from attribution.workspace import Workspace
 from tests.support import SAMPLES, VERSIONS, misstep, records, write_json

@@ -5,7 +5,6 @@ So it needs no mark in time, behind which a late span or score would be lost.
 """
 
 import json
-import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -30,13 +29,14 @@ from attribution.readers.builder.run import RunBuilder
 from attribution.readers.input_files import on_disk
 from attribution.readers.traces.scores import IS_RATING, PUSHED, grade, mark_ratings
 from attribution.workspace import RunQuery, Workspace
+from attribution.workspace.trace_files import PROJECT_FILE, removal_mark, traces_folder
 
 PLATFORMS: dict[str, type[Platform]] = {one.name: one for one in (Phoenix, Mlflow, Langfuse, Langsmith)}
 Progress = Callable[[str, int, int], object]
 """Gets the stage, the number done, and the number in all, which is 0 while it is unknown."""
 
 AT_A_TIME = 50
-_PROJECT_FILE, _INDEX_FILE = ".project.json", ".index.json"
+_INDEX_FILE = ".index.json"
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -50,7 +50,7 @@ class Project(BaseModel):
     @classmethod
     def of(cls, folder: Path) -> Self | None:
         with suppress(OSError, ValueError):
-            return cls.model_validate_json((folder / _PROJECT_FILE).read_bytes())
+            return cls.model_validate_json((folder / PROJECT_FILE).read_bytes())
         return None
 
 
@@ -75,6 +75,8 @@ class Pull:
     experiment: str | None = None
     progress: Progress = lambda stage, done, total: None
     notify: Callable[[str], object] = lambda message: None
+    restore: bool = False
+    """Whether to fetch the traces whose runs were removed too."""
 
     folder: Path = field(init=False)
     listed: int = 0
@@ -82,6 +84,8 @@ class Pull:
     changed: int = 0
     not_ready: int = 0
     """How many traces were listed, but could not be had whole yet."""
+    removed: int = 0
+    """How many were left out, as their runs had been removed."""
     result: ImportResult = field(default_factory=ImportResult)
     """Of the runs of all the traces that were asked for. Its problems are those of the fetched ones."""
     _files: dict[str, Path] = field(default_factory=dict)
@@ -108,14 +112,16 @@ class Pull:
     @property
     def summary(self) -> str:
         place = f"{PLATFORMS[self.platform].title}, project {self.project}"
-        if not self._files and not self.not_ready:
+        if not (self._files or self.not_ready or self.removed):
             none = f"none of {count(self.listed, 'trace')} failed" if self.listed else "no traces"
             return f"{place}: {none}{' in that time' if self.since or self.until else ''}."
         parts = [count(self.new, "new trace")]
         parts += [f"{self.changed:,} changed"] if self.changed else []
         parts += [f"{same:,} unchanged"] if (same := len(self._files) - len(self._written)) else []
         parts += [f"{self.not_ready:,} not ready yet"] if self.not_ready else []
-        return f"{place}: {', '.join(parts)}."
+        parts += [f"{self.removed:,} that you removed left out"] if self.removed else []
+        advice = " `misstep pull --restore` fetches those again." if self.removed else ""
+        return f"{place}: {', '.join(parts)}.{advice}"
 
     @property
     def query(self) -> RunQuery:
@@ -135,12 +141,15 @@ class Pull:
             is_stored = (path := self._path(trace)).exists()
             is_wanted = not self.only_failed or _has_failed(platform, trace)
             is_current = is_stored and index.stamps.get(trace.id) == _stamp(trace)
-            self._files |= {trace.id: path} if is_stored and (is_wanted or not is_current) else {}
-            due += [trace] if not is_current and (is_wanted or is_stored) else []
+            if not is_stored and not self.restore and removal_mark(path).exists():
+                self.removed += is_wanted
+            elif is_wanted or (is_stored and not is_current):
+                self._files |= {trace.id: path} if is_stored else {}
+                due += [] if is_current else [trace]
         if not due and not self._files:
             return
         project = Project(platform=platform.name, name=platform.project, link=platform.link)
-        self._write(self.folder / _PROJECT_FILE, project.model_dump_json().encode())
+        self._write(self.folder / PROJECT_FILE, project.model_dump_json().encode())
         try:
             self._fetch_each(platform, due, index)
         finally:
@@ -162,6 +171,7 @@ class Pull:
         if is_new and self.experiment:
             index.experiments[trace.id] = self.experiment
         if self._write(path, json.dumps(export).encode()):
+            removal_mark(path).unlink(missing_ok=True)
             self._written.add(str(path))
             self.new, self.changed = self.new + is_new, self.changed + (not is_new)
         self._files[trace.id], index.stamps[trace.id] = path, _stamp(trace)
@@ -222,7 +232,7 @@ def is_pushed(record: Json) -> bool:
 def server_folder(workspace: Workspace, platform: Platform) -> Path:
     """It has a folder for each project that was pulled."""
     server = _file_name(platform.address.partition("://")[2].replace(":", "_") or platform.address)
-    return Path(os.path.realpath(workspace.home), "traces", platform.name, server)
+    return traces_folder(workspace) / platform.name / server
 
 
 def pulled_projects(workspace: Workspace, platform: Platform) -> Iterator[tuple[Path, Project]]:

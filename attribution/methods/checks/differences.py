@@ -211,8 +211,7 @@ def other_answer(locator: Locator, grading: Grading) -> Iterator[Problem]:
     """A value in the answer that no passing trial has anywhere."""
     evidence = locator.evidence
     answer, steps = evidence.answer, evidence.trajectory.steps
-    theirs = Evidence(grading.passing_trials[0]).answer
-    if not (answer and answer.terms and theirs):
+    if not (answer and answer.terms and (theirs := Evidence(grading.passing_trials[0]).answer)):
         return
     term, pattern = answer.terms[0], whole(answer.terms[0])
     found = locator.first_with(term, len(steps))

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -161,12 +161,12 @@ class Locator:
 
     def first_with(self, value: str, before: int) -> tuple[StepText, tuple[Quote, ...]] | None:
         """The first step that has the value, in any spelling of a number, with the words around it."""
-        pattern, texts = whole(value), self.evidence.run_index.texts
+        texts = self.evidence.run_index.texts
         having = [self._steps_by_word.get(word, []) for word in _required_words(value)]
         steps: Sequence[int] = min(having, key=len) if having else range(before)
         for text in (texts[step] for step in steps[: bisect_left(steps, before)]):
             for offset, part in text.parts:
-                if found := pattern.search(part):
+                if found := whole(value).search(part):
                     return text, text.quote(offset + found.start(), offset + found.end())
         return None
 
@@ -269,6 +269,7 @@ def last_work(evidence: Evidence) -> StepText:
     return next((text for text in reversed(run.work) if text.content.strip()), run.texts[-1])
 
 
+@lru_cache(maxsize=256)
 def whole(value: str) -> re.Pattern[str]:
     """Matches the value, but not as a part of a longer word."""
     pattern = pattern_for(value)

@@ -109,6 +109,23 @@ def test_late_spans_scores_and_traces_are_picked_up(platform):
     assert [runs[trace].experiment for trace in ids] == ["v1", "v1", "v2"]
 
 
+@on_langfuse
+def test_a_removed_run_loses_its_file_and_comes_back_only_when_it_is_restored(platform):
+    traces = [booking(0), booking(1)]
+    ids = send(platform, traces)
+    pull(platform, "--experiment", "a mistake")
+    run = stored()[ids[0]]
+    assert "Deleted 1 received or pulled trace." in misstep("remove", run.key).stdout
+    assert not Path(run.source).exists()
+
+    platform.score(traces[0][0], 0)
+    assert "0 new traces, 1 unchanged, 1 that you removed left out." in pull(platform)
+    assert stored().keys() == {ids[1]}
+    assert "1 new trace, 1 unchanged." in pull(platform, "--restore", "--experiment", "v2")
+    assert (stored()[ids[0]].outcome, stored()[ids[0]].experiment) == ("failed", "v2")
+    assert "0 new traces, 2 unchanged." in pull(platform)
+
+
 def test_traces_are_chosen_by_time_and_by_failure(platform):
     crashed, wrong, recovered, fine = booking(0, True), booking(60), booking(120, True), booking(180)
     crashed[0].error = "RuntimeError: gave up"
