@@ -104,11 +104,11 @@ def page(lead: str, rows: Iterable[str], offset: int, total: int) -> str:
 def row(fields: dict[str, Any], masker: Masker) -> str:
     """A line of JSON without its empty fields. Texts are masked before they are cut, and cut until the line fits."""
     masked, most = masker.value(fields), _FIELD_BYTES
-    while (
-        size(line := as_data(json.dumps(_shortened(masked, most), ensure_ascii=False))) > DATA_BYTES // 2 and most > 20
-    ):
+    while True:
+        line = as_data(json.dumps(_shortened(masked, most), ensure_ascii=False))
+        if size(line) <= DATA_BYTES // 2 or most <= 20:
+            return line
         most //= 2
-    return line
 
 
 def as_data(text: str) -> str:

@@ -257,9 +257,8 @@ class Tools:
 
     def _open(self, name: str, options: ReadOptions) -> NamedLogs:
         logs = self._logs([name], options)
-        deque(
-            import_logs(Runner(self._workspace, self._free), logs, unchanged="read" if options.outcomes else "list"), 0
-        )
+        runner = Runner(self._workspace, self._free)
+        deque(import_logs(runner, logs, unchanged="read" if options.outcomes else "list"), 0)
         logs.result.left_out = 0
         if not logs.result.runs:
             raise UsageError("\n".join(logs.result.problems[:_MOST_LISTED]) or f"{name}: {NO_LOGS}")

@@ -15,7 +15,7 @@ from attribution.judges.failures import TOO_LONG
 from attribution.judges.masking import mask
 from attribution.judges.models import Model, litellm
 from attribution.judges.questions import ModelError, Pending
-from attribution.judges.request_formats import ContextOverflow, Request
+from attribution.judges.request_formats import ContextOverflow, Request, reply_tokens
 
 # OpenAI's limits on one batch. Anthropic's are higher.
 _MAX_REQUESTS = 50_000
@@ -152,8 +152,7 @@ def _progress(response: dict[str, Any]) -> tuple[int, int]:
     if response.get("error"):
         return 0, 0
     if any(choice.get("finish_reason") == "length" for choice in response["choices"]):
-        usage = response.get("usage") or {}
-        return 1, usage.get("completion_tokens") or usage.get("output_tokens") or 0
+        return 1, reply_tokens(response)
     return 2, 0
 
 

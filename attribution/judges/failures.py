@@ -7,7 +7,7 @@ from typing import Literal
 
 from attribution.core import clean, one_line
 from attribution.judges.masking import mask, without_keys
-from attribution.judges.models import Model, count_tokens, destination, exact_tokens, litellm
+from attribution.judges.models import Model, count_tokens_uncached, destination, exact_tokens, litellm
 from attribution.judges.request_formats import Request
 
 TOO_LONG = re.compile(
@@ -157,9 +157,9 @@ class TruncationCheck:
         if model.is_ollama and counted >= model.context - 1:
             was_cut = True
         elif halved:
-            was_cut = counted < 0.8 * count_tokens.__wrapped__(text)
+            was_cut = counted < 0.8 * count_tokens_uncached(text)
         elif any(0 <= context - counted <= 1 for context in contexts):
-            was_cut = counted < (count_tokens.__wrapped__(text) if model.is_ollama else 0.98 * len(text) / 4)
+            was_cut = counted < (count_tokens_uncached(text) if model.is_ollama else 0.98 * len(text) / 4)
         else:  # tokenizers differ most outside ASCII, so such text is left out of the fewest tokens to expect
             plain = text.encode("ascii", "ignore").decode()
             was_cut = counted < 0.7 * len(plain) / 4 and counted < 0.7 * exact_tokens(plain)

@@ -18,10 +18,9 @@ from attribution.core import SHORTENED, Settings, Step, Trajectory, Usage, Usage
 from attribution.judges.batch_and_paste import Deferred, DeferredTransport
 from attribution.judges.budget import Budget, Meter
 from attribution.judges.client import LiveTransport
-from attribution.judges.context_window import LogFitter
+from attribution.judges.context_window import LogFitter, Planner
 from attribution.judges.masking import mask
 from attribution.judges.models import find_model
-from attribution.judges.pack_questions import Planner
 from attribution.judges.prompt_cache import SharedPrefixes
 from attribution.judges.questions import (
     YES_OR_NO,

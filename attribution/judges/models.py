@@ -71,12 +71,11 @@ def ollama_address() -> str:
         raise ModelError(f"OLLAMA_HOST is not an address. Set it to one such as 127.0.0.1:{_OLLAMA_PORT}.") from None
     # A server is often told to listen on every interface, which is no address to connect to.
     name = "127.0.0.1" if parts.hostname in (None, "0.0.0.0", "::") else str(parts.hostname)
-    return f"{parts.scheme}://{f'[{name}]' if ':' in name else name}{f':{port}' if port else ''}{parts.path}".rstrip(
-        "/"
-    )
+    name = f"[{name}]" if ":" in name else name
+    return f"{parts.scheme}://{name}{f':{port}' if port else ''}{parts.path}".rstrip("/")
 
 
-def ollama_models(timeout: float = 3) -> list[str]:
+def ollama_models() -> list[str]:
     """Ask Ollama for the chat models that it runs itself, and return litellm's names for them: at least one."""
     from http.client import HTTPException
     from urllib.request import ProxyHandler, build_opener
@@ -84,7 +83,7 @@ def ollama_models(timeout: float = 3) -> list[str]:
     address = ollama_address()
     shown = address.rpartition("@")[2]  # without a login
     try:
-        with build_opener(ProxyHandler({})).open(f"{address}/api/tags", timeout=timeout) as response:
+        with build_opener(ProxyHandler({})).open(f"{address}/api/tags", timeout=3) as response:
             listed = json.load(response)["models"] or []
         names = [
             f"ollama_chat/{model['name']}"
@@ -128,10 +127,12 @@ def exact_tokens(text: str) -> int:
     return sum(len(litellm().encode(model="gpt-4", text=piece)) for piece in pieces)
 
 
-@lru_cache(maxsize=8192)
-def count_tokens(text: str) -> int:
-    """OpenAI's count, with a margin for other tokenizers."""
+def count_tokens_uncached(text: str) -> int:
+    """OpenAI's count, with a margin for other tokenizers. This form is for texts too long to keep in a cache."""
     return 1 + int(max(exact_tokens(text) * 1.08, len(text) / 3.9))
+
+
+count_tokens = lru_cache(maxsize=8192)(count_tokens_uncached)
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,9 @@ class SharedPrefixes:
         """The offsets to mark. A prefix can be read only once a reply has begun, so one request goes first."""
         prefixes = self._prefixes(batch)
         self._sent.update(prefixes.values())
-        # Methods follow a list of questions on the whole run with more questions on it.
-        has_sequel = len(batch.questions) > 1 and len(batch.view.steps) == self._run_length
-        shared = [prefix for prefix in prefixes.values() if has_sequel or self._is_reused(prefix)]
+        # A method that asks a list of questions about the whole run always asks more about it afterwards.
+        more_will_follow = len(batch.questions) > 1 and len(batch.view.steps) == self._run_length
+        shared = [prefix for prefix in prefixes.values() if more_will_follow or self._is_reused(prefix)]
         if earlier := next((self._stored[prefix] for prefix in reversed(shared) if prefix in self._stored), None):
             await earlier.wait()
         done = asyncio.Event()

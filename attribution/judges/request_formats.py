@@ -5,14 +5,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
 from pydantic import BaseModel
 
-from attribution.core import MODES, one_line
-from attribution.judges.context_window import View
+from attribution.core import MODES, digest, one_line
 from attribution.judges.models import Model, count_tokens
 from attribution.judges.questions import NONE, YES_OR_NO, Answer, Choice, ModelError, PickStep, Question, Write
 from attribution.judges.replies import TruncatedReply, UnreadableReply, labels_of, read_answer, split_reply
@@ -34,6 +33,23 @@ _EXPLANATION: dict[str, Schema] = {
 }
 _MIN_REPLY_GROWTH = 4000
 _MAX_REPLY_TOKENS = 32_000
+
+
+@dataclass(frozen=True)
+class View:
+    """A state as text, with the steps whose noise was folded and those that were cut."""
+
+    text: str
+    steps: Sequence[int]
+    tokens: int
+    folded: frozenset[int]
+    cut: frozenset[int]
+    examples: int = 0
+    """How many of the examples it has room for."""
+
+    @cached_property
+    def stamp(self) -> str:
+        return digest(self.text)
 
 
 @dataclass(frozen=True)
@@ -64,7 +80,7 @@ class Request:
         """Input and output tokens as the server counted them, or our own count if it gave none."""
         usage = response.get("usage") or {}
         if prompt_tokens := usage.get("prompt_tokens") or usage.get("input_tokens"):
-            return int(prompt_tokens), int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
+            return int(prompt_tokens), reply_tokens(response)
         messages = (choice.get("message") or {} for choice in response.get("choices") or ())
         written = "".join(str(message.get("content") or "") for message in messages)
         return self.input_tokens, min(count_tokens(written), self.output_tokens)
@@ -204,6 +220,12 @@ class DecisionFormat:
 RequestFormat = ChatFormat | DecisionFormat
 
 
+def reply_tokens(response: Mapping[str, Any]) -> int:
+    """As the server counted them, or 0."""
+    usage = response.get("usage") or {}
+    return int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
+
+
 def schema_of(question: Question, shown: Sequence[int]) -> Schema:
     """The JSON schema of a chat model's answer. The reason comes before the choice, so that the model thinks first."""
     if isinstance(question, Write):
@@ -284,8 +306,7 @@ def _strict(schema: Schema, definitions: Schema, shown: Sequence[int]) -> Schema
 
 def _truncated(response: Mapping[str, Any], text: object) -> TruncatedReply:
     """Reasoning took the room if the answer had not begun, or if most of the tokens are not in its text."""
-    written, usage = text if isinstance(text, str) else "", response.get("usage") or {}
-    used = usage.get("completion_tokens") or usage.get("output_tokens") or 0
+    written, used = text if isinstance(text, str) else "", reply_tokens(response)
     problem = TruncatedReply("is cut off at its limit of tokens")
     problem.while_reasoning = not written.lstrip("`json \n").startswith("{") or used > 2 * count_tokens(written)
     return problem

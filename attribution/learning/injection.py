@@ -384,14 +384,15 @@ def _with_arguments(step: Step, change: Callable[[str], str]) -> Step:
 
 
 def _renumbered(steps: Sequence[Step], originals: Sequence[Step]) -> list[Step]:
-    """Number the steps again. Each gets the timestamp of its new position, so that times do not reveal the fault."""
+    """Number the steps again. Each gets the times of its new position, so that they do not reveal the fault."""
     moved: dict[int, int] = {}
     numbered = []
     for index, step in enumerate(steps):
         seen = step.saw and step.saw.model_copy(update={"steps": tuple(moved[i] for i in step.saw.steps if i in moved)})
         parent = None if step.parent is None else moved.get(step.parent)
-        time = originals[min(index, len(originals) - 1)].timestamp
-        numbered.append(step.model_copy(update={"index": index, "parent": parent, "saw": seen, "timestamp": time}))
+        replaced = originals[min(index, len(originals) - 1)]
+        times = {"timestamp": replaced.timestamp, "end": replaced.end}
+        numbered.append(step.model_copy(update={"index": index, "parent": parent, "saw": seen, **times}))
         moved[step.index] = index
     return numbered
 

@@ -11,10 +11,21 @@ from scipy.cluster.hierarchy import DisjointSet
 from attribution.core import Correction, Run, Trajectory, UsageError, count, listing
 from attribution.evaluation.intervals import bootstrap_interval
 from attribution.evidence import Evidence
-from attribution.learning import KINDS, LearningError, Model, model_files
+from attribution.learning import model_files
 from attribution.learning.embeddings import DEFAULT, full_name
 from attribution.learning.learners import Example, Learner, Prediction, check_installed, learner_for
-from attribution.learning.model import Kind, Shapes, Split, System, assign_folds, shape_of, task_hashes
+from attribution.learning.model import (
+    KINDS,
+    Kind,
+    LearningError,
+    Model,
+    Shapes,
+    Split,
+    System,
+    assign_folds,
+    shape_of,
+    task_hashes,
+)
 from attribution.learning.networks import report_damage
 
 _MIN_TASKS = 5

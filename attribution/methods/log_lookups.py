@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from attribution.core import Step, count, listing, one_line
 from attribution.evidence import SIGNAL_NAMES, Evidence, Signal, pattern_for
-from attribution.judges import MASK, count_tokens
+from attribution.judges import MASK
 from attribution.judges.context_window import LogFitter, clip
+from attribution.judges.models import count_tokens_uncached
 
 Excerpt = Callable[[int], str]
 """Given a number of tokens, returns a text that takes no more."""
@@ -33,7 +34,6 @@ _LEAST_LINE_TOKENS = 10
 _MOST_MATCHES = 40
 _MOST_LEADS = 15
 
-_tokens = count_tokens.__wrapped__  # these texts are too large and too many for its cache
 _ORIGIN_TOKENS = 400
 _RANGE = r"(?:steps? )?(?P<first>\d{1,9})(?: ?(?:-|–|to|\.\.) ?(?P<last>\d{1,9}))?"
 _STEPS = re.compile(rf"(?P<action>read|outline) {_RANGE}(?: from (?P<start>\d{{1,9}}))?", re.IGNORECASE)
@@ -215,11 +215,12 @@ def share(excerpts: Sequence[tuple[Excerpt, float]], tokens: int) -> list[str]:
     """The texts of several excerpts, within these tokens in all. They share by weight, and pass on what they leave."""
     texts = [excerpt(tokens) for excerpt, _ in excerpts]
     weights = sum(weight for _, weight in excerpts)
-    for position in sorted(range(len(texts)), key=lambda position: _tokens(texts[position]) / excerpts[position][1]):
+    demands = [count_tokens_uncached(text) / weight for text, (_, weight) in zip(texts, excerpts, strict=True)]
+    for position in sorted(range(len(texts)), key=demands.__getitem__):
         excerpt, weight = excerpts[position]
         if not _fits(texts[position], allowed := int(tokens * weight / weights)):
             texts[position] = excerpt(allowed)
-        tokens, weights = tokens - _tokens(texts[position]), weights - weight
+        tokens, weights = tokens - count_tokens_uncached(texts[position]), weights - weight
     return texts
 
 
@@ -233,7 +234,7 @@ def _rank(step: Step) -> tuple[bool, ...]:
 
 
 def _fits(text: str, tokens: int) -> bool:
-    return len(text) <= tokens * 4 and _tokens(text) <= tokens
+    return len(text) <= tokens * 4 and count_tokens_uncached(text) <= tokens
 
 
 def _largest(sizes: Sequence[int], render: Callable[[int], str], tokens: int) -> int:
@@ -315,8 +316,8 @@ class Lookups:
         excerpts, (step, start, _) = self._excerpts, matches[0]
         each = min(tokens // 3, _ORIGIN_TOKENS)
         before = [excerpts.lines([step - 1], each // 2)] if step else []
-        lead_in = each  # in characters, which is about a quarter of what those tokens hold
-        around = excerpts.read_one(step, max(0, start - lead_in), each)
+        # A token holds about four characters, so the mention comes a quarter of the way in.
+        around = excerpts.read_one(step, max(0, start - each), each)
         return "\n".join([*before, around, excerpts.matches(matches, tokens // 2 - 2)])
 
     def _matches(self, alternatives: list[list[str]], steps: range) -> list[Match]:

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 
 from attribution.core import Run, Trajectory
 from attribution.methods import Grading, ToolRecord
+from attribution.methods.checks.calls import is_about_calls
 from attribution.workspace import StoredRun, Trials, Workspace
 
 _MOST_TRIALS = 4
@@ -32,7 +33,7 @@ class Gradings:
 
     def of(self, run: Run) -> Grading:
         trials, tools = self._passing_trials(run), ToolRecord()
-        compares_calls = trials or any(check.call or check.kind == "state" for check in run.checks)
+        compares_calls = trials or any(map(is_about_calls, run.checks))
         key = run.key if isinstance(run, StoredRun) else run.id
         if compares_calls and self.trials and (collection := self.trials.collection_of(key)):
             tools = self._tools(collection, run.experiment)

@@ -1,5 +1,6 @@
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -146,3 +147,12 @@ def test_any_run_gets_a_label_that_names_an_agents_step_or_no_fault(steps, seed)
         assert (blamed.agent, blamed.kind) == (made.label.agent, "agent")
         assert made.id != run.id
         assert read_back(made).id == made.id
+
+
+def test_the_times_of_repeated_steps_do_not_give_them_away():
+    starts = [datetime(2026, 3, 1, tzinfo=UTC) + timedelta(minutes=step.index) for step in SUCCEEDED.steps]
+    times = [{"timestamp": start, "end": start + timedelta(seconds=30)} for start in starts]
+    steps = tuple(step.model_copy(update=own) for step, own in zip(SUCCEEDED.steps, times, strict=True))
+    timed = SUCCEEDED.model_copy(update={"trajectory": SUCCEEDED.trajectory.model_copy(update={"steps": steps})})
+    run = read_back(planted("repeated-step", run=timed))
+    assert {step.end - step.timestamp for step in run.steps} == {timedelta(seconds=30)}

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -43,18 +43,16 @@ class Langfuse(Platform):
             raise UsageError(f"The Langfuse keys are those of the project {found.name!r}. Set those of {project!r}.")
         self.project, self.link = found.name, f"{self.address}/project/{found.id}/traces/"
 
-    def list_traces(self, since: datetime | None, until: datetime | None) -> Iterator[Trace]:
+    def list_traces(self, since: datetime | None, until: datetime | None) -> Iterable[Trace]:
         traces: dict[str, Trace] = {}
         window = {"from_start_time": since, "to_start_time": until}
         for span in self._pages(self._api.observations.get_many, fields="core,basic,time", limit=1000, **window):
             if span.trace_id and span.environment != JUDGE_ENVIRONMENT:
                 trace = traces.setdefault(span.trace_id, Trace(span.trace_id, span.start_time))
-                trace.start, trace.spans[span.id] = (
-                    min(trace.start, span.start_time),
-                    f"{span.end_time} {span.updated_at}",
-                )
+                trace.start = min(trace.start, span.start_time)
+                trace.spans[span.id] = f"{span.end_time} {span.updated_at}"
                 trace.has_error |= span.level == "ERROR"
-        return iter(traces.values())
+        return traces.values()
 
     def add_scores(self, traces: Sequence[Trace]) -> None:
         owners = {key: trace for trace in traces for key in (trace.id, *trace.spans)}

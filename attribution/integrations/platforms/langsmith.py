@@ -1,7 +1,7 @@
 """LangSmith, through `langsmith`. Its current queries are offered only as coroutines."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
@@ -60,7 +60,7 @@ class Langsmith(Platform):
             raise self.no_project(self.project)
         self._id, self.link = str(found[0].id), f"{public_address(found[0].url)}/r/"
 
-    def list_traces(self, since: datetime | None, until: datetime | None) -> Iterator[Trace]:
+    def list_traces(self, since: datetime | None, until: datetime | None) -> Iterable[Trace]:
         traces: dict[str, Trace] = {}
         until = until or datetime.now(UTC)
         earliest = until - _LONGEST_WINDOW
@@ -71,7 +71,7 @@ class Langsmith(Platform):
             trace.start, trace.spans[run.id] = min(trace.start, run.start_time), f"{run.end_time} {run.status}"
             trace.has_error |= run.status == "ERROR"
             self._scored |= {run.id} if run.feedback_stats else set()
-        return iter(traces.values())
+        return traces.values()
 
     def add_scores(self, traces: Sequence[Trace]) -> None:
         owners = {run: trace for trace in traces for run in (trace.id, *self._scored.intersection(trace.spans))}

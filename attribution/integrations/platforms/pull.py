@@ -1,7 +1,7 @@
 """Fetching a project's traces into the workspace's folder, a file for each, from which they are imported as any log is.
 
 Every pull lists the traces and their scores, which is cheap, and fetches those that differ from what it listed before.
-So it needs no mark in time, behind which a late span or score would be lost.
+It does not start from the time of the last pull, as a late span or score of an older trace would then be missed.
 """
 
 import json
@@ -35,7 +35,7 @@ PLATFORMS: dict[str, type[Platform]] = {one.name: one for one in (Phoenix, Mlflo
 Progress = Callable[[str, int, int], object]
 """Gets the stage, the number done, and the number in all, which is 0 while it is unknown."""
 
-AT_A_TIME = 50
+_AT_A_TIME = 50
 _INDEX_FILE = ".index.json"
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -99,7 +99,7 @@ class Pull:
             self.progress("Listing traces", 0, 0)
             platform.open(self.project)
             self.project = platform.project
-            self.folder = server_folder(self.workspace, platform) / _file_name(platform.project)
+            self.folder = _server_folder(self.workspace, platform) / _file_name(platform.project)
             index = self._read_index()
             try:
                 self._fetch(platform, index)
@@ -157,7 +157,7 @@ class Pull:
 
     def _fetch_each(self, platform: Platform, due: Sequence[Trace], index: _Index) -> None:
         done = 0
-        for batch in batches(due, AT_A_TIME):
+        for batch in batches(due, _AT_A_TIME):
             self.progress("Fetching traces", done, len(due))
             for trace, export, spans in platform.fetch(batch):
                 if spans >= max(len(trace.spans), 1):
@@ -219,8 +219,8 @@ def list_with_scores(
     """The newest first."""
     found = {trace.id: trace for trace in platform.list_traces(since, until) if only(trace)}
     traces = sorted(found.values(), key=lambda trace: (trace.start, trace.id), reverse=True)
-    for number, batch in enumerate(batches(traces, AT_A_TIME)):
-        progress("Listing scores", number * AT_A_TIME, len(traces))
+    for number, batch in enumerate(batches(traces, _AT_A_TIME)):
+        progress("Listing scores", number * _AT_A_TIME, len(traces))
         platform.add_scores(batch)
     return traces
 
@@ -229,14 +229,14 @@ def is_pushed(record: Json) -> bool:
     return any(record.get(key) in PUSHED for key in ("name", "key", "assessment_name"))
 
 
-def server_folder(workspace: Workspace, platform: Platform) -> Path:
+def _server_folder(workspace: Workspace, platform: Platform) -> Path:
     """It has a folder for each project that was pulled."""
     server = _file_name(platform.address.partition("://")[2].replace(":", "_") or platform.address)
     return traces_folder(workspace) / platform.name / server
 
 
 def pulled_projects(workspace: Workspace, platform: Platform) -> Iterator[tuple[Path, Project]]:
-    folders = sorted(server_folder(workspace, platform).glob("*"))
+    folders = sorted(_server_folder(workspace, platform).glob("*"))
     return ((folder, project) for folder in folders if (project := Project.of(folder)))
 
 

@@ -93,6 +93,11 @@ def expected_calls(checks: Iterable[Check]) -> list[Call]:
     ]
 
 
+def is_about_calls(check: Check) -> bool:
+    """Whether it expects a call, or a state, which may be that no call changed anything."""
+    return bool(check.call) or check.kind == "state"
+
+
 def pair_calls(made: Sequence[Call], expected: Sequence[Call], free: Collection[tuple[str, str]] = ()) -> Pairing:
     """Pair calls of the same tool, the most alike first. `free` names tools' arguments that may have any value."""
     made_by_tool, partners = _by_tool(made), dict[Call, list[Call]]()

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from attribution.core import GRADER, Check, Quote, one_line
 from attribution.evaluation.cause_wording import VALUE, error_name, without_names, without_values
 from attribution.evidence import Evidence, StepText, find_values, stems
-from attribution.methods.checks.calls import Call, leaves
+from attribution.methods.checks.calls import Call, is_about_calls, leaves
 from attribution.methods.checks.grading import Grading
 from attribution.methods.checks.locate import (
     Locator,
@@ -42,7 +42,7 @@ _LONGEST_MESSAGE = 260
 def failed_checks(locator: Locator, grading: Grading, explained: bool) -> list[Problem]:
     """A check of a call or of the state is left out if wrong calls have `explained` it."""
     finder = _CheckProblems(locator, grading.reference)
-    failed = [check for check in grading.failed_checks if not (explained and (check.call or check.kind == "state"))]
+    failed = [check for check in grading.failed_checks if not (explained and is_about_calls(check))]
     failed = [check for check in failed if not _tells_of_the_stop(check, locator.evidence)]
     problems = []
     for check in sorted(failed, key=lambda check: not check.decisive)[:_MOST_PLACED]:

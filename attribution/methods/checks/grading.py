@@ -8,7 +8,7 @@ from typing import Self
 
 from attribution.core import Check, Outcome, Run, Signature, Trajectory, digest
 from attribution.evidence import Evidence
-from attribution.methods.checks.calls import Call, Pairing, expected_calls, made_calls, pair_calls
+from attribution.methods.checks.calls import Call, Pairing, expected_calls, is_about_calls, made_calls, pair_calls
 
 _TOLERATED = 1 / 3
 """A difference does not matter if this share of the passing runs that could have it do. A few have one by luck."""
@@ -66,7 +66,7 @@ def _pairings(passing: Iterable[Run]) -> tuple[list[Pairing], float]:
     for run in passing:
         made, expected = made_calls(run.trajectory), expected_calls(run.checks)
         has_expected_calls |= bool(expected)
-        if expected or any(check.kind == "state" for check in run.checks):  # then it may be that no call was expected
+        if any(map(is_about_calls, run.checks)):
             graded.append(pair_calls(made, expected))
         if len(same_task := trials[run.trajectory.task_key]) < _MOST_TRIALS:
             same_task.append([call for call in made if not call.rejected])
@@ -103,13 +103,13 @@ class Grading:
 
 def signatures_in(run: Run, evidence: Evidence) -> set[Signature]:
     """All that would be a cause had the run failed, to count how often a fault also occurs in runs that pass."""
-    made, expected = made_calls(run.trajectory), expected_calls(run.checks)
+    made = made_calls(run.trajectory)
     found = {suspicion.signature for suspicion in evidence.suspicions}
     found |= {Signature(kind=CALL, tool=call.tool) for call in made if not call.rejected}
     if evidence.ending.kind in ("limit", "provider error"):
         found.add(Signature(kind=evidence.ending.kind))
-    if expected or any(check.kind == "state" for check in run.checks):
-        pairing = pair_calls(made, expected)
+    if any(map(is_about_calls, run.checks)):
+        pairing = pair_calls(made, expected_calls(run.checks))
         found.add(HAS_EXPECTED_CALLS)
         found |= {Signature(kind="unwanted call", tool=call.tool) for call in pairing.unwanted}
         found |= {Signature(kind="rejected call", tool=pair.made.tool) for pair in pairing.rejected}

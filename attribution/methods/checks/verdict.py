@@ -9,6 +9,7 @@ from attribution.evaluation.cause_wording import suggested_change
 from attribution.evidence import Evidence, find_success_claim
 from attribution.methods.base import Context
 from attribution.methods.checks import differences
+from attribution.methods.checks.calls import is_about_calls
 from attribution.methods.checks.failed_checks import cut_short, failed_checks
 from attribution.methods.checks.grading import Grading
 from attribution.methods.checks.locate import Locator, Problem, Rank
@@ -75,7 +76,7 @@ def _find_problems(locator: Locator, grading: Grading) -> list[Problem]:
     calls = differences.against_expected(locator, grading)
     problems = [*filter(None, [cut_short(locator, grading.failed_checks)]), *calls]
     explained = any(problem.rank < Rank.MINOR for problem in calls)
-    has_expected_calls = any(check.call or check.kind == "state" for check in grading.checks)
+    has_expected_calls = any(map(is_about_calls, grading.checks))
     failed = failed_checks(locator, grading, explained)
     if grading.passing_trials and not (has_expected_calls and calls):
         problems += [*differences.other_calls(locator, grading), *differences.absent_agents(locator, grading)]
@@ -102,7 +103,7 @@ def _verdict(locator: Locator, grading: Grading, problems: Sequence[Problem]) ->
     if summaries := list(dict.fromkeys(problem.summary for problem in named)):
         more = [f"{len(summaries) - _MOST_NAMED} more"] * (len(summaries) > _MOST_NAMED)
         sentences.append(f"Also: {'; '.join([*summaries[:_MOST_NAMED], *more])}.")
-    aside = (check for check in grading.failed_checks if not (check.decisive or check.call or check.kind == "state"))
+    aside = (check for check in grading.failed_checks if not (check.decisive or is_about_calls(check)))
     if first.rank < Rank.MINOR and (check := next(aside, None)):
         sentences.append(f"A check outside the score failed too: “{one_line(check.name, 160)}”")
     leads = [Lead(step=first.step, text=first.what)]
