@@ -14,7 +14,7 @@ from pathlib import Path
 from attribution.core import Run, load_settings
 from attribution.readers import Logs, in_memory
 from attribution.readers.detect import ReaderError
-from tests.readers.formats import test_opencode
+from tests.readers.coding_agents import test_opencode
 from tests.readers.logs import RUN, STEPS, parquet, run_json, tarred, write_files, zipped
 from tests.readers.traces import test_otlp_binary, test_scores
 from tests.support import ROOT, SAMPLES

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from attribution import load_agent_log
-from tests.readers.formats.views import LOGS, said
 from tests.readers.logs import one_run, opened, read, refusal, write_files
+from tests.readers.views import LOGS, said
 
 SAID = [("Planner", "Take the smallest room."), ("Booker", "Birch is booked."), ("Planner", "That is all we need.")]
 STEPS = [{"agent": agent, "message": text} for agent, text in SAID]

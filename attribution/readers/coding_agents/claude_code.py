@@ -65,7 +65,7 @@ class _Session:
         details = {
             block.text("tool_use_id"): line.at("toolUseResult")
             for line in lines
-            if line.has("toolUseResult")
+            if self.waiting and line.has("toolUseResult")
             for block in line.at("message").records("content")
         }
         for step in steps:
@@ -288,6 +288,8 @@ def _split_undone(lines: list[Record]) -> tuple[list[Record], list[Record]]:
     while leaf in parents:
         undone.discard(leaf)
         leaf = parents.pop(leaf)
+    if not undone:
+        return lines, []
     parts: tuple[list[Record], list[Record]] = [], []
     for line in lines:
         is_undone = line.text("uuid") in undone or _parent(line) in undone

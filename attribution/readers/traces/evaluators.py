@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder import RunBuilder
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record
 from attribution.readers.traces.payloads import read_reference

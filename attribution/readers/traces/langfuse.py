@@ -3,9 +3,7 @@
 from typing import Any
 
 from attribution.core import StepUsage
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.run import RunBuilder
-from attribution.readers.builder.usage import make_usage, read_usage
+from attribution.readers.builder import Document, RunBuilder, make_usage, read_usage
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import EMPTY, Record, as_int, as_number
 from attribution.readers.traces import payloads

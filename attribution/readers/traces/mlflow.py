@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder import Document, RunBuilder
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record
 from attribution.readers.traces.evaluators import attach_scores

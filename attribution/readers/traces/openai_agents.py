@@ -1,8 +1,6 @@
 """The OpenAI Agents SDK's own traces: what `export()` gives for each trace and span."""
 
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.run import RunBuilder
-from attribution.readers.builder.usage import read_usage
+from attribution.readers.builder import Document, RunBuilder, read_usage
 from attribution.readers.fields import Record
 from attribution.readers.traces.steps import read_traces
 from attribution.readers.traces.tree import Kinds, Node

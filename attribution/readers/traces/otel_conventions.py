@@ -9,8 +9,7 @@ from typing import Any
 
 from attribution.core import StepUsage, count
 from attribution.core.errors import NoAgentStepsError
-from attribution.readers.builder.document import Document
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder import Document, RunBuilder
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_name, as_number, as_text
 from attribution.readers.traces import langfuse

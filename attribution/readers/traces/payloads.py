@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from attribution.readers.builder import StepBuilder
 from attribution.readers.builder.blocks import (
     THOUGHT_END,
     block_type,
@@ -14,7 +15,6 @@ from attribution.readers.builder.blocks import (
     short_error,
 )
 from attribution.readers.builder.messages import read_message, role, unwrap
-from attribution.readers.builder.run import StepBuilder
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_flag, as_int, as_text
 

@@ -11,8 +11,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from attribution.core import Kind, ToolCall, listing
+from attribution.readers.builder import RunBuilder, StepBuilder
 from attribution.readers.builder.links import ASSISTANT
-from attribution.readers.builder.run import RunBuilder, StepBuilder
 from attribution.readers.traces.agents import name_key
 from attribution.readers.traces.payloads import canonical, is_from_user
 

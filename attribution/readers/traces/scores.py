@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from attribution.core import Check
-from attribution.readers.builder.run import RunBuilder
+from attribution.readers.builder import RunBuilder
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_flag, as_number, as_text
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from attribution.core import StepUsage, one_line
-from attribution.readers.builder.run import StepBuilder
+from attribution.readers.builder import StepBuilder
 from attribution.readers.builder.usage import combine_usage, make_usage, read_usage
 from attribution.readers.decode_and_parse import decoded
 from attribution.readers.fields import Record, as_int, as_text, as_time, time_warning, utc

@@ -1,4 +1,4 @@
-from tests.readers.formats.views import column
+from tests.readers.views import column
 
 
 def event(author, text=None, **more):

@@ -1,4 +1,4 @@
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 SEPARATOR = "-" * 80
 

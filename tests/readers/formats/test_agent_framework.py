@@ -1,6 +1,6 @@
 from attribution import load_agent_log
 from tests.fixtures.teams.scenario import TASK
-from tests.readers.formats.views import LOGS, column, said
+from tests.readers.views import LOGS, column, said
 
 CALL = {"type": "function_call", "call_id": "c1", "name": "count", "arguments": "{}"}
 

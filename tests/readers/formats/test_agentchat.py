@@ -1,4 +1,4 @@
-from tests.readers.formats.views import column, folded_texts, said
+from tests.readers.views import column, folded_texts, said
 
 
 def message(source, content, kind="TextMessage", **more):

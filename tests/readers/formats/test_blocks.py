@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.readers.formats.views import said
 from tests.readers.logs import one_run
+from tests.readers.views import said
 
 SEATS = {"seats": 8}
 ASKED, BOOKED = {"role": "user", "content": "Book a room."}, {"role": "assistant", "content": "It is booked."}

@@ -2,7 +2,7 @@ import pytest
 
 from attribution import load_agent_log
 from attribution.core import LogError
-from tests.readers.formats.views import LOGS, said
+from tests.readers.views import LOGS, said
 
 CRASH = 'Traceback (most recent call last):\n  File "run.py", line 9\nopenai.RateLimitError: slow down\n'
 

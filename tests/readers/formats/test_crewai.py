@@ -1,5 +1,5 @@
 from attribution import load_agent_log
-from tests.readers.formats.views import LOGS, column, said
+from tests.readers.views import LOGS, column, said
 
 
 def entry(agent, task, status, time="10:00:00", **more):

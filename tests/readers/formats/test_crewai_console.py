@@ -1,6 +1,6 @@
 from attribution import load_agent_log
 from tests.fixtures.teams.scenario import TASK
-from tests.readers.formats.views import LOGS, column, folded_texts, said
+from tests.readers.views import LOGS, column, folded_texts, said
 
 PANELS = LOGS / "crewai_console" / "panels.txt"
 TREE = "🚀 Crew: crew\n└── 📋 Task: 1\n    Status: Executing Task...\n"

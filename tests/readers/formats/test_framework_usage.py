@@ -3,7 +3,7 @@
 import pytest
 
 from attribution import load_agent_log
-from tests.readers.formats.views import LOGS, column, said
+from tests.readers.views import LOGS, column, said
 
 CUT = "The reply was cut off at the token limit."
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from attribution import load_agent_log
-from tests.readers.formats.views import LOGS, column, said
+from tests.readers.views import LOGS, column, said
 
 HUMAN = {"type": "human", "content": "Add 2 and 2.", "id": "1"}
 AI = {"type": "ai", "content": "It is 5.", "id": "2"}

@@ -6,7 +6,7 @@ import pytest
 
 from attribution import attribute
 from attribution.core import LogError
-from tests.readers.formats.views import column, folded_texts, said
+from tests.readers.views import column, folded_texts, said
 from tests.support import ROOT, misstep, records
 
 TWO = [{"speaker": "A", "message": "x"}, {"speaker": "B", "message": "y"}]

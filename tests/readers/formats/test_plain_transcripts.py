@@ -2,7 +2,7 @@ import pytest
 
 from attribution import load_runs
 from attribution.core import LogError
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 from tests.support import ROOT
 
 TURNS = [("User", "Book a room for eight."), ("Planner", "I will check Cedar."), ("Booker", "Cedar is booked.")]

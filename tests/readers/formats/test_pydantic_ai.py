@@ -1,4 +1,4 @@
-from tests.readers.formats.views import column
+from tests.readers.views import column
 
 
 def test_pydantic_ai_has_a_step_for_each_part_of_a_request(read):

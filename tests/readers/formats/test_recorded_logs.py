@@ -6,7 +6,7 @@ import pytest
 
 from attribution import attribute, load_agent_log
 from tests.fixtures.teams.scenario import ACCOUNTANT, MADE_UP, TASK
-from tests.readers.formats.views import LOGS, column
+from tests.readers.views import LOGS, column
 
 PAIR = ("researcher", "accountant")
 TEAM = (*PAIR, "writer")

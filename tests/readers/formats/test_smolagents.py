@@ -1,5 +1,5 @@
 from attribution import load_agent_log
-from tests.readers.formats.views import LOGS, column, said
+from tests.readers.views import LOGS, column, said
 
 
 def test_smolagents_finds_a_failed_call_in_the_models_own_message():

@@ -4,8 +4,8 @@ import random
 import pytest
 import zstandard
 
-from tests.readers.formats.views import column, said
 from tests.readers.logs import opened
+from tests.readers.views import column, said
 
 
 def line(kind, **payload):

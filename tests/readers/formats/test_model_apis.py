@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 USER = {"role": "user", "content": "Add 2 and 2."}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from attribution import load_runs
-from tests.readers.formats.views import column, folded_texts, said
+from tests.readers.views import column, folded_texts, said
 
 SESSION = "11111111-2222-3333-4444-555555555555"
 

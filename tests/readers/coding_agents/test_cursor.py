@@ -1,5 +1,5 @@
 from attribution import load_runs
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 
 def line(role, text, *calls):

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.readers.formats.views import column, said
 from tests.readers.logs import one_run, opened, refusal
+from tests.readers.views import column, said
 
 TOKENS = {"input": 10, "output": 5, "reasoning": 2, "cache": {"read": 100, "write": 1}}
 FINISH = {"type": "step-finish", "tokens": TOKENS, "cost": 0.5}

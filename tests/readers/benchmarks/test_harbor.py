@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from attribution import MisstepError, load_runs
-from tests.readers.formats.views import column
+from tests.readers.views import column
 
 TRAJECTORY = {
     "schema_version": "ATIF-v1.6",

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.readers.formats.views import LOGS, column, said
+from tests.readers.views import LOGS, column, said
 
 
 def sample(**fields):

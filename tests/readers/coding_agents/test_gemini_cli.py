@@ -1,7 +1,7 @@
 import pytest
 
-from tests.readers.formats.views import column, said
 from tests.readers.logs import opened
+from tests.readers.views import column, said
 
 HEADER = {"sessionId": "abcd1234-0", "projectHash": "h", "kind": "main"}
 TOKENS = {"input": 100, "output": 5, "cached": 60, "thoughts": 2, "tool": 1}

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from attribution import load_runs
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 REFUND = {"name": "refund", "arguments": {"order": "A1", "amount": 5}}
 USAGE = {"usage": {"prompt_tokens": 100, "completion_tokens": 10}, "cost": 0.25}

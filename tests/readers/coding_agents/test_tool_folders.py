@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.readers.formats import test_codex, test_gemini_cli, test_pi
+from tests.readers.coding_agents import test_codex, test_gemini_cli, test_pi
 from tests.readers.logs import RUN, opened
 
 CREDENTIALS = {"access_token": "secret"}

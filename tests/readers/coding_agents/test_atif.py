@@ -1,7 +1,7 @@
 import pytest
 
 from attribution import load_runs
-from tests.readers.formats.views import column, folded_texts, said
+from tests.readers.views import column, folded_texts, said
 
 
 def atif(name, *steps, **more):

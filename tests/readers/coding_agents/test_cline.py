@@ -1,7 +1,7 @@
 import json
 
 from attribution import load_runs
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 HISTORY = "tasks/17/api_conversation_history.json"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from attribution import load_runs
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 
 def events(*kinds_and_data):

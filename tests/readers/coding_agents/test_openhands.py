@@ -1,5 +1,5 @@
 from attribution import load_runs
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 
 def test_openhands_v0_links_results_by_cause_and_nests_a_delegate(read):

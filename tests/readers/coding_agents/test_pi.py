@@ -1,7 +1,7 @@
 import pytest
 
 from attribution import MisstepError
-from tests.readers.formats.views import column, said
+from tests.readers.views import column, said
 
 HEADER = {"type": "session", "version": 3, "id": "s", "timestamp": "2026-03-01T10:00:00Z", "cwd": "/w"}
 USAGE = {"input": 10, "output": 5, "cacheRead": 100, "cacheWrite": 1, "cost": {"total": 0.5}}
