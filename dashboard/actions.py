@@ -70,7 +70,7 @@ def _save(state: State, workspace: Workspace, action: Action) -> dict[str, Any]:
         mode=action["mode"],
         modes=workspace.causes.modes(),
         reason=action["reason"],
-        blind=action["blind"] and run.id not in state.seen and not session.has_judged(workspace, run.key),
+        blind=action["blind"] and not state.has_seen(run) and not session.has_judged(workspace, run.key),
     ).model_copy(update={"time": datetime.fromtimestamp(action["id"] / 1000, UTC)})
     number = _number_of(workspace, run, correction.time) or workspace.add_correction(run.key, correction)
     message = f"Saved for {PurePath(run.source).name}: {one_line(correction.summary, 60)}."

@@ -14,6 +14,7 @@ from attribution.figures.score_charts import score_charts
 from attribution.pipeline import FolderWatcher, evaluate
 from attribution.readers import File, ImportResult, ReadOptions
 from attribution.workspace import RunQuery, StoredRun, Workspace
+from attribution.workspace.occurrences import transcript_of
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,10 @@ class State:
         self.shown.pop(run.key, None)
         self.shown = dict([*self.shown.items(), (run.key, run)][-_RUNS_REMEMBERED:])
         if with_verdicts:
-            self.seen.add(run.id)
+            self.seen.add(transcript_of(run.key))  # `run.id` would hash the whole run
+
+    def has_seen(self, run: StoredRun) -> bool:
+        return transcript_of(run.key) in self.seen
 
     def set_blind(self, blind: bool) -> None:
         """The selected step, and the choice and order of the listed runs, would each give a verdict away."""

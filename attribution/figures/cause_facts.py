@@ -9,6 +9,7 @@ from attribution.core import BASIS_WORDS, MODES, count, listing, one_line
 from attribution.evidence import SIGNAL_NAMES
 from attribution.figures.run_facts import experiment_name, short_check_name
 from attribution.workspace import Cause, CauseSummary, RunQuery, Trait, Workspace
+from attribution.workspace.summary_tables import Outline
 
 BASIS_SENTENCES = {
     "correction": "A person said so.",
@@ -48,16 +49,27 @@ _ENDINGS = {
     "unfinished": "did not finish",
     "finished": "finished",
 }
-_SIGNAL_LEADS = {
-    SIGNAL_NAMES["false_success"]: ("claimed success after an error", "Claims success after an error at"),
-    SIGNAL_NAMES["repeat"]: ("repeated a step", "Repeats itself at"),
-    SIGNAL_NAMES["error"]: ("had an error", "Error at"),
+
+
+class _Trouble(NamedTuple):
+    """Its words in a tally, and in a lead."""
+
+    tally: str
+    lead: str
+
+
+_INTERRUPTION, _ERROR = _Trouble("had an interruption", "Interrupted at"), _Trouble("had an error", "Error at")
+_SIGNAL_TROUBLES = {
+    SIGNAL_NAMES["false_success"]: _Trouble("claimed success after an error", "Claims success after an error at"),
+    SIGNAL_NAMES["repeat"]: _Trouble("repeated a step", "Repeats itself at"),
+    SIGNAL_NAMES["error"]: _ERROR,
 }
-"""The signals that tell of trouble whatever the task is, each with its words in a tally and in a lead."""
+"""The signals that tell of trouble whatever the task is."""
 
 
 class Lead(NamedTuple):
     text: str
+    """It may quote the log."""
     step: int | None
 
 
@@ -96,9 +108,11 @@ def headline(summary: CauseSummary, ungraded: bool) -> str:
     return f"{summary.failed:,} of {count(summary.failed + summary.passed, 'run')} failed"
 
 
-def coverage(summary: CauseSummary) -> str:
-    """How far the causes go. It is empty if there are none."""
+def coverage(summary: CauseSummary, ungraded: bool) -> str:
+    """How far the causes go. Of failed runs, it is empty if there are none."""
     found, explained = len(summary.causes), sum(cause.runs for cause in summary.causes)
+    if ungraded:
+        return f"A fault was found in {explained:,} of them." if found else "No fault was found in them."
     if not found:
         return ""
     largest = sum(cause.runs for cause in summary.causes[:_LEADING])
@@ -145,28 +159,41 @@ def ungraded_runs(workspace: Workspace, query: RunQuery, most: int = 10) -> Ungr
     outlines = list(workspace.statistics(replace(query, outcome="unknown")).outlines())
     titles = workspace.causes.titles(cause for _, _, cause, _, _ in outlines)
     tallied: dict[str, list[str]] = defaultdict(list)
-    leads: dict[str, list[Lead]] = defaultdict(list)
-    ranks = {}
+    leads, ranks = {}, {}
     for key, ending, cause, cause_step, outline in outlines:
-        tallied[_ENDINGS[ending]].append(key)
-        if cause:
-            leads[key].append(Lead(titles[cause], cause_step))
-        ended_at = None
-        if ending != "finished":
-            _, ended_at, words = outline.ending or (ending, None, _ENDINGS[ending])
-            leads[key].append(Lead(f"Ended: {words}", ended_at))
-        troubles = [(("had an interruption", "Interrupted at"), list(outline.interruptions))]
-        for signal, wording in _SIGNAL_LEADS.items():
-            troubles.append((wording, [step for step, name in outline.signals.items() if name == signal]))
-        for (tally, lead), steps in troubles:
-            if steps:
-                tallied[tally].append(key)
-            if steps and steps != [ended_at]:
-                leads[key].append(Lead(f"{lead} step{'s' * (len(steps) > 1)} {listing(steps, 4)}", steps[0]))
-        ranks[key] = bool(cause), ending != "finished", *(len(steps) for _, steps in troubles)
+        troubles = _troubles(outline)
+        for words in (_ENDINGS[ending], *(trouble.tally for trouble, steps in troubles.items() if steps)):
+            tallied[words].append(key)
+        if found := ([Lead(titles[cause], cause_step)] if cause else []) + _leads(ending, outline, troubles):
+            leads[key], ranks[key] = found, (bool(cause), ending != "finished", *map(len, troubles.values()))
     troubled = sorted(leads, key=ranks.__getitem__, reverse=True)
     first = {run.id: run for run in workspace.list_runs(RunQuery(ids=tuple(troubled[:most])), limit=most)}
     tallies = {words: Tally(f"{len(keys):,} {words}", keys) for words, keys in tallied.items()}
     endings = [tallies.pop(words) for words in _ENDINGS.values() if words in tallies]
     listed = [TroubledRun(key, first[key].source, first[key].task, leads[key]) for key in troubled if key in first]
     return UngradedRuns(endings, sorted(tallies.values(), key=lambda tally: -len(tally.keys)), listed, troubled)
+
+
+def _troubles(outline: Outline) -> dict[_Trouble, list[int]]:
+    """The steps of each kind of trouble, the gravest kind first."""
+    troubles = {_INTERRUPTION: list(outline.interruptions)}
+    for signal, trouble in _SIGNAL_TROUBLES.items():
+        troubles[trouble] = [step for step, name in outline.signals.items() if name == signal]
+    return troubles
+
+
+def _leads(ending: str, outline: Outline, troubles: dict[_Trouble, list[int]]) -> list[Lead]:
+    """Trouble in the step that ended the run is told once, as its ending."""
+
+    def message(step: int | None) -> str:
+        return f": “{one_line(outline.errors[step], 80)}”" if step is not None and step in outline.errors else ""
+
+    leads, ended_at = [], None
+    if ending != "finished":
+        _, ended_at, words = outline.ending or (ending, None, _ENDINGS[ending])
+        leads.append(Lead(f"Ended: {words}{message(ended_at)}", ended_at))
+    for trouble, steps in troubles.items():
+        if steps and steps != [ended_at]:
+            where = f"step{'s' * (len(steps) > 1)} {listing(steps, 4)}"
+            leads.append(Lead(f"{trouble.lead} {where}{message(steps[0]) * (trouble is _ERROR)}", steps[0]))
+    return leads

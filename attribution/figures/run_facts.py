@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import PurePath
 
-from attribution.core import Check, Run, RunUsage, Step, count, dollars, one_line
+from attribution.core import Check, Run, RunUsage, Step, count, dollars, one_line, printable
 from attribution.workspace import RunSummary, RunTotals
 
 Used = RunUsage | RunSummary | RunTotals
@@ -14,6 +14,7 @@ Used = RunUsage | RunSummary | RunTotals
 OUTCOME_WORDS = {"succeeded": "passed", "failed": "failed", "unknown": "unknown"}
 """For where a pass rate stands beside them."""
 USAGE_TITLES = {"tokens": "Tokens", "cost": "Cost", "seconds": "Time"}
+_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$")
 
 
 def short_count(number: int) -> str:
@@ -166,3 +167,13 @@ def totals_summary(totals: RunTotals) -> str:
     """`Known totals: 1.2M tokens, $4.10, 2 h 5 min.` It is empty if no run tells any of them."""
     usage = usage_summary(totals)
     return usage and f"Known totals: {usage}."
+
+
+def short_path(path: str) -> str:
+    """A file with its folder."""
+    return printable("/".join(PurePath(path).parts[-2:]))
+
+
+def run_name(source: str, task: str) -> str:
+    """Its file, or its task if the file is named by the id of a trace or a session."""
+    return printable(one_line(task, 70)) if task and _ID.search(PurePath(source).stem) else short_path(source)

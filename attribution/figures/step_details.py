@@ -120,7 +120,7 @@ class StepDetails:
         pair = self._pairs.get(made) if expected else None
         check = pair.expected.check if pair else None
         if pair and pair.differences and check and check.call and not check.passed:  # a grader may be more lenient
-            block = _compared(call, logged, check.call, pair.made, pair.expected, ("Called with", "Expected"))
+            block = _compared(call, logged, check.call, pair.made, pair.expected)
             block["note"] = {"text": "Differs from the expected call", "failed": True}
         else:
             block = _described(call, logged)
@@ -145,13 +145,10 @@ def answer_patch(answer: str) -> dict[str, Any] | None:
     return {"summary": summary, "facts": {}, "blocks": [{"kind": "diff", **diff, "raw": text.parts(120_000)}]}
 
 
-def call_comparison(left: ToolCall, right: ToolCall, titles: tuple[str, str] = ("Before", "After")) -> dict[str, Any]:
-    """Two calls' arguments in one table, with the values that differ marked."""
+def compared_arguments(left: ToolCall, right: ToolCall) -> list[dict[str, Any]]:
+    """A row for each argument of two calls, with the values that differ marked."""
     one, other = (Call(call.name, _values(call)) for call in (left, right))
-    block = _compared(left, Passage(str(left)), right, one, other, titles)
-    if left.name != right.name:
-        block["tool"] = [[left.name, "differs"], [" / ", ""], [right.name, "differs"]]
-    return {"facts": {}, "blocks": [block | {"raw": Passage(f"{left}\n{right}").parts()}]}
+    return list(_compared(left, Passage(str(left)), right, one, other)["rows"])
 
 
 def _values(call: ToolCall) -> dict[str, Any]:
@@ -222,9 +219,7 @@ def _command(text: Passage, is_shell: bool) -> Block:
     return {"diffs": diffs, "command": {"parts": line.parts(), "shell": is_shell}}
 
 
-def _compared(
-    call: ToolCall, logged: Passage, other: ToolCall | ExpectedCall, made: Call, wanted: Call, titles: tuple[str, str]
-) -> Block:
+def _compared(call: ToolCall, logged: Passage, other: ToolCall | ExpectedCall, made: Call, wanted: Call) -> Block:
     """A list's items may be in another order on each side, so each side is searched for its own differences."""
     # A quote of the whole call would draw the eye from the values that differ, so it stays on the tool's name.
     marks = [m._replace(end=len(call.name)) if m.start == 0 and "quote" in m.kind else m for m in logged.marks]
@@ -241,7 +236,7 @@ def _compared(
         _row(names[name], [side[name][1] if name in side else None for side in sides], name in differing)
         for name in sorted(sides[0] | sides[1], key=lambda name: name not in differing)[:_MOST_ROWS]
     ]
-    return block | {"columns": list(titles), "rows": rows}
+    return block | {"columns": ["Called with", "Expected"], "rows": rows}
 
 
 def _marked_values(text: Passage, paths: Sequence[str]) -> dict[str, tuple[Passage, Passage]]:

@@ -12,6 +12,7 @@ from attribution.core import Step
 _FENCE = re.compile(r"^[ \t]*```.*?(?:^[ \t]*```[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _LONGEST, _LONGEST_VALUE = 120_000, 20_000
 _MOST_MARKS = 500
+_SHORTEST_FOLD = 100
 
 
 class Mark(NamedTuple):
@@ -84,6 +85,7 @@ def blocks(step: Step, marks: list[Mark], raw: bool, searchable: bool = True) ->
             found.append({"kind": kind, "label": label, "start": start, "size": end - start, "parts": parts})
         if not searchable and (rest := whole_end - first - _LONGEST) > 0:
             found.append({"kind": "note", "parts": [[f"{rest:,} more characters are in the log.", ""]]})
+    found = [block for block in found if not _is_short_noise(block)] or found
     if searchable and len(content) > _LONGEST:
         note = f"Showing {_LONGEST:,} of {len(content):,} characters. A search looks through all, and moves here."
         found.insert(0, {"kind": "note", "parts": [[note, ""]]})
@@ -110,6 +112,11 @@ def word_diff(earlier: str, later: str) -> list[list[str]]:
             parts.append(["".join(old[old_start:old_end]), "removed"])
         parts.append(["".join(new[new_start:new_end]), "" if change == "equal" else "added"])
     return [part for part in parts if part[0]]
+
+
+def _is_short_noise(block: dict[str, Any]) -> bool:
+    """Its fold would take as much room as its text, so it shows only in the raw view, or if it has a mark."""
+    return block["kind"] == "noise" and block["size"] < _SHORTEST_FOLD and not any(kinds for _, kinds in block["parts"])
 
 
 def _segments(step: Step) -> Iterator[tuple[int, int, str, str]]:

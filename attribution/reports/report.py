@@ -346,7 +346,7 @@ class Report:
             count(len(smaller), "smaller cause"): [key for cause in smaller for key in keys.get(cause.id, ())],
             cause_facts.no_cause_title(ungraded): keys.get(None, []),
         }
-        lead = [f"{cause_facts.headline(summary, ungraded)}.", cause_facts.coverage(summary)]
+        lead = [f"{cause_facts.headline(summary, ungraded)}.", cause_facts.coverage(summary, ungraded)]
         lead += [*[cause_facts.UNGRADED_WARNING] * ungraded, *summary.notes]
         versions = cause_facts.versions(summary, self.experiments)
         return CauseList(

@@ -32,7 +32,7 @@ _BLAMES = (
 
 
 class Outline(BaseModel, frozen=True):
-    """Enough of a run, without its text, to describe the step that any blame points to."""
+    """Enough of a run, without its steps' text, to describe the step that any blame points to, and how it went."""
 
     speakers: tuple[str, ...]
     authors: tuple[int, ...]
@@ -46,6 +46,8 @@ class Outline(BaseModel, frozen=True):
     ending: Ending | None = None
     """None in a run that the first release stored, until its log is next opened."""
     interruptions: tuple[int, ...] = ()
+    errors: dict[int, str] = {}
+    """The messages of the first and the last error, by step."""
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Outline":
@@ -60,6 +62,7 @@ class Outline(BaseModel, frozen=True):
             senders.append(sender if author == active else active)
         signals = {step: found[0].name for step, found in evidence.signals_by_step.items()}
         tools = {step.index: step.tool_calls[0].name for step in trajectory.steps if step.tool_calls}
+        errors = [found[0] for found in evidence.signals_by_step.values() if found[0].kind == "error"]
         return cls(
             speakers=trajectory.speakers,
             authors=authors,
@@ -68,6 +71,7 @@ class Outline(BaseModel, frozen=True):
             tools=tools,
             ending=evidence.ending,
             interruptions=tuple(find_interruptions(trajectory)),
+            errors={error.step: error.detail for error in (*errors[:1], *errors[-1:])},
         )
 
     def facets(self, blame: Blame) -> dict[str, str | None]:

@@ -13,12 +13,17 @@ from attribution.evidence import Condition, Hit, find_terms, preview, search_pat
 from attribution.figures import graphs
 from attribution.figures.blame_markers import Pick, blamed_step
 from attribution.figures.lanes_and_style import signal_names
-from attribution.figures.run_facts import OUTCOME_WORDS, failed_check_lines, outcome_summary, usage_summary
+from attribution.figures.run_facts import (
+    OUTCOME_WORDS,
+    failed_check_lines,
+    outcome_summary,
+    run_name,
+    usage_summary,
+)
 from attribution.figures.step_details import answer_patch
 from attribution.figures.text_highlights import Mark, find_marks, find_quotes, word_diff
 from attribution.figures.timeline import has_times, timeline, window_around
 from attribution.workspace import ListPosition
-from dashboard.components.tables import short_name
 from dashboard.inspect_state import InspectState, PreparedRun
 
 _LONGEST_TASK = 20_000
@@ -41,7 +46,7 @@ def title_data(page: InspectState, position: ListPosition) -> dict[str, Any]:
     if run.score not in (None, 0, 1):
         facts.insert(0, f"score {run.score:.3g}")
     return {
-        "name": short_name(run.source),
+        "name": run_name(run.source, run.task),
         "source": run.source,
         "outcome": summary and {"name": run.outcome, "word": OUTCOME_WORDS[run.outcome], "summary": summary},
         "facts": ", ".join(filter(None, facts)),
@@ -118,6 +123,7 @@ def overview_data(page: InspectState) -> dict[str, Any]:
     cursor, prepared = page.cursor, page.prepared
     hidden = "Blind mode hides the story" if page.blind else "The story tells of later steps" * page.hides_later_steps
     view = "steps" if hidden and cursor.overview == "story" else cursor.overview
+    drawing = None
     if view == "story":
         # With no step to tell of, the story still says why: a method abstained, is pending or failed.
         stepless = ((name, verdict) for name, verdict in page.verdicts.items() if verdict.step is None)
@@ -126,7 +132,7 @@ def overview_data(page: InspectState) -> dict[str, Any]:
     elif view == "steps":
         window = window_around(cursor.step, len(page.run.steps))
         drawing = _timeline(prepared, page.picks, window, cursor.until, cursor.by_time, _ticks(page))
-    else:
+    elif view == "graph":
         drawing = _graph(page)
     return {"view": view, "drawing": drawing, "noStory": hidden, "subjects": list(page.subjects), "chosen": page.chosen}
 

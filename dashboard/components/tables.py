@@ -1,11 +1,11 @@
 """Tables of figures and of runs, whose cells can be clicked."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Any
 
-from attribution.core import one_line, printable
+from attribution.core import one_line
 from attribution.evaluation import tables
+from attribution.figures.run_facts import run_name, short_path
 from dashboard.components import mount
 
 TableData = dict[str, Any]
@@ -29,13 +29,10 @@ def score_table(table: tables.Table, classes: str = "") -> TableData:
     return texts | {"rows": rows, "classes": f"scores {classes}"}
 
 
-def short_name(path: str) -> str:
-    """A file with its folder."""
-    return printable("/".join(PurePath(path).parts[-2:]))
-
-
-def run_cell(run_id: str, source: str, under: str = "") -> dict[str, Any]:
-    return {"text": short_name(source), "under": under, "title": source, "click": {"run": run_id}, "link": True}
+def run_cell(run_id: str, source: str, task: str = "") -> dict[str, Any]:
+    name, path = run_name(source, task), short_path(source)
+    under = one_line(task, 200) if name == path else path
+    return {"text": name, "under": under, "title": source, "click": {"run": run_id}, "link": True}
 
 
 def step_cell(run_id: str, agent: str | None, step: int | None, tone: str = "", sign: str = "") -> dict[str, Any]:

@@ -16,6 +16,7 @@ from attribution.core import (
     one_line,
     same_agent,
 )
+from attribution.evidence import find_interruptions
 from attribution.figures.blame_markers import mode_names, suggested_mode
 from attribution.figures.lanes_and_style import signal_names
 from attribution.figures.run_facts import grader_failure
@@ -82,11 +83,12 @@ def _verdict(page: InspectState, name: str, verdict: Verdict, with_controls: Cal
 
 
 def _no_cause(page: InspectState) -> Card:
-    """How the run ended, and the first signal of each kind."""
+    """How the run ended, its first interruption, and the first signal of each kind."""
     evidence = page.evidence
     firsts = {signal.kind: signal for signal in reversed(evidence.signals)}
     signals = sorted(firsts.values(), key=lambda signal: signal.step)[:_MOST_SIGNALS]
     leads = [{"step": signal.step, "name": signal.name, "text": one_line(signal.detail, 160)} for signal in signals]
+    leads += [{"step": step, "name": "interrupted"} for step in find_interruptions(page.run.trajectory)[:1]]
     return {"kind": "guess", "ended": evidence.ending.summary, "leads": leads, "notes": []}
 
 
@@ -139,8 +141,8 @@ def _summary(page: InspectState) -> str:
         return "Reasons and later steps are hidden until the replay reaches the end."
     if page.run.outcome == "succeeded":
         return "This run passed, so there is no failure to explain."
-    if cause := grader_failure(page.run):
-        return f"The outcome is unknown, as the grader broke: {one_line(cause, 200)}"
+    if grader_failure(page.run):
+        return "The outcome is unknown, as the grader broke."
     if not page.verdicts:
         return "No verdict yet. Choose Run methods."
     picks = sorted((pick for pick in page.picks if not pick.is_guess), key=lambda pick: pick.kind != "verdict")
@@ -175,7 +177,7 @@ def form_data(
         "labelSteps": [label.step, *label.other_steps] if label and label.step is not None else None,
         "current": correction and _current(run, correction),
         "blind": blind,
-        "seen": blind and run.id in session.state().seen,
+        "seen": blind and session.state().has_seen(run),
     }
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import streamlit as st
 
 from attribution.core import MisstepError, count, one_line, printable
-from attribution.figures.run_facts import OUTCOME_WORDS
-from attribution.judges import destination
+from attribution.figures.run_facts import OUTCOME_WORDS, short_path
 from attribution.pipeline import CauseNaming
 from attribution.workspace import Cause, RunQuery, RunSummary
 from dashboard import components, session
-from dashboard.components.tables import run_cell, short_name, show_tables
+from dashboard.components.tables import run_cell, show_tables
 from dashboard.views import widgets
+from dashboard.views.launcher import sending_notice
 from dashboard.views.sidebar import current_runner, current_settings, model_offers, with_controls
 
 Titles = Mapping[str, str]
@@ -52,9 +52,7 @@ def _runs_dialog(what: str, query: RunQuery, titles: Titles, opened_at: float) -
     if click:
         st.session_state["moving-run"] = click["move"]
         st.rerun(scope="fragment")
-    if st.button("Narrow the pages to these runs", help="Then you can run methods on them, review or report them."):
-        session.state().narrowed_to = tuple(workspace.ids(query))
-        st.rerun()
+    widgets.narrow_button(partial(workspace.ids, query))
 
 
 def _run_cells(run: RunSummary, has_ids: bool) -> list[dict[str, Any]]:
@@ -62,7 +60,7 @@ def _run_cells(run: RunSummary, has_ids: bool) -> list[dict[str, Any]]:
     outcome = {"text": OUTCOME_WORDS[run.outcome], "under": "" if run.ending == "finished" else run.ending}
     move = {"text": "Move…", "tone": "action", "title": "Move it to another cause", "click": {"move": run.id}}
     last = {"text": ""} if run.outcome == "succeeded" else move
-    return [run_cell(run.id, run.source, one_line(run.task, 200)), *[task] * has_ids, outcome, last]
+    return [run_cell(run.id, run.source, run.task), *[task] * has_ids, outcome, last]
 
 
 @st.dialog("Move a run")
@@ -73,7 +71,7 @@ def move_dialog(key: str, titles: Titles) -> None:
 def _move_form(key: str, titles: Titles) -> None:
     workspace = session.workspace()
     for run in workspace.list_runs(RunQuery(ids=(key,)), limit=1):
-        components.mount("headline", {"text": short_name(run.source), "aside": one_line(run.task, 160)}, "moving")
+        components.mount("headline", {"text": short_path(run.source), "aside": one_line(run.task, 160)}, "moving")
         titles = {cause_id: title for cause_id, title in titles.items() if cause_id != run.cause}
     with st.form("move", border=False):
         target = _choose_cause("Move it to", {**titles, _BACK: "Back to where Misstep put it"})
@@ -183,13 +181,8 @@ def _estimate_and_name(query: RunQuery) -> None:
     if not usage.calls:
         st.info("A model has done this already for these causes.")
         return
-    where, leaves = destination(runner.service.model)
-    masked = "with credentials masked" if runner.settings.mask_secrets else "credentials and all"
-    sent = f"Reasons, and one run of each cause, go to {where}, {masked}."
-    lines = [
-        f"It takes at most about {usage.summary}.",
-        sent if leaves else f"The model is on this machine, at {where}.",
-    ]
+    sent = sending_notice(runner, "Reasons, and one run of each cause, go")
+    lines = [f"It takes at most about {usage.summary}.", sent]
     if not runner.service.budget.covers(usage.calls, usage.cost):
         lines.append("That may be more than the sidebar's limit. It stops there, and can go on later.")
     components.mount("status_line", {"text": " ".join(lines)}, "naming-estimate")

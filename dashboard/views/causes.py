@@ -10,7 +10,7 @@ import streamlit as st
 
 from attribution.core import Outcome, UsageError, clean, count, one_line, printable
 from attribution.figures import cause_facts
-from attribution.figures.run_facts import experiment_names
+from attribution.figures.run_facts import experiment_names, short_path
 from attribution.pipeline import find_causes
 from attribution.reports import fix_prompt
 from attribution.workspace import (
@@ -26,15 +26,14 @@ from attribution.workspace import (
     Workspace,
 )
 from dashboard import components, session
-from dashboard.components.tables import TableData, short_name, show_tables
+from dashboard.components.tables import TableData, show_tables
 from dashboard.views import cause_dialogs, widgets
 from dashboard.views.launcher import open_launcher
-from dashboard.views.open_form import OUTCOMES_CONTROL, with_reading_controls
+from dashboard.views.open_form import outcomes_dialog, with_reading_controls
 
 Click = dict[str, Any]
 """What a button sends: the name of an action under `do`, and mostly a `cause`."""
-_FIRST_ROWS, _MORE_ROWS = 15, 50
-_ADVICE = f"To say which passed, open the logs on Runs with a table or a JUnit file under “{OUTCOMES_CONTROL}”."
+_FIRST_ROWS, _MORE_ROWS, _FIRST_TO_LOOK_AT = 15, 50, 6
 _NOT_LISTED = "The link's cause has no run here. It may have been fixed, or be outside these filters."
 _SHORT_LIST, _LONG_LIST = 8, 100
 _FACETS: tuple[Facet, ...] = ("agent", "handoff", "mode", "position", "signal")
@@ -71,25 +70,29 @@ class CauseList:
         unexplained = {NO_CAUSE: cause_facts.no_cause_title(self.ungraded)} if self.summary.no_cause else {}
         return {cause.id: cause.title for cause in self.summary.causes} | unexplained
 
+    @cached_property
+    def findings(self) -> cause_facts.UngradedRuns:
+        return cause_facts.ungraded_runs(self.workspace, self.query, _FIRST_TO_LOOK_AT)
+
     def data(self, opened: str | None, most: int, experiments: Mapping[str, str]) -> dict[str, Any]:
         """With the `most` largest causes, and the opened one."""
         summary, versions = self.summary, cause_facts.versions(self.summary, experiments)
         rows = [_row(n, cause) for n, cause in enumerate(summary.causes, 1) if n <= most or cause.id == opened]
         hidden = len(summary.causes) - len(rows)
-        if summary.no_cause:
+        if summary.no_cause and (rows or not self.ungraded):
             rows.append({"id": NO_CAUSE, "title": self.titles[NO_CAUSE], "runs": summary.no_cause})
         counts = {"failed": summary.failed, "succeeded": summary.passed, "unknown": summary.no_outcome}
         only = f"Only faults of {self.query.cause_agent} are listed." * bool(self.query.cause_agent)
         return {
             "headline": cause_facts.headline(summary, self.ungraded),
-            "coverage": only or cause_facts.coverage(summary),
-            "warning": cause_facts.UNGRADED_WARNING * self.ungraded,
+            "coverage": only or cause_facts.coverage(summary, self.ungraded),
+            "ungraded": self.ungraded and self._ungraded_data(),
             "counts": counts,
             "outcome": self.query.outcome,
             "versions": versions if any(row.get("change") for row in rows) else None,
             "rows": rows,
             "more": hidden and f"{count(hidden, 'smaller cause')}…",
-            "opened": opened and self.details(opened),
+            "opened": rows and opened and self.details(opened),
         }
 
     def runs_behind(self, click: Click, experiments: Mapping[str, str]) -> tuple[str, RunQuery]:
@@ -97,6 +100,11 @@ class CauseList:
         if "outcome" in click:
             names = {"failed": "that failed", "succeeded": "that passed", "unknown": "with no outcome"}
             return f"Runs {names[click['outcome']]}", replace(self.query, outcome=click["outcome"], cause_agent=None)
+        if "tally" in click:
+            tally = self.findings.tallies[click["tally"]]
+            return f"Of the runs with no outcome, {tally.text}", RunQuery(ids=tuple(tally.keys))
+        if "troubled" in click:
+            return "Runs with no outcome that have a lead", RunQuery(ids=tuple(self.findings.troubled))
         title, query = self.titles[click["cause"]], replace(self.query, cause=click["cause"], sort="task_id")
         if "version" in click:
             experiment = self.summary.latest if click["version"] else self.summary.previous
@@ -109,13 +117,28 @@ class CauseList:
             return f"{title}. {passing.sentence}", passing.query
         return title, query
 
+    def _ungraded_data(self) -> dict[str, Any]:
+        found = self.findings
+        return {
+            "warning": cause_facts.UNGRADED_WARNING,
+            "endings": [tally.text for tally in found.endings],
+            "troubles": [tally.text for tally in found.troubles],
+            "runs": [
+                run._asdict() | {"name": short_path(run.source), "task": one_line(run.task, 200)} for run in found.runs
+            ],
+            "troubled": len(found.troubled),
+            "order": cause_facts.LOOK_FIRST_ORDER if found.runs else cause_facts.NOTHING_STANDS_OUT,
+            "outcomes": cause_facts.OUTCOMES_WOULD_TELL,
+            "model": cause_facts.MODEL_WOULD_TELL,
+        }
+
     def _details(self, cause_id: str) -> dict[str, Any]:
         store, cause = self.workspace.causes, self.causes.get(cause_id)
         traits = self.workspace.statistics(replace(self.query, cause=cause_id)).shared_traits()
         details: dict[str, Any] = {
             "id": cause_id,
             "examples": [
-                one._asdict() | {"name": short_name(one.source), "task": one_line(one.task, 200)}
+                one._asdict() | {"name": short_path(one.source), "task": one_line(one.task, 200)}
                 for one in store.examples(cause_id, self.query)
             ],
             "traits": [
@@ -169,7 +192,7 @@ def causes_page(with_breakdown: bool = False) -> None:
         st.toast(spent.replace("$", r"\$"))
     with st.container(key="cause-notes"):  # there even when empty, so that the list keeps its place and its focus
         components.notice([*_import_problems(), *problems, *summary.notes, *notes], "cause-notice")
-    data = listed.data(opened, st.session_state.get("cause-rows", _FIRST_ROWS), experiments) | {"advice": _ADVICE}
+    data = listed.data(opened, st.session_state.get("cause-rows", _FIRST_ROWS), experiments)
     click = components.mount("causes", data, on_click_change=lambda: None).get("click")
     if click:
         _act(click, listed, experiments)
@@ -194,9 +217,11 @@ def has_many_runs() -> bool:
 
 def _import_problems() -> list[str]:
     """This page comes first after many runs are opened, so it says what its counts leave out."""
-    first, *others = session.state().imported.problems or [""]
+    state = session.state()
+    first, *others = state.imported.problems or [""]
     more = f" {len(others):,} more could not be read either: the Runs page lists them." * bool(others)
-    return [with_reading_controls(first, on_another_page=True) + more] if first else []
+    lines = [first + more] * bool(first) + state.imported.notes * bool(state.opened.options.outcomes)
+    return [with_reading_controls(line, on_another_page=True) for line in lines]
 
 
 def _causes_of(query: RunQuery) -> CauseList:
@@ -255,7 +280,7 @@ def _opened(listed: CauseList) -> tuple[str | None, list[str]]:
     has_seen_it, st.session_state["opened-cause"] = asked == st.session_state.get("opened-cause"), asked
     if asked in listed.titles:
         return asked, []
-    waiting = (cause.id for cause in listed.summary.causes if cause.status == "open" or cause.back)
+    waiting = (cause.id for cause in listed.summary.causes if cause_facts.needs_fix(cause))
     return next(waiting, None) or next(iter(listed.titles), None), [_NOT_LISTED] if asked and not has_seen_it else []
 
 
@@ -265,8 +290,10 @@ def _act(click: Click, listed: CauseList, experiments: Mapping[str, str]) -> Non
     titles = {cause_id: title for cause_id, title in listed.titles.items() if cause_id != NO_CAUSE}
     match click["do"]:
         case "inspect":
-            widgets.open_clicked_run(click["at"], replace(listed.query, cause=click["cause"]))
-        case "runs" if "outcome" in click or click["cause"] in listed.titles:
+            widgets.open_clicked_run(click["at"], replace(listed.query, cause=click.get("cause")))
+        case "outcomes":
+            outcomes_dialog(replace(listed.query, outcome="unknown"))
+        case "runs" if "cause" not in click or click["cause"] in listed.titles:
             cause_dialogs.runs_dialog(*listed.runs_behind(click, experiments), titles)
         case "move":
             cause_dialogs.move_dialog(click["run"], titles)
@@ -279,7 +306,7 @@ def _act(click: Click, listed: CauseList, experiments: Mapping[str, str]) -> Non
         case "name":
             cause_dialogs.naming_dialog(listed.query)
         case "ask":
-            open_launcher(listed.workspace.ids(replace(listed.query, cause=NO_CAUSE)))
+            open_launcher(listed.workspace.ids(replace(listed.query, cause=click.get("cause"))))
         case "status":
             store.set_status(click["cause"], click["status"])
             st.query_params["cause"] = click["cause"]

@@ -21,12 +21,11 @@ from dashboard.components.tables import TableData, score_table, show_tables
 from dashboard.session import Overview, overview_of
 from dashboard.views import widgets
 from dashboard.views.launcher import launcher
-from dashboard.views.open_form import OUTCOMES_CONTROL
+from dashboard.views.open_form import OUTCOMES_ADVICE, OUTCOMES_CONTROL
 from dashboard.views.side_by_side import linked_pair, open_pair, pair_picker
 from dashboard.views.sidebar import current_settings
 
 _ROWS_PER_PAGE = 10
-_OUTCOMES_ADVICE = f"To say which runs passed, open the logs on Runs with a table under “{OUTCOMES_CONTROL}”."
 _CAUSE_TONES = {"new": "verdict", "grown": "verdict", "shrunk": "correction", "gone": "correction", "same": "dim"}
 _AGAINST: dict[Against, str] = {
     "both": "Against corrections, else labels",
@@ -63,7 +62,7 @@ def _latest_versions(_workspace: Workspace, stamp: str) -> tuple[str, str] | Non
 @st.cache_resource(max_entries=4, show_spinner="Comparing…")
 def _compared(_workspace: Workspace, stamp: str, *versions: tuple[str, str]) -> VersionDiff:
     before, after = (Version(name, RunQuery(experiment=experiment)) for name, experiment in versions)
-    return compare_versions(_workspace, before, after, _OUTCOMES_ADVICE)
+    return compare_versions(_workspace, before, after, OUTCOMES_ADVICE)
 
 
 def _versions_tab() -> None:

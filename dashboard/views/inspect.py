@@ -18,8 +18,9 @@ from dashboard.components import inspect_panes as panes
 from dashboard.components.verdicts import form_data, verdicts_data
 from dashboard.inspect_state import InspectState
 from dashboard.views import widgets
-from dashboard.views.launcher import destination_notice, is_busy, launcher, start_job, start_paste
+from dashboard.views.launcher import destination_notice, is_busy, launcher, start_job
 from dashboard.views.open_form import OUTCOMES_CONTROL, with_reading_controls
+from dashboard.views.paste import open_paste
 from dashboard.views.side_by_side import open_pair, passing_trial
 from dashboard.views.sidebar import current_runner, current_settings, with_controls
 
@@ -139,7 +140,7 @@ def _next_action(page: InspectState) -> Link | None:
     if tried & {"all-at-once", "fused"}:
         return None
     hint = f"{doubt}To ask a model without an API key, paste the prompt into a chatbot."
-    return Link("Copy prompt", hint, partial(start_paste, run.key, ["fused"]))
+    return Link("Copy prompt", hint, partial(open_paste, [run.key], ["fused"]))
 
 
 def _model_check(page: InspectState, tried: set[str], lead: str) -> Link | None:

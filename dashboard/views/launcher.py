@@ -40,13 +40,10 @@ def launcher(run_ids: Callable[[], Sequence[str]], disabled: bool = False) -> No
         st.session_state.pop("estimates", None)
 
 
-def open_launcher(run_ids: Sequence[str], methods: Sequence[str] = ("auto",), *, paste: bool = False) -> None:
-    """Open the menu's form as a dialog, with these methods ticked. With `paste`, go straight to their prompts."""
-    if paste:
-        open_paste(run_ids, methods)
-    else:
-        st.session_state.pop("estimates", None)
-        st.session_state.update(launching=list(run_ids), ticked=list(methods))
+def open_launcher(run_ids: Sequence[str]) -> None:
+    """Open the menu's form as a dialog, with `auto` ticked."""
+    st.session_state.pop("estimates", None)
+    st.session_state.update(launching=list(run_ids), ticked=["auto"])
 
 
 def launcher_dialogs() -> None:
@@ -76,18 +73,19 @@ def is_busy(run_id: str) -> bool:
     return any(job.running and run_id in job.run_ids for job in _JOBS)
 
 
-def start_paste(run_id: str, methods: list[str]) -> None:
-    open_paste([run_id], methods)
-
-
 def destination_notice(job: Job) -> str:
-    where, leaves = destination(job.runner.service.model)
-    if not leaves:
-        return f"The model is on this machine, at {where}."
-    masked = "with credentials masked" if job.runner.settings.mask_secrets else "credentials and all"
     whose = "This log's text" if len(job.run_ids) == 1 else f"The text of {len(job.run_ids):,} logs"
     examples = " So do parts of other runs, as examples." * bool(job.runner.settings.examples)
-    return f"{whose} goes to {where}, {masked}.{examples}"
+    return sending_notice(job.runner, f"{whose} goes", examples)
+
+
+def sending_notice(runner: Runner, what_goes: str, more: str = "") -> str:
+    """What leaves this machine when the runner asks its model."""
+    where, leaves = destination(runner.service.model)
+    if not leaves:
+        return f"The model is on this machine, at {where}."
+    masked = "with credentials masked" if runner.settings.mask_secrets else "credentials and all"
+    return f"{what_goes} to {where}, {masked}.{more}"
 
 
 def _close_dialog() -> None:

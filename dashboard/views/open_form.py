@@ -1,9 +1,12 @@
 """The form on the Runs page that opens logs: by upload, path, paste or pull, with outcomes and reading options."""
 
+import csv
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from io import StringIO
 from itertools import count as numbers_from
 from pathlib import Path, PurePosixPath
 
@@ -15,10 +18,17 @@ from attribution.core import MisstepError, Run, clean, count, digest, one_line
 from attribution.integrations.platforms import PLATFORMS, Pull, parse_time
 from attribution.pipeline import FolderWatcher, Runner, import_logs
 from attribution.readers.input_files import full_path
+from attribution.workspace import RunQuery, Workspace
 from dashboard import components, session
 from dashboard.session import Opening
+from dashboard.views import widgets
 
 OUTCOMES_CONTROL = "Outcomes and experiment"
+OUTCOMES_ADVICE = f"To say which runs passed, open the logs on Runs with a table under “{OUTCOMES_CONTROL}”."
+_ABOUT_OUTCOMES = (
+    "An outcomes file says which runs passed. It is JUnit XML, or a CSV, Excel, JSON Lines or Parquet table "
+    "with the columns **run** (a file's name or an id) and **passed** or **score**."
+)
 _MAPPING_CONTROL = "Map the columns"
 _CONTROLS = {
     r"--column \w+=NAME( --column \w+=NAME)*": f"“{_MAPPING_CONTROL}”",
@@ -88,6 +98,28 @@ def open_form() -> None:
     _import_notices(state)
 
 
+@st.dialog("Add outcomes")
+def outcomes_dialog(query: RunQuery) -> None:
+    """For the logs that were opened last. It offers the query's runs as a table to fill in."""
+    opened = session.state().opened
+    st.write(_ABOUT_OUTCOMES)
+    st.write("If you have none, download this table, and write true or false under **passed** where you know.")
+    table = partial(_blank_outcomes, session.workspace(), query)
+    st.download_button("A table of these runs", table, "outcomes.csv", on_click="ignore", icon=":material/download:")
+    if not opened.paths:
+        st.info(OUTCOMES_ADVICE)
+    elif file := _uploaded(st.file_uploader("Upload an outcomes file")):
+        _import(replace(opened, options=replace(opened.options, outcomes=file)))
+
+
+def _blank_outcomes(workspace: Workspace, query: RunQuery) -> str:
+    """A task comes after a word of ours, so that no spreadsheet takes it for a formula."""
+    runs = workspace.list_runs(query, limit=workspace.count_runs(query))
+    rows = [(run.source, "", f"Asked: {one_line(run.task, 120)}") for run in runs]
+    csv.writer(text := StringIO()).writerows([("run", "passed", "about"), *rows])
+    return text.getvalue()
+
+
 def with_reading_controls(text: str, on_another_page: bool = False) -> str:
     """A message in which each flag that has a control in this form is called by that control's name."""
     for flag, control in _CONTROLS.items():
@@ -128,10 +160,7 @@ def _outcomes_options(opened: Opening) -> bool:
     chosen = bool(st.session_state.get("outcomes") or st.session_state.get("outcomes-path"))
     label = _with_count(OUTCOMES_CONTROL, chosen + bool(st.session_state.get("experiment")))
     with st.popover(label, type="tertiary", icon=":material/rule:", key="outcomes-options"), st.container(width=440):
-        st.caption(
-            "An outcomes file says which runs passed. It is JUnit XML, or a CSV, Excel, JSON Lines or Parquet table "
-            "with the columns **run** (a file's name or an id) and **passed** or **score**."
-        )
+        st.caption(_ABOUT_OUTCOMES)
         uploaded = st.file_uploader("Upload an outcomes file", key="outcomes")
         st.text_input("Or its path on this machine", key="outcomes-path", disabled=bool(uploaded))
         hint = "The version of your system that made these runs."
@@ -189,14 +218,10 @@ def _import_notices(state: session.State) -> None:
 def _import(opening: Opening, remember: bool = True) -> None:
     """A path that is to be remembered is watched after a restart too."""
     state, workspace = session.state(), session.workspace()
-    bar, shown = st.progress(0), 0
-
-    def progress(done: int, total: int) -> None:
-        nonlocal shown
-        if (percent := 100 * done // total) != shown:
-            bar.progress(shown := percent, "Reading…")
-
-    logs = readers.Logs(opening.paths, opening.options, opening.include_succeeded, progress)
+    show = widgets.progress_bar()
+    logs = readers.Logs(
+        opening.paths, opening.options, opening.include_succeeded, lambda done, total: show("Reading…", done / total)
+    )
     result = logs.result
     watcher = session.WATCHER or FolderWatcher(workspace)
     stamps = watcher.stamps(opening.paths)
@@ -207,10 +232,15 @@ def _import(opening: Opening, remember: bool = True) -> None:
         watcher.add(stamps, opening.options, opening.include_succeeded, remember=remember)
     except MisstepError as error:
         result.problems.append(str(error))
+    _show_imported(result, opening)
+
+
+def _show_imported(result: readers.ImportResult, opening: Opening) -> None:
+    state = session.state()
     state.imported, state.opened = result, opening
     if result.runs:
         state.cursor = None
-    st.session_state["uploads"] += 1
+    st.session_state["uploads"] = st.session_state.get("uploads", 0) + 1
     st.rerun()
 
 
@@ -285,24 +315,14 @@ def _pull_form(batch: int) -> Pull | None:
 
 def _pull_traces(pull: Pull) -> None:
     """What was fetched before an error is listed with it."""
-    bar, shown = st.progress(0), ("", 0)
-
-    def progress(stage: str, done: int, total: int) -> None:
-        nonlocal shown
-        if shown != (shown := (stage, 100 * done // total if total else 0)):
-            bar.progress(shown[1], f"{stage}…")
-
-    pull.progress, pull.notify = progress, lambda message: bar.progress(shown[1], message)
+    show = widgets.progress_bar()
+    pull.progress = lambda stage, done, total: show(f"{stage}…", done / total if total else 0)
+    pull.notify = lambda message: show(message, 0)
     pull.experiment = st.session_state["experiment"].strip() or None
-    state = session.state()
     try:
         pull.run()
         if not pull.result.runs:
             pull.result.notes.append(pull.summary)
     except MisstepError as error:
         pull.result.problems.insert(0, str(error))
-    state.imported, state.opened = pull.result, session.Opening()
-    if pull.result.runs:
-        state.cursor = None
-    st.session_state["uploads"] += 1
-    st.rerun()
+    _show_imported(pull.result, Opening())

@@ -9,12 +9,12 @@ from attribution.core import MisstepError, Verdict, count, load_settings, one_li
 from attribution.evidence import preview
 from attribution.figures.blame_markers import statements_of
 from attribution.figures.lanes_and_style import signal_names
-from attribution.figures.run_facts import failed_check_lines
+from attribution.figures.run_facts import failed_check_lines, run_name
 from attribution.learning import KINDS
 from attribution.pipeline.evaluate import job_after_training
 from attribution.workspace import HistoryEntry, RunQuery, RunSummary, Workspace
 from dashboard import components, session
-from dashboard.components.tables import run_cell, short_name, show_tables, step_cell
+from dashboard.components.tables import run_cell, show_tables, step_cell
 from dashboard.components.verdicts import form_data
 from dashboard.inspect_state import PreparedRun, prepare
 from dashboard.session import Overview, overview_of
@@ -91,7 +91,7 @@ def _under_review(workspace: Workspace, queue: RunQuery) -> str:
 
 def _queue_row(run: RunSummary, blind: bool) -> dict[str, str]:
     under = one_line(run.task, 80) if blind else run.why
-    return {"run": run.id, "name": short_name(run.source), "source": run.source, "under": under}
+    return {"run": run.id, "name": run_name(run.source, run.task), "source": run.source, "under": under}
 
 
 def _card(prepared: PreparedRun, verdicts: dict[str, Verdict]) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def _card(prepared: PreparedRun, verdicts: dict[str, Verdict]) -> dict[str, Any]
         "Symptom": run.symptom,
     }
     return {
-        "name": short_name(run.source),
+        "name": run_name(run.source, run.task),
         "about": f"{count(len(run.steps), 'step')} · {evidence.ending.summary}",
         "facts": [[name, one_line(text, 600)] for name, text in facts.items() if text],
         "choices": _choices(prepared, verdicts),
@@ -217,7 +217,7 @@ def _label_cells(workspace: Workspace, run: RunSummary) -> list[dict[str, Any]]:
         rival = step_cell(run.id, run.blamed_agent, run.blamed_step)
         outvoted = f"All {run.verdicts} methods blame another step."
         why = {"text": "The label contradicts the log." if run.label_flawed else outvoted}
-    return [run_cell(run.id, run.source, one_line(run.task, 200)), label, rival, why]
+    return [run_cell(run.id, run.source, run.task), label, rival, why]
 
 
 def _train_tab(overview: Overview) -> None:
@@ -244,14 +244,8 @@ def _train(method: str) -> None:
 
     reports: list[training.TrainingReport] = []
     st.session_state["trained"] = reports, None
-    workspace, bar = session.workspace(), st.progress(0, "Reading the labels")
-    shown: dict[str, int] = {}
-
-    def progress(stage: str, share: float) -> None:
-        if shown.get(stage) != (percent := round(100 * share)):
-            shown[stage] = percent
-            bar.progress(percent, stage)
-
+    workspace, progress = session.workspace(), widgets.progress_bar()
+    progress("Reading the labels", 0)
     try:
         examples = training.examples_of(workspace.runs(_TRAINING_RUNS))
         for report in training.train(method, examples, load_settings().home.expanduser(), progress=progress):

@@ -9,12 +9,11 @@ from attribution.core import count, one_line, printable
 from attribution.evidence import preview
 from attribution.figures.align_two_runs import Action, ActionPair, align, describe, first_difference
 from attribution.figures.blame_markers import picks_of
-from attribution.figures.run_facts import OUTCOME_WORDS, experiment_name, experiment_names
-from attribution.figures.step_details import call_comparison
+from attribution.figures.run_facts import OUTCOME_WORDS, experiment_name, experiment_names, short_path
+from attribution.figures.step_details import compared_arguments
 from attribution.figures.text_highlights import word_diff
 from attribution.workspace import RunQuery, RunSummary, StoredRun, Trials
 from dashboard import components, session
-from dashboard.components.tables import short_name
 from dashboard.inspect_state import PreparedRun, no_such_run, prepare
 from dashboard.session import Overview
 from dashboard.views import widgets
@@ -70,7 +69,7 @@ def _choose(runs: Sequence[RunSummary], *first_choices: str) -> tuple[str, ...]:
 
     def name(run: RunSummary) -> str:
         version = experiment_name(run.experiment, experiments) if len(experiments) > 1 else ""
-        place = short_name(run.source) if run.trial is None else f"trial {run.trial}"
+        place = short_path(run.source) if run.trial is None else f"trial {run.trial}"
         outcome = "" if run.outcome == "unknown" else OUTCOME_WORDS[run.outcome].capitalize()
         number = run.id[:4] + run.id[len(run.transcript) :]
         return printable(" · ".join(filter(None, [outcome, version, place, number])))
@@ -121,7 +120,7 @@ def _run_heading(prepared: PreparedRun) -> dict[str, Any]:
     ending = prepared.evidence.ending.summary if run.outcome == "unknown" else ""
     return {
         "id": run.key,
-        "name": short_name(run.source),
+        "name": short_path(run.source),
         "outcome": "" if run.outcome == "unknown" else OUTCOME_WORDS[run.outcome],
         "facts": " · ".join(filter(None, [count(len(run.steps), "step"), ending])),
         "picks": [{"step": pick.step, "kind": pick.kind, "name": pick.name} for pick in picks if not pick.is_guess],
@@ -143,13 +142,11 @@ def _call(pair: ActionPair, action: Action, side: int) -> dict[str, Any]:
     assert action.call
     assert action.logged
     calls = [(one and pair.differences and one.logged) or action.logged for one in (pair.left, pair.right)]
-    [table] = call_comparison(*calls)["blocks"]  # type: ignore[arg-type]
+    rows = compared_arguments(*calls)
     result = action.call.result
     return {
         "tool": one_line(action.call.tool, 80),
-        "arguments": [
-            {"name": row["name"], "value": row["values"][side], "differs": row["differs"]} for row in table["rows"]
-        ],
+        "arguments": [{"name": row["name"], "value": row["values"][side], "differs": row["differs"]} for row in rows],
         "result": preview(result, _SHORT_WIDTH) if result and result is not action.step else "",
         "failed": action.call.rejected,
     }

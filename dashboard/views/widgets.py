@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from io import BytesIO
 from typing import Any, get_args
 from urllib.parse import urlencode
@@ -11,13 +11,13 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from attribution import reports
-from attribution.core import BASIS_WORDS, count, one_line, printable
+from attribution.core import BASIS_WORDS, count, printable
 from attribution.evaluation import STATUS_WORDS, Against, Blame, Case, is_right
 from attribution.evidence import EndingKind
-from attribution.figures.run_facts import OUTCOME_WORDS
+from attribution.figures.run_facts import OUTCOME_WORDS, short_path
 from attribution.workspace import NO_CAUSE, RunQuery, RunSummary
 from dashboard import components, session
-from dashboard.components.tables import run_cell, short_name, show_tables, step_cell
+from dashboard.components.tables import run_cell, show_tables, step_cell
 from dashboard.views.sidebar import current_settings
 
 _REVIEW_FILTERS = {False: "Not reviewed", True: "Reviewed"}
@@ -74,6 +74,16 @@ def paged(total: int, size: int, caption: str, key: object) -> Iterator[int]:
         yield size * (page - 1)
 
 
+def progress_bar() -> Callable[[str, float], None]:
+    """Call the result with a stage and its share. The bar is redrawn only when its words or its percentage change."""
+    draw = lru_cache(1)(st.progress(0).progress)
+
+    def show(stage: str, share: float) -> None:
+        draw(int(100 * share), stage)
+
+    return show
+
+
 def blind_toggle() -> None:
     """Blind mode lasts across pages and, through the address, across a reload."""
     components.mount("blind_in_address", session.is_blind(), key="blind-address")
@@ -109,7 +119,7 @@ def filters() -> RunQuery:
         st.button(label, "show-all-runs", help="Show all runs", icon=":material/close:", type="primary", on_click=clear)
     hint = "Search tasks, files and messages"
     words = st.text_input("Search", placeholder=hint, icon=":material/search:", key="words", **_IN_TOOLBAR)
-    collection = _filter("Any folder", {path: short_name(path) for path in session.workspace().collections()}, 210)
+    collection = _filter("Any folder", {path: short_path(path) for path in session.workspace().collections()}, 210)
     ending = _filter("Any ending", {kind: kind for kind in get_args(EndingKind)}, 140)
     return RunQuery(words=words, collection=collection, ending=ending, ids=ids)
 
@@ -148,7 +158,7 @@ def grid(query: RunQuery, total: int, variants: Sequence[str], against: Against,
         rows = []
         for run in (run for run in runs if run.id in cases):
             case = cases[run.id]
-            cells = [run_cell(run.id, run.source, one_line(run.task, 200))]
+            cells = [run_cell(run.id, run.source, run.task)]
             cells += [_agreement_cell(run)] * (len(variants) > 1)
             cells += [_truth_cell(case, getattr(case, kind), kind) for kind in truths]
             cells += [_verdict_cell(case, name, against, (run.id, name) in guesses) for name in variants]
@@ -183,9 +193,12 @@ def runs_behind(
         name = chosen or name
     ids = tuple(groups[name])
     grid(RunQuery(ids=ids), len(ids), variants, against, "behind", size=10)
-    hint = "Then you can run methods on them, review them or report them."
-    if st.button("Narrow the pages to these runs", help=hint):
-        session.state().narrowed_to = ids
+    narrow_button(lambda: ids)
+
+
+def narrow_button(ids: Callable[[], Sequence[str]]) -> None:
+    if st.button("Narrow the pages to these runs", help="Then you can run methods on them, review or report them."):
+        session.state().narrowed_to = tuple(ids())
         st.rerun()
 
 

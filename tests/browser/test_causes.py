@@ -141,7 +141,7 @@ def test_filters_keys_the_fix_prompt_and_the_runs_with_no_outcome(samples, page,
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert f"Cause: {titles.last.inner_text()}" in page.evaluate("navigator.clipboard.readText()")
     cases = download(page, "Export as cases", "export-cases", tmp_path / "cases.jsonl").read_text("utf-8").splitlines()
-    page.get_by_role("dialog").get_by_label("Close").click()
+    page.keyboard.press("Escape")
     expect(page.get_by_role("dialog")).to_be_hidden()
     assert [json.loads(case)["cause"] for case in cases] == [titles.last.inner_text()] * 3
 
@@ -156,6 +156,34 @@ def test_filters_keys_the_fix_prompt_and_the_runs_with_no_outcome(samples, page,
     expect(page.get_by_role("dialog").locator(".st-key-launch")).to_contain_text(f"Run on {unexplained} runs")
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.locator(".ms-causes").evaluate("root => root.scrollWidth <= root.clientWidth")
+
+
+def test_runs_with_no_grader_show_their_leads_and_take_outcomes_from_a_table_filled_in(dashboard, page, tmp_path):
+    error = {"speaker": "Shell", "kind": "tool", "message": MARKUP, "error": MARKUP}
+    for name, middle in {"quiet": [], "erred": [error], "other": []}.items():
+        steps = [{"speaker": "Coder", "message": "I will look."}, *middle]
+        steps += [{"speaker": "Coder", "message": text} for text in ("I will ask instead.", "Nobody knows.")]
+        write_json(tmp_path / "logs" / f"{name}.json", {"task": f"Find the {name} file.", "steps": steps})
+    page.goto(dashboard(tmp_path / "logs").url)
+    findings, dialog = page.locator(".findings"), page.get_by_role("dialog")
+    expect(page.locator(".ms-causes header")).to_contain_text("3 runs with no outcomeA fault was found in 1 of them.")
+    expect(findings.locator(".tallies button")).to_have_text(["3 finished", "1 had an error"])
+    expect(findings.locator(".leads a").last).to_have_text(f"Error at step 1: “{MARKUP}”")
+    erred = Workspace().ids_from(tmp_path / "logs/erred.json")
+    assert runs_behind(page, findings.get_by_role("button", name="1 had an error")) == erred
+    press(page, findings.locator(".leads a").last)
+    expect_step(page, 1)
+
+    go_to(page, "Causes")
+    press(page, findings.get_by_role("button", name="Add outcomes"))
+    with page.expect_download() as started:
+        dialog.get_by_role("button", name="A table of these runs").click()
+    table = started.value.path().read_text("utf-8")
+    table = table.replace("erred.json,,", "erred.json,false,").replace("quiet.json,,", "quiet.json,true,")
+    file = {"name": "outcomes.csv", "mimeType": "text/csv", "buffer": table.encode()}
+    dialog.locator("input[type=file]").set_input_files(file)
+    expect(page.locator(".ms-causes h1")).to_have_text("1 of 2 runs failed")
+    assert Workspace().ids(RunQuery(outcome="failed")) == erred
 
 
 def test_the_runs_page_filters_by_cause_and_blind_mode_hides_causes(samples, page):

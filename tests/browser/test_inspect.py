@@ -1,6 +1,7 @@
 """The Inspect page on the samples. The tests share a server, so each that saves something has a run of its own."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
@@ -356,10 +357,27 @@ def test_a_low_window_shows_story_reason_and_save_and_a_phone_does_not_overflow(
     show(LAPTOP)
     for part in (".ms-story", ".ms-card.verdict .ms-reason", ".ms-form .save"):
         expect(page.locator(part).first).to_be_in_viewport(ratio=1)
+    text = page.locator(".ms-step-body")
+    assert text.bounding_box()["height"] > 150
+    page.get_by_role("group", name="Picture").get_by_role("button", name="Hide").click()
+    expect(page.locator(".ms-story")).to_have_count(0)
+    assert text.bounding_box()["height"] > 350
     page.set_viewport_size({"width": 360, "height": 700})
     for picture in ("Story", "All steps", "Graph"):
         show_picture(page, picture)
         expect_no_overflow(page)
+
+
+def test_the_ticks_of_the_timeline_keep_apart_on_a_phone(show, page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    show(TRIP)
+    show_picture(page, "All steps")
+    ticks = page.locator(".ms-timeline .xtick text")
+    for axis, first in (("By step", "0"), ("By time", "0 s")):
+        page.get_by_role("button", name=axis).click()
+        expect(ticks.first).to_have_text(first)
+        boxes = ticks.evaluate_all("ticks => ticks.map((tick) => tick.getBoundingClientRect().toJSON())")
+        assert min(right["left"] - left["right"] for left, right in pairwise(boxes)) > 5
 
 
 @pytest.mark.parametrize("path", ["review", "runs", "compare"])

@@ -1,9 +1,18 @@
-import json
+"""Getting runs in: uploads, paths, pasted text, pulled traces and received ones."""
 
+import json
+import os
+import re
+from contextlib import closing
+
+import pytest
 from playwright.sync_api import expect
 
 from attribution.workspace import RunQuery, Workspace
-from tests.browser.driver import choose
+from tests.browser.driver import choose, expect_saved, expect_step, save_button, settle
+from tests.integrations.platforms.stand_ins import Langfuse
+from tests.integrations.platforms.traces import booking
+from tests.integrations.traces import conversation, post, request, run_example
 from tests.support import LABELLED, write_json
 
 
@@ -99,3 +108,68 @@ def test_uploads_with_one_name_all_count_and_take_outcomes_afterwards(dashboard,
     choose(page, "Any experiment", "nightly")
     expect(page.locator(".ms-run-list tbody tr")).to_have_count(2)
     assert Workspace().count_runs(RunQuery(words="herons")) == 1
+
+
+def test_traces_are_pulled_from_the_open_form_and_link_to_their_source(page, dashboard):
+    platform, spans = Langfuse(), booking(0, breaks=True)
+    platform.create("hotel")
+    platform.send([*spans, *booking(1)])
+    platform.score(spans[0], 0)
+    server = dashboard(env=os.environ | platform.variables("a-made-up-key"))
+
+    with closing(platform.gateway):
+        page.goto(f"{server.url}/runs")
+        platform.gateway.fault = lambda request: (401, {"message": "Invalid credentials."})
+        page.get_by_role("button", name="Pull traces").click()
+        choose(page, "Platform", "Langfuse")
+        expect(page.get_by_text("LANGFUSE_BASE_URL")).to_be_visible()
+        page.get_by_text("Only traces with a failing score").click()
+        settle(page)
+        page.get_by_role("button", name="Pull", exact=True).click()
+        expect(page.get_by_text("refused the key (HTTP 401)")).to_be_visible()
+
+        platform.gateway.fault = lambda request: None
+        settle(page)
+        page.get_by_role("button", name="Pull traces").click()
+        expect(page.get_by_text("LANGFUSE_BASE_URL")).to_be_visible()
+        page.get_by_role("button", name="Pull", exact=True).click()
+        expect(page.get_by_text("1 run read.")).to_be_visible()
+
+    page.get_by_text("Book room 100 for Ada.").first.click()
+    link = page.get_by_role("link", name="Open in Langfuse")
+    expect(link).to_have_attribute("href", f"{platform.gateway.url}/project/p1/traces/{spans[0].trace}")
+    expect(link).to_have_attribute("target", "_blank")
+
+
+def test_the_page_waits_opens_the_first_run_and_is_not_disturbed_by_later_ones(page, dashboard):
+    page.goto(dashboard("--listen-port", 0).url)
+    address = page.locator(".st-key-waiting-for-traces pre").inner_text().partition("=")[2].strip()
+    post(address, b"", path="/![x](/trap)")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing is at '/![x](/trap)'")
+
+    run_example(address)
+    expect(page.locator(".ms-story-head")).to_contain_text(re.compile("Suspect.*Planner, step 3"))
+    expect_step(page, 3)
+    line = page.locator(".ms-listening")
+    expect(line).to_have_text(f"Listening at {address}1 run received")
+
+    first, reason = re.search(r"run=(\w+)", page.url)[1], page.get_by_role("textbox", name="Reason")
+    reason.press_sequentially("It swapped ")
+    place, spans = reason.bounding_box(), conversation(1)
+    post(address, request(spans[:4]))
+    expect(line).to_contain_text("2 runs received")
+    page.keyboard.type("two digits.")
+    expect(reason).to_have_value("It swapped two digits.")
+    assert (f"run={first}" in page.url, reason.bounding_box()) == (True, pytest.approx(place, abs=2))
+    save_button(page).click()
+    expect_saved(page)
+    assert Workspace().correction(first).reason == "It swapped two digits."
+
+    page.get_by_role("link", name="Runs", exact=True).click()
+    expect(page.get_by_text("Count the crates in store 1.")).to_be_visible()
+    page.get_by_role("button", name="Open the latest").click()
+    expect(page.locator("[data-step][aria-selected]")).to_have_count(3)
+    expect(page.locator(".ms-title h1")).to_have_text("Count the crates in store 1.")
+    post(address, request(spans[4:]))
+    expect(page.locator("[data-step][aria-selected]")).to_have_count(5)
+    expect(line).to_contain_text("2 runs received")

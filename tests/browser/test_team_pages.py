@@ -1,4 +1,4 @@
-"""Compare, Review, and the breakdown of blame."""
+"""Compare, Review, the breakdown of blame, and their reports."""
 
 import os
 import re
@@ -8,9 +8,10 @@ from playwright.sync_api import expect
 from attribution import load_runs
 from attribution.core import Fault, Label
 from attribution.workspace import RunQuery, Workspace
-from tests.browser.driver import expect_saved, expect_step, settle
+from tests.browser.driver import choose, expect_saved, expect_step, settle
+from tests.learning.teams import relay, write
 from tests.support import LABELLED, SAMPLES
-from tests.workspace.builders import TEAM, add, judge
+from tests.workspace.builders import TEAM, add, correct, judge
 
 MARKUP = "![x](/trap) <img src=/trap> $a$"
 
@@ -174,3 +175,47 @@ def test_figures_open_their_runs_and_log_text_stays_text_on_every_tab(dashboard,
     expect_step(page, 2)
     go_to(page, "Review")
     expect(page.locator(".ms-review-card")).to_contain_text(MARKUP)
+
+
+def test_a_downloaded_report_follows_the_selectors_on_screen(dashboard, page, tmp_path):
+    server, workspace = dashboard(SAMPLES / "1-trip-budget.json"), Workspace()
+    for name in ("First", "Second"):
+        run = add(workspace, name, label=Label(agent="Coder", step=1))
+        judge(workspace, run, "one", 1)
+        judge(workspace, run, "heuristic", 1)
+        correct(workspace, run, 2)
+
+    def report():
+        text = download(page, "Report", "report-markdown", tmp_path / "report.md").read_text("utf-8")
+        page.keyboard.press("Escape")
+        expect(page.locator(".st-key-report-markdown")).to_be_hidden()
+        return text
+
+    page.goto(f"{server.url}/patterns")
+    choose(page, "Whose blame", "Verdicts of one")
+    text = report()
+    assert ("by the verdict of one." in text, "| Coder | 2 | 100% |" in text) == (True, True)
+
+    page.goto(f"{server.url}/compare?tab=Methods")
+    choose(page, "Score against", "Against corrections only")
+    assert "Scored against 2 corrections." in report()
+    choose(page, "Score against", "Against labels only")
+    assert "Scored against 3 labels." in report()
+    page.get_by_text("that every method has judged").click()
+    expect(page.get_by_text("Scored against 2 labels.")).to_be_visible()
+    assert "Scored against 2 labels." in report()
+
+
+def open_panel(page, server):
+    page.goto(server.url.split("?")[0].rstrip("/") + "/review")
+    page.get_by_role("tab", name="Train").click()
+
+
+def test_the_review_page_trains_a_ranker_and_reports_on_it(page, dashboard, tmp_path, home):
+    open_panel(page, dashboard(write(tmp_path / "runs", map(relay, range(20)))))
+    expect(page.get_by_text("20 labelled or corrected runs")).to_be_visible()
+    page.get_by_role("button", name="Train").click()
+    expect(page.get_by_text("ranker for relay")).to_be_visible()
+    expect(page.get_by_text("Before: shipped model")).to_be_visible()
+    expect(page.get_by_text("auto now uses it")).to_be_visible()
+    assert len(list((home / "models").iterdir())) == 1

@@ -71,7 +71,7 @@ def test_noise_is_folded_until_a_search_finds_something_in_it_and_a_repeat_shows
     expect(page.locator(".ms-d-fold mark.hit")).to_be_visible()
     page.locator("[data-step='2']").click()
     open_view(page, "Diff")
-    expect(page.locator(".ms-text mark")).to_have_text(["today.", "again."])
+    expect(page.locator(".ms-d-text mark")).to_have_text(["today.", "again."])
 
 
 def test_the_timeline_of_a_long_run_follows_the_selection_and_reaches_its_end(show, page):

@@ -11,9 +11,10 @@ def page(run_ids, paste):
     import streamlit as st
 
     from dashboard.views.launcher import launcher_dialogs, open_launcher
+    from dashboard.views.paste import open_paste
 
     if st.button("Ask a model"):
-        open_launcher(run_ids, ["binary-search"], paste=paste)
+        open_paste(run_ids, ["binary-search"]) if paste else open_launcher(run_ids)
     launcher_dialogs()
 
 
@@ -27,5 +28,5 @@ def test_it_opens_on_the_given_runs_and_methods(paste, tmp_path):
     if paste:
         assert "for `binary-search` on run 1 of 2" in app.caption[0].value
     else:
-        assert [box.label for box in app.checkbox if box.value] == ["binary-search"]
+        assert [box.label for box in app.checkbox if box.value] == ["auto"]
         assert app.button(key="launch").label == "Run on 2 runs"

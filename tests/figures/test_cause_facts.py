@@ -24,7 +24,7 @@ def test_runs_with_no_outcome_are_tallied_and_the_most_troubled_come_first():
     assert [run.leads for run in found.runs[1:]] == [
         [Lead("Ended: interrupted at step 4", 4)],
         [Lead("Interrupted at step 1", 1)],
-        [Lead("Error at step 1", 1)],
+        [Lead("Error at step 1: “No such file.”", 1)],
     ]
     [cause] = found.runs[0].leads
     assert ("search" in cause.text, cause.step) == (True, 1)

@@ -35,3 +35,10 @@ def test_a_check_gives_its_message_and_the_call_that_was_expected():
 @pytest.mark.parametrize(("passed", "failed", "rate"), [(999, 1, "99%"), (1, 999, "1%"), (3, 0, "100%"), (0, 3, "0%")])
 def test_a_pass_rate_is_all_or_nothing_only_if_the_runs_are(passed, failed, rate):
     assert run_facts.pass_rate(RunTotals(passed, failed, 5, None, None, None)) == rate
+
+
+def test_a_run_whose_file_is_named_by_an_id_is_called_by_its_task():
+    trace, session = f"traces/received/{'0a' * 16}.json", "logs/rollout-2f1c7d3e-1b2a-4c5d-8e9f-0a1b2c3d4e5f.jsonl"
+    assert {run_facts.run_name(source, "Count\nthe crates.") for source in (trace, session)} == {"Count the crates."}
+    assert run_facts.run_name(trace, "") == f"received/{'0a' * 16}.json"
+    assert run_facts.run_name("/old/logs/trip.json", "Count the crates.") == "logs/trip.json"

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attribution import load_runs
-from attribution.core import Check, ExpectedCall, Run, Step, StepUsage, ToolCall, Trajectory
+from attribution.core import Check, ExpectedCall, Run, Span, Step, StepUsage, ToolCall, Trajectory
 from attribution.evidence import pattern_for
-from attribution.figures.step_details import StepDetails, answer_patch, call_comparison
+from attribution.figures.step_details import StepDetails, answer_patch, compared_arguments
 from attribution.figures.text_highlights import Mark, find_marks, find_quotes
 from tests.support import ROOT
 
@@ -167,8 +167,8 @@ def test_a_call_that_the_grader_passed_is_not_marked_and_a_missing_one_is_listed
 
 def test_two_calls_are_compared_by_value_and_not_by_spacing():
     calls = ToolCall(name="f", arguments='{"a":1,"b":"x"}'), ToolCall(name="f", arguments='{"b": "y", "a": 1}')
-    [block] = call_comparison(*calls)["blocks"]
-    assert [(text(row["name"]), row["differs"]) for row in block["rows"]] == [("b", True), ("a", False)]
+    rows = compared_arguments(*calls)
+    assert [(text(row["name"]), row["differs"]) for row in rows] == [("b", True), ("a", False)]
 
 
 def test_a_patch_is_an_answer_and_a_removed_comment_is_not_a_file():
@@ -222,3 +222,17 @@ def test_every_call_of_every_recorded_framework_is_drawn_with_its_exact_text():
         for step in run.steps:
             drawn = [text(block["raw"]) for block in details.of(step.index)["blocks"] if block["kind"] == "call"]
             assert drawn == [str(call) for call in step.tool_calls]
+
+
+def test_noise_too_short_for_a_fold_shows_only_raw_or_with_a_mark():
+    def kinds(note, query="", **options):
+        text = f"On it.\n{note}"
+        step = Step(index=0, agent="Coder", text=text, spans=[Span(start=7, end=len(text), kind="noise", label="note")])
+        run = Run(trajectory=Trajectory(steps=[step]), source="run.json", format="plain", system="s")
+        found = StepDetails(run).of(0, find_marks(text, pattern_for(query), "hit"), **options)["blocks"]
+        return [(block["kind"], block["size"]) for block in found]
+
+    assert kinds("Executed") == [("text", 6)]
+    assert kinds("Executed", "Executed") == [("text", 6), ("noise", 8)]
+    assert kinds("Executed", raw=True) == [("raw", 15)]
+    assert kinds("Executed" * 20) == [("text", 6), ("noise", 160)]

@@ -6,7 +6,7 @@ const NO_CAUSE = "none";
 
 export default function ({ data, parentElement, setTriggerValue }) {
   const root = rootOf(parentElement, "causes");
-  const { rows, opened, versions, counts } = data;
+  const { rows, opened, versions, counts, ungraded } = data;
   const figure = (number) => number.toLocaleString("en");
   const send = (click) => (event) => {
     event.stopPropagation();
@@ -21,18 +21,16 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const head = () => {
     const outcomes = Object.entries(OUTCOME_COUNTS).filter(([outcome]) => counts[outcome]);
-    const other = data.outcome === "unknown" ? ["failed", "Back to the graded runs"] : ["unknown", "See what was found in them"];
-    const advice = counts.unknown > 0 && [
-      data.warning || "Runs with no outcome are counted apart.",
-      ` ${data.advice} `,
-      (data.outcome === "failed" || counts.failed + counts.succeeded > 0) && button("text", other[1], { do: "outcome", outcome: other[0] }),
-    ];
+    const graded = counts.failed + counts.succeeded > 0;
+    const advice = ungraded
+      ? [ungraded.warning, " ", graded && button("text", "Back to the graded runs", { do: "outcome", outcome: "failed" })]
+      : counts.unknown > 0 && ["Runs with no outcome are counted apart. ", button("text", "See what was found in them", { do: "outcome", outcome: "unknown" })];
     return el(
       "header",
       null,
       el("h1", null, data.headline),
       el("p.coverage", null, data.coverage),
-      el("p.outcomes", null, outcomes.map(([outcome, words]) => count(outcome, counts[outcome], words, { outcome }, `${figure(counts[outcome])} ${words}`))),
+      graded && el("p.outcomes", null, outcomes.map(([outcome, words]) => count(outcome, counts[outcome], words, { outcome }, `${figure(counts[outcome])} ${words}`))),
       advice && el("p.advice.ms-dim", null, advice),
     );
   };
@@ -53,7 +51,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const suspect = cause.basis === "rule" && el("span.ms-tag.signal", { title: "A rule found it. No grader, model or person has confirmed it." }, "suspect");
     const last =
       id === NO_CAUSE
-        ? el(".ask", null, button("action", "Ask a model…", { do: "ask" }))
+        ? el(".ask", null, button("action", "Ask a model…", { do: "ask", cause: id }))
         : [
             el(".tasks", null, count("", tasks, tasks === 1 ? "task" : "tasks", { cause: id })),
             versions && el(".change", null, change(cause)),
@@ -69,26 +67,42 @@ export default function ({ data, parentElement, setTriggerValue }) {
     );
   };
 
-  const example = ({ key, name, task, step, agent, reason }) => {
-    const at = step == null ? {} : { step };
-    const onclick = (event) => {
-      if (wantsNewTab(event)) return;
-      event.preventDefault();
-      setTriggerValue("click", { do: "inspect", cause: opened.id, at: { run: key, ...at } });
-    };
-    const link = el("a", { href: runAddress(key) + (step == null ? "" : `&step=${step}`), onclick }, step == null ? "Open the run" : `Step ${step}${agent ? `, ${agent}` : ""}`);
-    const move = button("text", "Move…", { do: "move", run: key }, { "aria-label": `Move ${name} to another cause` });
-    return el("li", null, el("p.where", null, link, el("span.ms-dim", { title: name }, name), move), el("p.task.ms-dim", { title: task }, task), reason && el("p.reason", { title: reason }, reason));
+  /** `cause` is the one whose runs Inspect then steps through. */
+  const runLink = (run, step, text, cause) => {
+    const at = step == null ? { run } : { run, step };
+    return el("a", { href: runAddress(run, step), onclick: onPlainClick(() => setTriggerValue("click", { do: "inspect", cause, at })) }, text);
   };
 
-  const copy = async ({ currentTarget: target }) => {
-    try {
-      await navigator.clipboard.writeText(opened.prompt);
-      target.textContent = "Copied";
-      setTimeout(() => (target.textContent = "Copy fix prompt"), 3000);
-    } catch {
-      showDialog(root, "Fix prompt", el("h2", null, "The browser refused to copy. Select the prompt here."), el("textarea", { readonly: "" }, opened.prompt));
-    }
+  /** What the logs alone show of the runs with no outcome, and what would tell more. */
+  const findings = ({ endings, troubles, runs, troubled, order, outcomes, model }) => {
+    const tallies = (title, texts, first) =>
+      texts.length > 0 && el("p.tallies", null, el("span.ms-key", null, title), texts.map((text, at) => button("count", text, { do: "runs", tally: first + at })));
+    const run = ({ key, source, name, task, leads }) =>
+      el(
+        "li",
+        null,
+        el("p.where", null, runLink(key, leads[0][1], task || "(no task)"), el("span.ms-dim", { title: source }, name)),
+        el("p.leads", null, leads.map(([text, step]) => runLink(key, step, text))),
+      );
+    const offer = (text, label, click) => [el("p", null, text), button("action", label, click)];
+    const all = troubled > runs.length && count("all", troubled, "runs", { troubled: true }, `All ${figure(troubled)} runs with a lead`);
+    return el(
+      "section.findings",
+      { "aria-label": "What the logs show" },
+      el(
+        ".known",
+        null,
+        el("div", null, tallies("How they ended", endings, 0), tallies("On the way", troubles, endings.length)),
+        runs.length > 0 ? part("Look at these first", el("ol.examples", null, runs.map(run)), all, el("p.order.ms-dim", null, order)) : el("p", null, order),
+      ),
+      el("aside", null, el("h3.ms-key", null, "What would tell more"), offer(outcomes, "Add outcomes…", { do: "outcomes" }), offer(model, "Ask a model…", { do: "ask" })),
+    );
+  };
+
+  const example = ({ key, name, task, step, agent, reason }) => {
+    const link = runLink(key, step, step == null ? "Open the run" : `Step ${step}${agent ? `, ${agent}` : ""}`, opened.id);
+    const move = button("text", "Move…", { do: "move", run: key }, { "aria-label": `Move ${name} to another cause` });
+    return el("li", null, el("p.where", null, link, el("span.ms-dim", { title: name }, name), move), el("p.task.ms-dim", { title: task }, task), reason && el("p.reason", { title: reason }, reason));
   };
 
   const fix = () =>
@@ -100,7 +114,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       el(
         ".buttons",
         null,
-        el("button.action.primary", { onclick: copy, title: "For a coding agent: the cause, its examples and the commands that verify a fix. Credentials are masked." }, "Copy fix prompt"),
+        el("button.action.primary", { onclick: (click) => copyText(click, opened.prompt), title: "For a coding agent: the cause, its examples and the commands that verify a fix. Credentials are masked." }, "Copy fix prompt"),
         button("action", "Export as cases…", { do: "cases", cause: opened.id }),
         !opened.fixBy && button("action", "Ask a model for an edit…", { do: "name" }),
       ),
@@ -139,7 +153,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const list = () => {
     const since = versions && el(".change", { title: `Runs in ${versions[0]}, then in ${versions[1]}` }, `Since ${versions[0]}`);
-    const headings = el(".row.headings", { "aria-hidden": true }, el(".number", null, "#"), el(".name", null, "Cause"), el(".runs", null, "Runs"), el(".tasks", null, "Tasks"), since, el(".status", null, "Status"));
+    const headings = el(".row.headings", { "aria-hidden": true }, el(".number", null, "#"), el(".name", null, ungraded ? "Fault found" : "Cause"), el(".runs", null, "Runs"), el(".tasks", null, "Tasks"), since, el(".status", null, "Status"));
     const lines = rows.map((cause) => [row(cause), cause.id === opened?.id && details(cause)]);
     if (data.more) lines.splice(rows.filter((one) => one.number).length, 0, [el(".more", null, button("text", data.more, { do: "more" }))]);
     const style = `--lines: ${lines.length + 1}`;
@@ -148,7 +162,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   if (!isNew(root, data)) return;
   const wasOpen = root.querySelector("[aria-current]")?.dataset.cause;
-  fill(root, head(), rows.length > 0 && list());
+  fill(root, head(), ungraded && findings(ungraded), rows.length > 0 && list());
   if (wasOpen && wasOpen !== opened?.id) root.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
 }
 

@@ -1,8 +1,3 @@
 export default function ({ data, parentElement }) {
-  const onclick = async () => {
-    await navigator.clipboard.writeText(data.text);
-    button.textContent = "Copied";
-  };
-  const button = el("button.ms-copy-button", { onclick }, data.label);
-  fill(rootOf(parentElement, "copy"), button);
+  fill(rootOf(parentElement, "copy"), el("button.ms-button.primary", { onclick: (click) => copyText(click, data.text) }, data.label));
 }

@@ -1,4 +1,5 @@
 // Moves the focus where Streamlit does not: into a menu that opens, and on from a sidebar button that disappears.
+// Escape also closes a dialog that has lost the focus, as one does when its download button is pressed.
 
 const MENU = "[data-testid=stPopoverBody]";
 const FOCUS_AFTER = {
@@ -14,6 +15,7 @@ export default function () {
 }
 
 function onKey(event) {
+  if (event.key === "Escape" && event.target === document.body) document.querySelector("[data-testid=stDialog] button[aria-label=Close]")?.click();
   const pressed = Object.keys(FOCUS_AFTER).find((selector) => event.target.closest?.(selector));
   if (pressed && ["Enter", " "].includes(event.key)) focusWhenPresent(FOCUS_AFTER[pressed], event.target);
   const menu = event.key === "Tab" && event.target.closest?.(MENU);

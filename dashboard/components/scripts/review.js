@@ -53,12 +53,7 @@ class Review {
 
   drawQueue({ rows, caption, earlier, later, current, blind }) {
     const row = ({ run, name, under, source }) => {
-      const onclick = (click) => {
-        if (wantsNewTab(click)) return;
-        click.preventDefault();
-        if (blind) this.inspect(run);
-        else reviewRun(run);
-      };
+      const onclick = onPlainClick(() => (blind ? this.inspect(run) : reviewRun(run)));
       const link = el("a", { href: runAddress(run), title: source, onclick }, el("b", null, name), el("span.ms-dim", null, under));
       return el("tr", { "aria-current": run === current || null }, el("td", null, link));
     };

@@ -10,11 +10,6 @@ export default function ({ data, parentElement, setTriggerValue }) {
   };
 
   const row = ({ id, cells }) => {
-    const open = (event) => {
-      if (wantsNewTab(event)) return;
-      event.preventDefault();
-      setTriggerValue("open", id);
-    };
     const cell = ({ text, under, title, tone = "" }, position) => {
       const main = position ? text : el("a", { href: runAddress(id) }, text);
       return el(`td${classes(data.columns[position])}`, { title: title || null }, el(`.main.${tone}`, null, main), under && el(".ms-dim", null, under));
@@ -24,7 +19,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       setTriggerValue("remove", id);
     };
     const cross = el("button", { onclick: remove, title: "Remove this run", "aria-label": `Remove ${cells[0].text}` }, "✕");
-    return el("tr", { onclick: open }, cells.map(cell), el("td.remove", null, cross));
+    return el("tr", { onclick: onPlainClick(() => setTriggerValue("open", id)) }, cells.map(cell), el("td.remove", null, cross));
   };
 
   const head = el("thead", null, el("tr", null, data.columns.map(heading), el("td")));

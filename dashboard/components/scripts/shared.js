@@ -77,7 +77,26 @@ function isNew(root, data) {
 const isTyping = (target) => target.matches?.("textarea, select, input:not([type=checkbox])");
 const isInDialog = (target) => Boolean(target.closest?.("dialog, [role=dialog]"));
 const wantsNewTab = (click) => click.ctrlKey || click.metaKey || click.shiftKey;
-const runAddress = (run) => `./?run=${run}${bus.blind ? "&blind=1" : ""}`;
+const runAddress = (run, step) => `./?run=${run}${step == null ? "" : `&step=${step}`}${bus.blind ? "&blind=1" : ""}`;
+
+/** A link's handler, which leaves a click that asks for a new tab to the browser. */
+const onPlainClick = (action) => (click) => {
+  if (wantsNewTab(click)) return;
+  click.preventDefault();
+  action();
+};
+
+/** The clicked button says that the text was copied. If the browser refuses, a dialog shows the text. */
+async function copyText({ currentTarget: button }, text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    button.dataset.label ??= button.textContent;
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = button.dataset.label), 3000);
+  } catch {
+    showDialog(button.closest(".ms"), "Text to copy", el("b", null, "The browser refused to copy. Select the text here."), el("textarea.ms-to-copy", { readonly: "" }, text));
+  }
+}
 
 /** Make a table one stop for Tab, within which the arrow keys, Home and End move. */
 function withArrowKeys(table) {

@@ -28,8 +28,8 @@ export default function ({ data, parentElement, setTriggerValue }) {
     return el("td", { title, style: heat == null ? null : `--heat: ${percent(heat * 0.45)}` }, target);
   };
 
-  const row = ({ cells, dim, current, click }) =>
-    el(`tr.${dim ? "dim" : ""}.${click ? "clickable" : ""}`, { "aria-current": current || null, onclick: click ? sendClick(click) : null }, cells.map(cell));
+  const row = ({ cells, dim, click }) =>
+    el(`tr.${dim ? "dim" : ""}.${click ? "clickable" : ""}`, { onclick: click ? sendClick(click) : null }, cells.map(cell));
 
   const table = ({ headings, rows }) => {
     const head = headings && el("thead", null, el("tr", null, headings.map((text) => el("th", { scope: "col" }, text))));

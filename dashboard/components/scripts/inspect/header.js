@@ -63,18 +63,13 @@ class Header {
 
 function titleParts({ name, source, outcome, facts, place, previous, next, links }) {
   const neighbour = (sign, title, run) => iconButton(sign, title, () => openRun(run), { "aria-disabled": !run });
-  const copy = async ({ target }) => {
-    await navigator.clipboard.writeText(location.href);
-    target.textContent = "Copied";
-    setTimeout(() => (target.textContent = "Copy link"), 1500);
-  };
   return [
     el("span.ms-place", null, neighbour("‹", "Previous run", previous), dim(place), neighbour("›", "Next run", next)),
     outcome && el(`span.ms-outcome.${outcome.name}`, { title: outcome.summary }, outcome.word),
     el("h1", { title: source }, name),
     el("span.ms-dim.ms-sizes", { title: facts }, facts),
     links.map(headerLink),
-    el("button.ms-link", { onclick: copy, title: "A link to this run and step" }, "Copy link"),
+    el("button.ms-link", { onclick: (click) => copyText(click, location.href), title: "A link to this run and step" }, "Copy link"),
     el("button.ms-link.keys", { onclick: showKeys, title: "What the keys do (?)" }, "Keys"),
   ];
 }

@@ -1,6 +1,6 @@
 // The picture at the top: the story, the timeline of all steps, or the dependency graph.
 
-const OVERVIEWS = { story: "Story", steps: "All steps", graph: "Graph" };
+const OVERVIEWS = { story: "Story", steps: "All steps", graph: "Graph", none: "Hide" };
 
 /** Resolves to the global that a script of dashboard/__main__.py defines. It is fetched when first needed. */
 function library(name, global) {
@@ -30,7 +30,7 @@ class Overview {
     this.root.classList.toggle("stale", !data);
     if (!data) return;
     if (data !== this.data || restyled) this.draw((this.data = data));
-    this.picture.select(page.cursor.step);
+    this.picture?.select(page.cursor.step);
   }
 
   draw({ view, drawing, noStory, subjects, chosen }) {
@@ -46,6 +46,6 @@ class Overview {
     this.root.dataset.view = view;
     const describe = (step) => page.transcript.describe(step);
     if (view === "story") this.picture = drawStory(this.root, drawing, { onSelect: (step) => go({ step }), describe });
-    else this.picture = new (view === "steps" ? Timeline : GraphPicture)(this.root, drawing);
+    else this.picture = drawing && new (view === "steps" ? Timeline : GraphPicture)(this.root, drawing);
   }
 }

@@ -16,7 +16,7 @@ class StepPane {
     this.body = el(".ms-step-body", { tabindex: 0, "aria-label": "Step text" });
     this.links = el(".ms-step-links");
     const replay = el("label.ms-replay", { title: "Hide all that comes after the selected step. Step on to reveal it." }, this.replay, "Replay to here");
-    this.root = el(".ms-step", null, el(".ms-step-head", null, this.title, el(".ms-step-views", null, this.tabs, replay)), this.body, this.links);
+    this.root = el(".ms-step", null, el(".ms-step-head", null, this.title, el(".ms-step-views", null, this.tabs, replay)), this.body);
   }
 
   update() {
@@ -38,7 +38,7 @@ class StepPane {
       move("→", "Next step (j)", 1),
     );
     fill(this.tabs, Object.entries(VIEWS).filter(([view]) => view !== "diff" || data.repeats !== null).map(tab), el("span.ms-dim", { title: data.time }, data.time));
-    fill(this.body, stepContent(data));
+    fill(this.body, stepContent(data), this.links);
 
     this.body.scrollTop = 0;
     const target = StepDetails.reveal(this.body);
@@ -51,7 +51,7 @@ function stepContent(data) {
   if (data.view === "diff") {
     const key = [el("mark.removed", null, "only there"), " ", el("mark.added", null, "only here")];
     const differs = data.diff.some(([, kind]) => kind);
-    return [el("p.ms-dim", null, "Against step ", stepButton(data.repeats), ": ", differs ? key : "word for word the same"), el(".ms-text", null, StepDetails.marked(data.diff))];
+    return [el("p.ms-dim", null, "Against step ", stepButton(data.repeats), ": ", differs ? key : "word for word the same"), el(".ms-d-text", null, StepDetails.marked(data.diff))];
   }
   if (data.view === "given") return given(data.given);
   return [
@@ -75,7 +75,7 @@ function signalLine({ name, kind, detail, other }) {
 function given({ isAgent, prompt, steps }) {
   if (!isAgent) return el("p.ms-dim", null, "No model wrote this step.");
   return [
-    prompt ? el(".ms-text.output", { "data-label": "role or system prompt" }, prompt) : el("p.ms-dim", null, "The log has no system prompt for this agent."),
+    prompt ? el(".ms-d-text.output", { "data-label": "role or system prompt" }, prompt) : el("p.ms-dim", null, "The log has no system prompt for this agent."),
     steps ? steps.map((step) => context(step, "Step")) : el("p.ms-dim", null, "The log does not record which earlier steps this model was given."),
   ];
 }

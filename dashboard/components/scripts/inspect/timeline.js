@@ -2,14 +2,15 @@
 
 class Timeline {
   constructor(container, { figure, timed, byTime }) {
+    const layout = fitted(figure.layout, container.offsetWidth);
     Object.assign(this, { byTime, band: el(".ms-band", { hidden: "" }), ticks: el(".ms-ticks") });
-    this.chart = el(".ms-chart", { role: "img", "aria-label": "The run's steps, in a lane for each agent", style: `height: ${figure.layout.height}px` });
+    this.chart = el(".ms-chart", { role: "img", "aria-label": "The run's steps, in a lane for each agent", style: `height: ${layout.height}px` });
     const axis = timed && segments("Axis", { false: "By step", true: "By time" }, String(byTime), (value) => go({ by_time: value === "true" }));
     fill(container, el(".ms-timeline", null, this.chart, this.band, this.ticks, axis));
-    this.draw(figure);
+    this.draw(figure.data, layout);
   }
 
-  async draw({ data, layout }) {
+  async draw(data, layout) {
     const plotly = await library("plotly", "Plotly");
     if (this.isGone) return;
     const clear = "rgba(0,0,0,0)";
@@ -70,4 +71,19 @@ class Timeline {
     const [nearest] = [...this.places].reduce((best, place) => (Math.abs(place[1] - x) < Math.abs(best[1] - x) ? place : best));
     go({ step: inStrip ? (clicked ?? Math.round(x)) : this.byTime ? (clicked ?? nearest) : nearest });
   }
+}
+
+/** In a narrow window the legend takes several lines. */
+function fitted(layout, width) {
+  const narrow = width < 600 && { height: layout.height + 60, margin: { ...layout.margin, r: 18, b: layout.margin.b + 60 } };
+  return { ...layout, ...narrow, xaxis: withRoomForTicks(layout.xaxis, width) };
+}
+
+/** The axis with only as many ticks as can be read at this width, of which the lanes' names take a part. */
+function withRoomForTicks(axis, width) {
+  const { tickvals, ticktext, dtick, range } = axis;
+  const every = (ticks, each) => Math.ceil((ticks * each) / Math.max(width - 130, 100));
+  if (!tickvals) return { ...axis, dtick: dtick * every((range[1] - range[0]) / dtick, 28) };
+  const kept = (_, at) => at % every(tickvals.length, 70) === 0;
+  return { ...axis, tickvals: tickvals.filter(kept), ticktext: ticktext.filter(kept) };
 }
