@@ -166,8 +166,13 @@ def _option(option) -> str:
     return f"`{' '.join(filter(None, [', '.join(option.opts), value]))}`: {text}"
 
 
+def _argument(argument) -> str:
+    name = argument.metavar + "..." * (argument.nargs != 1)
+    return name if argument.required else f"[{name}]"
+
+
 def _command(name: str, command) -> str:
-    arguments = [parameter.metavar for parameter in command.params if not parameter.opts[0].startswith("-")]
+    arguments = [_argument(parameter) for parameter in command.params if not parameter.opts[0].startswith("-")]
     own = [option for option in _options(command) if not option.rich_help_panel and "--json" not in option.opts]
     heading = f"### `{' '.join(['misstep', name, *arguments])}`\n\n{_summary(command.help)}"
     return "\n\n".join(filter(None, [heading, _items(map(_option, own))]))

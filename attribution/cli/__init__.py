@@ -12,64 +12,48 @@ from typing import Annotated
 import typer
 
 from attribution.cli import terminal
-from attribution.cli.attribute import attribute, methods
-from attribution.cli.causes import cause, causes
+from attribution.cli.attribute import attribute
+from attribution.cli.causes import causes, edit_cause
 from attribution.cli.diff import diff
-from attribution.cli.evaluate import evaluate
-from attribution.cli.list_runs import list_runs
-from attribution.cli.listen import listen
-from attribution.cli.mcp_server import mcp_server
-from attribution.cli.options import with_groups
+from attribution.cli.methods import evaluate, inject, methods, train
+from attribution.cli.options import switch, with_groups
 from attribution.cli.pull_push import pull, push
 from attribution.cli.report_export import export, report
-from attribution.cli.show_correct_remove import correct, remove, show
-from attribution.cli.train_inject import inject, train
-from attribution.cli.ui import ui
+from attribution.cli.runs import correct, list_runs, remove, show
+from attribution.cli.servers import listen, mcp_server, ui
 from attribution.core import MisstepError, UsageError, load_settings
 from attribution.methods import load_plugins
 from attribution.pipeline import WorkersError
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "ui": ui,
-    "listen": listen,
-    "list": list_runs,
-    "show": show,
-    "attribute": attribute,
-    "causes": causes,
-    "cause": cause,
-    "diff": diff,
-    "correct": correct,
-    "mcp-server": mcp_server,
-    "pull": pull,
-    "push": push,
-    "report": report,
-    "export": export,
-    "methods": methods,
-    "evaluate": evaluate,
-    "train": train,
-    "inject": inject,
-    "remove": remove,
+_GROUPS: dict[str, dict[str, Callable[..., None]]] = {
+    "Find the cause": {
+        "ui": ui,
+        "causes": causes,
+        "attribute": attribute,
+        "list": list_runs,
+        "show": show,
+        "correct": correct,
+    },
+    "Fix, compare and share": {"diff": diff, "edit-cause": edit_cause, "report": report, "export": export},
+    "Manage runs, and connect other tools": {
+        "listen": listen,
+        "pull": pull,
+        "push": push,
+        "mcp-server": mcp_server,
+        "remove": remove,
+    },
+    "Score and train methods": {"methods": methods, "evaluate": evaluate, "train": train, "inject": inject},
 }
-_FIRST_RELEASE = {
-    "ui",
-    "show",
-    "attribute",
-    "methods",
-    "correct",
-    "evaluate",
-    "report",
-    "export",
-    "train",
-    "inject",
-    "remove",
-}
+_COMMANDS = [name for commands in _GROUPS.values() for name in commands]
+_FIRST_RELEASE = frozenset("ui show attribute methods correct evaluate report export train inject remove".split())  # noqa: SIM905
 """A path with the name of any later command used to open in the dashboard, and still does."""
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(with_groups(_command))
+for _title, _commands in _GROUPS.items():
+    for _name, _command in _commands.items():
+        app.command(_name, rich_help_panel=_title)(with_groups(_command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -80,11 +64,13 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    _: Annotated[bool, switch("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """See which agent and step made a multi-agent run fail.
 
-    `misstep PATH` opens the dashboard on your logs, and `misstep` alone on those opened before, or the samples.
+    Start with `misstep causes PATH`, which tells why the runs in your logs fail.
+
+    `misstep PATH` opens the dashboard on them, and `misstep` alone on those opened before, or on the samples.
     """
 
 

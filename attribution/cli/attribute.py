@@ -1,10 +1,9 @@
-"""`misstep attribute` and `misstep methods`."""
+"""`misstep attribute`."""
 
 from attribution.cli.options import AsJson, IncludeSucceeded, InputOptions, Methods, ModelOptions, Paths, WorkOptions
 from attribution.cli.read_and_run import CommandLogs, run_with_progress
 from attribution.cli.terminal import emit, say
 from attribution.core import MODES, Run, Verdict, one_line
-from attribution.methods import METHODS
 from attribution.pipeline import Job
 from attribution.workspace import Workspace
 
@@ -29,15 +28,6 @@ def attribute(
         else:
             _print(run, verdicts, printed)
     logs.exit(job)
-
-
-def methods(as_json: AsJson = False) -> None:
-    """List the attribution methods."""
-    for name, method in METHODS.items():
-        if as_json:
-            emit({"name": name, "needs_model": method.needs_model, "summary": method.summary})
-        else:
-            say((f"{name:<16}", "bold"), ("model  " if method.needs_model else "free   ", "dim"), method.summary)
 
 
 def _print(run: Run, verdicts: list[Verdict], printed: set[str]) -> None:

@@ -1,6 +1,5 @@
-"""`misstep causes`, which lists why runs fail, and `misstep cause`, which shows and edits one cause."""
+"""`misstep causes`, which tells why runs fail, and `misstep edit-cause`."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,21 +10,14 @@ from pydantic import ValidationError
 
 from attribution import reports
 from attribution.cli import terminal
-from attribution.cli.options import AsJson, InputOptions, Methods, ModelOptions, WorkOptions
-from attribution.cli.read_and_run import CommandLogs, print_estimate, print_outcome
+from attribution.cli.options import AsJson, InputOptions, Methods, ModelOptions, OptionalPaths, WorkOptions, switch
+from attribution.cli.read_and_run import CommandLogs, print_estimate, print_outcome, run_stored
 from attribution.cli.terminal import note, say
 from attribution.core import BASIS_WORDS, UsageError, count, listing, one_line
-from attribution.figures.run_facts import experiment_name, experiment_names
+from attribution.figures import cause_facts
+from attribution.figures.run_facts import experiment_names
 from attribution.judges import destination
-from attribution.pipeline import (
-    CauseNaming,
-    Runner,
-    cause_records,
-    find_causes,
-    import_logs,
-    job_for_causes,
-    run_methods,
-)
+from attribution.pipeline import CauseNaming, Runner, cause_records, find_causes, job_for_causes
 from attribution.workspace import (
     Cause,
     CauseSummary,
@@ -38,7 +30,7 @@ from attribution.workspace import (
 )
 from attribution.workspace.occurrences import transcript_of
 
-_MOST_LISTED, _MOST_EXPLAINED = 15, 3
+_MOST_LISTED, _MOST_EXPLAINED, _MOST_LEADS = 15, 3, 5
 _BASIS_WORDS = {basis: words.lower() for basis, words in BASIS_WORDS.items()} | {"correction": "corrected"}
 
 
@@ -46,80 +38,89 @@ def causes(
     inputs: InputOptions,
     models: ModelOptions,
     work: WorkOptions,
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[PATH...]", help="Logs, experiments or run ids. The default is the whole workspace."),
-    ] = None,
-    method: Methods = None,
-    ungraded: Annotated[
-        bool, typer.Option("--ungraded", help="Count the runs that have no outcome, in place of the failed ones.")
+    paths: OptionalPaths = None,
+    cause: Annotated[str | None, typer.Option(metavar="ID", help="Show only this cause, with more examples.")] = None,
+    fix_prompt: Annotated[
+        bool, switch("--fix-prompt", help="Print a prompt that asks a coding agent to fix --cause, or the largest.")
     ] = False,
+    ungraded: Annotated[
+        bool, switch("--ungraded", help="Count the runs that have no outcome, in place of the failed ones.")
+    ] = False,
+    method: Methods = None,
     as_json: AsJson = False,
 ) -> None:
-    """Why runs fail, the largest cause first, and what to change.
+    """Tell why runs fail, the largest cause first, and what to change.
 
-    A model reads the runs that no check explains, names the groups of its reasons, and suggests edits.
+    With --model, a model reads the runs that no check explains, names their causes, and suggests edits.
     """
-    workspace = Workspace()
+    if fix_prompt and as_json:
+        raise UsageError("--fix-prompt prints Markdown, and --json prints JSON. Give only one of them.")
+    if not paths and replace(inputs, experiment=None) != InputOptions():
+        raise UsageError("Options such as --outcomes apply to logs as they are read. Give the logs' path too.")
+    workspace, logs = Workspace(), CommandLogs(paths or (), inputs, include_succeeded=None)
     runner = models.runner(workspace, work)
     runner.check(method or ())
-    logs = CommandLogs(paths or (), inputs, include_succeeded=False)
-    logs.counts_left_out = False
-    if paths:
-        deque(import_logs(runner, logs), 0)
-    elif replace(inputs, experiment=None) != InputOptions():
-        raise UsageError("Options such as --outcomes apply to logs as they are read. Give the logs' path too.")
-    query = RunQuery(ids=logs.result.ids) if paths else RunQuery(experiment=inputs.experiment)
-    query = replace(query, outcome="unknown" if ungraded else None)
+    query = replace(logs.store(runner), outcome="unknown" if ungraded else None)
     problems = _ask(runner, query, method or (), models) if method or runner.settings.model else []
     summary = find_causes(workspace, query)
+    cause_id = None if cause is None else workspace.causes.resolve(cause)
+    is_missing = all(one.id != cause_id for one in summary.causes) if cause_id else not summary.failed + summary.passed
+    if is_missing and summary.no_outcome and not ungraded and not as_json:  # only after `_ask`, so no model reads them
+        query = replace(query, outcome="unknown")
+        summary = find_causes(workspace, query)
     if as_json:
         for record in cause_records(workspace, summary, query):
-            terminal.emit(record.model_dump(mode="json"))
+            if cause_id in (None, record.id):
+                terminal.emit(record.model_dump(mode="json"))
+    elif fix_prompt:
+        print(reports.fix_prompt(workspace, _chosen(summary, cause_id), query, summary), end="")
+    elif cause_id:
+        _print_cause(workspace, _chosen(summary, cause_id), query, examples=3)
     else:
         _print_summary(workspace, summary, query)
-    for line in [*summary.notes, *_advice(summary, ungraded, has_model=bool(runner.settings.model))]:
+    advice = [] if cause_id or fix_prompt or query.outcome else _advice(summary, bool(runner.settings.model))
+    for line in [*summary.notes, *advice]:
         note(line, "yellow")
     for problem in problems:
         note(problem, "red")
     raise typer.Exit(1 if problems or logs.result.problems else 0)
 
 
-def cause(
-    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="A cause's id, or the start of it.")] = None,
-    fix_prompt: Annotated[bool, typer.Option("--fix-prompt", help="Print a prompt for a coding agent.")] = False,
+def edit_cause(
+    name: Annotated[str | None, typer.Argument(metavar="ID", help="Give the cause's id, or the start of it.")] = None,
     status: Annotated[str | None, typer.Option(metavar="open|fixed|ignored", help="Set its status.")] = None,
-    rename: Annotated[str | None, typer.Option(metavar="TITLE", help='Give it a title; "" restores its own.')] = None,
+    rename: Annotated[
+        str | None, typer.Option(metavar="TITLE", help="Give it this title. An empty one restores its own.")
+    ] = None,
     merge_into: Annotated[
-        str | None, typer.Option(metavar="ID", help='Count it with another cause; "" splits it off again.')
+        str | None, typer.Option(metavar="ID", help="Count it with this cause. An empty id splits it off again.")
     ] = None,
     move: Annotated[
-        list[str] | None, typer.Option(metavar="RUN", help="Move a run here, or with no ID back where it was found.")
+        list[str] | None, typer.Option(metavar="RUN", help="Move this run to it. With no cause named, move it back.")
     ] = None,
-    add_category: Annotated[
-        str | None, typer.Option(metavar="NAME[: MEANING]", help="Add a failure mode of your own. It takes no ID.")
+    add_mode: Annotated[
+        str | None, typer.Option(metavar="NAME[: MEANING]", help="Add a failure mode of your own.")
     ] = None,
     save_edits: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write all edits to a new file, even from a damaged workspace.")
     ] = None,
     load_edits: Annotated[Path | None, typer.Option(metavar="FILE", help="Add the edits in such a file.")] = None,
 ) -> None:
-    """Show one cause with its examples, or edit it."""
+    """Mark a cause as fixed, rename it, merge it with another, or move runs to it."""
     edits_it = any(value is not None for value in (status, rename, merge_into))
-    has_other_work = move or add_category is not None or save_edits or load_edits
-    if name is None and (edits_it or fix_prompt or not has_other_work):
-        raise UsageError("Name a cause by its id, which `misstep causes` prints.")
+    if edits_it and name is None:
+        raise UsageError("Name the cause by its id, which `misstep causes` prints.")
+    if not (edits_it or move or add_mode is not None or save_edits or load_edits):
+        raise UsageError("Say what to change, as with --status fixed. `misstep causes --cause ID` shows a cause.")
     if load_edits:
         _load_edits(load_edits.expanduser())
-    if add_category is not None:
-        category, _, meaning = add_category.partition(":")
-        say("Added the failure mode ", (Workspace().causes.add_category(category, meaning), "bold"), ".")
-    if name is not None or move:
+    if add_mode is not None:
+        mode, _, meaning = add_mode.partition(":")
+        say("Added the failure mode ", (Workspace().causes.add_category(mode, meaning), "bold"), ".")
+    if edits_it or move:
         _edit(Workspace(), name, status, rename, merge_into, move or ())
     if save_edits:
         _save_edits(save_edits.expanduser())
-    if name is not None and (fix_prompt or not (edits_it or move)):
-        _show(Workspace(), name, fix_prompt)
 
 
 def _ask(runner: Runner, query: RunQuery, methods: Sequence[str], models: ModelOptions) -> list[str]:
@@ -127,9 +128,7 @@ def _ask(runner: Runner, query: RunQuery, methods: Sequence[str], models: ModelO
     job = job_for_causes(runner, query, methods)
     if job.uses_model:
         print_estimate(job)
-    with terminal.progress("Attributing", prints=False) as bar:
-        for done, _ in enumerate(run_methods(job), 1):
-            bar(done, len(job.run_ids))
+    run_stored(job, "Attributing")
     problems = list(job.problems)
     if job.uses_model and not runner.service.model.is_decision_model and not problems:
         naming = CauseNaming(runner, query)
@@ -143,83 +142,108 @@ def _ask(runner: Runner, query: RunQuery, methods: Sequence[str], models: ModelO
     return problems
 
 
-def _advice(summary: CauseSummary, ungraded: bool, has_model: bool) -> list[str]:
+def _chosen(summary: CauseSummary, cause_id: str | None) -> Cause:
+    """With no id, the largest that still needs a fix."""
+    for one in summary.causes:
+        if one.id == cause_id if cause_id else cause_facts.needs_fix(one):
+            return one
+    problem = f"has the cause {cause_id}" if cause_id else "has a cause that is still open"
+    raise UsageError(f"None of these runs {problem}. `misstep causes` lists those that were found.")
+
+
+def _advice(summary: CauseSummary, has_model: bool) -> list[str]:
     lines = []
-    if summary.no_cause and not has_model:
-        lines.append(f"For {count(summary.no_cause, 'run')}, no cause was found. A model can read them: add --model.")
-    if summary.no_outcome and not ungraded:
+    if (unexplained := cause_facts.unexplained(summary)) and not has_model:
+        lines.append(f"Nothing says what went wrong in {count(unexplained, 'run')}. A model can: add --model NAME.")
+    if summary.no_outcome:
         apart = f"Not counted: {count(summary.no_outcome, 'run')} with no outcome."
         lines.append(f"{apart} Say which passed with --outcomes FILE, or see what they show with --ungraded.")
     return lines
 
 
 def _print_summary(workspace: Workspace, summary: CauseSummary, query: RunQuery) -> None:
-    found, graded = summary.causes, summary.failed + summary.passed
-    if not graded + summary.no_outcome:
+    if not summary.failed + summary.passed + summary.no_outcome:
         say("The workspace has no runs. Name the logs: misstep causes PATH")
         return
-    if query.outcome:
-        say((f"{count(summary.no_outcome, 'run')} with no outcome, which may or may not have failed.", "bold"))
-    else:
-        say((f"{summary.failed:,} of {count(graded, 'run')} failed." if graded else "No run has an outcome.", "bold"))
-    if not found:
-        return
-    previous = experiment_name(summary.previous, experiment_names([summary.previous, summary.latest]))
-    since = [f"Since {one_line(previous, 30)}"] if previous else []
-    rows = list(map(_row, found[:_MOST_LISTED]))
-    if rest := found[_MOST_LISTED:]:
-        others = f"{count(len(rest), 'smaller cause')}, which --json lists"
-        rows.append(["", others, f"{sum(one.runs for one in rest):,}", f"{sum(one.share for one in rest):.0%}"])
-    if summary.no_cause:
-        rows.append(["", BASIS_WORDS["guess"], f"{summary.no_cause:,}", f"{1 - sum(one.share for one in found):.0%}"])
-    say()
-    headings = ["Id", "Cause", "Runs", "Share", "Tasks", "Basis", "Status", *since]
-    terminal.table(headings, ([terminal.text(cell) for cell in row] for row in rows), left=(0, 1, 5, 6))
-    to_fix = [one for one in found if (one.status == "open" or one.back) and not (one.before and one.after == 0)]
+    is_ungraded = query.outcome == "unknown"
+    say((f"{cause_facts.headline(summary, is_ungraded)}.", "bold"), f" {cause_facts.coverage(summary)}".rstrip())
+    if summary.causes:
+        if is_ungraded:
+            say((cause_facts.UNGRADED_WARNING, "dim"))
+        say()
+        _print_table(summary, is_ungraded)
+    to_fix = list(filter(cause_facts.needs_fix, summary.causes))
     for one in to_fix[:_MOST_EXPLAINED]:
         say()
         _print_cause(workspace, one, query, examples=1)
+    if to_fix:
+        say()
+        say((f"Add --cause {to_fix[0].id} for more examples, or --fix-prompt to brief a coding agent.", "dim"))
+    if is_ungraded and summary.no_outcome:
+        _print_ungraded(cause_facts.ungraded_runs(workspace, query, _MOST_LEADS), summary)
+
+
+def _print_table(summary: CauseSummary, is_ungraded: bool) -> None:
+    """A column that has nothing to tell is left out, so that the titles have room."""
+    found, rest = summary.causes[:_MOST_LISTED], summary.causes[_MOST_LISTED:]
+    versions = cause_facts.versions(summary, experiment_names([summary.previous, summary.latest]))
+    rows = [
+        {"Id": one.id, "Cause": one.title, "Runs": f"{one.runs:,}", "Share": f"{one.share:.0%}"}
+        | {"Tasks": f"{one.tasks:,}", "Basis": _BASIS_WORDS[one.basis], "Change": cause_facts.change(one)}
+        | {"Status": one.status_words}
+        for one in found
+    ]
+    others = {
+        f"{count(len(rest), 'smaller cause')}, which --json lists": sum(one.runs for one in rest),
+        cause_facts.no_cause_title(is_ungraded): summary.no_cause,
+    }
+    total = summary.no_cause + sum(one.runs for one in summary.causes)
+    rows += [{"Cause": title, "Runs": f"{n:,}", "Share": f"{n / total:.0%}"} for title, n in others.items() if n]
+    unused = {"Change": not versions, "Status": all(one.status == "open" for one in found)}
+    headings = [heading for heading in rows[0] if not unused.get(heading)]
+    terminal.table(headings, ([row.get(heading, "") for heading in headings] for row in rows), left=(0, 1, 5, 6, 7))
+    if versions:
+        say((f"The change is from {one_line(versions[0], 60)} to {one_line(versions[1], 60)}.", "dim"))
+
+
+def _print_ungraded(found: cause_facts.UngradedRuns, summary: CauseSummary) -> None:
     say()
-    say((f"`misstep cause {(to_fix or found)[0].id}` shows more, and with --fix-prompt briefs a coding agent.", "dim"))
-
-
-def _row(one: Cause) -> list[str]:
-    change = [] if one.change is None else [f"{one.change:+,}" if one.change else "0"]
-    figures = [f"{one.runs:,}", f"{one.share:.0%}", f"{one.tasks:,}"]
-    return [one.id, one.title, *figures, _BASIS_WORDS[one.basis], one.status_words, *change]
+    say(f"The logs alone show that {listing([tally.text for tally in found.tallies], len(found.tallies))}.")
+    if not summary.causes:
+        say("No rule found a fault in them.")
+    say()
+    if found.runs:
+        say(("Look at these first", "bold"))
+    for run in found.runs:
+        say((run.source, "cyan"), (f"  {run.key}", "dim"), indent=2)
+        say((one_line(run.task, 100), "dim"), indent=4)
+        say(". ".join(lead.text for lead in run.leads), ".", indent=4)
+    say((cause_facts.LOOK_FIRST_ORDER if found.runs else cause_facts.NOTHING_STANDS_OUT, "dim"))
+    if found.runs:
+        say((f"`misstep show {found.runs[0].key}` prints a run, and `misstep list` has a lead for each.", "dim"))
+    say()
+    say(("What would tell more", "bold"))
+    say(cause_facts.OUTCOMES_WOULD_TELL, " Add --outcomes FILE.", indent=2)
+    say(cause_facts.MODEL_WOULD_TELL, " Add --ungraded --model NAME.", indent=2)
 
 
 def _print_cause(workspace: Workspace, found: Cause, query: RunQuery, examples: int) -> None:
     say((found.title, "bold"), (f"  {found.id}", "dim"))
     passing = workspace.causes.in_passing_runs(found.id, query)
-    status = f" Status: {found.status_words}." * (found.status != "open")
-    say(
+    facts = [
         f"{count(found.runs, 'run')} of {count(found.tasks, 'task')}.",
-        f" {passing.sentence}" if passing else "",
-        status,
-        indent=2,
-    )
+        cause_facts.BASIS_SENTENCES[found.basis] if examples > 1 else "",
+        passing.sentence if passing else "",
+        f"Status: {found.status_words}." if found.status != "open" else "",
+    ]
+    say(" ".join(filter(None, facts)), indent=2)
     for example in workspace.causes.examples(found.id, query, examples):
         step = "" if example.step is None else f", step {example.step}"
         say((f"{example.source}{step}", "cyan"), (f"  {example.key}", "dim"), indent=2)
         if example.reason:
             say(example.reason, indent=4)
     say((f"Suggested change{f', by {found.fix_by}' if found.fix_by else ''}: ", "green"), found.fix, indent=2)
-
-
-def _show(workspace: Workspace, name: str, as_prompt: bool) -> None:
-    """Its failed runs, or if it has none, those with no outcome."""
-    for query in (RunQuery(), RunQuery(outcome="unknown")):
-        listed, cause_id = find_causes(workspace, query).causes, workspace.causes.resolve(name)
-        if found := next((one for one in listed if one.id == cause_id), None):
-            break
-    else:
-        raise UsageError(f"No run in the workspace has the cause {cause_id} any more.")
-    if as_prompt:
-        print(reports.fix_prompt(workspace, found, query), end="")
-        return
-    _print_cause(workspace, found, query, examples=3)
-    if merged := workspace.causes.merged_into(cause_id):
+    if merged := workspace.causes.merged_into(found.id):
         say((f"Merged into it: {listing(merged, 20)}.", "dim"), indent=2)
 
 

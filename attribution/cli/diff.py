@@ -1,16 +1,17 @@
 """`misstep diff`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Literal, cast, get_args
 
 import typer
 
 from attribution import reports
 from attribution.cli import terminal
-from attribution.cli.options import InputOptions, WorkOptions
+from attribution.cli.options import FormatOptions, InputOptions, WorkOptions, switch
 from attribution.cli.read_and_run import CommandLogs
-from attribution.cli.report_export import Out, checked_target, writing
+from attribution.cli.report_export import checked_target, writing
 from attribution.core import UsageError, one_line
 from attribution.evaluation.tables import Table
 from attribution.evaluation.versions import Gate, VersionDiff
@@ -24,42 +25,28 @@ _TONES = {"Broken": "red", "Fixed": "green", "Flaky": "yellow"}
 _OUTCOMES_ADVICE = "Say which runs passed with --outcomes: one table for both versions, or one for each."
 
 
-@dataclass(frozen=True)
-class _Inputs(InputOptions):
-    """Each version may have its own outcomes, and no one name can serve both."""
-
+def diff(
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help="Give the older version's path or experiment.")],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="Give the newer version's path or experiment.")],
+    formats: FormatOptions,
+    work: WorkOptions,
     outcomes: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="FILE",
-            help="Which runs passed: a table or JUnit XML. Give one for both versions, or one for each.",
-            rich_help_panel="Reading",
-        ),
-    ] = None  # type: ignore[assignment]
-    experiment: Annotated[str | None, typer.Option(hidden=True)] = None
-
-
-def diff(
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help="The older version: a path or an experiment's name.")],
-    after: Annotated[str, typer.Argument(metavar="AFTER", help="The newer version.")],
-    inputs: _Inputs,
-    work: WorkOptions,
+        typer.Option(metavar="FILE", help="Say which runs passed, with one table for both versions or one for each."),
+    ] = None,
     fail_on: Annotated[
         list[str] | None,
-        typer.Option(metavar="broken|new-cause|worse", help="Exit with status 3 in that case; repeat it for several."),
+        typer.Option(metavar="broken|new-cause|worse", help="Exit with status 3 in this case. Repeat it for several."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Annotated[bool, switch("--json", help="Print one JSON object.")] = False,
     format: Annotated[Literal["markdown"] | None, typer.Option(help="Print a report for a pull request.")] = None,
-    out: Out = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write that report to this file.")] = None,
 ) -> None:
-    """Compare two versions by task: what broke, what was fixed, and why. No model is called.
-
-    --out writes the Markdown report to a file, and the comparison is still printed.
-    """
+    """Compare two versions task by task, to see what broke, what was fixed, and why."""
     if unknown := [gate for gate in fail_on or () if gate not in get_args(Gate)]:
         raise UsageError(f"--fail-on takes broken, new-cause or worse, and not {unknown[0]!r}.")
-    gates, tables, workspace = cast(list[Gate], fail_on or []), inputs.outcomes or [], Workspace()
-    plain = replace(inputs, outcomes=None)
+    gates, tables, workspace = cast(list[Gate], fail_on or []), outcomes or [], Workspace()
+    plain = InputOptions(**asdict(formats))
     target = checked_target(out, [before, after, *tables], plain, workspace)
     prints_report = bool(format or out) and not target
     if as_json and prints_report:
@@ -67,8 +54,8 @@ def diff(
     runner, opened = Runner(workspace, workers=work.start()), list[CommandLogs]()
 
     def make_logs(logs: list[Log], options: ReadOptions) -> CommandLogs:
-        opened.append(CommandLogs(list(map(str, logs)), plain, include_succeeded=False))
-        opened[-1].options, opened[-1].counts_left_out = options, False
+        opened.append(CommandLogs(list(map(str, logs)), plain, include_succeeded=None))
+        opened[-1].options = options
         return opened[-1]
 
     given = [GivenVersion(name, [name]) for name in (before, after)]
@@ -118,7 +105,7 @@ def _print_table(table: Table, total: int, left: Sequence[int]) -> None:
         [_shortened(first.text), *(f"{cell.text} ({cell.aside})" if cell.aside else cell.text for cell in others)]
         for first, *others in (row.cells for row in table.rows[:_MOST_ROWS])
     ]
-    terminal.table(table.headings, ([terminal.text(cell) for cell in row] for row in rows), left)
+    terminal.table(table.headings, rows, left)
     more = f"And {total - len(rows):,} more; --json lists them all. " * (total > len(rows))
     if more or table.note:
         terminal.say(((more + table.note).strip(), "dim"))

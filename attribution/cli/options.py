@@ -22,47 +22,56 @@ if TYPE_CHECKING:
 _reading = partial(typer.Option, rich_help_panel="Reading")
 _model = partial(typer.Option, rich_help_panel="Model", show_default=False)
 _workers = partial(typer.Option, rich_help_panel="Workers")
+switch = partial(typer.Option, metavar="")
+"""A flag that takes no value. Typer would show it as taking `<bool>`."""
 
 Paths = Annotated[
     list[str],
     typer.Argument(
-        metavar="PATH...",
-        help="Files, archives, folders, hf://OWNER/NAME or -; or FILE#N, a run's id or an experiment.",
+        metavar="PATH", help="Give files, archives, folders, hf://OWNER/NAME or -; or FILE#N, run ids or experiments."
     ),
 ]
-Methods = Annotated[
-    list[str] | None, typer.Option("--method", "-m", metavar="METHOD", help="A method to run; repeat it for several.")
+OptionalPaths = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="PATH", help="Give logs, run ids or experiments. The default is the whole workspace."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Methods = Annotated[
+    list[str] | None, typer.Option("--method", "-m", metavar="METHOD", help="Run this method. Repeat it for several.")
+]
+AsJson = Annotated[bool, switch("--json", help="Print one JSON object on each line.")]
 IncludeSucceeded = Annotated[
-    bool, _reading("--include-succeeded", help="Also attribute the runs that are known to have succeeded.")
+    bool, switch("--include-succeeded", help="Also attribute the runs that passed.", rich_help_panel="Reading")
 ]
 
 
 @dataclass(frozen=True)
-class InputOptions:
-    """How logs are read."""
+class FormatOptions:
+    """The flags for reading that can serve two versions at once."""
 
     input_format: Annotated[
-        str | None, _reading(metavar="NAME", help=f"Skip detection. One of: {', '.join(FORMAT_NAMES)}.")
+        str | None, _reading(metavar="NAME", help=f"Skip detection, and read one of {', '.join(FORMAT_NAMES)}.")
     ] = None
     column: Annotated[
         list[str] | None,
-        _reading(
-            metavar="FIELD=NAME", help=f"Map a table's column; repeat it for several. Fields: {', '.join(FIELDS)}."
-        ),
+        _reading(metavar="FIELD=NAME", help=f"Map a table's column to a field. The fields are {', '.join(FIELDS)}."),
     ] = None
     labels: Annotated[
-        str | None, _reading(metavar="FILE", help="Labels for the runs: CSV or JSON with run, agent and step.")
+        str | None, _reading(metavar="FILE", help="Take labels from a CSV or JSON file with run, agent and step.")
     ] = None
     system: Annotated[
-        str | None, _reading(metavar="NAME", help="The agent system that made the runs. Rankers are kept per system.")
+        str | None, _reading(metavar="NAME", help="Name the agent system. Each system has its own trained models.")
     ] = None
+
+
+@dataclass(frozen=True)
+class InputOptions(FormatOptions):
+    """How logs are read."""
+
     outcomes: Annotated[
-        str | None, _reading(metavar="FILE", help="Which runs passed: a table with run and passed, or JUnit XML.")
+        str | None, _reading(metavar="FILE", help="Say which runs passed, with a table or JUnit XML.")
     ] = None
     experiment: Annotated[
-        str | None, _reading(metavar="NAME", help="The version of the system that ran. By default, the path opened.")
+        str | None, _reading(metavar="NAME", help="Name the version that ran. The default is the path opened.")
     ] = None
 
     def read_options(self) -> ReadOptions:
@@ -93,26 +102,26 @@ class WorkOptions:
 class ModelSettings:
     """Choosing a model and limiting its use. Each flag is also a setting, which it overrides."""
 
-    model: Annotated[str | None, _model("--model", metavar="NAME", help=f"Such as {' or '.join(EXAMPLE_MODELS)}.")] = (
-        None
-    )
-    api_base: Annotated[str | None, _model(metavar="URL", help="The address of the model's server.")] = None
-    context_tokens: Annotated[int | None, _model(metavar="TOKENS", help="Its context size, if not the listed one.")] = (
-        None
-    )
-    max_cost: Annotated[float | None, _model(metavar="USD", help="Never spend more.")] = None
-    max_calls: Annotated[int | None, _model(metavar="N", help="Never make more calls.")] = None
-    concurrency: Annotated[int | None, _model(metavar="N", help="Calls at a time; 8 by default.")] = None
+    model: Annotated[
+        str | None, _model("--model", metavar="NAME", help=f"Ask this model, such as {EXAMPLE_MODELS[0]}.")
+    ] = None
+    api_base: Annotated[str | None, _model(metavar="URL", help="Reach the model at this address.")] = None
+    context_tokens: Annotated[int | None, _model(metavar="TOKENS", help="Set the model's context size.")] = None
+    max_cost: Annotated[float | None, _model(metavar="USD", help="Never spend more than this.")] = None
+    max_calls: Annotated[int | None, _model(metavar="N", help="Never make more calls than this.")] = None
+    concurrency: Annotated[int | None, _model(metavar="N", help="Make N calls at a time. The default is 8.")] = None
     with_reference: Annotated[
-        bool, _model("--with-reference", help="Show the model the expected answer and the failed checks.")
+        bool, _model("--with-reference", metavar="", help="Show the model the expected answer and the failed checks.")
     ] = False
     examples: Annotated[
-        int | None, _model(metavar="N", help="Show it up to N similar corrected or labelled runs, such as 6.")
+        int | None, _model(metavar="N", help="Show the model up to N similar corrected or labelled runs.")
     ] = None
-    prompts: Annotated[Path | None, _model(metavar="DIR", help="Templates that replace the built-in ones.")] = None
-    replay: Annotated[str | None, _model(metavar="MODULE:FUNCTION", help="Re-runs your system, for replay.")] = None
+    prompts: Annotated[Path | None, _model(metavar="DIR", help="Use the prompt templates in this folder.")] = None
+    replay: Annotated[
+        str | None, _model(metavar="MODULE:FUNCTION", help="Run your system again with this, for replay.")
+    ] = None
     option: Annotated[
-        list[str] | None, _model("--option", "-o", metavar="NAME=VALUE", help="Any setting, such as blade_sources=3.")
+        list[str] | None, _model("--option", "-o", metavar="NAME=VALUE", help="Change any setting, as in timeout=60.")
     ] = None
 
     def given(self) -> dict[str, object]:
@@ -130,12 +139,12 @@ class ModelSettings:
 class ModelOptions(ModelSettings):
     """With the flags that only the commands have, and not the dashboard."""
 
-    symptom: Annotated[str | None, _model(metavar="TEXT", help="What went wrong, in your words.")] = None
+    symptom: Annotated[str | None, _model(metavar="TEXT", help="Tell the model what went wrong.")] = None
     batch_out: Annotated[
-        Path | None, _model(metavar="FILE", help="Call nothing: write the open requests for the provider's batch API.")
+        Path | None, _model(metavar="FILE", help="Write the requests for a batch API, and call no model.")
     ] = None
     batch_in: Annotated[
-        list[Path] | None, _model(metavar="FILE", help="Call nothing: take that API's output, and go on from there.")
+        list[Path] | None, _model(metavar="FILE", help="Go on from a batch API's output, and call no model.")
     ] = None
 
     def runner(self, workspace: Workspace, work: WorkOptions) -> Runner:

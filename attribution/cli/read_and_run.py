@@ -1,6 +1,6 @@
 """Reading logs and running methods for a command, with progress, warnings and costs on standard error."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -12,9 +12,10 @@ from attribution.cli import terminal
 from attribution.cli.options import InputOptions, ModelOptions
 from attribution.core import Run, Settings, TaskMapper, UsageError, Verdict, count, listing, load_settings
 from attribution.judges import destination, providers_with_keys
-from attribution.pipeline import Job, run_methods
+from attribution.pipeline import Job, Runner, import_logs, run_methods
 from attribution.pipeline.named_logs import NamedLogs
 from attribution.readers import NO_LOGS, FindRecords, FoundRun
+from attribution.workspace import RunQuery
 
 _MOST_LISTED = 50
 
@@ -22,15 +23,15 @@ _MOST_LISTED = 50
 class CommandLogs(NamedLogs):
     """The logs that a command names. Reading them prints their warnings and the files that could not be read."""
 
-    counts_left_out = True
-    """False for a command that has no --include-succeeded, where it is no news that passed runs get no verdict."""
-
     def __init__(
-        self, paths: Sequence[str], options: InputOptions, include_succeeded: bool = True, prints: bool = False
+        self, paths: Sequence[str], options: InputOptions, include_succeeded: bool | None = True, prints: bool = False
     ) -> None:
-        """A command that `prints` each run as it is read gets the summary after its last one, from `exit`."""
-        super().__init__(paths, options.read_options(), include_succeeded)
-        self.prints = prints
+        """A command that `prints` each run as it is read gets the summary after its last one, from `exit`.
+
+        `include_succeeded` is None for one that has no such flag, and so does not say that passed runs get no verdict.
+        """
+        super().__init__(paths, options.read_options(), bool(include_succeeded))
+        self.prints, self._counts_left_out = prints, include_succeeded is not None
 
     def read(
         self, settings: Settings, mapper: TaskMapper | None = None, find_records: FindRecords | None = None
@@ -47,6 +48,14 @@ class CommandLogs(NamedLogs):
         if not self.prints or not self.result.runs:
             self._summarise()
 
+    def store(self, runner: Runner) -> RunQuery:
+        """Import the logs that have changed, and select their runs. With no logs, it selects all, or an experiment."""
+        if not self.given:
+            return RunQuery(experiment=self.options.experiment)
+        # Only a full reading can tell which rows of a table of outcomes find no run.
+        deque(import_logs(runner, self, unchanged="read" if self.options.outcomes else "list"), 0)
+        return RunQuery(ids=self.result.ids)
+
     def runs(self) -> Iterator[Run]:
         """For the commands that store no runs."""
         self.stores = False
@@ -61,7 +70,7 @@ class CommandLogs(NamedLogs):
     def _summarise(self) -> None:
         """Say what was skipped or unreadable, and stop the command if nothing was read."""
         result = self.result
-        result.left_out *= self.counts_left_out
+        result.left_out *= self._counts_left_out
         for line in result.not_logs[:_MOST_LISTED]:
             terminal.note(f"Skipped {line}")
         for note in result.notes:
@@ -107,10 +116,17 @@ def run_with_progress(
     if job.uses_model:
         print_outcome(job, options)
     elif is_unsure and not job.runner.settings.model:
-        offer_models()
+        _offer_models()
 
 
-def offer_models() -> None:
+def run_stored(job: Job, title: str) -> None:
+    """Run a job on its stored runs, with a progress bar."""
+    with terminal.progress(title, prints=False) as bar:
+        for done, _ in enumerate(run_methods(job), 1):
+            bar(done, len(job.run_ids))
+
+
+def _offer_models() -> None:
     """Name the models that the keys in the environment can pay for. With no key, only a person is told anything."""
     offers = [f"--model {one.model} ({one.key_variable} is set)" for one in providers_with_keys()]
     if offers or terminal.err.is_terminal:

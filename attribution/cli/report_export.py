@@ -15,9 +15,19 @@ import typer
 
 from attribution import reports
 from attribution.cli import terminal
-from attribution.cli.options import IncludeSucceeded, InputOptions, Methods, ModelOptions, Paths, WorkOptions
+from attribution.cli.options import (
+    IncludeSucceeded,
+    InputOptions,
+    Methods,
+    ModelOptions,
+    OptionalPaths,
+    Paths,
+    WorkOptions,
+    switch,
+)
 from attribution.cli.read_and_run import CommandLogs, run_with_progress
 from attribution.core import UsageError, count
+from attribution.figures.run_facts import pass_rate_summary
 from attribution.pipeline import Comparison, Runner, find_causes, import_logs
 from attribution.reports import ExportFormat, ReportFormat
 from attribution.workspace import DamagedWorkspaceError, RunQuery, Workspace, read_damaged
@@ -25,7 +35,7 @@ from attribution.workspace import DamagedWorkspaceError, RunQuery, Workspace, re
 Format = TypeVar("Format")
 
 Out = Annotated[
-    Path | None, typer.Option("--out", metavar="FILE", help="Where to write. The default is standard output.")
+    Path | None, typer.Option("--out", metavar="FILE", help="Write to this file, and not to standard output.")
 ]
 
 
@@ -35,11 +45,13 @@ def report(
     models: ModelOptions,
     work: WorkOptions,
     method: Methods = None,
-    format: Annotated[ReportFormat | None, typer.Option(help="The default goes by the suffix, or is markdown.")] = None,
+    format: Annotated[
+        ReportFormat | None, typer.Option(help="The default follows the suffix of --out, or is markdown.")
+    ] = None,
     out: Out = None,
     include_succeeded: IncludeSucceeded = False,
 ) -> None:
-    """Write up the runs: who is blamed for each, and what keeps going wrong.
+    """Write one file that tells a colleague why the runs fail and what to change.
 
     Unless methods are named, this runs auto and adds all stored verdicts. A correction outranks them.
     """
@@ -48,31 +60,31 @@ def report(
     target = checked_target(out, paths, inputs, workspace)
     logs = CommandLogs(paths, inputs, include_succeeded)
     results = run_with_progress(comparison.job, logs, models)
-    variants = {verdict.variant for run, made in results for verdict in comparison.columns(run, made).values()}
+    variants = {one.variant for run, made in results if method for one in comparison.columns(run, made).values()}
     comparison.check()
     made = reports.Report(workspace, RunQuery(ids=logs.result.ids), sorted(variants) if method else None)
     with writing(target) as file:
         reports.write_report(made, format or _format_of(target, reports.REPORT_SUFFIXES, "markdown"), file)
     if target:
-        terminal.note(" ".join([f"Wrote {target}: {made.summary}", *made.headline]))
+        terminal.note(f"Wrote {target}: {made.summary} {pass_rate_summary(made.totals) * (made.runs > 1)}".rstrip())
     logs.exit(comparison.job)
 
 
 def export(
     inputs: InputOptions,
-    paths: Annotated[
-        list[str] | None, typer.Argument(metavar="[PATH...]", help="Only these runs. The default is the workspace's.")
+    paths: OptionalPaths = None,
+    format: Annotated[
+        ExportFormat | None, typer.Option(help="The default follows the suffix of --out, or is jsonl.")
     ] = None,
-    format: Annotated[ExportFormat | None, typer.Option(help="The default goes by the suffix, or is jsonl.")] = None,
     out: Out = None,
     include_labelled: Annotated[
-        bool, typer.Option("--include-labelled", help="Add the uncorrected runs that have a label.")
+        bool, switch("--include-labelled", help="Add the runs that have a label and no correction.")
     ] = False,
     cause: Annotated[
-        str | None, typer.Option(metavar="ID", help="With --format cases, only this cause's runs.")
+        str | None, typer.Option(metavar="ID", help="With --format cases, write only this cause's runs.")
     ] = None,
 ) -> None:
-    """Write the corrections as labelled runs, or with --format cases the failed runs as regression cases.
+    """Write corrections as labelled runs, or failed runs as regression cases.
 
     For who-and-when, an --out that does not end in .json or .jsonl becomes a folder with a file for each run.
     """

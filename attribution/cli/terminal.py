@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import TextIOWrapper
 
 from rich import box
@@ -43,13 +43,13 @@ def say(*parts: str | tuple[object, str], indent: int = 0, wraps: bool = True) -
         out.print(Text(" " * indent) + line, soft_wrap=True)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Text]], left: Sequence[int] = (0,)) -> None:
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,)) -> None:
     """The columns in `left` hold names, and the others figures."""
     drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for number, heading in enumerate(headings):
         drawn.add_column(text(heading), justify="left" if number in left else "right", overflow="fold")
     for row in rows:
-        drawn.add_row(*row)
+        drawn.add_row(*(text(cell) if isinstance(cell, str) else cell for cell in row))
     if not out.is_terminal:  # a file or a CI log has no edge to wrap at
         out.width = 400
     out.print(drawn)
@@ -96,3 +96,20 @@ def progress(title: str, prints: bool) -> Iterator[Callable[[int, int], None]]:
     with Progress(*columns, console=err, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def stages(printing: str = "") -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for each stage in turn. `printing` is a stage that prints its results."""
+    bars: dict[str, Callable[[int, int], None]] = {}
+    with ExitStack() as stack:
+
+        def advance(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                stack.close()
+                bars.clear()
+                bars[stage] = stack.enter_context(progress(stage, prints=stage == printing))
+            if total:
+                bars[stage](done, total)
+
+        yield advance

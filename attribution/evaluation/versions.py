@@ -193,7 +193,7 @@ class VersionDiff:
                 for cause in self.causes
             ],
             no_cause=Counts(**by_side(map(len, self.failed_by_cause[None]))),
-            no_outcome=Counts(**by_side(map(len, self.no_outcome))),
+            ungraded=Counts(**by_side(map(len, self.no_outcome))),
             per_run={measure: Means(**by_side(means)) for measure, means in self.usage.items()},
         )
         result._tasks = [task for tasks in self.tasks.values() for task in tasks]
@@ -235,7 +235,7 @@ class Diff(BaseModel):
     pass_rate: PassRates
     causes: list[CauseCounts]
     no_cause: Counts
-    no_outcome: Counts
+    ungraded: Counts
     per_run: dict[Measure, Means]
     _tasks: list[TaskPair] = PrivateAttr(default_factory=list)
 

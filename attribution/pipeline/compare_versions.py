@@ -7,7 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from attribution.core import UsageError, count, listing, one_line
+from attribution.core import Run, UsageError, count, listing, one_line
 from attribution.evaluation.versions import KnownCause, VersionDiff, VersionRun
 from attribution.pipeline.find_causes import find_causes
 from attribution.pipeline.import_logs import import_logs
@@ -45,8 +45,6 @@ def open_versions(
     """
     workspace = runner.workspace
     assert workspace
-    if options.experiment:
-        raise UsageError("A comparison takes no experiment's name, as it would give both versions the same one.")
     if len(outcomes) > 2:
         raise UsageError("Give one table of outcomes for both versions, or two: one for each, in their order.")
     stored = [_stored(workspace, one) for one in given]
@@ -83,18 +81,28 @@ def compare_versions(workspace: Workspace, before: Version, after: Version, outc
         for cause in summary.causes:
             known = causes.setdefault(cause.id, KnownCause(cause.title, cause.status == "ignored", []))
             known.runs.extend(members.get(cause.id, ()))
+    warnings = []
+    for version, own in zip(versions, runs, strict=True):
+        warned = [run.key for run in own if run.warnings]
+        if warned and (first := workspace.run(warned[0])):
+            runs_with = f"{version.name} has {count(len(warned), 'run')} with a warning"
+            warnings += [f"{runs_with}, such as: {one_line(warning, 300)}" for warning in first.warnings[:1]]
+            if _leaves_out_the_agents_cost(first):
+                own[:] = [run._replace(cost=None) for run in own]
     diff = VersionDiff([version.name for version in versions], runs, causes)
+    diff.warnings += warnings
     diff.notes += dict.fromkeys(notes)
     if not diff.paired:
         raise UsageError(_why_unpaired(diff, outcomes_advice))
     if unknown := len({*diff.no_outcome[0], *diff.no_outcome[1]}):
         diff.notes.append(f"Left out for want of an outcome: {count(unknown, 'run')}. {outcomes_advice}")
-    for version, own in zip(versions, runs, strict=True):
-        warned = [run.key for run in own if run.warnings]
-        if warned and (first := workspace.run(warned[0])):
-            runs_with = f"{version.name} has {count(len(warned), 'run')} with a warning"
-            diff.warnings += [f"{runs_with}, such as: {one_line(warning, 300)}" for warning in first.warnings[:1]]
     return diff
+
+
+def _leaves_out_the_agents_cost(run: Run) -> bool:
+    """Only others, such as a simulated user, have a price. A change in such a cost says nothing of the agent."""
+    used = [(step.kind == "agent", bool(step.usage.cost)) for step in run.steps if step.usage]
+    return (False, True) in used and (True, False) in used and (True, True) not in used
 
 
 def _stored(workspace: Workspace, given: GivenVersion) -> list[str] | None:

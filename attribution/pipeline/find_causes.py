@@ -34,7 +34,8 @@ class CauseRecord(BaseModel, frozen=True):
     share: float
     basis: CauseBasis | None = None
     status: CauseStatus | None = None
-    back: bool = False
+    regressed: bool = False
+    """It was marked fixed, and has since turned up in a new experiment."""
     fix: str | None = None
 
     def __getitem__(self, key: str) -> Any:
@@ -65,7 +66,9 @@ def find_causes(workspace: Workspace, query: RunQuery | None = None) -> CauseSum
 def cause_records(workspace: Workspace, summary: CauseSummary, query: RunQuery) -> CauseRecords:
     """The runs with no cause found come last."""
     ids = {cause: list(map(transcript_of, keys)) for cause, keys in workspace.causes.run_ids(query).items()}
-    records = CauseRecords(CauseRecord(**vars(cause), run_ids=ids.get(cause.id, [])) for cause in summary.causes)
+    records = CauseRecords(
+        CauseRecord(**vars(cause), regressed=cause.back, run_ids=ids.get(cause.id, [])) for cause in summary.causes
+    )
     if rest := ids.get(None):
         share = len(rest) / sum(map(len, ids.values()))
         records.append(CauseRecord(id=None, title=BASIS_WORDS["guess"], runs=len(rest), run_ids=rest, share=share))

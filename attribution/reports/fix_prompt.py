@@ -68,7 +68,7 @@ def _verification(cause: Cause, before: str | None) -> list[str]:
         "Run the system again on the same tasks, those that passed too, and save the graded logs in a new folder, "
         "NEW_LOGS. If the outcomes are in a table, add `--outcomes FILE`.",
         "\n".join(["```sh", *commands, "```"]),
-        f"If the cause is gone and no task broke, mark it with `misstep cause {cause.id} --status fixed`.",
+        f"If the cause is gone and no task broke, mark it with `misstep edit-cause {cause.id} --status fixed`.",
     ]
 
 

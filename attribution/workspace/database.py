@@ -140,7 +140,7 @@ class Database:
         if damaged:
             saving = "`misstep export` saves the corrections that can still be read"
             return DamagedWorkspaceError(
-                f"{message} {saving}, and `misstep cause --save-edits FILE` the edits of causes."
+                f"{message} {saving}, and `misstep edit-cause --save-edits FILE` the edits of causes."
             )
         return WorkspaceError(message)
 

@@ -10,7 +10,7 @@ from benchmarks.planted_reasons import GENERAL, PARTICULAR, planted
 from tests.judges.server import Reply, failure
 from tests.support import LABELLED, VERSIONS, misstep, misstep_process, records, write_json
 
-FIELDS = ["id", "title", "runs", "run_ids", "share", "basis", "status", "back", "fix"]
+FIELDS = ["id", "title", "runs", "run_ids", "share", "basis", "status", "regressed", "fix"]
 PROMPT = "You run a shop. Refund whatever is asked."
 
 
@@ -69,7 +69,7 @@ def test_the_samples_give_their_planted_causes_with_the_same_ids_in_any_workspac
 def test_the_table_shows_the_change_since_the_version_before_and_what_to_do():
     result = misstep("causes", *VERSIONS)
     assert result.stdout.startswith("28 of 60 runs failed.")
-    assert re.search(r"wrong days +9 +32% +3 +blamed +open +-9", result.stdout)
+    assert re.search(r"wrong days +9 +32% +3 +blamed +gone", result.stdout)
     assert "The same happens in 0 of 32 passing runs." in result.stdout
     assert "when refund_deposit is needed" in result.stdout
     assert "how days is to be chosen" not in result.stdout, "that cause is gone from the latest version"
@@ -116,23 +116,47 @@ def test_a_graders_messages_group_without_their_values(tmp_path):
 
 def test_causes_are_edited_from_the_command_line():
     first, second, third = causes(VERSIONS[0])
-    misstep("cause", third["id"], "--merge-into", second["id"][:5])
-    misstep("cause", second["id"], "--rename", "Gives up", "--status", "fixed", "--move", first["run_ids"][0])
-    assert [(line["title"], line["runs"], line["back"]) for line in causes()[:1]] == [("Gives up", 10, False)]
-    assert [line["back"] for line in causes(VERSIONS[1]) if line["title"] == "Gives up"] == [True]
-    shown = misstep("cause", third["id"]).stdout
+    misstep("edit-cause", third["id"], "--merge-into", second["id"][:5])
+    misstep("edit-cause", second["id"], "--rename", "Gives up", "--status", "fixed", "--move", first["run_ids"][0])
+    assert [(line["title"], line["runs"], line["regressed"]) for line in causes()[:1]] == [("Gives up", 10, False)]
+    assert [line["regressed"] for line in causes(VERSIONS[1]) if line["title"] == "Gives up"] == [True]
+    shown = misstep("causes", "--cause", third["id"]).stdout
     assert ("fixed, and back" in shown, len(re.findall(r"jsonl#\d+, step \d+", shown))) == (True, 3)
-    misstep("cause", "--move", first["run_ids"][0])
-    misstep("cause", third["id"], "--merge-into", "")
+    misstep("edit-cause", "--move", first["run_ids"][0])
+    misstep("edit-cause", third["id"], "--merge-into", "")
     assert [line["runs"] for line in causes("bike-hire-v1")] == [9, 6, 3]
     for arguments in (
         [],
         ["--status", "fixed"],
-        ["nothing"],
+        [first["id"]],
+        ["nothing", "--status", "fixed"],
         [first["id"], "--move", "nothing"],
         ["--load-edits", VERSIONS[0]],
     ):
-        assert misstep("cause", *arguments).returncode == 2
+        assert misstep("edit-cause", *arguments).returncode == 2
+
+
+def test_the_fix_prompt_is_for_the_largest_cause_that_still_needs_a_fix():
+    first, second, _ = causes(VERSIONS[0])
+    assert f"Cause: {first['title']}" in misstep("causes", "--fix-prompt").stdout
+    misstep("edit-cause", first["id"], "--status", "ignored")
+    assert f"Cause: {second['title']}" in misstep("causes", VERSIONS[0], "--fix-prompt").stdout
+    assert causes("--cause", second["id"][:5]) == [second]
+    for arguments in (["--cause", "nothing"], ["--fix-prompt", "--json"], [LABELLED[0], "--cause", first["id"]]):
+        assert (misstep("causes", *arguments).returncode, arguments) == (2, arguments)
+
+
+def test_with_no_outcomes_it_says_how_the_runs_ended_and_calls_no_model_unasked(tmp_path, model_server):
+    steps = [{"agent": "Coder", "text": "I run the tests."}]
+    write_json(tmp_path / "logs/calm.json", {"task": "Tidy up.", "steps": steps})
+    failing = {"agent": "sh", "kind": "tool", "text": "No such file", "error": "No such file"}
+    write_json(tmp_path / "logs/rough.json", {"task": "Fix it.", "steps": [*steps, failing, *steps]})
+    result = misstep("causes", tmp_path / "logs", *model_server.flags())
+    first = result.stdout.partition("Look at these first")[2]
+    assert ("2 runs with no outcome" in result.stdout, "1 had an error" in result.stdout) == (True, True)
+    assert ("rough.json" in first, "Error at step 1" in first, "calm.json" in first) == (True, True, False)
+    assert ("--outcomes FILE" in result.stdout, model_server.requests, causes()) == (True, [], [])
+    assert "does not recover when a call fails" in misstep("list").stdout
 
 
 def test_the_fix_prompt_keeps_log_text_inside_its_fences_and_masks_secrets(tmp_path):
@@ -142,7 +166,7 @@ def test_the_fix_prompt_keeps_log_text_inside_its_fences_and_masks_secrets(tmp_p
     write_json(tmp_path / "a.json", chat(task, task_id="t", success=True))
     write_json(tmp_path / "b.json", chat(task, ("refund", {"note": task}), task_id="t", success=False))
     [found] = causes(*tmp_path.glob("*.json"), "--experiment", name)
-    prompt = misstep("cause", found["id"], "--fix-prompt").stdout
+    prompt = misstep("causes", "--cause", found["id"], "--fix-prompt").stdout
     tokens = MarkdownIt().parse(prompt)
     data = "".join(token.content for token in tokens if token.info == "data")
     outside = "".join(token.content for token in tokens if token.info != "data")
@@ -226,7 +250,7 @@ def test_a_model_is_not_asked_to_attribute_what_checks_explain_and_its_failure_c
 def test_a_model_and_a_correction_can_name_a_category_of_the_users_own(method, tmp_path, model_server):
     log = write_json(tmp_path / "run.json", chat("Pay.", success=False))
     assert misstep("correct", log, "--step", 2, "--mode", "Wrong currency").returncode == 2
-    misstep("cause", "--add-category", "Wrong currency: pays in dollars")
+    misstep("edit-cause", "--add-mode", "Wrong currency: pays in dollars")
     model_server.answer(
         "Steps to pick", {"reason": "No.", "mode": "wrong currency", "top": [{"step": 2, "percent": 9}]}
     )

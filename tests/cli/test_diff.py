@@ -84,7 +84,7 @@ def test_outcomes_come_from_a_table_for_each_version_or_one_for_both(tmp_path):
     result = misstep("diff", *logs, "--outcomes", "old.csv", "--outcomes", "new.csv", "--json", cwd=tmp_path)
     [found] = records(result)
     assert (found["broken"], found["fixed"], found["unmatched"]) == (["a"], ["b"], ["c"])
-    assert (found["no_outcome"], "--outcomes" in result.stderr) == ({"before": 0, "after": 1}, True)
+    assert (found["ungraded"], "--outcomes" in result.stderr) == ({"before": 0, "after": 1}, True)
     [found] = records(misstep("diff", *logs, "--outcomes", "both.csv", "--json", cwd=tmp_path))
     assert (found["broken"], found["fixed"], found["both_pass"]) == (["b"], ["a"], ["c"])
     assert "matched several runs" in misstep("diff", *logs, "--outcomes", "old.csv", cwd=tmp_path).stderr
@@ -97,7 +97,7 @@ def test_outcomes_come_from_a_table_for_each_version_or_one_for_both(tmp_path):
         (["missing.json"], "no such file or folder, and no experiment"),
         (["cut.json"], "nothing to compare"),
         (["v1.json", "--fail-on", "bad"], "broken, new-cause or worse"),
-        (["v1.json", "--experiment", "x"], "both versions the same"),
+        (["v1.json", "--experiment", "x"], "No such option"),
         (["v1.json", "--json", "--format", "markdown"], "--out"),
         (["other.json", "--out", "other.json"], "one of the inputs"),
     ],
@@ -134,3 +134,10 @@ def test_an_agent_before_and_after_fine_tuning(shared, domain, counts, status):
     logs = [shared / f"data/tau2/{domain}.{name}.json" for name in ("base", "sft")]
     result = misstep("diff", *logs, "--json", "--fail-on", "broken")
     assert ([len(json.loads(result.stdout)[kind]) for kind in KINDS], result.returncode) == (counts, status)
+
+
+def test_a_cost_that_leaves_out_the_agents_model_is_not_compared(shared):
+    logs = [shared / f"data/tau2/airline.{name}.json" for name in ("base", "sft")]
+    printed = misstep("diff", *logs).stdout
+    [cost] = [line.split()[3:] for line in printed.splitlines() if line.startswith("Cost per run")]
+    assert (cost, "the simulated user's alone" in printed) == (["$0.0506", "unknown"], True)

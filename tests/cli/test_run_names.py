@@ -40,7 +40,7 @@ def test_list_filters_by_outcome_task_words_and_experiment(listed):
     failed = records(misstep("list", "bike-hire-v2", "--only", "failed", "--json"))
     assert failed == [run for run in listed if (run["experiment"], run["outcome"]) == ("bike-hire-v2", "failed")]
     task = listed[0]["task_id"]
-    assert ids("list", "--task", task) == [run["id"] for run in listed if run["task_id"] == task]
+    assert ids("list", "--task-id", task) == [run["id"] for run in listed if run["task_id"] == task]
     misstep("list", TRIP)
     assert [run["source"] for run in records(misstep("list", "--search", "HotelAgent", "--json"))] == [TRIP]
     nothing = misstep("list", "--search", "zeppelin")

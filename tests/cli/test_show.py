@@ -1,7 +1,7 @@
 import json
 
 from tests.readers.logs import RUN, SAID, run_json, write_files
-from tests.support import misstep, records
+from tests.support import SAMPLES, misstep, records
 
 
 def test_show_prints_each_run_as_read_and_exits_1_for_a_bad_file_among_them(tmp_path):
@@ -90,3 +90,13 @@ def test_a_warning_that_many_runs_share_is_not_printed_for_each(tmp_path):
         f"Also logs/b.json, logs/c.json and 2 more: {warning}",
         "5 runs read.",
     ]
+
+
+def test_a_run_shows_the_cause_that_was_found_and_marks_its_step():
+    log = SAMPLES / "1-trip-budget.json"
+    assert "Verdict" not in misstep("show", log).stdout
+    misstep("attribute", log)
+    misstep("correct", log, "--step", 15)
+    lines = [" ".join(line.split()) for line in misstep("show", log).stdout.splitlines()]
+    starts = ["Verdict Suspect: HotelAgent, step 10.", "10 HotelAgent [suspect]", "15 Planner [corrected]"]
+    assert [start for start in starts if not any(line.startswith(start) for line in lines)] == []

@@ -51,7 +51,7 @@ def test_telling_apart_is_fishers_exact_test(counts):
 def test_figures_are_over_the_paired_tasks_and_each_counts_once():
     result = compared(["++++ ----", "- +", "+ +?", "- ", "? -"]).result()
     assert (result.pass_rate.before, result.pass_rate.after) == (2 / 3, 2 / 3)
-    assert (result.unmatched, dict(result.no_outcome)) == (["3", "4"], {"before": 1, "after": 1})
+    assert (result.unmatched, dict(result.ungraded)) == (["3", "4"], {"before": 1, "after": 1})
     assert dict(result.no_cause) == {"before": 1, "after": 4}
     assert (result.per_run["cost"].after, result.per_run["tokens"].after) == (2, None)
 

@@ -232,5 +232,5 @@ def test_the_command_prints_the_examples_verdict_and_loses_nothing_to_a_kill():
 @pytest.mark.slow
 def test_other_commands_do_not_load_the_server():
     imports = misstep_process("attribute", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "attribution.cli.listen" in imports
+    assert "attribution.cli.servers" in imports
     assert [name for name in ("uvicorn", "starlette", "protobuf", "filelock") if name in imports] == []

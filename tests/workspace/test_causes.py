@@ -205,7 +205,7 @@ def test_saved_edits_apply_in_another_workspace_but_do_not_override_later_ones(t
 @only_sqlite
 def test_edits_are_saved_from_a_damaged_workspace(home, tmp_path):
     cause = records(misstep("causes", *VERSIONS, "--json"))[0]["id"]
-    misstep("cause", cause, "--rename", "Mine", "--status", "ignored")
+    misstep("edit-cause", cause, "--rename", "Mine", "--status", "ignored")
     database = Workspace().database
     page = database.value(text("SELECT rootpage FROM sqlite_schema WHERE name = 'runs'"))
     size = database.value(text("PRAGMA page_size"))
@@ -215,9 +215,9 @@ def test_edits_are_saved_from_a_damaged_workspace(home, tmp_path):
         file.write(b"\xff" * size)
     refused = misstep("causes")
     assert (refused.returncode, "--save-edits" in refused.stderr) == (2, True)
-    assert "Wrote 2 edits" in misstep("cause", "--save-edits", tmp_path / "edits.json").stdout
+    assert "Wrote 2 edits" in misstep("edit-cause", "--save-edits", tmp_path / "edits.json").stdout
     fresh = {"MISSTEP_HOME": str(tmp_path / "fresh")}
-    misstep("cause", "--load-edits", tmp_path / "edits.json", env=fresh)
+    misstep("edit-cause", "--load-edits", tmp_path / "edits.json", env=fresh)
     first = records(misstep("causes", *VERSIONS, "--json", env=fresh))[0]
     assert (first["id"], first["title"], first["status"]) == (cause, "Mine", "ignored")
 
