@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 from attribution.core import Run, Settings, UsageError, Verdict, chunks
 from attribution.evidence import Evidence
@@ -14,7 +15,7 @@ from attribution.learning.model_files import own_models, record_renames
 from attribution.methods import get_method, load_plugins
 from attribution.pipeline.gradings import Gradings
 from attribution.pipeline.make_verdict import RunAttributor, Runner
-from attribution.readers import FileRecord, FoundRun, Logs
+from attribution.readers import FileRecord, FoundRun, GrowingLog, Logs
 from attribution.workspace import (
     FileReading,
     RunLocation,
@@ -27,6 +28,8 @@ from attribution.workspace import (
     digest_of,
     real_path,
 )
+
+_LAST_EVIDENCE = WeakKeyDictionary[GrowingLog, Evidence]()
 
 
 class ImportedRun(NamedTuple):
@@ -130,6 +133,7 @@ class _WorkItem:
     methods: Sequence[str]
     stored: StoredResults
     home: Path
+    growing: GrowingLog | None
     new_verdicts: dict[str, Verdict] = field(default_factory=dict)
     """By key."""
 
@@ -195,10 +199,10 @@ def _save(
             read = [(one.run, location) for one, location in chunk]
             if has_models:
                 record_renames(workspace.home, workspace.renamed_systems(read, logs.read_for))
-            pairs = zip(chunk, workspace.stored_results(read, variants), strict=True)
-            items = [
-                _WorkItem(one.run, methods if one.needs_verdict else (), stored, home) for (one, _), stored in pairs
-            ]
+            items = []
+            for (one, _), stored in zip(chunk, workspace.stored_results(read, variants), strict=True):
+                growing = logs.growing and logs.growing.get(one.run.source)
+                items.append(_WorkItem(one.run, methods if one.needs_verdict else (), stored, home, growing))
             yield partial(process, items)
 
     for results in workers.run(tasks()) if workers else (task() for task in tasks()):
@@ -214,7 +218,10 @@ def _process(runner: Runner, items: Sequence[_WorkItem]) -> list[_WorkResult]:
     for item in items:
         run, run_digest = item.run, digest_of(item.run)
         unchanged = run_digest == item.stored.digest
-        evidence = Evidence(run.trajectory, item.stored.signals if unchanged else None)
+        earlier = _LAST_EVIDENCE.pop(item.growing, None) if item.growing else None
+        evidence = Evidence(run.trajectory, item.stored.signals if unchanged else None, earlier=earlier)
+        if item.growing:
+            _LAST_EVIDENCE[item.growing] = evidence
         attributor = RunAttributor(runner, item.stored.run, evidence, store=item)
         verdicts = {
             name: attributor.attribute(name) for name in item.methods if not (name == "auto" and attributor.is_graded())

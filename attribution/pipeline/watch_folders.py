@@ -16,7 +16,7 @@ from pydantic import BaseModel, TypeAdapter
 from attribution.core import MisstepError, WorkspaceError, atomic_write, digest
 from attribution.pipeline.import_logs import import_logs
 from attribution.pipeline.make_verdict import Runner
-from attribution.readers import SAMPLES, File, Logs, ReadOptions, file_status, paths_under, samples_folder
+from attribution.readers import SAMPLES, File, GrowingLogs, Logs, ReadOptions, file_status, paths_under, samples_folder
 from attribution.workspace import RunQuery, Workspace
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2, 10
@@ -46,6 +46,7 @@ class FolderWatcher:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._watched: dict[str, _WatchedPath] = {}
+        self._growing = GrowingLogs()
 
     @property
     def problems(self) -> list[str]:
@@ -93,10 +94,11 @@ class FolderWatcher:
             self._remember(remembered)
 
     def poll(self) -> None:
+        self._growing.forget_finished()
         for path, watched in list(self._watched.items()):
             stamp = self._stamp(path) + _tables_stamp(watched.options)
             if stamp != watched.stamp and os.path.exists(path):  # noqa: PTH110
-                logs = Logs([path], watched.options, watched.include_succeeded)
+                logs = Logs([path], watched.options, watched.include_succeeded, growing=self._growing)
                 try:
                     deque(import_logs(Runner(self._workspace), logs, unchanged="ignore"), 0)
                     self._workspace.update_search_index()

@@ -2,6 +2,7 @@
 
 from attribution.readers.columns import FIELDS, guess_columns
 from attribution.readers.format_table import FORMAT_NAMES
+from attribution.readers.growing_logs import GrowingLog, GrowingLogs
 from attribution.readers.input_files import (
     File,
     FileRecord,

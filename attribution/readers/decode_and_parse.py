@@ -99,12 +99,18 @@ def parse_strict(data: bytes, source: str, settings: Settings) -> Parsed | None:
     try:
         values = [from_json(data, allow_inf_nan=False)]
     except ValueError:
-        try:
-            values = [from_json(line, allow_inf_nan=False) for line in BytesIO(data) if not line.isspace()]
-        except ValueError:
+        if not (values := strict_lines(data) or []):
             return None
     check_nesting(_one_or_list(values), source, settings)
     return Parsed(_one_or_list(values), records=_count_records(values))
+
+
+def strict_lines(data: bytes) -> list[Any] | None:
+    """The value of each line, unless one of them is not JSON."""
+    try:
+        return [from_json(line, allow_inf_nan=False) for line in BytesIO(data) if not line.isspace()]
+    except ValueError:
+        return None
 
 
 def parse(text: str, source: str, settings: Settings) -> Parsed | None:

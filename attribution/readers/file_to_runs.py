@@ -18,6 +18,7 @@ from attribution.readers.builder.run import NO_STEPS, build_run
 from attribution.readers.coding_agents import opencode
 from attribution.readers.decode_and_parse import Parsed, decode, parse, unix_lines
 from attribution.readers.detect import DetectedRun, Detections, Detector, mark_cut_off, reader_error
+from attribution.readers.growing_logs import GrowingLogs
 from attribution.readers.input_files import File, ReadOptions, SideFileStamp, TooLargeError, max_bytes, stamp_of
 from attribution.readers.streaming import open_stream
 from attribution.readers.tables import PROBE_ROWS, Table, as_json, is_frame, read_arrow
@@ -39,8 +40,8 @@ RunsOrErrors = Iterator[Unlabelled | LogError]
 class Contents:
     """Turns the bytes of one file, or one Python value, into runs."""
 
-    def __init__(self, settings: Settings, options: ReadOptions) -> None:
-        self.settings, self.options = settings, options
+    def __init__(self, settings: Settings, options: ReadOptions, growing: GrowingLogs | None = None) -> None:
+        self.settings, self.options, self.growing = settings, options, growing
         self.detectors = {named: Detector(options, named) for named in (True, False)}
         """By whether the user named the file."""
         self.side_files: list[SideFileStamp] = []
@@ -175,6 +176,8 @@ class Contents:
         self, found: Iterable[DetectedRun | LogError], source: str, sha256: str, warnings: Sequence[str] = ()
     ) -> RunsOrErrors:
         is_alone = isinstance(found, list) and len(found) == 1
+        growing = self.growing.get(source) if self.growing and is_alone else None
+        build = growing.build if growing else build_run
         for number, item in enumerate(found, 1):
             suffix = "" if is_alone else f"#{number}"
             if isinstance(item, LogError):
@@ -185,7 +188,7 @@ class Contents:
             item.builder.warnings.update([*warnings, *self._side_warnings.get(source, ())])
             try:
                 with gc_paused():
-                    run = build_run(item.builder, source + suffix, item.format, self.settings)
+                    run = build(item.builder, source + suffix, item.format, self.settings)
             except LogError as error:
                 yield error
             except (TypeError, ValueError) as error:

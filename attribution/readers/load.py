@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from attribution.core import LogError, Run, Settings, TaskMapper, UsageError, chunks, clean, count, load_settings
 from attribution.readers import huggingface
+from attribution.readers.growing_logs import GrowingLogs
 from attribution.readers.input_files import (
     File,
     FileRecord,
@@ -121,6 +122,8 @@ class Logs:
     """The logs are some of this folder's files, and are read as if it had been opened."""
     lists_runs: bool = True
     """If false, `result` leaves the runs out, which saves working out their ids and collections."""
+    growing: GrowingLogs | None = None
+    """For a caller that reads the same logs again as they grow."""
     result: ImportResult = field(default_factory=ImportResult)
     records: dict[str, FileRecord] = field(default_factory=dict)
     """By path, for the files that need not be read again until they change. Kept only with `find_records`."""
@@ -141,7 +144,7 @@ class Logs:
         self, settings: Settings, mapper: TaskMapper | None = None, find_records: FindRecords | None = None
     ) -> Iterator[FoundRun]:
         """With `find_records`, the runs of a file that has not changed are counted, but not read or yielded."""
-        reader = Reader(settings, self.options, self.progress)
+        reader = Reader(settings, self.options, self.progress, self.growing)
         self.graded, self.side_files = reader.graded, reader.side_files
         inputs = [(found, opened) for opened in map(self._opened, self.given) for found in find_inputs(opened.log)]
         every = [found for found, _ in inputs]

@@ -21,6 +21,7 @@ from attribution.readers.decode_and_parse import parse_strict
 from attribution.readers.file_to_runs import Contents, Unlabelled
 from attribution.readers.format_table import parts, side_files
 from attribution.readers.formats.misstep_export import CASES
+from attribution.readers.growing_logs import GrowingLogs
 from attribution.readers.input_files import (
     File,
     ReadOptions,
@@ -85,7 +86,11 @@ class Reader:
     """Reads inputs one by one. What cannot be read is yielded as an error, so that the others are still read."""
 
     def __init__(
-        self, settings: Settings, options: ReadOptions, progress: Callable[[int, int], object] | None = None
+        self,
+        settings: Settings,
+        options: ReadOptions,
+        progress: Callable[[int, int], object] | None = None,
+        growing: GrowingLogs | None = None,
     ) -> None:
         """Wrong options and an unreadable labels file raise here. `progress` gets the files done, of all."""
         self.settings, self.options, self.progress = settings, options, progress
@@ -93,7 +98,7 @@ class Reader:
         """The sources of the files that the user named."""
         self.graded: set[str] = set()
         """The sources of the runs that a file of outcomes or a report added to."""
-        self.contents = Contents(settings, options)
+        self.contents = Contents(settings, options, growing)
         self.labels = Labels(options.labels, settings) if options.labels else None
         self._found_labels: dict[str, tuple[Labels, PurePath | None]] = {}
         self.side_files: set[str] = set()
@@ -225,8 +230,9 @@ class Reader:
             return self._archive(file, archive, limits, depth + 1)
         if file.named:
             self.named.add(file.source)
+        growing = self.contents.growing and self.contents.growing.of(file, len(data))
         with gc_paused():
-            contents = archive or parse_strict(data, file.source, self.settings) or data
+            contents = archive or (growing.parse if growing else parse_strict)(data, file.source, self.settings) or data
         del data
         return self.contents.of_file(file, contents, sha256, warnings)
 

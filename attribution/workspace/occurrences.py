@@ -143,6 +143,7 @@ class Occurrence:
         return StoredRun.of(
             Grade.model_validate_json(self.grade).apply_to(run) if self.grade else run,
             self.id,
+            fingerprint=self.fingerprint,
             experiment=self.experiment,
             label=Label.model_validate_json(self.label) if self.label else None,
             reference=self.reference,

@@ -96,8 +96,13 @@ class Removal:
 
 
 def digest_of(run: Run) -> str:
-    """A hash of all of a run. It also changes with the code, so that a newer release makes the run's rows again."""
-    return digest(code_version.of_everything(), run.model_dump_json(exclude={"trajectory"}), run.trajectory.digest)
+    """A hash of all of a run. It also changes with the code, so that a newer release makes the run's rows again.
+
+    The fingerprint is left out, as it changes for all the runs of a file when that gets one more.
+    """
+    return digest(
+        code_version.of_everything(), run.model_dump_json(exclude={"trajectory", "fingerprint"}), run.trajectory.digest
+    )
 
 
 def save_runs(connection: Connection, new: Sequence[RunToSave]) -> list[StoredRun]:

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 from pydantic import BaseModel
@@ -154,7 +154,36 @@ def merge_steps(steps: list[StepBuilder]) -> StepBuilder:
     return merged
 
 
-def build_run(run: RunBuilder, source: str, format: str, settings: core.Settings) -> core.Run:
+def frozen_step(index: int, step: StepBuilder) -> core.Step:
+    spans = [*step.spans, *_find_noise(step.text)]
+    return core.Step(
+        index=index,
+        agent=core.clean(step.agent),
+        kind=step.kind,
+        text=core.clean(step.text),
+        recipient=step.recipient and core.clean(step.recipient),
+        tool_calls=tuple(map(_clean_call, step.tool_calls)),
+        call_id=step.call_id and core.clean(step.call_id),
+        timestamp=step.timestamp,
+        error=step.error and core.clean(step.error),
+        parent=step.parent if step.parent is not None and 0 <= step.parent < index else None,
+        saw=step.saw and core.Saw(steps=step.saw.steps, system_prompt=_cleaned(step.saw.system_prompt)),
+        purpose=step.purpose,
+        spans=_flatten(spans) if spans else (),
+        end=step.end,
+        model=step.model and core.clean(step.model),
+        usage=step.usage,
+        source_id=step.source_id and core.clean(step.source_id),
+    )
+
+
+def build_run(
+    run: RunBuilder,
+    source: str,
+    format: str,
+    settings: core.Settings,
+    freeze: Callable[[int, StepBuilder], core.Step] = frozen_step,
+) -> core.Run:
     """Check the run's length, clean its text and freeze it. The label is added later, by `with_label`."""
     if not run.steps:
         raise core.LogError(source, NO_STEPS)
@@ -164,7 +193,7 @@ def build_run(run: RunBuilder, source: str, format: str, settings: core.Settings
     trajectory = core.Trajectory(
         task=core.clean(task),
         task_id=_cleaned(run.task_id if run.task_key is None else run.task_key or None),
-        steps=tuple(_frozen_step(index, step) for index, step in enumerate(run.steps)),
+        steps=tuple(starmap(freeze, enumerate(run.steps))),
         descriptions=_cleaned(run.descriptions),
         final_answer=_cleaned(run.final_answer),
         cut_off=run.cut_off,
@@ -257,29 +286,6 @@ def replace_blobs(text: str) -> str:
 
 def _placeholder(kind: str, encoded_length: int) -> str:
     return f"[{kind}, {max(1, round(encoded_length * 0.75 / 1000)):,} kB]"
-
-
-def _frozen_step(index: int, step: StepBuilder) -> core.Step:
-    spans = [*step.spans, *_find_noise(step.text)]
-    return core.Step(
-        index=index,
-        agent=core.clean(step.agent),
-        kind=step.kind,
-        text=core.clean(step.text),
-        recipient=step.recipient and core.clean(step.recipient),
-        tool_calls=tuple(map(_clean_call, step.tool_calls)),
-        call_id=step.call_id and core.clean(step.call_id),
-        timestamp=step.timestamp,
-        error=step.error and core.clean(step.error),
-        parent=step.parent if step.parent is not None and 0 <= step.parent < index else None,
-        saw=step.saw and core.Saw(steps=step.saw.steps, system_prompt=_cleaned(step.saw.system_prompt)),
-        purpose=step.purpose,
-        spans=_flatten(spans) if spans else (),
-        end=step.end,
-        model=step.model and core.clean(step.model),
-        usage=step.usage,
-        source_id=step.source_id and core.clean(step.source_id),
-    )
 
 
 def _clean_call(call: core.ToolCall) -> core.ToolCall:
