@@ -42,6 +42,9 @@ class Record:
     def has(self, *names: str) -> bool:
         return bool(self._keys[names])
 
+    def has_only(self, *names: str) -> bool:
+        return len(self._keys[names]) == len(self.raw)
+
     def get(self, *names: str) -> Any:
         """The value of the first of these keys that holds something."""
         for key in self._keys[names]:

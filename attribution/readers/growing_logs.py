@@ -11,6 +11,7 @@ from operator import is_
 from typing import Any
 
 from attribution.core import IdHash, Run, Settings, Step, Trajectory, parts_of
+from attribution.readers.builder.messages import KeptLine
 from attribution.readers.builder.run import RunBuilder, StepBuilder, build_run, frozen_step
 from attribution.readers.decode_and_parse import Parsed, parse_strict, strict_lines
 from attribution.readers.input_files import File, check_nesting, file_status
@@ -34,11 +35,12 @@ class GrowingLog:
         """As `parse_strict`."""
         if self._lines and data.startswith(self._data) and (new := strict_lines(data[len(self._data) :])) is not None:
             check_nesting(new, source, settings)
-            self._data, self._lines = data, self._lines + new
+            self._data, self._lines = data, self._lines + _kept(new)
             return Parsed(list(self._lines), records=len(self._lines))  # a copy, as reading may empty the list
         parsed = parse_strict(data, source, settings)
         if parsed and data.startswith(b"{") and isinstance(parsed.value, list):
-            self._data, self._lines = data, list(parsed.value)
+            self._data, self._lines = data, _kept(parsed.value)
+            parsed.value = list(self._lines)
         return parsed
 
     def build(self, builder: RunBuilder, source: str, format: str, settings: Settings) -> Run:
@@ -66,6 +68,10 @@ class GrowingLog:
         known = self._id_hash if 0 < self._id_hash.steps <= min(same, last[0].index) else IdHash(new.task)
         self._id_hash = known.extended(new.steps[known.steps : last[0].index])
         vars(new).update(parts=parts, id=self._id_hash.extended(last).id)
+
+
+def _kept(lines: list[Any]) -> list[Any]:
+    return [KeptLine(line) if isinstance(line, dict) else line for line in lines]
 
 
 class GrowingLogs:

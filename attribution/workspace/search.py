@@ -57,7 +57,7 @@ def _new_rows(connection: Connection, key: str, document: str) -> list[Row]:
     def add(part: int | None, terms: set[str]) -> None:
         new = sorted(terms - known)
         known.update(new)
-        for start in range(0, len(new), _TERMS_PER_ROW):
+        for start in range(0, len(new) or 1, _TERMS_PER_ROW):  # even an empty row tells that the part is indexed
             rows.append({"run_id": key, "part": part, "terms": " ".join(new[start : start + _TERMS_PER_ROW])})
 
     last = select(func.coalesce(func.max(words.c.part), -1)).where(words.c.run_id == key).scalar_subquery()

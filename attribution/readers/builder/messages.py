@@ -51,6 +51,13 @@ _ROLE_ENUM = re.compile(r"\w*Role\.(USER|ASSISTANT|SYSTEM|TOOL)")
 _ROLE_OF_TYPE = {"human": "user", "ai": "assistant", "model": "assistant", "request": "user", "response": "assistant"}
 
 
+class KeptLine(dict[Any, Any]):
+    """A line of a log that will be read again as it grows. It remembers what was made of it."""
+
+    message: Record | None = None
+    steps: list[StepBuilder] | None = None
+
+
 def role(message: Record) -> str:
     return (message.name("role") or "").casefold()
 
@@ -78,8 +85,21 @@ def read_message(value: Any, run: RunBuilder | None = None) -> list[StepBuilder]
     A step with no speaker is named after its role: `user`, `assistant`, `system` or `tool`.
     `run` gets the warnings, but not the steps.
     """
-    run = run or RunBuilder()
-    message = unwrap(value)
+    run, message = run or RunBuilder(), unwrap(value)
+    if not isinstance(line := message.raw, KeptLine):
+        return _read_message(message, run)
+    if line.steps is None:
+        warnings = run.warnings.total()
+        steps = _read_message(message, run)
+        if run.warnings.total() > warnings or message.has("saw"):  # these depend on the run
+            return steps
+        line.steps = steps
+    return [step.copy() for step in line.steps]
+
+
+def _read_message(message: Record, run: RunBuilder) -> list[StepBuilder]:
+    if _is_only_text(message):
+        return [_spoken_by(_speaker(message), message, run, message.get("content", "text"))]
     if responses := message.records("tool_responses"):  # AG2 joins the results into `content`, and keeps them here
         return [blocks.read_result(response) for response in responses]
     if len(replies := _split_replies(message)) > 1:
@@ -115,9 +135,25 @@ def read_message(value: Any, run: RunBuilder | None = None) -> list[StepBuilder]
 
 def unwrap(value: Any) -> Record:
     """Take a message out of its wrapper, and give it a `role` where its type or class stands for one."""
+    if not isinstance(line := value.raw if isinstance(value, Record) else value, KeptLine):
+        return _unwrap(value)
+    if line.message is None:
+        message = _unwrap(dict(line))  # of a copy, so that the line does not refer to itself
+        line.message = Record(KeptLine(message.raw))
+    return line.message
+
+
+def _is_only_text(message: Record) -> bool:
+    """Most messages are no more than a speaker and a text, and need none of the other tests."""
+    return message.has_only("role", "name", *AGENT, "content", "text") and type(message.get("content", "text")) is str
+
+
+def _unwrap(value: Any) -> Record:
     if isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and value[0] in KINDS:
         value = {"type": value[0], "content": value[1]}
     message = value if isinstance(value, Record) else Record(value if isinstance(value, dict) else {"text": value})
+    if _is_only_text(message) and "Role." not in str(message.get("role")):
+        return message
     kind = message.get("type", "kind")
     if message.has("lc") and message.has("kwargs"):
         kind = [None, *message.items("id")][-1]
@@ -142,24 +178,26 @@ def unwrap(value: Any) -> Record:
 
 def start_step(message: Record, run: RunBuilder) -> StepBuilder:
     """A step with every field of the message except its content."""
-    speaker = (message.name("agent") or ASSISTANT) if blocks.is_bare_block(message) else _speaker(message)
-    if not speaker:
-        run.warn("A step names no speaker, and is shown as 'unknown'.")
-    words = filter(None, [message.name("kind"), message.name("role"), speaker])
-    step = StepBuilder(
-        agent=speaker or "unknown",
-        kind=next((KINDS[word] for word in map(str.casefold, words) if word in KINDS), "agent"),
-        recipient=message.name(*_RECEIVER),
-        call_id=None if blocks.is_bare_block(message) else message.text("tool_call_id", "call_id"),
-        parent=as_int(message.get("parent")),
-        timestamp=run.read_time(message.get(*TIME, *_START)),
-    )
+    is_block = blocks.is_bare_block(message)
+    step = _spoken_by((message.name("agent") or ASSISTANT) if is_block else _speaker(message), message, run)
+    step.recipient, step.parent = message.name(*_RECEIVER), as_int(message.get("parent"))
+    step.call_id = None if is_block else message.text("tool_call_id", "call_id")
+    step.timestamp = run.read_time(message.get(*TIME, *_START))
     measure(step, message)
     if message.get("saw") is not None:
         seen = message.at("saw").items("steps") if message.at("saw").raw else message.items("saw")
         steps = tuple(i for i in map(as_int, seen) if i is not None and 0 <= i < len(run.steps))
         step.saw = Saw(steps=steps, system_prompt=message.at("saw").text("system_prompt"))
     return step
+
+
+def _spoken_by(speaker: str | None, message: Record, run: RunBuilder, text: str = "") -> StepBuilder:
+    if not speaker:
+        run.warn("A step names no speaker, and is shown as 'unknown'.")
+    for word in (message.name("kind"), message.name("role"), speaker):
+        if word and (kind := KINDS.get(word.casefold())):
+            return StepBuilder(speaker or "unknown", kind, text)
+    return StepBuilder(speaker or "unknown", "agent", text)
 
 
 def measure(step: StepBuilder, message: Record) -> None:

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import pairwise, starmap
+from operator import attrgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -49,6 +50,12 @@ class StepBuilder:
     def __post_init__(self) -> None:
         self.text = replace_blobs(self.text)
 
+    def copy(self) -> "StepBuilder":
+        """Made without the text, which has had its blobs replaced, and in a fifth of the time of `copy.copy`."""
+        step = StepBuilder(self.agent, self.kind, "", *_LATER_FIELDS(self))
+        step.text, step.tool_calls, step.spans = self.text, [*self.tool_calls], [*self.spans]
+        return step
+
     def write(self, text: str) -> None:
         """Add a paragraph of the author's own words."""
         self.text += ("\n\n" if self.text and text else "") + replace_blobs(text)
@@ -66,6 +73,9 @@ class StepBuilder:
         start = len(self.text)
         self.text += replace_blobs(output)
         self.mark_output(start, label)
+
+
+_LATER_FIELDS = attrgetter(*(one.name for one in fields(StepBuilder)[3:]))
 
 
 @dataclass(slots=True)
@@ -198,7 +208,7 @@ def build_run(
         final_answer=_cleaned(run.final_answer),
         cut_off=run.cut_off,
     )
-    fields = {
+    others = {
         "source": source,
         "format": format,
         "system": run.system or f"{format}/{_team_shape(run)}",
@@ -214,7 +224,7 @@ def build_run(
         "usage": _run_usage(run),
         "warnings": [text if times == 1 else f"{text} ({times:,} times)" for text, times in run.warnings.items()],
     }
-    return core.Run(trajectory=trajectory, **_cleaned(fields))
+    return core.Run(trajectory=trajectory, **_cleaned(others))
 
 
 def with_label(run: core.Run, label: core.Label) -> core.Run:
@@ -247,9 +257,9 @@ def with_result(run: core.Run, results: Sequence[RunBuilder]) -> core.Run:
     outcomes = {result.outcome for result in results}
     broke = [warning for result in results for warning in result.warnings if warning.startswith(GRADER_BROKE)]
     checks = dict.fromkeys(_frozen_check(check) for result in results for check in result.checks)
-    fields = {name: first(name) for name in ("task_id", "trial", "experiment") if getattr(run, name) is None}
-    fields["reference"] = first("reference") or run.reference
-    changes: dict[str, Any] = _cleaned(fields)
+    given = {name: first(name) for name in ("task_id", "trial", "experiment") if getattr(run, name) is None}
+    given["reference"] = first("reference") or run.reference
+    changes: dict[str, Any] = _cleaned(given)
     if broke or outcomes != {"unknown"}:
         outcome = "failed" if "failed" in outcomes else "unknown" if broke else "succeeded"
         scores = [result.score for result in results if result.score is not None]
@@ -279,9 +289,17 @@ def replace_blobs(text: str) -> str:
         return text
     if ";base64," in text:
         text = _DATA_URL.sub(lambda found: _placeholder(found[1], len(found[2])), text)
-    if any(magic in text for magic in ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR", "JVBERi0")):
+    if _may_have_a_bare_blob(text):
         text = _BASE64.sub(lambda found: _placeholder("encoded file", len(found[0])), text)
     return text
+
+
+def _may_have_a_bare_blob(text: str) -> bool:
+    """One is over a thousand characters with no space, so it covers a whole stretch of 500."""
+    for start in range(0, len(text) - 499, 500):
+        if text.find(" ", start, start + 500) < 0:
+            return any(magic in text for magic in ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR", "JVBERi0"))
+    return False
 
 
 def _placeholder(kind: str, encoded_length: int) -> str:

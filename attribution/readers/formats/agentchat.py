@@ -38,8 +38,9 @@ _PAGE_ADDRESS = re.compile(r"Here is a screenshot of \[.{0,400}?\](\(\S{80,}\))"
 _CONSOLE = re.compile(
     r"^(?:(?:SCENARIO\.PY|RUN\.SH) COMPLETE !#!#|  (?:\w+ = )?await \w[\w.]*\.create\(.*)\n?", re.MULTILINE
 )
-_CRASH = re.compile(r"^Error processing publish message", re.MULTILINE)
-_FINAL_ANSWER = re.compile(r"^FINAL ANSWER:", re.MULTILINE)
+# Each is at the start of a line. A pattern that begins with its words is found many times as fast as one with `^`.
+_CRASH = re.compile(r"Error processing publish message(?<![^\n].{32})")
+_FINAL_ANSWER = re.compile(r"FINAL ANSWER:(?<![^\n].{13})")
 
 # AgentChat's messages
 _ORCHESTRATOR = "MagenticOneOrchestrator"
