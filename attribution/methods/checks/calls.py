@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from attribution.core import Check, Quote, Step, Trajectory
+from attribution.core import Check, Quote, Step, ToolCall, Trajectory
 
 ABSENT: Any = object()
 """Stands for an argument that one of two calls does not have."""
@@ -64,6 +64,13 @@ class Pairing:
 
 
 def made_calls(trajectory: Trajectory) -> list[Call]:
+    return [
+        Call(call.name, _arguments(call.arguments), step.kind == "user", step.index, str(call), result)
+        for step, call, result in with_results(trajectory)
+    ]
+
+
+def with_results(trajectory: Trajectory) -> list[tuple[Step, ToolCall, Step | None]]:
     """Ids can repeat or be missing, so a result answers the earliest open call with its id, or else of its tool."""
     calls = [(step, call) for step in trajectory.steps for call in step.tool_calls]
     results: dict[int, Step] = {}
@@ -79,10 +86,7 @@ def made_calls(trajectory: Trajectory) -> list[Call]:
             waiting[call.id or call.name].append(number)
             results |= {number: step} if step.error else {}  # the log keeps a call and its result in one step
             number += 1
-    return [
-        Call(call.name, _arguments(call.arguments), step.kind == "user", step.index, str(call), results.get(number))
-        for number, (step, call) in enumerate(calls)
-    ]
+    return [(step, call, results.get(number)) for number, (step, call) in enumerate(calls)]
 
 
 def expected_calls(checks: Iterable[Check]) -> list[Call]:
