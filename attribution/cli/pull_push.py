@@ -34,6 +34,7 @@ def pull(
     experiment: Annotated[
         str | None, typer.Option(metavar="NAME", help="Name the version that made the new traces.")
     ] = None,
+    restore: Annotated[bool, switch("--restore", help="Also fetch the traces whose runs you removed.")] = False,
 ) -> None:
     """Fetch new and changed traces from phoenix, mlflow, langfuse or langsmith.
 
@@ -44,7 +45,7 @@ def pull(
     start, end = (parse_time(time) if time else None for time in (since, until))
     workspace = Workspace()
     with terminal.stages() as progress:
-        job = Pull(workspace, platform, project, start, end, failed, experiment, progress, terminal.note)
+        job = Pull(workspace, platform, project, start, end, failed, experiment, progress, terminal.note, restore)
         job.run()
     problems = job.result.problems
     for problem in problems[:_MOST_LISTED]:

@@ -11,6 +11,7 @@ from attribution.core import BASIS_WORDS, MisstepError, count
 from attribution.figures import run_facts
 from attribution.workspace import RunQuery, RunSummary, RunTotals
 from attribution.workspace.queries import Sort
+from attribution.workspace.trace_files import remove_runs
 from dashboard import components, session
 from dashboard.session import Overview
 from dashboard.views import widgets
@@ -112,7 +113,10 @@ def _remove_dialog(query: RunQuery, ids: Sequence[str]) -> None:
     sources = [run.source for run in workspace.list_runs(query, limit=1)]
     more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
     components.mount("headline", {"text": "".join(sources) + more}, key="remove-what")
-    st.write("Verdicts go too. Logs are not touched, and opening one again brings its runs back.")
+    st.write(
+        "Verdicts go too, and so do traces that were received or pulled. "
+        "Your own logs are not touched, and opening one again brings its runs back."
+    )
     corrected = workspace.count_runs(RunQuery(ids=tuple(ids), reviewed=True))
     with_corrections = bool(corrected) and st.checkbox(
         f"Also delete the corrections of {count(corrected, 'run')}, for good",
@@ -123,7 +127,7 @@ def _remove_dialog(query: RunQuery, ids: Sequence[str]) -> None:
             st.rerun()
         if st.button(f"Remove {count(len(ids), 'run')}", type="primary"):
             state = session.state()
-            st.session_state["removed"] = workspace.remove(ids, with_corrections).summary
+            st.session_state["removed"] = remove_runs(workspace, ids, with_corrections)
             state.cursor = None if state.cursor and state.cursor.run in ids else state.cursor
             state.narrowed_to = None
             st.rerun()

@@ -121,6 +121,9 @@ def test_a_removed_run_loses_its_file_and_comes_back_only_when_it_is_restored(pl
     platform.score(traces[0][0], 0)
     assert "0 new traces, 1 unchanged, 1 that you removed left out." in pull(platform)
     assert stored().keys() == {ids[1]}
+    assert "1 new trace, 1 unchanged." in pull(platform, "--restore", "--experiment", "v2")
+    assert (stored()[ids[0]].outcome, stored()[ids[0]].experiment) == ("failed", "v2")
+    assert "0 new traces, 2 unchanged." in pull(platform)
 
 
 def test_traces_are_chosen_by_time_and_by_failure(platform):
