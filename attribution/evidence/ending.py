@@ -9,11 +9,12 @@ from attribution.evidence.index import RunIndex
 from attribution.evidence.signals import Signal
 from attribution.evidence.step_text import StepText
 from attribution.evidence.values import as_written, find_values, may_match, pattern_for
-from attribution.evidence.words import find_names, fold_case, stems
+from attribution.evidence.words import find_names, fold_case, has_any, stems
 
 _FINAL = re.compile(r"\bfinal (?:answer|result|recommendation)\b[*_ ]*(?:is\b:?|:)[\s*_]*(\S.*)", re.IGNORECASE)
+_FINAL_WORDS = ("final answer", "final result", "final recommendation")
 _STATED = re.compile(r"\b(?:the (?:correct )?answer is:?|^\W{0,4}answer\W{0,2}:)[\s*_]*(\S.*)", re.I | re.MULTILINE)
-_SENTENCE = re.compile(r"[^\W\d_](?:[^.!?\n]|[.!?](?=\S)|(?<=:)\n+)*[.!?]?")
+_SENTENCE = re.compile(r"[^\W\d_][^.!?\n]*(?:(?:[.!?](?=\S)|(?<=:)\n+)[^.!?\n]*)*[.!?]?")
 _LIMIT = re.compile(
     r"\bmax(?:imum|\.)?[ _](?:number of )?(rounds?|turns?|steps?|time|iterations?|messages?)\b"
     r".{0,30}(?:reached|exceeded)"
@@ -60,7 +61,7 @@ def find_answer(run: RunIndex, since: int = 0) -> FinalAnswer | None:
     for text in reversed(run.texts[-6:]):
         if (
             text.step.kind == "agent"
-            and "final " in fold_case(text.step.text)
+            and has_any(fold_case(text.step.text), _FINAL_WORDS)
             and (found := _FINAL.findall(text.step.text))
         ):
             return _answer(found[-1], text, run, stated=True)

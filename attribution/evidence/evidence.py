@@ -145,13 +145,22 @@ class Evidence:
         unrepaired = [error for error in self.errors if error.step not in self.repaired]
         return [
             *rules.false_statements(self.run_index, signals, self.answer),
-            *rules.made_up_data(self.run_index),
+            *self._made_up_data,
             *rules.failed_calls(self.run_index, signals, unrepaired, self.ending),
             *rules.missing_replies(self.run_index, signals, self.ending),
             *rules.loops(self.run_index, signals),
-            *rules.dropped_conditions(self.run_index, self.conditions if has_firm_condition(self.run_index) else []),
-            *rules.off_task(self.run_index),
+            *self._departures_from_task,
         ]
+
+    @cached_property
+    def _made_up_data(self) -> list[rules.Suspicion]:
+        return rules.made_up_data(self.run_index)
+
+    @cached_property
+    def _departures_from_task(self) -> list[rules.Suspicion]:
+        run = self.run_index
+        dropped = rules.dropped_conditions(run, self.conditions) if has_firm_condition(run) else ()
+        return [*dropped, *rules.off_task(run)]
 
     def strongest_suspicions(self, step: int, most: int = 2) -> list[rules.Suspicion]:
         """The strongest rules that fired at a step."""

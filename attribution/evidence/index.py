@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from typing import Any, Concatenate, NamedTuple
 
 from attribution.core import Step, Trajectory
-from attribution.evidence.step_text import TASK, Arguments, Found, StepText
+from attribution.evidence.step_text import FEW_KEYS, TASK, Arguments, Found, StepText
 from attribution.evidence.values import value_keys
 from attribution.evidence.words import find_names, stems
 
@@ -19,8 +19,6 @@ MAIN: Branch = (-1, "")
 _MAX_DEPTH = 64
 _MAX_DISTANCE = 400
 """How many steps away `before` and `after` search."""
-_FEW_KEYS = 6
-"""Up to this many keys are searched for one by one."""
 
 
 class RunIndex:
@@ -187,7 +185,7 @@ class Occurrences:
 
     def _add(self, keys: set[str], texts: list[StepText]) -> None:
         found = defaultdict(list)
-        if len(keys) <= _FEW_KEYS:
+        if len(keys) <= FEW_KEYS:
             for key in keys:
                 line = f"\n{key}\n"
                 found[key] = [text.index for text in texts if line in text.keys.lines]

@@ -124,12 +124,10 @@ def false_statements(run: RunIndex, signals: list[Signal], answer: FinalAnswer |
         yield Suspicion(signal.kind, signal.step, weight + 0.5 * (signal.key in answer_keys), reason, signal.quotes)
 
 
-def made_up_data(run: RunIndex) -> Iterator[Suspicion]:
-    if _MADE_UP.search(run.trajectory.task):
-        return
-    for text in run.work:
-        if suspicion := _made_up_in(run, text):
-            yield suspicion
+def made_up_data(run: RunIndex) -> list[Suspicion]:
+    """It is no fault where the task itself speaks of such data."""
+    found = [suspicion for text in run.work if (suspicion := _made_up_in(run, text))]
+    return [] if found and _MADE_UP.search(run.trajectory.task) else found
 
 
 @looks_only_back
@@ -147,10 +145,9 @@ def _made_up_in(run: RunIndex, text: StepText) -> Suspicion | None:
 def _made_up_words(text: StepText) -> Range | None:
     folded = fold_case(text.own)
     starts: list[int] = []
-    for word, reach in _MADE_UP_WORDS.items():
-        if word in folded:
-            for place in re.finditer(word, folded):
-                starts += range(max(0, place.start() - reach), place.start() + 1)
+    for word in filter(folded.__contains__, _MADE_UP_WORDS):
+        for place in re.finditer(word, folded):
+            starts += range(max(0, place.start() - _MADE_UP_WORDS[word]), place.start() + 1)
     for start in sorted(starts):
         if found := _MADE_UP.match(text.own, start):
             return found.span()

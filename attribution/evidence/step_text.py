@@ -1,19 +1,22 @@
 """One step's text as the rules read it. What is found in it is kept here, and so outlasts a log that grows."""
 
 import re
+from array import array
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, wraps
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from attribution.core import Quote, Step
-from attribution.evidence.values import Value, find_number, find_values, key_of, written_values
+from attribution.evidence.values import Value, key_of, split_at_values, value_at
 from attribution.evidence.words import FENCED_CODE, sentence, stems
 from attribution.readers.builder.blocks import THOUGHT_END
 
 TASK = -1
 """Stands for the task and the agents' descriptions where a step number is expected."""
 _MANY_VALUES = 60
+FEW_KEYS = 6
+"""Up to this many keys are searched for one by one, which is quicker than to go through all of a step's keys."""
 
 Found = TypeVar("Found")
 Arguments = ParamSpec("Arguments")
@@ -83,19 +86,15 @@ class StepText:
         return self.values_in(self.given_ranges + self.own_ranges)
 
     def values_in(self, ranges: tuple[Range, ...]) -> Iterator[Value]:
-        return chain.from_iterable(find_values(self.content[start:end], start) for start, end in ranges)
+        """`ranges` are among `own_ranges` and `given_ranges`."""
+        return (value_at(self.content, start, end) for start, end in self.keys.places(ranges))
 
     def values_with(self, keys: set[str]) -> list[Value]:
         """Those of `values` that have one of these keys."""
-        found = [key for key in keys if key in self.keys] if len(keys) < 10 else list(keys.intersection(self.keys))
-        if not found:
+        if not self.keys.has_any(keys):
             return []
-        if not self.keys.is_crowded:
-            return [value for value in self.first_values if value.key in keys]
-        if len(found) == 1 and found[0].replace(".", "").isdigit():
-            parts = self.given_parts + self.own_parts
-            return [value for offset, part in parts for value in find_number(part, found[0], offset)]
-        return [value for value in self.values if value.key in keys]
+        places = self.keys.places(self.given_ranges + self.own_ranges)
+        return [value_at(self.content, start, end) for start, end in places if key_of(self.content[start:end]) in keys]
 
     def forget_values(self) -> None:
         """Free the lists of values, which can take many times the memory of the text. They come back when used."""
@@ -126,22 +125,47 @@ class StepText:
 
 
 class Keys:
-    """The keys of a step's values. They are kept as lines of one string, which takes a tenth of a set's memory."""
+    """The keys of a step's values, and where the values lie, in a tenth of the memory that a list of them takes."""
 
-    __slots__ = ("count", "is_crowded", "lines", "own", "written")
+    __slots__ = ("_lengths", "count", "is_crowded", "lines", "own", "returned", "written")
 
     def __init__(self, text: StepText) -> None:
-        own = written_values(_joined(text.content, text.own_ranges)) if text.own_ranges else []
-        given = written_values(_joined(text.content, text.given_ranges)) if text.given_ranges else []
-        keys = set(map(key_of, set(own)))
+        self._lengths: dict[Range, array[int]] = {}
+        """For each range that has values, the lengths of what `split_at_values` returns."""
+        self.written = 0
+        """How many values the step has, repeated ones included."""
+        keys = self._read(text.content, text.own_ranges)
         self.own = tuple(keys)
-        """Those in the author's own words and calls."""
-        keys.update(map(key_of, set(given)))
+        """The keys in the author's own words and calls."""
+        given = self._read(text.content, text.given_ranges)
+        self.returned = tuple(keys & given)
+        """Those of them that are also in the output that the step holds."""
+        keys |= given
         self.lines = "\n".join(["", *keys, ""])
         self.count = len(keys)
-        self.written = len(own) + len(given)
-        """How many values the step has, repeated ones included."""
         self.is_crowded = self.written > _MANY_VALUES
+
+    def _read(self, content: str, ranges: tuple[Range, ...]) -> set[str]:
+        keys: set[str] = set()
+        for start, end in ranges:
+            pieces = split_at_values(content[start:end])
+            if len(pieces) > 1:
+                self._lengths[start, end] = array("I", map(len, pieces))
+                self.written += len(pieces) // 2
+                keys.update(map(key_of, set(pieces[1::2])))
+        return keys
+
+    def places(self, ranges: tuple[Range, ...]) -> Iterator[Range]:
+        """Where each value in these ranges lies."""
+        for part in ranges:
+            end, lengths = part[0] - 1, iter(self._lengths.get(part, ()))
+            for gap, length in zip(lengths, lengths, strict=False):
+                start = end + 1 + gap
+                end = start + length
+                yield start, end
+
+    def has_any(self, keys: set[str]) -> bool:
+        return any(map(self.__contains__, keys)) if len(keys) <= FEW_KEYS else not keys.isdisjoint(self)
 
     def __contains__(self, key: str) -> bool:
         return f"\n{key}\n" in self.lines
@@ -184,10 +208,6 @@ def _ranges(step: Step, length: int) -> tuple[tuple[Range, ...], tuple[Range, ..
     if step.tool_calls:
         unmarked.append((end, length))
     return tuple(own), tuple(given)
-
-
-def _joined(content: str, ranges: tuple[Range, ...]) -> str:
-    return "\n".join([content[start:end] for start, end in ranges])
 
 
 def _blanked(content: str, kept: tuple[Range, ...]) -> str:

@@ -100,9 +100,8 @@ class Call:
     result: Step | None
     error: Signal | None
 
-    @property
-    def step(self) -> int:
-        return self.text.index
+    def __post_init__(self) -> None:
+        self.step = self.text.index
 
     @cached_property
     def arguments(self) -> list[tuple[str, Any]]:
@@ -158,7 +157,7 @@ class Call:
         """The key, the kind and the value of each argument that has to come from somewhere."""
         return [(key, kind, str(value)) for key, value in self.arguments if (kind := _kind(self, key, value))]
 
-    @property
+    @cached_property
     def failed(self) -> bool:
         return self.failure is not None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from attribution.core import Trajectory
@@ -29,7 +30,6 @@ _VALUE = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_NEVER_IN_VALUE = re.compile('["\n]')
 _NAMED_DATE = re.compile(
     rf"(?P<date>{_MONTH}\.?\s+{_DAY}|{_DAY}\s+(?:of\s+)?{_MONTH})(?:\.?,?\s+(?P<year>\d{{4}}))?",
     re.IGNORECASE | re.ASCII,
@@ -88,35 +88,31 @@ class Hit:
     """Where in the step's content the first match lies."""
 
 
-def find_values(text: str, offset: int = 0) -> Iterator[Value]:
-    for found in _VALUE.finditer(_searchable(text)):
-        written = found[1]
-        start = offset + found.start()
-        yield Value(key_of(written), kind_of(written), written, start, start + len(written))
+def find_values(text: str) -> Iterator[Value]:
+    return (value_at(text, found.start(), found.end() - 1) for found in _VALUE.finditer(_searchable(text)))
 
 
-def find_number(text: str, key: str, offset: int = 0) -> Iterator[Value]:
-    """The values with a number's key. Only the lines that have its last digits are read."""
-    whole, point, decimals = key.partition(".")
-    end = 0
-    while (place := text.find(whole[-3:] + point + decimals, end)) >= 0:
-        start = max(end, text.rfind("\n", end, place), text.rfind('"', end, place))
-        stop = _NEVER_IN_VALUE.search(text, place)
-        end = stop.start() if stop else len(text)
-        yield from (value for value in find_values(text[start:end], offset + start) if value.key == key)
-
-
-def written_values(text: str) -> list[str]:
-    """The text of each value, which is much quicker to find than a `Value`."""
-    return _VALUE.findall(_searchable(text))
+def value_at(text: str, start: int, end: int) -> Value:
+    written = text[start:end]
+    return Value(key_of(written), kind_of(written), written, start, end)
 
 
 def value_keys(text: str) -> set[str]:
-    return set(map(key_of, written_values(text)))
+    return set(map(key_of, _VALUE.findall(_searchable(text))))
+
+
+def split_at_values(text: str) -> list[str]:
+    """What lies between the values, and each value's text, in turn. It is far quicker than `find_values`.
+
+    A value starts after the length of the first gap, or one character more than that of any later gap.
+    """
+    return _VALUE.split(_searchable(text))
 
 
 def kind_of(written: str) -> ValueKind:
     """The kind of a value, from its text."""
+    if written.isdigit():
+        return "number"
     if written[0] > "9":
         return "url" if ":" in written else "date" if " " in written else "day" if written.isalpha() else "id"
     if ":" in written or written[-1] in "mM":
@@ -232,6 +228,7 @@ def _read_date(text: str) -> tuple[str, int, int] | None:
     return (year, month, day) if 1 <= month <= 12 and 1 <= day <= 31 else None
 
 
+@lru_cache(maxsize=1024)
 def _date_key(text: str) -> str:
     if "-" in text:
         return f"{int(text[5:7])}/{int(text[8:])}"

@@ -66,10 +66,7 @@ def fold_case(text: str) -> str:
 
 
 def has_any(text: str, parts: Iterable[str]) -> bool:
-    for part in parts:  # noqa: SIM110 (a generator would take twice as long)
-        if part in text:
-            return True
-    return False
+    return any(map(text.__contains__, parts))
 
 
 def find_names(text: str) -> list[str]:

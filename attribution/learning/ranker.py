@@ -18,7 +18,7 @@ from attribution.evidence import SIGNAL_NAMES, Evidence, StepText
 from attribution.evidence.index import RunIndex, looks_only_back
 from attribution.evidence.step_text import once_per_step
 from attribution.evidence.task_conditions import has_firm_condition
-from attribution.evidence.values import value_keys
+from attribution.evidence.values import value_at, value_keys
 from attribution.evidence.words import WORD, fold_case, has_any, stem, stems
 from attribution.learning.model import FoldModel
 
@@ -353,11 +353,9 @@ def _conclusion(text: StepText) -> str | None:
     may_name_option = has_any(fold_case(closing), ("answer", "option", "choice")) or _LETTERED.search(closing)
     if may_name_option and (options := _OPTION.findall(text.prose, start)):
         return "".join(options[-1])
-    if not closing or not text.keys.own:
-        return None
-    line = text.content.rfind("\n", 0, start) + 1  # no value runs over the end of a line
-    last = list(text.values_in(tuple((max(first, line), end) for first, end in text.own_ranges if end > start)))[-3:]
-    return next((value.key for value in reversed(last) if value.start >= start and text.in_prose(value)), None)
+    places = list(text.keys.places(text.own_ranges))[-3:] if closing else []
+    last = (value_at(text.content, *place) for place in reversed(places) if place[0] >= start)
+    return next((value.key for value in last if text.in_prose(value)), None)
 
 
 def _add_wording(evidence: Evidence, features: list[Features]) -> None:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, combinations, islice
+from itertools import accumulate, combinations, islice, takewhile
 
 from attribution.evidence.index import RunIndex, looks_only_back
 from attribution.evidence.signals import Signal
 from attribution.evidence.step_text import TASK, StepText, once_per_step
-from attribution.evidence.values import UNIT_FAMILY, Value, as_written, unit_of, value_keys, word_after
+from attribution.evidence.values import UNIT_FAMILY, Value, as_written, unit_of, word_after
 from attribution.evidence.words import STOP_WORDS, find_names, sentence, sentence_bounds, stem, stems
 
 _TOTAL = re.compile(r"\b(?:total\w*|sum|altogether|combined|comes? to|adds? up|all in)\b", re.IGNORECASE)
@@ -73,8 +73,7 @@ def find_suspect_values(run: RunIndex) -> Iterator[Signal]:
 def _suspect_values_in(run: RunIndex, text: StepText) -> tuple[Signal | None, tuple[Value, ...]]:
     """The strongest change of a value, or else the new values that ought to have a source."""
     sources = _sources(run, text)
-    has_new = any(run.is_new(key, text.index) for key in text.keys.own)
-    new = list(islice(_new_values(run, text), _MAX_VALUES)) if has_new else []
+    new = list(islice(_new_values(run, text), _MAX_VALUES))
     changes = [change for value in new if (change := _changed_value(text, value, sources))]
     changes += _changed_units(run, text, sources) + _changed_names(run, text, sources)
     if changes:
@@ -149,15 +148,14 @@ def _rounds_to(actual: float, written: str) -> bool:
 
 def _new_values(run: RunIndex, text: StepText) -> Iterator[Value]:
     """The author's values that first appear in this step, except counters and the results of written-out sums."""
-    returned = {key for _, part in text.given_parts for key in value_keys(part)}
-    seen = set() if text.step.tool_calls else set(returned)
-    for value in text.own_values:
+    unseen = {key for key in text.keys.own if run.is_new(key, text.index)}
+    for value in text.own_values if unseen else ():
+        if value.key not in unseen or value.kind == "url":
+            continue
         in_call = value.start >= len(text.step.text)
-        if value.key in seen or value.kind == "url" or not run.is_new(value.key, text.index):
+        if not in_call and (value.key in text.keys.returned or not text.in_prose(value)):
             continue
-        if (value.key in returned and not in_call) or not (in_call or text.in_prose(value)):
-            continue
-        seen.add(value.key)
+        unseen.remove(value.key)
         lead_in = text.content[max(0, value.start - 16) : value.start]
         if not _RESULT.search(lead_in) and not _COUNTER.search(lead_in):
             yield value
@@ -235,15 +233,15 @@ def _changed_units(run: RunIndex, text: StepText, sources: list[StepText]) -> li
 
 def _changed_names(run: RunIndex, text: StepText, sources: list[StepText]) -> list[Signal]:
     """A name that a tool or the user gave, passed on with its last word swapped: Port North for Port South."""
-    for name in find_names(text.own[:1500]):
+    with_given = (source for source in sources if source.given_ranges)
+    short = list(takewhile(lambda source: _given_length(source) <= 1500, with_given))
+    givens = [" ".join(part for _, part in source.given_parts) for source in short]
+    for name in find_names(text.own[:1500]) if short else ():
         kept, _, last = name.rpartition(" ")
-        if name.partition(" ")[0].lower() in STOP_WORDS:
+        if name.partition(" ")[0].lower() in STOP_WORDS or not any(kept in given for given in givens):
             continue
-        for source in sources:
-            if not source.given_ranges:
-                continue
-            given = _short_given_text(source)
-            if given is None or last.lower() in given.lower():
+        for source, given in zip(short, givens, strict=True):
+            if last.lower() in given.lower():
                 break
             for old in find_names(given) if kept in given else ():
                 old_kept, _, old_last = old.rpartition(" ")
@@ -256,10 +254,9 @@ def _changed_names(run: RunIndex, text: StepText, sources: list[StepText]) -> li
     return []
 
 
-def _short_given_text(text: StepText) -> str | None:
-    if sum(end - start + 1 for start, end in text.given_ranges) - 1 > 1500:
-        return None
-    return " ".join(part for _, part in text.given_parts)
+def _given_length(text: StepText) -> int:
+    """That of the step's given parts, with a space between each two."""
+    return sum(end - start + 1 for start, end in text.given_ranges) - 1
 
 
 def _change_signal(text: StepText, value: Value, source: StepText, old: Value, strength: float) -> Signal:
@@ -368,11 +365,13 @@ def _is_converted(text: StepText, value: Value, sources: list[StepText]) -> bool
         for old in source.first_values[:30]:
             if not _is_operand(old, value):
                 continue
-            old_unit = unit_of(source.content, old)
-            if "cents" in source.content[max(0, old.start - 10) : old.start]:
+            old_scale, old_unit = _scale(source, old), unit and unit_of(source.content, old)
+            if unit and "cents" in source.content[max(0, old.start - 10) : old.start]:
                 old_unit = "cent"
-            if scale != _scale(source, old):
-                expected = old.number * _scale(source, old) / scale
+            if scale != old_scale:
+                expected = old.number * old_scale / scale
+            elif not old_unit:
+                continue
             elif {unit, old_unit} == {"°c", "°f"}:
                 expected = old.number * 1.8 + 32 if unit == "°f" else (old.number - 32) / 1.8
             elif unit in _SIZES and old_unit in _SIZES and UNIT_FAMILY[unit] == UNIT_FAMILY[old_unit]:
