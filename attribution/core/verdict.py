@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
 from attribution.core.cause import Signature
 from attribution.core.notebook import notebook_html
@@ -80,10 +80,13 @@ class Ranked(BaseModel, frozen=True):
     probability: float
 
 
+_RANKING = TypeAdapter(tuple[Ranked, ...])
+
+
 def ranking_of(probabilities: Sequence[float]) -> tuple[Ranked, ...]:
     """Every step, best first, from one probability for each. The earlier step wins a tie."""
-    order = sorted(range(len(probabilities)), key=lambda step: -probabilities[step])
-    return tuple(Ranked(step=step, probability=round(probabilities[step], 6)) for step in order)
+    order = sorted(range(len(probabilities)), key=probabilities.__getitem__, reverse=True)
+    return _RANKING.validate_python([{"step": step, "probability": round(probabilities[step], 6)} for step in order])
 
 
 class Quote(BaseModel, frozen=True):

@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from typing import Any, Concatenate, NamedTuple
 
 from attribution.core import Step, Trajectory
-from attribution.evidence.step_text import FEW_KEYS, TASK, Arguments, Found, StepText
+from attribution.evidence.step_text import TASK, Arguments, Found, StepText
 from attribution.evidence.values import value_keys
 from attribution.evidence.words import find_names, stems
 
@@ -19,6 +19,8 @@ MAIN: Branch = (-1, "")
 _MAX_DEPTH = 64
 _MAX_DISTANCE = 400
 """How many steps away `before` and `after` search."""
+_FEW_KEYS = 6
+"""Up to this many keys are searched for one by one, which is quicker than to go through all keys of each step."""
 
 
 class RunIndex:
@@ -44,17 +46,12 @@ class RunIndex:
             self.task = StepText(Step(index=0, agent="task", kind="user", text=trajectory.task), TASK)
         self.found: list[dict[Hashable, Any]] = []
         """For each step, what the functions that are marked `looks_only_back` returned."""
-        if earlier and self.task is earlier.task and self._has_given_keys_of(earlier):
+        if earlier and self.task is earlier.task and self.given_keys == earlier.given_keys:
             shared = self._shared_start(earlier)
             self.found = earlier.found[:shared]
             if "occurrences" in vars(earlier):
                 self.occurrences = Occurrences(self.texts, self.given_keys, earlier.occurrences, shared)
         self.found += [{} for _ in range(len(self.found), len(self.steps))]
-
-    def _has_given_keys_of(self, earlier: "RunIndex") -> bool:
-        if earlier.trajectory.descriptions == self.trajectory.descriptions:
-            self.given_keys = earlier.given_keys
-        return self.given_keys == earlier.given_keys
 
     def _shared_start(self, earlier: "RunIndex") -> int:
         """How many of the first steps are unchanged. A later step can move a prompt to another branch."""
@@ -87,6 +84,7 @@ class RunIndex:
         return any(text.step.kind == "user" for text in self.after(step, 1))
 
     def is_new(self, key: str, step: int) -> bool:
+        """Whether a value of this step occurs nowhere before it."""
         return self.occurrences[key][0] == step
 
     def later_uses(self, key: str, step: int) -> Sequence[int]:
@@ -95,17 +93,11 @@ class RunIndex:
 
     def before(self, step: int, limit: int) -> list[StepText]:
         """Up to `limit` earlier steps that are visible to this one, nearest first. Routing steps are skipped."""
-        near = [reversed(steps) for steps in self.branches.related(step, step - _MAX_DISTANCE, step)]
-        if self.branches.any:
-            near = [(index for index in heapq.merge(*near, reverse=True) if self.branches.is_visible(index, step))]
-        return [self.texts[index] for index in islice(near[0], limit)]
+        return [self.texts[index] for index in self.branches.before(step, limit)]
 
     def after(self, step: int, limit: int) -> list[StepText]:
         """Up to `limit` later steps to which this one is visible. Routing steps are skipped."""
-        near: Sequence[Iterable[int]] = self.branches.related(step, step + 1, step + 1 + _MAX_DISTANCE)
-        if self.branches.any:
-            near = [(index for index in heapq.merge(*near) if self.branches.is_visible(step, index))]
-        return [self.texts[index] for index in islice(near[0], limit)]
+        return [self.texts[index] for index in self.branches.after(step, limit)]
 
     @cached_property
     def shows_results(self) -> bool:
@@ -185,7 +177,7 @@ class Occurrences:
 
     def _add(self, keys: set[str], texts: list[StepText]) -> None:
         found = defaultdict(list)
-        if len(keys) <= FEW_KEYS:
+        if len(keys) <= _FEW_KEYS:
             for key in keys:
                 line = f"\n{key}\n"
                 found[key] = [text.index for text in texts if line in text.keys.lines]
@@ -218,17 +210,14 @@ class Branches:
             else:
                 self._latest[step.parent, step.agent] = branch = self._child_branch(steps[step.parent], step)
                 self.of.append(branch)
-        self.any = self.of.count(MAIN) < len(steps)
-        """Whether the run has branches at all."""
+        self._is_linear = self.of.count(MAIN) == len(steps)
+        self._shown = [step.index for step in steps if step.purpose != "routing"]
         self._steps_on: dict[Branch, list[int]] = defaultdict(list)
         self._steps_under: dict[Branch, list[int]] = defaultdict(list)
-        shown = [step.index for step in steps if step.purpose != "routing"]
-        for index in shown if self.any else ():
+        for index in () if self._is_linear else self._shown:
             self._steps_on[self.of[index]].append(index)
             for branch in self._lineage(index):
                 self._steps_under[branch].append(index)
-        if not self.any:
-            self._steps_under[MAIN] = shown
 
     def _child_branch(self, parent: Step, step: Step) -> Branch:
         """The branch is found from the steps that the model was given, if the log says, or else by the agent's name."""
@@ -244,7 +233,23 @@ class Branches:
                 self.of[prompt] = branch
         return branch
 
-    def related(self, step: int, start: int, end: int) -> list[list[int]]:
+    def before(self, step: int, limit: int) -> Iterable[int]:
+        start = step - _MAX_DISTANCE
+        if self._is_linear:
+            end = bisect_left(self._shown, step)
+            return self._shown[max(end - limit, bisect_left(self._shown, start)) : end][::-1]
+        near = heapq.merge(*map(reversed, self._related(step, start, step)), reverse=True)
+        return islice((index for index in near if self.is_visible(index, step)), limit)
+
+    def after(self, step: int, limit: int) -> Iterable[int]:
+        end = step + 1 + _MAX_DISTANCE
+        if self._is_linear:
+            start = bisect_right(self._shown, step)
+            return self._shown[start : min(start + limit, bisect_left(self._shown, end))]
+        near = heapq.merge(*self._related(step, step + 1, end))
+        return islice((index for index in near if self.is_visible(step, index)), limit)
+
+    def _related(self, step: int, start: int, end: int) -> list[list[int]]:
         """Of the steps in a range, those on this step's branch or below it, then those on each branch above."""
         own, *above = self._lineage(step)
         related = [self._steps_under[own], *[self._steps_on[branch] for branch in above]]

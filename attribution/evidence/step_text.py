@@ -15,8 +15,6 @@ from attribution.readers.builder.blocks import THOUGHT_END
 TASK = -1
 """Stands for the task and the agents' descriptions where a step number is expected."""
 _MANY_VALUES = 60
-FEW_KEYS = 6
-"""Up to this many keys are searched for one by one, which is quicker than to go through all of a step's keys."""
 
 Found = TypeVar("Found")
 Arguments = ParamSpec("Arguments")
@@ -91,10 +89,19 @@ class StepText:
 
     def values_with(self, keys: set[str]) -> list[Value]:
         """Those of `values` that have one of these keys."""
-        if not self.keys.has_any(keys):
+        if not keys or keys.isdisjoint(self.keys):
             return []
+        return [value for value in self.values if value.key in keys]
+
+    def numbers_with(self, key: str) -> list[Value]:
+        """Those of `values` that have a number's key. Every spelling of it has the digits after its last comma."""
+        if key not in self.keys:
+            return []
+        whole, point, decimals = key.partition(".")
+        digits, content = whole[-3:] + point + decimals, self.content
         places = self.keys.places(self.given_ranges + self.own_ranges)
-        return [value_at(self.content, start, end) for start, end in places if key_of(self.content[start:end]) in keys]
+        values = [value_at(content, start, end) for start, end in places if digits in content[start:end]]
+        return [value for value in values if value.key == key]
 
     def forget_values(self) -> None:
         """Free the lists of values, which can take many times the memory of the text. They come back when used."""
@@ -163,9 +170,6 @@ class Keys:
                 start = end + 1 + gap
                 end = start + length
                 yield start, end
-
-    def has_any(self, keys: set[str]) -> bool:
-        return any(map(self.__contains__, keys)) if len(keys) <= FEW_KEYS else not keys.isdisjoint(self)
 
     def __contains__(self, key: str) -> bool:
         return f"\n{key}\n" in self.lines

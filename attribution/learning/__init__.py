@@ -3,5 +3,5 @@
 Training is in `training.py`, and fault injection in `injection.py`.
 """
 
-from attribution.learning.model import KINDS, FoldModel, LearningError, Model
+from attribution.learning.model import KINDS, FoldModel, Kind, LearningError, Model
 from attribution.learning.model_files import ChosenModel, choose, own_models

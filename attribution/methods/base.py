@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from attribution.core import Run, Settings, Trajectory, Usage, Verdict
 from attribution.evidence import Evidence
 from attribution.judges import ModelError, Pending, Query, Templates
+from attribution.learning import ChosenModel, Kind, choose
 from attribution.methods.checks.grading import Grading
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Context:
     templates: Templates
     cancel: threading.Event
     services: RunServices
+    models: dict[Kind, ChosenModel]
+    """The trained models that were chosen for this run. Its verdicts share them."""
     sub_verdicts: dict[str, Verdict] = field(default_factory=dict)
     """The verdicts that `run` has fetched. Their usage counts towards this verdict's."""
 
@@ -69,6 +72,11 @@ class Context:
     @property
     def used_judge(self) -> bool:
         return "judge" in vars(self)
+
+    def trained_model(self, kind: Kind) -> ChosenModel:
+        if kind not in self.models:
+            self.models[kind] = choose(kind, self.evidence.trajectory, self.system, self.home)
+        return self.models[kind]
 
     def prompt(self, template: str, /, **values: object) -> str:
         return self.templates.render(template, **values)

@@ -37,7 +37,7 @@ _DEFAULT_PROBABILITY = 0.5
 
 def fused(trajectory: Trajectory, context: Context) -> Verdict:
     judged = context.run("all-at-once")
-    if not familiar_ranker(trajectory, context):
+    if not familiar_ranker(context):
         return judged.with_working([], ["all-at-once alone: no ranker is familiar with this system"])
     weight, labels = context.services.ranker_weight() or (_RANKER_WEIGHT, 0)
     verdict = pool(trajectory, [(judged, 1), (context.run("ranker"), weight)])
@@ -68,7 +68,7 @@ def fuse_stored(trajectory: Trajectory, context: Context) -> Verdict:
 
 
 def cascade(trajectory: Trajectory, context: Context) -> Verdict:
-    verdict = context.run(best_free_method(trajectory, context))
+    verdict = context.run(best_free_method(context))
     if not _needs_model(context, verdict):
         saved = context.services.estimate("all-at-once")
         return _with_stages(context, verdict, f"no model was asked, which saved up to {saved.summary}", saved)
@@ -85,7 +85,7 @@ def cascade(trajectory: Trajectory, context: Context) -> Verdict:
 
 
 def cascade_worst_case(trajectory: Trajectory, context: Context) -> Iterator[str]:
-    if _needs_model(context, context.run(best_free_method(trajectory, context))):
+    if _needs_model(context, context.run(best_free_method(context))):
         check = _second_check(context)
         if check != "replay":  # replay's own worst case includes fused
             yield "fused"

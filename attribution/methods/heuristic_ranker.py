@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from attribution.core import GUESS, UNFAMILIAR, Trajectory, Verdict, best_step, count, listing, one_line, ranking_of
 from attribution.evidence import Evidence
 from attribution.evidence.suspects import first_report
-from attribution.learning import KINDS, ChosenModel, FoldModel, LearningError, choose
+from attribution.learning import KINDS, ChosenModel, FoldModel, LearningError
 from attribution.learning.ranker import mean_weights, phrases, probabilities, ranker_input, top_features
 from attribution.methods.base import Context
 
@@ -40,7 +40,7 @@ def heuristic(trajectory: Trajectory, context: Context) -> Verdict:
 
 
 def ranker(trajectory: Trajectory, context: Context) -> Verdict:
-    chosen = choose("ranker", trajectory, context.system, context.home)
+    chosen = context.trained_model("ranker")
     table = ranker_input(context.evidence)
     weights = mean_weights(members_of(chosen, trajectory), table, chosen.familiar)
     chances = probabilities(weights, table)
@@ -60,12 +60,12 @@ def ranker(trajectory: Trajectory, context: Context) -> Verdict:
 
 def auto(trajectory: Trajectory, context: Context) -> Verdict:
     """With a model, the registry returns `fused` in place of this."""
-    return context.run(best_free_method(trajectory, context))
+    return context.run(best_free_method(context))
 
 
-def best_free_method(trajectory: Trajectory, context: Context) -> str:
+def best_free_method(context: Context) -> str:
     """`ranker`, if this system's model beat the heuristic on real runs, unless it only guesses where a rule fired."""
-    chosen = familiar_ranker(trajectory, context)
+    chosen = familiar_ranker(context)
     if (
         not chosen
         or not chosen.is_own_system
@@ -76,10 +76,10 @@ def best_free_method(trajectory: Trajectory, context: Context) -> str:
     return "ranker" if chosen.is_proven or not context.evidence.suspicions else "heuristic"
 
 
-def familiar_ranker(trajectory: Trajectory, context: Context) -> ChosenModel | None:
+def familiar_ranker(context: Context) -> ChosenModel | None:
     """The trained ranker for this run, if it was trained on runs like it."""
     try:
-        chosen = choose("ranker", trajectory, context.system, context.home)
+        chosen = context.trained_model("ranker")
     except LearningError:  # running `ranker` itself reports the error
         return None
     return chosen if chosen.familiar else None
@@ -94,7 +94,7 @@ def members_of(chosen: ChosenModel, trajectory: Trajectory) -> tuple[FoldModel, 
 
 def model_stamp(method: str, trajectory: Trajectory, context: Context) -> str:
     """A string that changes with the files of the trained models that this method uses for this run."""
-    models = [choose(kind, trajectory, context.system, context.home) for kind in KINDS[method]]
+    models = [context.trained_model(kind) for kind in KINDS[method]]
     return " ".join(part for chosen in models for part in (chosen.stored.stamp, *chosen.skipped))
 
 

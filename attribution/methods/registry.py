@@ -133,7 +133,7 @@ def resolve(name: str, context: Context) -> Method:
         return METHODS["investigate"] if is_needed(context) else method
     if method.name == "auto" and context.services.is_graded():
         return METHODS["checks"]
-    return METHODS[best_free_method(context.evidence.trajectory, context)] if method.name == "auto" else method
+    return METHODS[best_free_method(context)] if method.name == "auto" else method
 
 
 def register_method(name: str, *, uses: Sequence[str] = ()) -> Callable[[Function], Function]:

@@ -25,7 +25,7 @@ from attribution.core import (
 from attribution.evaluation import Case
 from attribution.evidence import Evidence
 from attribution.judges import Example, Meter, Pending, Templates
-from attribution.learning import own_models
+from attribution.learning import ChosenModel, Kind, own_models
 from attribution.methods import BUILT_IN, Context, Grading, Method, WeightFit, get_method, resolve
 from attribution.pipeline.examples import EXAMPLES_NOTE, Examples, examples_note
 from attribution.pipeline.gradings import Gradings
@@ -186,6 +186,7 @@ class RunAttributor:
         self._evidence, self._cancel = evidence or Evidence(run.trajectory), cancel or threading.Event()
         self._gradings = Gradings(None) if store else runner.gradings  # during an import, other runs are yet to come
         self._reference = run.reference if self._settings.with_reference else None
+        self._models: dict[Kind, ChosenModel] = {}
         self._symptom = runner.symptom or run.symptom
 
     def attribute(self, name: str) -> Verdict:
@@ -261,7 +262,9 @@ class RunAttributor:
 
     def _context(self) -> Context:
         home, templates = self._store.home if self._store else None, self._runner.templates
-        return Context(self._evidence, self._run.system, home, self._settings, templates, self._cancel, self)
+        return Context(
+            self._evidence, self._run.system, home, self._settings, templates, self._cancel, self, self._models
+        )
 
     def _needs_no_model(self, method: Method) -> bool:
         """In a run of one step there is nothing for a model to choose."""

@@ -220,7 +220,7 @@ def _changed_units(run: RunIndex, text: StepText, sources: list[StepText]) -> li
         unit = unit_of(text.content, value) if value.kind == "number" and value.key != "1" else None
         if unit is None or run.is_new(value.key, text.index):
             continue
-        olds = [(source, old) for source in sources for old in source.values_with({value.key})]
+        olds = [(source, old) for source in sources for old in source.numbers_with(value.key)]
         earlier = [(source, old, unit_of(source.content, old)) for source, old in olds]
         if any(old_unit == unit for _, _, old_unit in earlier):
             continue
@@ -234,16 +234,17 @@ def _changed_units(run: RunIndex, text: StepText, sources: list[StepText]) -> li
 def _changed_names(run: RunIndex, text: StepText, sources: list[StepText]) -> list[Signal]:
     """A name that a tool or the user gave, passed on with its last word swapped: Port North for Port South."""
     with_given = (source for source in sources if source.given_ranges)
-    short = list(takewhile(lambda source: _given_length(source) <= 1500, with_given))
-    givens = [" ".join(part for _, part in source.given_parts) for source in short]
-    for name in find_names(text.own[:1500]) if short else ():
+    short = list(takewhile(_has_short_given_text, with_given))
+    names = find_names(text.own[:1500]) if short else []
+    givens = [" ".join(part for _, part in source.given_parts) for source in short] if names else []
+    for name in names:
         kept, _, last = name.rpartition(" ")
         if name.partition(" ")[0].lower() in STOP_WORDS or not any(kept in given for given in givens):
             continue
         for source, given in zip(short, givens, strict=True):
             if last.lower() in given.lower():
                 break
-            for old in find_names(given) if kept in given else ():
+            for old in find_names(given):
                 old_kept, _, old_last = old.rpartition(" ")
                 is_swapped = old_kept == kept and old_last not in text.own and f"# {old}" not in given
                 if is_swapped and run.first_mention.get(name) == text.index:
@@ -254,9 +255,10 @@ def _changed_names(run: RunIndex, text: StepText, sources: list[StepText]) -> li
     return []
 
 
-def _given_length(text: StepText) -> int:
-    """That of the step's given parts, with a space between each two."""
-    return sum(end - start + 1 for start, end in text.given_ranges) - 1
+@once_per_step
+def _has_short_given_text(text: StepText) -> bool:
+    """Whether the step's given parts, joined by spaces, are at most 1,500 characters."""
+    return sum(end - start + 1 for start, end in text.given_ranges) - 1 <= 1500
 
 
 def _change_signal(text: StepText, value: Value, source: StepText, old: Value, strength: float) -> Signal:

@@ -18,7 +18,6 @@ thousands of generated runs, and in starting the steps of users, tools and bookk
 """
 
 from attribution.core import Graph, Trajectory, Verdict
-from attribution.learning import choose
 from attribution.methods.base import Context
 from attribution.methods.heuristic_ranker import learned_verdict, members_of
 
@@ -26,7 +25,7 @@ from attribution.methods.heuristic_ranker import learned_verdict, members_of
 def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
     from attribution.learning.networks import inputs_of, report_damage, step_probabilities
 
-    chosen = choose("stepfinder", trajectory, context.system, context.home)
+    chosen = context.trained_model("stepfinder")
     inputs = inputs_of(trajectory, None, chosen.model.embedder, context.home)
     with report_damage(chosen.stored):
         chances = step_probabilities("stepfinder", members_of(chosen, trajectory), inputs)
@@ -37,7 +36,7 @@ def stepfinder(trajectory: Trajectory, context: Context) -> Verdict:
 def ascon(trajectory: Trajectory, context: Context) -> Verdict:
     from attribution.learning.networks import inputs_of, report_damage, step_probabilities
 
-    chosen = choose("ascon", trajectory, context.system, context.home)
+    chosen = context.trained_model("ascon")
     graph, whose = context.evidence.prior_graph, "the observed graph"
     if context.settings.ascon_graph == "blade":
         graph, whose = context.run("blade").graph or Graph(), "BLADE's graph"
@@ -53,7 +52,7 @@ def _with_faults(verdict: Verdict, trajectory: Trajectory, context: Context, gra
     """Add the failure mode of each agent found faulty on a familiar run, or else that of the blamed agent."""
     from attribution.learning.networks import inputs_of, likely_faults, report_damage
 
-    chosen = choose("ascon-modes", trajectory, context.system, context.home)
+    chosen = context.trained_model("ascon-modes")
     members = chosen.model.members_for(trajectory)
     if not members:
         note = "no failure modes: their model was trained on this task"
