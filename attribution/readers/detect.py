@@ -371,7 +371,7 @@ class Detector:
             return NotALogError(source, "is a notebook whose saved output shows no agents' messages.")
         if self.wanted:
             return NotALogError(source, _WRONG_FORMAT.format(self.wanted))
-        advice = "See the plain format in docs/formats.md."
+        advice = "See the plain format in docs/inputs.md."
         if document.text is not None:
             what = f"text that starts with {one_line(document.text, 40)!r}"
         else:

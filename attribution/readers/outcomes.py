@@ -44,7 +44,7 @@ _WORDS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False) |
 _TOTALS = re.compile(r"(?:grand )?(?:totals?|sum|average|mean|overall|pass rate):?", re.IGNORECASE)
 _PARAMETER = re.compile(r"\[(.+)\]$")
 _LONGEST_MESSAGE = 4000
-_ADVICE = "An outcomes table has a column `run` or `task_id`, and one `passed` or `score`; see docs/graders.md."
+_ADVICE = "An outcomes table has a column `run` or `task_id`, and one `passed` or `score`; see docs/inputs.md."
 
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 

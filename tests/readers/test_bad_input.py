@@ -38,7 +38,7 @@ def test_a_named_file_that_cannot_be_read_gets_one_line_with_its_name_and_the_ca
 
 
 def test_an_unrecognised_file_points_to_the_plain_format():
-    assert "plain format in docs/formats.md" in refusal('{"a": 1}')
+    assert "plain format in docs/inputs.md" in refusal('{"a": 1}')
 
 
 def test_ordinary_files_in_a_folder_are_skipped_and_counted(tmp_path):

@@ -2,6 +2,8 @@
 
 It stores them in a SQLite database or, in older versions, in a JSON file for each session, message and part. All are
 put in the form of `opencode export`, with the subagents' sessions under `children`.
+
+The database is opened read-only. A copy that is made while OpenCode runs needs `opencode.db-wal` too.
 """
 
 import re

@@ -21,7 +21,7 @@ EVALUATORS_SPAN = "experiment-item-evaluation"
 JUDGE_ENVIRONMENT = "langfuse-llm-as-a-judge"
 _NO_CONTENT = (
     "No observation has its input or output. Langfuse leaves them out of the download of a trace with 350 "
-    'observations or more, and out of its API\'s list unless `fields` includes "io". See docs/traces.md.'
+    'observations or more, and out of its API\'s list unless `fields` includes "io". See docs/inputs.md.'
 )
 
 

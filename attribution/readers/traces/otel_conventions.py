@@ -112,7 +112,7 @@ def _read(spans: list[OtelSpan], document: Document) -> list[RunBuilder]:
         raise NoAgentStepsError(
             document.source,
             f"holds {count(len(spans), 'span')}, but none that records a model call, a tool call or an agent's words. "
-            "Instrument the model's client too, as docs/traces.md shows.",
+            "Instrument the model's client too, as docs/inputs.md shows.",
         )
     if others := count_non_spans(document.value):
         for run in runs:

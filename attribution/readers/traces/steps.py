@@ -40,7 +40,7 @@ from attribution.readers.traces.tree import (
 _HEADING = re.compile(r"\A[\w ]{1,20}:\n")
 _UNFINISHED = "unfinished: it started, and the trace records no end"
 _PAUSED = "The run paused to wait for a person or an outside result. What followed may be in another trace."
-_NO_MODEL_CALLS = "The trace has no model calls, so steps may be missing. See docs/traces.md on recording them."
+_NO_MODEL_CALLS = "The trace has no model calls, so steps may be missing. See docs/inputs.md on recording them."
 _TRACEBACK = "Traceback (most recent call last)"
 
 
@@ -317,7 +317,7 @@ class _TraceConverter:
             if call.name == "final_result" or (parent and payloads.canonical(call.arguments) in parent.outputs):
                 step.write(step.tool_calls.pop().arguments)
         if not node.reply and not step.text and not step.error:
-            self.run.warn("A model's reply is not in the trace. See docs/traces.md on how to record what is said.")
+            self.run.warn("A model's reply is not in the trace. See docs/inputs.md on how to record what is said.")
             _mark_unrecorded(step, "reply")
 
     def _set_outcome(self, top: Node) -> None:
