@@ -187,11 +187,12 @@ def _shared_options():
                 groups[option.rich_help_panel][option.opts[0]][name] = option
     for title, options in groups.items():
         commands = [name for name in COMMANDS if any(name in takers for takers in options.values())]
-        lines = [_option(next(iter(takers.values()))) + _only(commands, list(takers)) for takers in options.values()]
+        lines = [_option(next(iter(takers.values()))) + _only(commands, flag) for flag, takers in options.items()]
         yield f"### {title}\n\nThese apply to {_names(commands)}.\n\n{_items(lines)}"
 
 
-def _only(commands: list[str], takers: list[str]) -> str:
+def _only(commands: list[str], flag: str) -> str:
+    takers = [name for name in commands if any(flag in option.opts for option in _options(COMMANDS[name]))]
     others = [name for name in commands if name not in takers]
     if not others:
         return ""

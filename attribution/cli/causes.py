@@ -166,7 +166,8 @@ def _print_summary(workspace: Workspace, summary: CauseSummary, query: RunQuery)
         say("The workspace has no runs. Name the logs: misstep causes PATH")
         return
     is_ungraded = query.outcome == "unknown"
-    say((f"{cause_facts.headline(summary, is_ungraded)}.", "bold"), f" {cause_facts.coverage(summary)}".rstrip())
+    coverage = cause_facts.coverage(summary, is_ungraded)
+    say((f"{cause_facts.headline(summary, is_ungraded)}.", "bold"), f" {coverage}".rstrip())
     if summary.causes:
         if is_ungraded:
             say((cause_facts.UNGRADED_WARNING, "dim"))

@@ -34,7 +34,7 @@ from attribution.readers.labels import Labels
 from attribution.readers.outcomes import Outcomes, read_outcomes
 from attribution.readers.tables import Table
 
-NO_LOGS = "holds no agent logs. See docs/formats.md for what can be read."
+NO_LOGS = "holds no agent logs. See docs/inputs.md for what can be read."
 _OUTCOMES = "holds outcomes, not runs. Open it together with its runs, as their outcomes file (--outcomes)."
 _MAY_HOLD_OUTCOMES = re.compile(rb"(?i)pass|score|reward|success|resolved|outcome|<testsuite|^PK")
 _LARGEST_GUESSED_MB = 2
