@@ -1,5 +1,6 @@
 """`misstep causes`, which tells why runs fail, and `misstep edit-cause`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,7 @@ from attribution.workspace import (
 from attribution.workspace.occurrences import transcript_of
 
 _MOST_LISTED, _MOST_EXPLAINED, _MOST_LEADS = 15, 3, 5
+_CAUSE_ID = re.compile("[0-9a-f]{10}")
 _BASIS_WORDS = {basis: words.lower() for basis, words in BASIS_WORDS.items()} | {"correction": "corrected"}
 
 
@@ -58,6 +60,8 @@ def causes(
     if not paths and replace(inputs, experiment=None) != InputOptions():
         raise UsageError("Options such as --outcomes apply to logs as they are read. Give the logs' path too.")
     workspace, logs = Workspace(), CommandLogs(paths or (), inputs, include_succeeded=None)
+    if paths and _CAUSE_ID.fullmatch(paths[0]) and not Path(paths[0]).exists() and workspace.causes.signature(paths[0]):
+        raise UsageError(f"{paths[0]}: is the id of a cause. Show it with `misstep causes --cause {paths[0]}`.")
     runner = models.runner(workspace, work)
     runner.check(method or ())
     query = replace(logs.store(runner), outcome="unknown" if ungraded else None)
@@ -147,8 +151,8 @@ def _chosen(summary: CauseSummary, cause_id: str | None) -> Cause:
     for one in summary.causes:
         if one.id == cause_id if cause_id else cause_facts.needs_fix(one):
             return one
-    problem = f"has the cause {cause_id}" if cause_id else "has a cause that is still open"
-    raise UsageError(f"None of these runs {problem}. `misstep causes` lists those that were found.")
+    problem = f"has the cause {cause_id}" if cause_id else "has a cause that was found and is still open"
+    raise UsageError(f"None of these runs {problem}. Leave out --cause and --fix-prompt to see what they show.")
 
 
 def _advice(summary: CauseSummary, has_model: bool) -> list[str]:
@@ -181,7 +185,7 @@ def _print_summary(workspace: Workspace, summary: CauseSummary, query: RunQuery)
         say()
         say((f"Add --cause {to_fix[0].id} for more examples, or --fix-prompt to brief a coding agent.", "dim"))
     if is_ungraded and summary.no_outcome:
-        _print_ungraded(cause_facts.ungraded_runs(workspace, query, _MOST_LEADS), summary)
+        _print_ungraded(cause_facts.ungraded_runs(workspace, query, _MOST_LEADS))
 
 
 def _print_table(summary: CauseSummary, is_ungraded: bool) -> None:
@@ -207,11 +211,9 @@ def _print_table(summary: CauseSummary, is_ungraded: bool) -> None:
         say((f"The change is from {one_line(versions[0], 60)} to {one_line(versions[1], 60)}.", "dim"))
 
 
-def _print_ungraded(found: cause_facts.UngradedRuns, summary: CauseSummary) -> None:
+def _print_ungraded(found: cause_facts.UngradedRuns) -> None:
     say()
     say(f"The logs alone show that {listing([tally.text for tally in found.tallies], len(found.tallies))}.")
-    if not summary.causes:
-        say("No rule found a fault in them.")
     say()
     if found.runs:
         say(("Look at these first", "bold"))

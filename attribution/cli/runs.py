@@ -10,7 +10,7 @@ import typer
 
 from attribution.cli.options import AsJson, InputOptions, OptionalPaths, Paths, WorkOptions, switch
 from attribution.cli.read_and_run import CommandLogs
-from attribution.cli.terminal import emit, note, out, say
+from attribution.cli.terminal import emit, note, out, say, titled
 from attribution.core import (
     BASIS_WORDS,
     Correction,
@@ -193,11 +193,11 @@ def _verdict(run: RunSummary) -> str:
 
 def _stored_verdict(workspace: Workspace, run: Run) -> Verdict | None:
     """The leading one, if it found a cause. None where it could be that of another occurrence."""
-    key = run.key if isinstance(run, StoredRun) else run.id
-    verdict = None if run.outcome == "succeeded" else next(iter(workspace.verdicts(key).values()), None)
+    key = run.key if isinstance(run, StoredRun) else ""
+    verdict = None if run.outcome == "succeeded" else next(iter(workspace.verdicts(key or run.id).values()), None)
     if not verdict or verdict.step is None or verdict.is_guess:
         return None
-    return verdict if isinstance(run, StoredRun) or workspace.keys_of(key) == [key] else None
+    return verdict if key or workspace.keys_of(run.id) == [run.id] else None
 
 
 def _step_range(text: str) -> slice:
@@ -257,9 +257,9 @@ def _print(run: Run, correction: Correction | None, verdict: Verdict | None, exp
     }
     for name, fact in facts.items():
         if fact:
-            say((f"{name:<{_TITLE_WIDTH}}", "dim"), one_line(fact, 400), indent=2)
+            titled(f"{name:<{_TITLE_WIDTH}}", one_line(fact, 400), indent=2)
     for line in failed_check_lines(run, _MOST_CHECKS):
-        say("- ", line, indent=2 + _TITLE_WIDTH)
+        titled("- ", line, indent=2 + _TITLE_WIDTH)
     digits, letters = len(str(len(run.steps))), min(24, max(map(len, run.trajectory.speakers)))
     width = out.width if out.is_terminal else 160
     marks = {verdict.step: f"[{BASIS_WORDS[verdict.basis or 'rule'].lower()}] "} if verdict else {}

@@ -37,10 +37,22 @@ def say(*parts: str | tuple[object, str], indent: int = 0, wraps: bool = True) -
         print((" " * indent + "".join(printable(str(value)) for value, _ in pairs)).expandtabs(), flush=True)
         return
     line = Text.assemble(*(text(*pair) for pair in pairs))
-    if wraps:
+    if wraps and parts:  # with padding, an empty line would not be printed
         out.print(Padding(line, (0, 0, 0, indent), expand=False))
     else:
         out.print(Text(" " * indent) + line, soft_wrap=True)
+
+
+def titled(title: str, value: str, indent: int) -> None:
+    """Print a value after its title. On a terminal, its later lines start beneath its first."""
+    if not out.is_terminal:
+        say(title, value, indent=indent)
+        return
+    grid = Table.grid()
+    grid.add_column(width=len(title))
+    grid.add_column(overflow="fold")
+    grid.add_row(text(title, "dim"), text(value))
+    out.print(Padding(grid, (0, 0, 0, indent), expand=False))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,)) -> None:

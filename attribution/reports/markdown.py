@@ -24,7 +24,8 @@ _CUT = "\n_The rest is left out, so that this fits a comment. The HTML report ha
 # GitHub and GitLab make links, mentions and emoji of these even when they are escaped, but not in a code span.
 # A test's id, such as `a.py::b`, would otherwise be cut in two as an emoji.
 _LINKS = re.compile(
-    r"((?:(?:\w+://|www\.)[\w./?=&%#:~+@-]*|[\w.+-]*@\w[\w./-]*|#\d+|\bGH-\d+|[\w./-]+(?:::\w+)+|:[a-z+][\w+-]*:)+)",
+    r"((?:(?:\w+://|www\.)[\w./?=&%#:~+@-]*|[\w.+-]*@\w[\w./-]*"
+    r"|[\w./-]*#\d+|\bGH-\d+|[\w./-]+(?:::\w+)+|:[a-z+][\w+-]*:)+)",
     re.I,
 )
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])")

@@ -76,6 +76,12 @@ def test_the_table_shows_the_change_since_the_version_before_and_what_to_do():
     assert "--include-succeeded" not in result.stderr
 
 
+def test_a_terminal_gets_the_same_empty_lines_as_a_file():
+    plain = misstep("causes", *VERSIONS).stdout
+    styled = misstep_process("causes", *VERSIONS, env={"TTY_COMPATIBLE": "1", "FORCE_COLOR": "1"}).stdout
+    assert ("\x1b[" in styled, styled.count("\n\n")) == (True, plain.count("\n\n"))
+
+
 def test_guesses_come_last_with_no_id_and_runs_with_no_outcome_are_counted_apart(tmp_path):
     guessed = write_json(tmp_path / "guessed.json", chat("Say hello.", success=False))
     result = misstep("causes", guessed, VERSIONS[0], *LABELLED, "--json")
@@ -141,6 +147,7 @@ def test_the_fix_prompt_is_for_the_largest_cause_that_still_needs_a_fix():
     assert f"Cause: {first['title']}" in misstep("causes", "--fix-prompt").stdout
     misstep("edit-cause", first["id"], "--status", "ignored")
     assert f"Cause: {second['title']}" in misstep("causes", VERSIONS[0], "--fix-prompt").stdout
+    assert f"--cause {first['id']}" in misstep("causes", first["id"]).stderr
     assert causes("--cause", second["id"][:5]) == [second]
     for arguments in (["--cause", "nothing"], ["--fix-prompt", "--json"], [LABELLED[0], "--cause", first["id"]]):
         assert (misstep("causes", *arguments).returncode, arguments) == (2, arguments)

@@ -97,6 +97,6 @@ def test_a_run_shows_the_cause_that_was_found_and_marks_its_step():
     assert "Verdict" not in misstep("show", log).stdout
     misstep("attribute", log)
     misstep("correct", log, "--step", 15)
-    lines = [" ".join(line.split()) for line in misstep("show", log).stdout.splitlines()]
+    lines = [" ".join(line.split()) for line in misstep("show", f"{log}#1").stdout.splitlines()]
     starts = ["Verdict Suspect: HotelAgent, step 10.", "10 HotelAgent [suspect]", "15 Planner [corrected]"]
     assert [start for start in starts if not any(line.startswith(start) for line in lines)] == []
