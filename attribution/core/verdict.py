@@ -126,7 +126,7 @@ class Usage(BaseModel, frozen=True):
 
 
 class Verdict(BaseModel, frozen=True):
-    """Fields can be read as attributes or as keys: `verdict.step`, `verdict["step"]`."""
+    """A method's answer. Its fields can be read as attributes or as keys: `verdict.step`, `verdict["step"]`."""
 
     method: str = ""
     """The method that was asked for."""
