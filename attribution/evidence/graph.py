@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from attribution.core import Edge, Graph, Relation, Step, listing
 from attribution.evidence.index import MAIN, Branch, RunIndex
@@ -69,7 +70,7 @@ def observed_graph(run: RunIndex, signals: list[Signal], repaired: dict[int, int
 
 def _taken_values(text: StepText) -> Iterable[Value]:
     """The values that a step may have taken from earlier ones."""
-    return text.first_values[:20] if text.step.kind == "tool" else text.values_in(text.own_ranges)
+    return islice(text.values, 20) if text.step.kind == "tool" else text.values_in(text.own_ranges)
 
 
 def _value_sources(run: RunIndex, text: StepText) -> Iterator[tuple[int, list[str]]]:

@@ -17,16 +17,17 @@ _MONTH += r"Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b"
 _MERIDIEM = r"[ ]?[AaPp]\.?[Mm]\b"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 # It begins with the character before the value, because a search skips quickly to a class of characters.
+# `kind_of` has to agree with it.
 _VALUE = re.compile(
     rf"""[^A-Za-z0-9](?=[a-z]{{0,12}}+[\dA-Z_:])(
       \d{{1,40}}+(?![-\w:,.]|[ ][ADFJMNOPSaop])  # a plain number, the commonest value
     | https?://[^\s)\]>"']*[^\s)\]>"'.,;]
-    | \d\d\d\d-\d\d-\d\d | {_DAY}[ ](?:of[ ])?{_MONTH}
-    | {_MONTH}\.?[ ]{_DAY}(?![\d:]|,\d{{3}})
+    | \d\d\d\d-\d\d-\d\d | {_DAY}[ ](?:of[ ])?{_MONTH} | {_MONTH}\.?[ ]{_DAY}(?![\d:]|,\d{{3}})  # a date
     | \d\d?(?::\d\d(?::\d\d)?(?:\.\d{{3}})?(?:{_MERIDIEM})? | {_MERIDIEM})  # a time
     | (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day
-    | (?:[A-Z]{{1,12}}+-?|[a-z]{{1,12}}+_?|[A-Z][a-z]{{1,11}}+)\d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}}
-    | \d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})? | \d{{1,40}}(?:\.\d{{1,20}})?
+    | (?:[A-Z]{{1,12}}+-?|[a-z]{{1,12}}+_?|[A-Z][a-z]{{1,11}}+)  # an id
+      \d[A-Za-z\d]{{0,40}}(?:-[A-Z\d]{{1,20}}\b){{0,6}}
+    | \d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,20}})? | \d{{1,40}}(?:\.\d{{1,20}})?  # any other number
     )""",
     re.VERBOSE | re.ASCII,
 )

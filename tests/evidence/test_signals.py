@@ -3,7 +3,9 @@
 import pytest
 
 from attribution.core import Span
+from attribution.evidence import Evidence
 from tests.evidence.runs import call, evidence, result, say, signals, user
+from tests.readers.traces import spans
 
 
 def relayed(returned, reported):
@@ -291,3 +293,9 @@ def test_another_subject_or_a_question_is_no_contradiction(returned, reported):
 @pytest.mark.parametrize(("command", "expected"), [("grep -r TODO .", []), ("make", [(1, "error")])])
 def test_a_search_with_no_match_is_no_error(command, expected):
     assert signals(call("Coder", "sh", f'{{"command": "{command}"}}'), result("sh", "Exit code 1")) == expected
+
+
+@pytest.mark.parametrize(("returned", "repeats"), [(None, 0), ("14 crates", 2)])
+def test_calls_whose_content_was_not_recorded_are_no_repeats(returned, repeats):
+    run = spans.read(spans.agent("clerk", *(spans.tool("count", {}, returned) for _ in range(3))))
+    assert [signal.kind for signal in Evidence(run.trajectory).matches].count("repeat") == repeats

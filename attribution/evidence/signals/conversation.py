@@ -18,6 +18,7 @@ _REPLAN = re.compile(
     re.IGNORECASE,
 )
 _REPLAN_WORDS = ("plan", "start over", "different approach")
+"""Every match of `_REPLAN` has one of these."""
 _QUESTION_TO_NAME = re.compile(r"(?:^|[.!] )([A-Z]\w{2,40}), [^.!?\n]+\?\Z")
 _ASIDES = {"however", "finally", "first", "next", "lastly", "otherwise", "meanwhile", "still", "hello", "sorry", "wait"}
 _THANKS = re.compile(r"\W*(?:thanks?|good|great|perfect|noted|ok|okay|approved|understood)\b", re.IGNORECASE)
