@@ -320,7 +320,7 @@ def _is_event(line: Record) -> bool:
 
 def _read_events(lines: list[Record], run: RunBuilder) -> None:
     steps = run.steps
-    usage = None
+    usage, model, finished = None, None, 0
     for line in lines:
         event = line.at("event") if line.get("type") == "agent_event" else line
         kind, content, known = event.get("type"), event.get("contentType"), len(steps)
@@ -342,10 +342,11 @@ def _read_events(lines: list[Record], run: RunBuilder) -> None:
         elif kind == "run_result":
             usage = read_usage(event.at("aggregateUsage", "usage")) or usage
             run.seconds = harness.seconds(event.get("durationMs"))
-            for step in steps:
-                step.model = event.at("model").text("id") if step.kind == "agent" else None
+            finished, model = len(steps), event.at("model").text("id")
             if (reason := event.text("finishReason")) not in (None, "completed"):
                 harness.end_in_failure(run, f"The run ended: {reason}")
         for step in steps[known:]:
             step.timestamp = run.read_time(line.get("ts"))
+    for step in steps[:finished]:
+        step.model = model if step.kind == "agent" else None
     run.usage = usage

@@ -165,9 +165,13 @@ def _replay(records: list[Record]) -> tuple[list[Record], list[Record]]:
     rewound: list[Record] = []
     for record in records:
         if "$rewindTo" in record.raw:
-            ids = list(messages)
-            start = ids.index(target) if (target := record.text("$rewindTo")) in messages else 0
-            rewound += [messages.pop(id) for id in ids[start:]]
+            later = []
+            while messages:  # all of them, if the id is not known
+                id, message = messages.popitem()
+                later.append(message)
+                if id == record.text("$rewindTo"):
+                    break
+            rewound += reversed(later)
         elif record.has("type"):
             messages[record.text("id") or object()] = record
         else:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
 
 from attribution.core import NotALogError, ToolCall
 from attribution.readers.builder import Document, RunBuilder, StepBuilder, links
@@ -37,11 +38,14 @@ def not_empty(runs: Iterable[RunBuilder], document: Document) -> list[RunBuilder
 def undone_entries(parent_of: Mapping[str | None, str | None]) -> set[str | None]:
     """For a session that is a tree: the ids that are not on the way from the root to the last entry."""
     parents = dict(parent_of)
-    order, at = list(parents), next(reversed(parents), None)
+    before = {entry: earlier for earlier, entry in pairwise(parents)}
+    at = next(reversed(parents), None)
     while at in parents:
         child, at = at, parents.pop(at)
         if at is not None and at not in parents:  # its line is damaged, so go on from the entry before
-            at = next((id for id in reversed(order[: order.index(child)]) if id in parents), None)
+            at = before.get(child)
+            while at is not None and at not in parents:
+                at = before.get(at)
     return set(parents) - {None}
 
 
