@@ -76,6 +76,7 @@ def _options(
 
 def main() -> None:
     gc.freeze()  # what the imports made stays, and need not be gone over at each collection and at the exit
+    gc.set_threshold(50_000)  # most objects of a run are freed with it, and need no collection
     try:
         with terminal.full_disk_explained():
             with redirect_stdout(sys.stderr):  # standard output may be JSON, or a protocol

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
-from attribution.core import Run, Settings, UsageError, Verdict, chunks
+from attribution.core import Run, Settings, UsageError, Verdict, chunks, gc_paused
 from attribution.evidence import Evidence
 from attribution.learning.model_files import own_models, record_renames
 from attribution.methods import get_method, load_plugins
@@ -212,6 +212,7 @@ def _save(
             yield ImportedRun(run, one.needs_verdict, result.by_method)
 
 
+@gc_paused()
 def _process(runner: Runner, items: Sequence[_WorkItem]) -> list[_WorkResult]:
     """Work out each run's evidence, database rows and verdicts."""
     results = []

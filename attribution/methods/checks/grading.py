@@ -8,7 +8,15 @@ from typing import Self
 
 from attribution.core import Check, Outcome, Run, Signature, Trajectory, digest
 from attribution.evidence import Evidence
-from attribution.methods.checks.calls import Call, Pairing, expected_calls, is_about_calls, made_calls, pair_calls
+from attribution.methods.checks.calls import (
+    Call,
+    Pairing,
+    expected_calls,
+    is_about_calls,
+    made_calls,
+    pair_calls,
+    with_results,
+)
 
 _TOLERATED = 1 / 3
 """A difference does not matter if this share of the passing runs that could have it do. A few have one by luck."""
@@ -103,13 +111,13 @@ class Grading:
 
 def signatures_in(run: Run, evidence: Evidence) -> set[Signature]:
     """All that would be a cause had the run failed, to count how often a fault also occurs in runs that pass."""
-    made = made_calls(run.trajectory)
+    called = {call.name for _, call, result in with_results(run.trajectory) if not (result and result.error)}
     found = {suspicion.signature for suspicion in evidence.suspicions}
-    found |= {Signature(kind=CALL, tool=call.tool) for call in made if not call.rejected}
+    found |= {Signature(kind=CALL, tool=tool) for tool in called}
     if evidence.ending.kind in ("limit", "provider error"):
         found.add(Signature(kind=evidence.ending.kind))
     if any(map(is_about_calls, run.checks)):
-        pairing = pair_calls(made, expected_calls(run.checks))
+        pairing = pair_calls(made_calls(run.trajectory), expected_calls(run.checks))
         found.add(HAS_EXPECTED_CALLS)
         found |= {Signature(kind="unwanted call", tool=call.tool) for call in pairing.unwanted}
         found |= {Signature(kind="rejected call", tool=pair.made.tool) for pair in pairing.rejected}
