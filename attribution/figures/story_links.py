@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from attribution.core import Graph, Verdict, count, one_line
-from attribution.evidence import Evidence, Signal, SignalKind, find_values, pattern_for, stems
-from attribution.evidence.values import as_written
+from attribution.evidence import Evidence, Signal, SignalKind, StepText, find_values, pattern_for, stems
+from attribution.evidence.values import Value, as_written
 from attribution.evidence.words import find_names
 from attribution.figures.graphs import blame_path, finding_words
 from attribution.methods.checks.calls import made_calls
@@ -23,7 +24,7 @@ SIGNAL_LINKS = {
 """The signals that set a step against an earlier one."""
 _COUNTED: dict[SignalKind, str] = {"error": "error", "repeat": "repeat", "replan": "new plan"}
 _QUOTED = re.compile(r"“([^”…]{3,60})”")
-_MOST_TERMS, _CLOSING = 6, 300
+_MOST_TERMS, _MOST_NUMBERS, _CLOSING = 6, 30, 300
 
 
 class Link(NamedTuple):
@@ -122,12 +123,15 @@ class Links:
 
     def figure_in(self, step: int) -> str:
         """The first number that a message brings in and a later step has too, or any new one in the last."""
-        text, seen = self._index.texts[step], self._index.occurrences
+        texts, is_last = self._index.texts, step == last_work(self._evidence).index
+        text = texts[step]
         numbers = (value for value in text.own_values if value.kind == "number" and len(value.key) > 1)
-        is_last = step == last_work(self._evidence).index
-        new = (value for value in numbers if seen[value.key][0] == step)
-        travel = (value for value in new if is_last or (value.is_distinctive and seen[value.key][-1] > step))
-        return next((as_written(text.content, value) for value in travel if text.in_prose(value)), "")
+        telling = (value for value in numbers if text.in_prose(value) and (is_last or value.is_distinctive))
+        for value in islice(telling, _MOST_NUMBERS):
+            is_new = value.key not in self._index.given_keys and not _any_has(texts[:step], value)
+            if is_new and (is_last or _any_has(texts[step + 1 :], value)):
+                return as_written(text.content, value)
+        return ""
 
     def value_in(self, step: int) -> str:
         return next((term for term in [self.faulty_value, *self.answer_terms] if self.has(step, term)), "")
@@ -258,3 +262,10 @@ class Links:
         kinds = Counter(each.kind for each in self._evidence.signals if each.step in folded and each.step != last)
         counted = [count(kinds[kind], noun) for kind, noun in _COUNTED.items() if kinds[kind]]
         return Link("order", ", ".join(counted[:2]), folded)
+
+
+def _any_has(texts: list[StepText], number: Value) -> bool:
+    """Only the steps that have its last digits are read for values, so that a long run need not be indexed."""
+    digits = number.key.partition(".")[0][-3:]
+    digits = digits if digits in number.text else ""
+    return any(digits in text.content and number.key in text.keys for text in texts)

@@ -27,7 +27,7 @@ from attribution.workspace.occurrences import Occurrence, RunLocation, StoredRun
 from attribution.workspace.queries import REVIEWED, HistoryEntry, ListPosition, RunQuery, RunSummary, RunTotals
 from attribution.workspace.search import update_index
 from attribution.workspace.statistics import RunStatistics
-from attribution.workspace.summary_tables import Summaries, verdict_rank
+from attribution.workspace.summary_tables import Outline, Summaries, verdict_rank
 from attribution.workspace.tables import answers, changes, corrections, documents, files, removals, runs, verdicts
 
 _URL = re.compile(r"\s*[\w+.:-]{2,}://")  # a scheme of one letter is a Windows drive
@@ -105,9 +105,13 @@ class Workspace:
             return None
 
     def evidence(self, run: StoredRun) -> Evidence:
-        """It reuses the run's stored signals, unless the code that finds signals has changed since."""
-        signals = select(documents.c.signals).where(documents.c.code_version == code_version.of_evidence())
-        return Evidence(run.trajectory, self.database.value(signals.where(documents.c.run_id == run.key)))
+        """It reuses the run's stored signals and ending, unless the code that finds them has changed since."""
+        stored = select(*documents.c["signals", "outline"]).filter_by(run_id=run.key)
+        for signals, outline in self.database.rows(stored.filter_by(code_version=code_version.of_evidence())):
+            evidence = Evidence(run.trajectory, signals)
+            evidence.ending = Outline.model_validate_json(outline).ending or evidence.ending
+            return evidence
+        return Evidence(run.trajectory)
 
     def stored_results(self, read: Sequence[tuple[Run, RunLocation]], variants: Collection[str]) -> list[StoredResults]:
         """For each run that was just read, with its verdicts of these variants."""

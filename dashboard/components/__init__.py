@@ -18,9 +18,10 @@ FOLDER = Path(__file__).parent
 
 
 def mount(name: str, data: Any, key: str | None = None, **callbacks: Callable[[], None]) -> Mapping[str, Any]:
-    """Run `scripts/<name>.js` on the data. The browser caches large data for as long as it stays exactly the same."""
+    """Call `show` in `scripts/<name>.js` with the data. The browser caches large data while it stays the same."""
     component = st.components.v2.component(f"misstep_{name}", js=_script(name), isolate_styles=False)
-    return component(data=data, key=key or name, **callbacks)  # type: ignore[arg-type]
+    # Streamlit imports pandas, which takes half a second, to inspect any data but a list or bytes.
+    return component(data=data if isinstance(data, bytes) else [data], key=key or name, **callbacks)  # type: ignore[arg-type]
 
 
 def feed(stamp: str, name: str, value: Any) -> None:
@@ -47,4 +48,4 @@ def _script(name: str) -> str:
         return (FOLDER / "scripts" / f"{part}.js").read_text("utf-8")
 
     included = " ".join(re.findall(r"^// include: (.+)", read(name), re.MULTILINE)).split()
-    return "\n".join(map(read, ["shared", *included, name]))
+    return "\n".join([*map(read, ["shared", *included, name]), "export default withData(show);"])

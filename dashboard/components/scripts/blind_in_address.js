@@ -2,7 +2,7 @@
 
 const COOKIE_SECONDS = 90;
 
-export default function ({ data: blind }) {
+function show({ data: blind }) {
   const setCookie = (seconds) => (document.cookie = `misstep-blind=${location.host}; max-age=${seconds}; path=/; samesite=strict`);
   if (blind || bus.blind) setCookie(blind ? COOKIE_SECONDS : 0);
   clearInterval(bus.cookieTimer);

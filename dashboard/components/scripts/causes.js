@@ -4,7 +4,7 @@ const OUTCOME_COUNTS = { failed: "failed", succeeded: "passed", unknown: "with n
 const STATUSES = { open: "Open", fixed: "Fixed", ignored: "Ignored" };
 const NO_CAUSE = "none";
 
-export default function ({ data, parentElement, setTriggerValue }) {
+function show({ data, parentElement, setTriggerValue }) {
   const root = rootOf(parentElement, "causes");
   const { rows, opened, versions, counts, ungraded } = data;
   const figure = (number) => number.toLocaleString("en");

@@ -1,3 +1,3 @@
-export default function ({ data, parentElement }) {
+function show({ data, parentElement }) {
   fill(rootOf(parentElement, "copy"), el("button.ms-button.primary", { onclick: (click) => copyText(click, data.text) }, data.label));
 }

@@ -1,6 +1,6 @@
 // Hands one value to the Inspect component, and takes it back when the page is left.
 
-export default function ({ data }) {
+function show({ data }) {
   const text = new TextDecoder().decode(data);
   const feed = { ...JSON.parse(text), text };
   const isSame = bus.feeds[feed.name]?.text === text;

@@ -8,7 +8,7 @@ const FOCUS_AFTER = {
   "[data-testid=stSidebarCollapseButton]": "[data-testid=stExpandSidebarButton]",
 };
 
-export default function () {
+function show() {
   if (bus.managesFocus) return;
   bus.managesFocus = true;
   document.addEventListener("keydown", onKey, true);

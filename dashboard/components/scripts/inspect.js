@@ -19,7 +19,7 @@ const KEYS = [
 
 let page = null;
 
-export default function ({ parentElement }) {
+function show({ parentElement }) {
   const root = rootOf(parentElement, "inspect");
   if (page?.root !== root || page.listeners.signal.aborted) build(root);
   const [mine, turn] = [page, (page.turn = {})];

@@ -1,6 +1,6 @@
 // Go to an address of this app as the Back button would, with one entry in the history and no reload.
 
-export default function ({ data }) {
+function show({ data }) {
   const address = new URL(data, location.href);
   if (address.href === location.href) return;
   history.pushState({}, "", address);

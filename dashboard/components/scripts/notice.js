@@ -1,4 +1,4 @@
-export default function ({ data, parentElement }) {
+function show({ data, parentElement }) {
   const root = rootOf(parentElement, "notice");
   root.setAttribute("role", "alert");
   fill(root, data.map((line) => el("p", null, line)));

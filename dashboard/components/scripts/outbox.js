@@ -3,7 +3,7 @@
 const FIRST_WAIT = 1000;
 const LONGEST_WAIT = 5000;
 
-export default function ({ data: answers, parentElement, setTriggerValue }) {
+function show({ data: answers, parentElement, setTriggerValue }) {
   const root = rootOf(parentElement, "outbox");
   const remember = () => store("outbox", bus.outbox.map(({ action }) => action).filter(({ type }) => ["save", "symptom"].includes(type)));
   const send = (wait = FIRST_WAIT) => {

@@ -1,6 +1,6 @@
 // Two runs side by side, a row for each pair of actions.
 
-export default function ({ data, parentElement, setTriggerValue }) {
+function show({ data, parentElement, setTriggerValue }) {
   const open = (run, step) => () => setTriggerValue("click", step == null ? { run: run.id } : { run: run.id, step });
   const marked = (parts) => parts.map(([text, mark]) => (mark && mark !== "omitted" ? el("mark.changed", null, text) : text));
 

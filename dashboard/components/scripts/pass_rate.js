@@ -1,6 +1,6 @@
 // The head of the Runs page: the pass rate, how many runs have each outcome, and what they took in all.
 
-export default function ({ data, parentElement }) {
+function show({ data, parentElement }) {
   const { title, aside, advice, outcomes, totals } = data;
   const share = ({ name, runs }) => runs > 0 && el(`i.${name}`, { style: `flex: ${runs}` });
   fill(

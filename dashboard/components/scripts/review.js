@@ -1,7 +1,7 @@
 // The review queue, and the run that is under review with every step that someone blames.
 // include: correction_form
 
-export default function ({ data, parentElement, setTriggerValue }) {
+function show({ data, parentElement, setTriggerValue }) {
   const root = rootOf(parentElement, "review");
   if (!root.review || root.review.listeners.signal.aborted) root.review = new Review(root);
   const { review } = root;

@@ -1,6 +1,6 @@
 // A page of runs. Sorting and paging happen in the database, so a heading only reports the click.
 
-export default function ({ data, parentElement, setTriggerValue }) {
+function show({ data, parentElement, setTriggerValue }) {
   const classes = (column) => `.${column.classes}`;
 
   const heading = (column) => {

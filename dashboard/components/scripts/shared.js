@@ -2,6 +2,9 @@
 
 const bus = (window.misstep ??= { feeds: {}, outbox: [], lastId: 0 });
 
+/** A component that is given its data without the list that `mount` in __init__.py puts around it. */
+const withData = (show) => (component) => show({ ...component, data: Array.isArray(component.data) ? component.data[0] : component.data });
+
 /** Send an action to dashboard/actions.py. Resolves to its answer, however long that takes. */
 function post(action) {
   bus.lastId = Math.max(Date.now(), bus.lastId + 1);

@@ -1,3 +1,3 @@
-export default function ({ data, parentElement }) {
+function show({ data, parentElement }) {
   fill(rootOf(parentElement, "status-line"), el(data.good ? "p.ms-good" : "p.ms-dim", null, data.text));
 }

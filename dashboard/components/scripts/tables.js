@@ -1,7 +1,7 @@
 // Tables. A cell has `text`, and may have `aside` and `under` (dimmed text beside and beneath it), `title`, `tone`,
 // `share` with an `interval` (a scale), `bar` (shares laid end to end), `heat`, and `click`, which a click sends to the server.
 
-export default function ({ data, parentElement, setTriggerValue }) {
+function show({ data, parentElement, setTriggerValue }) {
   const percent = (share) => `${100 * share}%`;
 
   const scale = ({ share, interval: [low, high] }) => {

@@ -1,6 +1,6 @@
 // How many tasks changed in each way between two versions. A count lists its tasks.
 
-export default function ({ data, parentElement, setTriggerValue }) {
+function show({ data, parentElement, setTriggerValue }) {
   const tile = ({ change, title, tasks, empty, chosen }) =>
     el(
       `button.${change}`,
