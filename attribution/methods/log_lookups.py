@@ -30,11 +30,11 @@ _MATCH_REACH = 110
 # Sizes in tokens.
 _STRETCH_TOKENS = 100
 _MATCH_TOKENS = 90
+_ORIGIN_TOKENS = 400
 _LEAST_LINE_TOKENS = 10
 _MOST_MATCHES = 40
 _MOST_LEADS = 15
 
-_ORIGIN_TOKENS = 400
 _RANGE = r"(?:steps? )?(?P<first>\d{1,9})(?: ?(?:-|–|to|\.\.) ?(?P<last>\d{1,9}))?"
 _STEPS = re.compile(rf"(?P<action>read|outline) {_RANGE}(?: from (?P<start>\d{{1,9}}))?", re.IGNORECASE)
 _WORDS = re.compile(rf"(?P<action>search|trace)\b ?(?P<words>.*?)(?: in (?=.*\d\D+\d){_RANGE})?", re.IGNORECASE)

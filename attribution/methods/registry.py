@@ -25,11 +25,9 @@ _CASCADE = ("cascade_threshold", "cascade_filter")
 Function = TypeVar("Function", bound=Callable[[Trajectory, Context], Verdict])
 
 
-def _lazy(module: str, name: str) -> Callable[[Trajectory, Context], Any]:
-    """A function of a module in this package, which is imported at the first call, so that commands start quickly."""
-    return lambda trajectory, context: getattr(import_module(f"attribution.methods.{module}"), name)(
-        trajectory, context
-    )
+def _call_lazily(module: str, function: str, trajectory: Trajectory, context: Context) -> Any:
+    """The module is imported only now, so that a command that asks no model starts quickly."""
+    return getattr(import_module(f"attribution.methods.{module}"), function)(trajectory, context)
 
 
 def _with_model(
@@ -40,14 +38,20 @@ def _with_model(
     reusable: bool = True,
 ) -> Method:
     """A method that asks a model. For `step-by-step`, the module has `step_by_step` and `step_by_step_worst_case`."""
-    function, stamp = name.replace("-", "_"), _hints_stamp if "ascon_hints" in options else None
-    return Method(
-        name, _lazy(module, function), needs, _lazy(module, f"{function}_worst_case"), options, stamp, reusable
-    )
+    function = name.replace("-", "_")
+    run, worst_case = partial(_call_lazily, module, function), partial(_call_lazily, module, f"{function}_worst_case")
+    return Method(name, run, needs, worst_case, options, _hints_stamp if "ascon_hints" in options else None, reusable)
 
 
 def _hints_stamp(trajectory: Trajectory, context: Context) -> str:
     return str(context.run("ascon").ranking) if context.settings.ascon_hints else ""
+
+
+def _checks(trajectory: Trajectory, context: Context) -> Verdict:
+    from attribution.methods.checks.verdict import checks_verdict
+
+    without_grader = partial(heuristic_ranker.auto, trajectory, context)
+    return checks_verdict(context.evidence, context.services.grading, without_grader)
 
 
 def _checks_stamp(trajectory: Trajectory, context: Context) -> str:
@@ -60,7 +64,7 @@ _TABLE = (
     Method("ranker", heuristic_ranker.ranker, stamp=partial(model_stamp, "ranker")),
     Method("stepfinder", stepfinder_ascon.stepfinder, stamp=partial(model_stamp, "stepfinder")),
     Method("ascon", stepfinder_ascon.ascon, options=("ascon_graph",), stamp=partial(model_stamp, "ascon")),
-    Method("checks", _lazy("checks.verdict", "checks"), stamp=_checks_stamp),
+    Method("checks", _checks, stamp=_checks_stamp),
     _with_model("all-at-once", "papers.who_and_when", _HINTS),
     _with_model("step-by-step", "papers.who_and_when", _STEPS),
     _with_model("binary-search", "papers.who_and_when"),

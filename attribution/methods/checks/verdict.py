@@ -4,24 +4,18 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from attribution.core import Check, Lead, Ranked, Stage, Trajectory, Verdict, one_line
+from attribution.core import Check, Lead, Ranked, Stage, Verdict, one_line
 from attribution.evaluation.cause_wording import suggested_change
 from attribution.evidence import Evidence, find_success_claim
-from attribution.methods.base import Context
 from attribution.methods.checks import differences
 from attribution.methods.checks.calls import is_about_calls
 from attribution.methods.checks.failed_checks import cut_short, failed_checks
 from attribution.methods.checks.grading import Grading
 from attribution.methods.checks.locate import Locator, Problem, Rank
-from attribution.methods.heuristic_ranker import auto
 
 _MOST_NAMED = 3
 _MOST_LEADS = 12
 _CHECKS = ("failed check", "failed test")
-
-
-def checks(trajectory: Trajectory, context: Context) -> Verdict:
-    return checks_verdict(context.evidence, context.services.grading, lambda: auto(trajectory, context))
 
 
 def checks_verdict(evidence: Evidence, grading: Grading, without_grader: Callable[[], Verdict]) -> Verdict:
