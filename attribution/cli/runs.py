@@ -38,7 +38,7 @@ from attribution.figures.run_facts import (
 from attribution.pipeline import Runner, find_causes, import_logs
 from attribution.readers.input_files import full_path
 from attribution.workspace import RunQuery, RunSummary, StoredRun, Workspace
-from attribution.workspace.trace_files import remove_runs
+from attribution.workspace.trace_files import remove_with_traces
 
 _GRADED = {"source_id", "task_id", "trial", "experiment", "score", "reference", "checks", "usage"}
 _INTERNAL: dict[str, Any] = {"kind": True, "decisive": True, "call": {"compared", "by_user"}}
@@ -159,7 +159,7 @@ def remove(
         if not found:
             raise UsageError(f"{given}: the workspace has no run with this id or from this path. Nothing was removed.")
         ids += found
-    say(remove_runs(workspace, ids, with_corrections))
+    say(remove_with_traces(workspace, ids, with_corrections))
 
 
 def _print_list(workspace: Workspace, query: RunQuery, runs: Sequence[RunSummary]) -> None:

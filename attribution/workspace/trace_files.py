@@ -27,7 +27,7 @@ def removal_mark(trace_file: Path) -> Path:
     return trace_file.with_name(f".{trace_file.stem}{REMOVED_SUFFIX}")
 
 
-def remove_runs(workspace: Workspace, keys: Sequence[str], with_corrections: bool) -> str:
+def remove_with_traces(workspace: Workspace, keys: Sequence[str], with_corrections: bool) -> str:
     """Remove runs, and delete the received and pulled traces that then have no run. Returns what to tell the user."""
     traces = traces_folder(workspace)
     own = [file for file in _files(workspace, runs.c.id, keys) if _is_own(Path(file), traces)]

@@ -11,7 +11,7 @@ from attribution.core import BASIS_WORDS, MisstepError, count
 from attribution.figures import run_facts
 from attribution.workspace import RunQuery, RunSummary, RunTotals
 from attribution.workspace.queries import Sort
-from attribution.workspace.trace_files import remove_runs
+from attribution.workspace.trace_files import remove_with_traces
 from dashboard import components, session
 from dashboard.session import Overview
 from dashboard.views import widgets
@@ -127,7 +127,7 @@ def _remove_dialog(query: RunQuery, ids: Sequence[str]) -> None:
             st.rerun()
         if st.button(f"Remove {count(len(ids), 'run')}", type="primary"):
             state = session.state()
-            st.session_state["removed"] = remove_runs(workspace, ids, with_corrections)
+            st.session_state["removed"] = remove_with_traces(workspace, ids, with_corrections)
             state.cursor = None if state.cursor and state.cursor.run in ids else state.cursor
             state.narrowed_to = None
             st.rerun()
