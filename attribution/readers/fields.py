@@ -103,11 +103,13 @@ def as_text(value: Any) -> str:
 
 
 def as_name(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value if value.isalnum() else " ".join(value.split()) or None
     if isinstance(value, dict):
         return Record(value).name("name", "id", "role", "value")
     if isinstance(value, list):
         return ", ".join(filter(None, map(as_name, value))) or None
-    return " ".join(as_text(value).split()) or None
+    return as_name(as_text(value))
 
 
 def as_flag(value: Any) -> bool | None:

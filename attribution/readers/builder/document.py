@@ -87,7 +87,7 @@ class Document:
         if not isinstance(events, list):
             return []
         sample = events[:_SAMPLE] + events[_SAMPLE :: len(events) // _SAMPLE + 1]
-        if not any(is_this_format(Record(event)) for event in sample):
+        if not any(map(is_this_format, map(Record, sample))):
             return []
         if len(events) > _MAX_RECORDS_PER_STEP * self.settings.max_steps:
             check_length(len(events), self.source, self.settings)
