@@ -201,7 +201,7 @@ def _save(
                 record_renames(workspace.home, workspace.renamed_systems(read, logs.read_for))
             items = []
             for (one, _), stored in zip(chunk, workspace.stored_results(read, variants), strict=True):
-                growing = logs.growing and logs.growing.get(one.run.source)
+                growing = logs.growing.get(one.run.source) if logs.growing else None
                 items.append(_WorkItem(one.run, methods if one.needs_verdict else (), stored, home, growing))
             yield partial(process, items)
 

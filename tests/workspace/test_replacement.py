@@ -10,7 +10,7 @@ from attribution.core import Label, UsageError
 from attribution.pipeline import Runner, import_logs
 from attribution.readers import Logs
 from attribution.workspace import FileReading, RunQuery, Workspace
-from benchmarks.growing_log import sizes
+from benchmarks.growing_log import chat, watch
 from tests.support import misstep, records, write_json
 from tests.workspace.builders import TEAM, add, correct, judge
 from tests.workspace.test_faults import only_sqlite
@@ -132,7 +132,7 @@ def test_runs_of_side_files_join_the_run_that_they_are_now_part_of(tmp_path):
 
 @only_sqlite
 def test_a_watched_log_is_stored_once_however_often_it_grows(tmp_path):
-    once, watched, runs = sizes(tmp_path, megabytes=0.5, appends=4)
+    _, watched, once, runs = watch(tmp_path, chat(600_000), appends=4)
     assert runs == 1
     assert watched < 2 * once
 
