@@ -194,7 +194,9 @@ class RunStatistics:
         """Each run's key, kind of ending, cause and the step of that cause, with its outline."""
         columns = select(*runs.c["id", "ending", "cause", "cause_step"], documents.c.outline).join(documents)
         rows = self._database.rows(columns.where(*self._conditions).order_by(*self._query.order()))
-        return ((*row[:4], Outline.model_validate_json(row.outline)) for row in rows)
+        return (
+            (key, ending, cause, step, Outline.model_validate_json(text)) for key, ending, cause, step, text in rows
+        )
 
     def patterns(self, whose: BlameSource = "best", variants: Sequence[str] | None = None) -> "Patterns":
         return Patterns(self._database, self._conditions, whose, variants)

@@ -66,7 +66,7 @@ class _Session:
             block.text("tool_use_id"): line.at("toolUseResult")
             for line in lines
             if self.waiting and line.has("toolUseResult")
-            for block in line.at("message").records("content")
+            for block in _blocks_of(line)
         }
         for step in steps:
             self._add_saved_output(step)
@@ -133,7 +133,8 @@ class _Session:
                 workflow = parent.name if parent.parent.name == "workflows" else None
                 if lines := [line for line in _unique_lines(_lines_of(file), self.run) if line.has("parentUuid")]:
                     yield _Subagent(lines, metas.get(file.source.removesuffix(".jsonl"), EMPTY), workflow)
-        if any(call.get("name") in _DELEGATIONS for line in main for call in line.at("message").records("content")):
+        replies = (line for line in main if line.get("type") == "assistant")
+        if any(call.get("name") in _DELEGATIONS for line in replies for call in _blocks_of(line)):
             ids = {line.text("sessionId") for line in main} - {None}
             for file in self.document.side_documents("agent-*.jsonl"):  # older versions keep them all in one folder
                 if any(line.text("sessionId") in ids for line in _lines_of(file)[:5]):
@@ -234,6 +235,10 @@ def _usage(main: list[Record], others: list[Record]) -> StepUsage | None:
     return StepUsage.total(reversed(replies.values()))
 
 
+def _blocks_of(line: Record) -> list[Record]:
+    return line.at("message").records("content")
+
+
 def _text_of(line: Record) -> str:
     return blocks.content_text(line.at("message").get("content"))
 
@@ -288,6 +293,8 @@ def _split_undone(lines: list[Record]) -> tuple[list[Record], list[Record]]:
     while leaf in parents:
         undone.discard(leaf)
         leaf = parents.pop(leaf)
+    if not undone:
+        return lines, []
     if not undone:
         return lines, []
     parts: tuple[list[Record], list[Record]] = [], []
@@ -355,8 +362,7 @@ def _parent(line: Record) -> str | None:
 
 
 def _is_prompt(line: Record, following: Record) -> bool:
-    has_results = any(block.get("type") == "tool_result" for block in line.at("message").records("content"))
-    if line.get("type") != "user" or has_results:
+    if line.get("type") != "user" or any(block.get("type") == "tool_result" for block in _blocks_of(line)):
         return False
     return not claude_messages.is_notice(line, _text_of(line)) and not _is_local(line, following)
 
