@@ -115,8 +115,9 @@ def word_diff(earlier: str, later: str) -> list[list[str]]:
 
 
 def _is_short_noise(block: dict[str, Any]) -> bool:
-    """Its fold would take as much room as its text, so it shows only in the raw view, or if it has a mark."""
-    return block["kind"] == "noise" and block["size"] < _SHORTEST_FOLD and not any(kinds for _, kinds in block["parts"])
+    """A fold would take as much room as one short line, so that shows only in the raw view, or if it has a mark."""
+    is_one_plain_line = all("\n" not in text and not kinds for text, kinds in block["parts"])
+    return block["kind"] == "noise" and block["size"] < _SHORTEST_FOLD and is_one_plain_line
 
 
 def _segments(step: Step) -> Iterator[tuple[int, int, str, str]]:

@@ -235,4 +235,5 @@ def test_noise_too_short_for_a_fold_shows_only_raw_or_with_a_mark():
     assert kinds("Executed") == [("text", 6)]
     assert kinds("Executed", "Executed") == [("text", 6), ("noise", 8)]
     assert kinds("Executed", raw=True) == [("raw", 15)]
+    assert kinds("One\nTwo") == [("text", 6), ("noise", 7)]
     assert kinds("Executed" * 20) == [("text", 6), ("noise", 160)]
