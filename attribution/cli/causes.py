@@ -191,7 +191,8 @@ def _print_summary(workspace: Workspace, summary: CauseSummary, query: RunQuery)
 def _print_table(summary: CauseSummary, is_ungraded: bool) -> None:
     """A column that has nothing to tell is left out, so that the titles have room."""
     found, rest = summary.causes[:_MOST_LISTED], summary.causes[_MOST_LISTED:]
-    versions = cause_facts.versions(summary, experiment_names([summary.previous, summary.latest]))
+    names = experiment_names([summary.previous, summary.latest])
+    versions = None if is_ungraded else cause_facts.versions(summary, names)
     rows = [
         {"Id": one.id, "Cause": one.title, "Runs": f"{one.runs:,}", "Share": f"{one.share:.0%}"}
         | {"Tasks": f"{one.tasks:,}", "Basis": _BASIS_WORDS[one.basis], "Change": cause_facts.change(one)}

@@ -138,7 +138,7 @@ def unexplained(summary: CauseSummary) -> int:
 
 def needs_fix(cause: Cause) -> bool:
     """It is open or has come back, and is not gone from the latest version."""
-    return (cause.status == "open" or cause.back) and not (cause.before and cause.after == 0)
+    return (cause.status == "open" or cause.regressed) and not (cause.before and cause.after == 0)
 
 
 def change(cause: Cause) -> str:

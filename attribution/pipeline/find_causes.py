@@ -66,9 +66,7 @@ def find_causes(workspace: Workspace, query: RunQuery | None = None) -> CauseSum
 def cause_records(workspace: Workspace, summary: CauseSummary, query: RunQuery) -> CauseRecords:
     """The runs with no cause found come last."""
     ids = {cause: list(map(transcript_of, keys)) for cause, keys in workspace.causes.run_ids(query).items()}
-    records = CauseRecords(
-        CauseRecord(**vars(cause), regressed=cause.back, run_ids=ids.get(cause.id, [])) for cause in summary.causes
-    )
+    records = CauseRecords(CauseRecord(**vars(cause), run_ids=ids.get(cause.id, [])) for cause in summary.causes)
     if rest := ids.get(None):
         share = len(rest) / sum(map(len, ids.values()))
         records.append(CauseRecord(id=None, title=BASIS_WORDS["guess"], runs=len(rest), run_ids=rest, share=share))

@@ -48,7 +48,7 @@ class Cause:
     basis: CauseBasis
     """The commonest among its runs."""
     status: CauseStatus
-    back: bool
+    regressed: bool
     """It was marked fixed, and has since turned up in a new experiment."""
     before: int | None
     after: int | None
@@ -59,7 +59,7 @@ class Cause:
 
     @property
     def status_words(self) -> str:
-        return "fixed, and back" if self.back else self.status
+        return "fixed, and back" if self.regressed else self.status
 
     @property
     def change(self) -> int | None:
@@ -134,7 +134,7 @@ class CauseStore:
                     share=bases[cause_id].total() / total,
                     basis=max(sorted(bases[cause_id]), key=bases[cause_id].__getitem__),
                     status=edits.value("status", cause_id) or "open",  # type: ignore[arg-type]
-                    back=_is_back(connection, edits, cause_id),
+                    regressed=_has_regressed(connection, edits, cause_id),
                     before=None if before is None else before[cause_id],
                     after=None if after is None else after[cause_id],
                     fix=fix,
@@ -337,7 +337,7 @@ def _wordings(connection: Connection, edits: Edits, ids: Iterable[str]) -> dict[
     return found
 
 
-def _is_back(connection: Connection, edits: Edits, cause_id: str) -> bool:
+def _has_regressed(connection: Connection, edits: Edits, cause_id: str) -> bool:
     """A run that was stored before the mark does not count, so opening it again under a new name flags nothing."""
     mark = edits.latest.get(("status", cause_id))
     if not mark or mark.value != "fixed":

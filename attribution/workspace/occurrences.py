@@ -12,7 +12,7 @@ from itertools import chain, count
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Connection, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, or_, select
 
 from attribution.core import Check, Label, Outcome, Run, clean, one_line
 from attribution.readers import SAMPLES
@@ -139,6 +139,10 @@ class Occurrence:
     def find(cls, connection: Connection, condition: ColumnElement[bool]) -> list[Self]:
         return [cls(*row) for row in connection.execute(_OCCURRENCES.where(condition))]
 
+    @classmethod
+    def with_key(cls, connection: Connection, key: str | None) -> list[Self]:
+        return [cls(*row) for row in connection.execute(_WITH_KEY, {"key": key})]
+
     def apply_to(self, run: Run) -> StoredRun:
         return StoredRun.of(
             Grade.model_validate_json(self.grade).apply_to(run) if self.grade else run,
@@ -217,6 +221,7 @@ class Occurrence:
 _OCCURRENCES = select(
     *(runs.c[one.name] if one.name in runs.c else documents.c[one.name] for one in fields(Occurrence))
 ).outerjoin_from(runs, documents)
+_WITH_KEY = _OCCURRENCES.where(runs.c.id == bindparam("key"))
 
 
 class Match(NamedTuple):

@@ -11,20 +11,19 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from functools import cache, partial
 from operator import itemgetter
 from pathlib import PurePath
 
 from sqlalchemy import Connection, delete, select
 
-from attribution.core import Correction, Label, Run, Trajectory, UsageError, WorkspaceError
-from attribution.workspace import step_matching
+from attribution.core import Correction, Label, Run, Step, Trajectory, UsageError, WorkspaceError
 from attribution.workspace.cause_assignment import carry_move
 from attribution.workspace.correction_history import append_correction, corrections_of, merge_corrections
 from attribution.workspace.database import batches, update_runs
 from attribution.workspace.documents import delete_parts, load_run
 from attribution.workspace.occurrences import Occurrence, RunLocation, match_runs, real_path, transcript_of
-from attribution.workspace.step_matching import StepMap, move_blame, move_step
 from attribution.workspace.summary_tables import Outline
 from attribution.workspace.tables import blames, documents, runs, scorecards, sightings, turns, verdicts
 
@@ -32,6 +31,11 @@ _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _MOST_COMPARED = 20
 _SHARE_OF_A_PART = 0.8
 """A file that a format only looked at is a part of its run if that has more than this share of the file's steps."""
+StepMap = Sequence[int | None]
+"""For each old step, its index in the new run, or None if it is not there."""
+
+_WORD = re.compile(r"\\[nrt]|\[/?thinking\]|(\w+)")  # neither an escape of raw JSON nor our own mark is a word
+_SHORTEST_PART = 20
 
 
 @dataclass
@@ -67,7 +71,7 @@ class Replacement:
         history = list(corrections_of(connection, old.transcript).values())
         label = Label.model_validate_json(old.label) if old.label else None
         blamed = {step for one in filter(None, [*history, label]) for step in (one.step, *one.other_steps)}
-        steps = step_matching.map_steps(before, after, [step for step in blamed if step is not None])
+        steps = map_steps(before, after, [step for step in blamed if step is not None])
         authors = [step.agent for step in after.steps]
         moved = []
         for entry in history:
@@ -86,7 +90,7 @@ class Replacement:
         if not new.has_bytes_of(old):
             is_same = _has_grown(old, before, new, run.trajectory)
         else:  # a reader that finds more or fewer runs in a file numbers them differently
-            is_same = new.path == new.file or step_matching.shared_steps(before, run.trajectory) > 0.5
+            is_same = new.path == new.file or shared_steps(before, run.trajectory) > 0.5
         return cls.of(connection, old, before, run.trajectory) if is_same else None
 
     def retire(self, connection: Connection, new: Occurrence) -> None:
@@ -216,7 +220,7 @@ def _most_alike(
 
     likeliest = heapq.nlargest(_MOST_COMPARED, candidates, key=likeness)
     loaded = ((new, _trajectory(connection, new.id) or before) for new in likeliest)
-    return max(((new, after, step_matching.shared_steps(before, after)) for new, after in loaded), key=itemgetter(2))
+    return max(((new, after, shared_steps(before, after)) for new, after in loaded), key=itemgetter(2))
 
 
 def _may_take_over(new: Occurrence, old: Occurrence) -> bool:
@@ -232,7 +236,7 @@ def _has_grown(old: Occurrence, before: Trajectory, new: Occurrence, after: Traj
     if old.source_id == new.source_id and _TRACE_ID.fullmatch(new.source_id or ""):
         return True
     same_session = not old.named_by or (old.source_id or "") == new.source_id
-    return step_matching.is_prefix(before, after) or (same_session and step_matching.share_a_time(before, after))
+    return is_prefix(before, after) or (same_session and share_a_time(before, after))
 
 
 def _chain(first: str | None, then: Sequence[int | None]) -> str | None:
@@ -244,3 +248,91 @@ def _chain(first: str | None, then: Sequence[int | None]) -> str | None:
 def _trajectory(connection: Connection, key: str, like: Trajectory | None = None) -> Trajectory | None:
     run = load_run(connection, key, like)
     return run.trajectory if run else None
+
+
+# Finding the steps of a run in a later reading of its log, which has grown or is read differently.
+
+
+def is_prefix(old: Trajectory, new: Trajectory) -> bool:
+    """A step of `old` may be incomplete, and its last may be a notice that the log is cut off."""
+    last = old.steps[-1]
+    steps = old.steps[:-1] if last.kind == "system" and last.error and last.index else old.steps
+    if old.task not in ("", new.task) or len(steps) > len(new.steps):
+        return False
+    pairs = zip(steps, new.steps, strict=False)
+    return all(step is grown or grown.content.startswith(step.content) for step, grown in pairs)
+
+
+def share_a_time(old: Trajectory, new: Trajectory) -> bool:
+    times = {step.timestamp for step in old.steps if step.timestamp}
+    return any(step.timestamp in times for step in new.steps)
+
+
+def shared_steps(old: Trajectory, new: Trajectory) -> float:
+    """The share of the old steps whose text is that of a new one."""
+    texts = {step.content for step in new.steps}
+    return sum(step.content in texts for step in old.steps) / len(old.steps)
+
+
+def map_steps(old: Trajectory, new: Trajectory, wanted: Collection[int]) -> StepMap:
+    """Equal steps are paired in order. A `wanted` one that is left is found by its call, its time or its words."""
+    start = 0
+    for one, other in zip(old.steps, new.steps, strict=False):
+        has_grown = one is old.steps[-1] and other.content.startswith(one.content)
+        if not (one is other or has_grown or one.content == other.content):
+            break
+        start += 1
+    before, after = ([step.content for step in run.steps[start:]] for run in (old, new))
+    found: list[int | None] = [*range(start), *[None] * len(before)]
+    for first, other_first, size in SequenceMatcher(None, before, after).get_matching_blocks():
+        found[start + first : start + first + size] = range(start + other_first, start + other_first + size)
+    left = [index for index in wanted if index in range(len(found)) and found[index] is None]
+    new_words = [_words(step.content) for step in new.steps] if left else []
+    for index in left:
+        shift = next((to - step for step in range(index, -1, -1) if (to := found[step]) is not None), 0)
+        same = _same_event(old.steps[index], new)
+        found[index] = same.index if same else _find(_words(old.steps[index].content), new_words, index + shift)
+    return found
+
+
+def move_step(steps: StepMap, index: int) -> int | None:
+    return steps[index] if index in range(len(steps)) else None
+
+
+def move_blame(blame: Correction | Label, steps: StepMap, speakers: Sequence[str]) -> dict[str, object] | None:
+    """The fields that change, or None if the blamed step is gone. `speakers` has the author of each new step."""
+    if blame.step is None:
+        return {}
+    if (step := move_step(steps, blame.step)) is None:
+        return None
+    others = {move_step(steps, other) for other in blame.other_steps} - {None, step}
+    agent = blame.agent if blame.agent in speakers else speakers[step]
+    return {"step": step, "agent": agent, "other_steps": tuple(sorted(others))}  # type: ignore[type-var]
+
+
+def _same_event(old: Step, new: Trajectory) -> Step | None:
+    """The one step with its call, or else with its time, if that is finer than seconds."""
+    calls = {(call.id, call.name) for call in old.tool_calls if call.id}
+    same = [step for step in new.steps if any((call.id, call.name) in calls for call in step.tool_calls)]
+    if not same and old.timestamp and old.timestamp.microsecond:
+        same = [step for step in new.steps if (step.timestamp, step.kind) == (old.timestamp, old.kind)]
+    return same[0] if len(same) == 1 else None
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(filter(None, _WORD.findall(text)))} "
+
+
+def _find(words: str, candidates: Sequence[str], expected: int) -> int | None:
+    """A step with the same words, else one that contains them, else the longest that is made of some of them.
+
+    A short one could be so by chance, and counts only if it is where the step is expected.
+    """
+    known = set(words.split())
+    ranked = [
+        (other == words, words in other, min(len(other), len(words)), -abs(index - expected), index)
+        for index, other in enumerate(candidates)
+        if words in other
+        or ((len(other) >= _SHORTEST_PART or index == expected) and other.strip() and known.issuperset(other.split()))
+    ]
+    return max(ranked)[-1] if ranked and known else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, and_, case, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, case, func, or_, select, update
 
 from attribution.core import Correction, Run, UsageError, Verdict, clean, digest, load_settings
 from attribution.evidence import Evidence
@@ -31,7 +31,10 @@ from attribution.workspace.summary_tables import Outline, Summaries, verdict_ran
 from attribution.workspace.tables import answers, changes, corrections, documents, files, removals, runs, verdicts
 
 _URL = re.compile(r"\s*[\w+.:-]{2,}://")  # a scheme of one letter is a Windows drive
-_OTHER = runs.alias()
+_SUCCESSOR = select(func.coalesce(runs.c.replaced_by, runs.c.id)).where(runs.c.id == bindparam("key"))
+_SIBLING = select(func.min(runs.c.id)).filter_by(transcript=bindparam("transcript"), replaced_by=None)
+_CURRENT = select(func.coalesce(_SUCCESSOR.scalar_subquery(), _SIBLING.scalar_subquery()))
+_ANY_CORRECTION = select(corrections.c.id).limit(1)
 
 # A verdict ranks every step of its run, and the dashboard asks for it on each click.
 _parse_verdict = lru_cache(maxsize=32)(Verdict.model_validate_json)
@@ -99,7 +102,7 @@ class Workspace:
         """The run, or the one that replaced it."""
         with self.database.read() as connection:
             for _ in range(2):  # it can be replaced between the two reads
-                for found in Occurrence.find(connection, runs.c.id == _current(key)):
+                for found in Occurrence.with_key(connection, _current_key(connection, key)):
                     if run := load_run(connection, found.id):
                         return found.apply_to(run)
             return None
@@ -138,24 +141,24 @@ class Workspace:
     def resolve_id(self, key: str) -> tuple[str, str] | None:
         """A run's key, or that of the run that replaced it, and a hash that changes when the run does."""
         columns = select(*documents.c["run_id", "digest", "label", "reference"], runs.c.experiment, runs.c.grade)
-        rows = self.database.rows(columns.join(runs).where(runs.c.id == _current(key)))
+        rows = self.database.rows(columns.join(runs).where(runs.c.id == self._current(key)))
         return (rows[0].run_id, digest(*rows[0])) if rows else None
 
     def keys_of(self, name: str) -> list[str]:
         """Every occurrence of a run's id, or else the one that a key or an old link leads to."""
         occurrences = select(runs.c.id).filter_by(transcript=clean(name), replaced_by=None)
         found = self.database.column(occurrences.order_by(func.length(runs.c.id), runs.c.id))
-        return found or self.database.column(select(runs.c.id).where(runs.c.id == _current(name)))
+        return found or list(filter(None, [self._current(name)]))
 
     def symptom(self, key: str) -> str | None:
-        stored = select(documents.c.symptom).where(documents.c.run_id == _current(key))
+        stored = select(documents.c.symptom).where(documents.c.run_id == self._current(key))
         symptom: str | None = self.database.value(stored)
         return symptom
 
     def set_symptom(self, key: str, symptom: str) -> None:
         """It is the transcript's, so every occurrence gets it."""
         with self._change() as connection:
-            transcript = transcript_of(connection.scalar(select(_current(key))) or "")
+            transcript = transcript_of(_current_key(connection, key) or "")
             of_transcript = documents.c.run_id.in_(select(runs.c.id).filter_by(transcript=transcript))
             connection.execute(update(documents).where(of_transcript).values(symptom=clean(symptom)))
 
@@ -319,7 +322,7 @@ class Workspace:
     def undo(self, key: str, number: int) -> None:
         """Take the current correction back by appending an entry, so that the one before it applies again."""
         with self._change() as connection:
-            latest = connection.scalar(select(_current(key))) or key
+            latest = _current_key(connection, key) or key
             text = connection.scalar(select(corrections.c.correction).where(corrections.c.id == number))
             current = correction_history.current_correction(connection, transcript_of(latest))
             if not text or not correction_history.is_copy(Correction.model_validate_json(text), current):
@@ -337,6 +340,8 @@ class Workspace:
 
     def correction_of(self, run: Run) -> Correction | None:
         """For a run that was read but not stored: its own, or that of the stored run that it would replace."""
+        if not self.database.value(_ANY_CORRECTION):
+            return None
         if history := self.corrections(run.id):
             return Correction.current(history)
         with self.database.read() as connection:
@@ -366,6 +371,10 @@ class Workspace:
             )
         )
 
+    def _current(self, key: str) -> str | None:
+        with self.database.read() as connection:
+            return _current_key(connection, key)
+
     @contextmanager
     def _change(self) -> Iterator[Connection]:
         """A transaction that also changes the `stamp`."""
@@ -389,12 +398,10 @@ class _StoredAnswers:
             upsert(connection, answers, rows)
 
 
-def _current(key: str) -> ColumnElement[str]:
+def _current_key(connection: Connection, key: str) -> str | None:
     """The key itself, or that of the run that replaced it, or else another occurrence of its transcript."""
-    key = clean(key)
-    successor = select(func.coalesce(_OTHER.c.replaced_by, _OTHER.c.id)).where(_OTHER.c.id == key)
-    sibling = select(func.min(_OTHER.c.id)).filter_by(transcript=transcript_of(key), replaced_by=None)
-    return func.coalesce(successor.scalar_subquery(), sibling.scalar_subquery())
+    current: str | None = connection.scalar(_CURRENT, {"key": clean(key), "transcript": transcript_of(clean(key))})
+    return current
 
 
 def _in_history(of_query: list[ColumnElement[bool]]) -> list[ColumnElement[bool]]:

@@ -131,7 +131,7 @@ def cases_dialog(query: RunQuery) -> None:
     widgets.cases_button(query)
 
 
-@st.dialog("Your failure categories", on_dismiss="rerun")
+@st.dialog("Your failure modes", on_dismiss="rerun")
 def categories_dialog() -> None:
     store = session.workspace().causes
     st.write("A correction can name one of these as its failure mode. Its runs then make a cause of their own.")

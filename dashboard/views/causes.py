@@ -163,7 +163,7 @@ class CauseList:
 
 
 def _row(number: int, cause: Cause) -> dict[str, Any]:
-    same = ("id", "title", "runs", "tasks", "before", "after", "status", "back", "basis")
+    same = ("id", "title", "runs", "tasks", "before", "after", "status", "regressed", "basis")
     worded = {"number": number, "change": cause_facts.change(cause), "statusWords": cause.status_words}
     return {name: getattr(cause, name) for name in same} | worded
 
@@ -196,7 +196,7 @@ def causes_page(with_breakdown: bool = False) -> None:
     click = components.mount("causes", data, on_click_change=lambda: None).get("click")
     if click:
         _act(click, listed, experiments)
-    title = "Blame by agent, handoff, failure mode and position, and your own categories"
+    title = "Blame by agent, handoff, failure mode and position"
     chosen = {}
     if (lower := st.expander(title, with_breakdown, key="breakdown", on_change="rerun")).open:
         with lower:
@@ -336,7 +336,7 @@ def _breakdown(query: RunQuery) -> dict[str, Any]:
     titles = _WHOSE | {("verdict", name): printable(f"Verdicts of {name}") for name in variants}
     with (bar := widgets.toolbar(wrap=True)):
         whose, variant = widgets.dropdown("Whose blame", titles, format_func=titles.__getitem__, key="whose", width=270)
-        if st.button("Your categories…", help="Failure modes of your own, beside the built-in ones"):
+        if st.button("Your failure modes…", help="Add some beside the built-in ones"):
             cause_dialogs.categories_dialog()
     chosen = {"whose": whose, "variants": [variant] if variant else None}
     patterns = overview.patterns(whose, variant)

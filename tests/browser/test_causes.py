@@ -248,7 +248,7 @@ def test_a_cause_is_renamed_merged_split_fixed_and_given_a_models_edit(dashboard
     expect(opened(page).locator(".fix")).to_contain_text("Written by openai/scripted")
 
     page.get_by_text("Blame by agent").click()
-    press(page, page.get_by_role("button", name="Your categories…"))
+    press(page, page.get_by_role("button", name="Your failure modes…"))
     dialog.get_by_label("Name").fill("Skips the policy")
     page.keyboard.press("Enter")
     expect(dialog.locator("tbody")).to_contain_text("Skips the policy")

@@ -7,9 +7,8 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
-from attribution.core import StepUsage
+from attribution.core import Label, StepUsage, same_agent
 from attribution.readers.builder.blocks import is_bare_block
-from attribution.readers.builder.damaged_lines import label_counts_stray_lines, lost_steps
 from attribution.readers.builder.links import join_results
 from attribution.readers.builder.messages import (
     ACTIONS,
@@ -22,6 +21,7 @@ from attribution.readers.builder.messages import (
     is_bare_event,
     read_message,
     role,
+    start_step,
     unwrap,
 )
 from attribution.readers.builder.metadata import (
@@ -52,6 +52,9 @@ _REPEATED = (
 )
 """Keys of a run that a logger may write on each of its lines. An outcome there is more likely the step's own."""
 _SAMPLE = 50
+_PART_OF_JSON = re.compile(r"""^\s*\{|\{["']|["']: ?["'\d\[]|["'\d\]]\}\s*$|[\x00-\x08\ufffd]""")
+_HEADER = re.compile(rf"""\s*\{{\s*["'](?:{"|".join(TASK)}|label)["']""")
+_RUN_ID = re.compile(rf'"(?:{"|".join(RUN_ID)})": ?"[^"]*"')
 
 
 @dataclass
@@ -221,3 +224,33 @@ def _is_newest_first(messages: list[Record]) -> bool:
     """Some APIs list a thread newest first. Two times alone may only show that two clocks differ."""
     is_enough = len(messages) > 2 or (len(messages) == 2 and role(messages[1]) == "user")
     return is_enough and are_newest_first(message.get(*TIME) for message in messages)
+
+
+# Lines of JSON Lines that could not be read, and that a label still counts as steps.
+
+
+def lost_steps(message: Record, has_stray_steps: bool) -> list[StepBuilder]:
+    """A step for each damaged line before a message, so that a label still names the same step."""
+    lines = message.raw.lines if isinstance(message.raw, AfterGap) else {}
+    lost = [number for number, line in lines.items() if has_stray_steps or _is_damaged_step(line, message)]
+    return [StepBuilder("system", "system", f"Line {number:,} of the log could not be read.") for number in lost]
+
+
+def _is_damaged_step(line: str, following: Record) -> bool:
+    """As opposed to a program's other output, a run's header, or a step of another run."""
+    run_id = following.text(*RUN_ID)
+    of_another_run = run_id and run_id not in line and _RUN_ID.search(line)
+    is_a_header = _HEADER.match(line) and not following.has(*TASK, "label")
+    return bool(_PART_OF_JSON.search(line)) and not of_another_run and not is_a_header
+
+
+def label_counts_stray_lines(label: Label | None, messages: list[Record]) -> bool:
+    """A line with no trace of JSON was a step only if the label's agent wrote the label's step when it is counted."""
+    if not label or label.step is None or not any(isinstance(message.raw, AfterGap) for message in messages):
+        return False
+
+    def fits(has_stray_steps: bool) -> bool:
+        steps = (step for m in messages for step in [*lost_steps(m, has_stray_steps), start_step(m, RunBuilder())])
+        return any(n == label.step and same_agent(step.agent, label.agent) for n, step in enumerate(steps))
+
+    return fits(True) and not fits(False)

@@ -55,7 +55,7 @@ function show({ data, parentElement, setTriggerValue }) {
         : [
             el(".tasks", null, count("", tasks, tasks === 1 ? "task" : "tasks", { cause: id })),
             versions && el(".change", null, change(cause)),
-            el(`.status.${cause.back ? "back" : cause.status}`, null, cause.statusWords),
+            el(`.status.${cause.regressed ? "back" : cause.status}`, null, cause.statusWords),
           ];
     return el(
       `.row.${cause.status ?? ""}`,
