@@ -42,7 +42,7 @@ class Record:
     def has(self, *names: str) -> bool:
         return bool(self._keys[names])
 
-    def has_only(self, *names: str) -> bool:
+    def has_only(self, names: tuple[str, ...]) -> bool:
         return len(self._keys[names]) == len(self.raw)
 
     def get(self, *names: str) -> Any:

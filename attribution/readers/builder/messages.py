@@ -22,6 +22,7 @@ SPEAKER = (
 MESSAGE = ("message", "content", "text", "body", "msg", "utterance", "value", "response", "output", "parts")
 ACTIONS = ("thought", "action", "tool", "tool_name")
 """What a step may have in place of a message."""
+_SPEAKER_AND_TEXT = ("role", "name", *AGENT, "content", "text")
 _DETAILS = ("details", "detail", "description", "reply", "completion")
 _BLOCK_LISTS = ("blocks", "contents", "items")
 _RECEIVER = ("receiver", "recipient", "to", "target", "to_agent")
@@ -98,8 +99,8 @@ def read_message(value: Any, run: RunBuilder | None = None) -> list[StepBuilder]
 
 
 def _read_message(message: Record, run: RunBuilder) -> list[StepBuilder]:
-    if _is_only_text(message):
-        return [_spoken_by(_speaker(message), message, run, message.get("content", "text"))]
+    if text := _only_text(message):
+        return [_spoken_by(_speaker(message), message, run, text)]
     if responses := message.records("tool_responses"):  # AG2 joins the results into `content`, and keeps them here
         return [blocks.read_result(response) for response in responses]
     if len(replies := _split_replies(message)) > 1:
@@ -143,16 +144,17 @@ def unwrap(value: Any) -> Record:
     return line.message
 
 
-def _is_only_text(message: Record) -> bool:
+def _only_text(message: Record) -> str | None:
     """Most messages are no more than a speaker and a text, and need none of the other tests."""
-    return message.has_only("role", "name", *AGENT, "content", "text") and type(message.get("content", "text")) is str
+    text = message.get("content", "text") if message.has_only(_SPEAKER_AND_TEXT) else None
+    return text if isinstance(text, str) else None
 
 
 def _unwrap(value: Any) -> Record:
     if isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and value[0] in KINDS:
         value = {"type": value[0], "content": value[1]}
     message = value if isinstance(value, Record) else Record(value if isinstance(value, dict) else {"text": value})
-    if _is_only_text(message) and "Role." not in str(message.get("role")):
+    if _only_text(message) and "Role." not in str(message.get("role")):
         return message
     kind = message.get("type", "kind")
     if message.has("lc") and message.has("kwargs"):

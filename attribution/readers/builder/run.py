@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from functools import lru_cache
 from itertools import pairwise, starmap
 from operator import attrgetter
 from typing import Any
@@ -278,6 +279,7 @@ def find_speaker(speakers: Sequence[str], *spellings: str) -> str:
     return next((name for wanted in spellings for name in speakers if core.same_agent(name, wanted)), spellings[0])
 
 
+@lru_cache(maxsize=256)
 def without_parenthesis(name: str) -> str:
     """`Orchestrator (thought)` becomes `Orchestrator`."""
     return re.sub(r"(?<=\S) ?\([^()]*\)$", "", name)
@@ -350,7 +352,9 @@ def _flatten(spans: Iterable[core.Span]) -> tuple[core.Span, ...]:
         winner = min(active, key=lambda span: (span.kind != "noise", span.start, -span.end))
         if flat and (flat[-1].end, flat[-1].kind, flat[-1].label) == (start, winner.kind, winner.label):
             start = flat.pop().start
-        flat.append(core.Span(start=start, end=end, kind=winner.kind, label=core.clean(winner.label)))
+        label = core.clean(winner.label)
+        is_unchanged = (start, end, label) == (winner.start, winner.end, winner.label)
+        flat.append(winner if is_unchanged else core.Span(start=start, end=end, kind=winner.kind, label=label))
     return tuple(flat)
 
 
