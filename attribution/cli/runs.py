@@ -102,7 +102,13 @@ def show(
         elif wanted:
             _print_in_full(run, run.steps[wanted])
         else:
-            _print(run, correction, _stored_verdict(workspace, run), experiment_name(run.experiment, names))
+            _print(
+                run,
+                workspace.evidence(run),
+                correction,
+                _stored_verdict(workspace, run),
+                experiment_name(run.experiment, names),
+            )
     logs.exit()
 
 
@@ -241,8 +247,9 @@ def _print_in_full(run: Run, steps: Sequence[Step]) -> None:
     say()
 
 
-def _print(run: Run, correction: Correction | None, verdict: Verdict | None, experiment: str) -> None:
-    evidence = Evidence(run.trajectory)
+def _print(
+    run: Run, evidence: Evidence, correction: Correction | None, verdict: Verdict | None, experiment: str
+) -> None:
     _print_heading(run)
     facts = {
         "Task": run.task,

@@ -34,6 +34,9 @@ _URL = re.compile(r"\s*[\w+.:-]{2,}://")  # a scheme of one letter is a Windows 
 _SUCCESSOR = select(func.coalesce(runs.c.replaced_by, runs.c.id)).where(runs.c.id == bindparam("key"))
 _SIBLING = select(func.min(runs.c.id)).filter_by(transcript=bindparam("transcript"), replaced_by=None)
 _CURRENT = select(func.coalesce(_SUCCESSOR.scalar_subquery(), _SIBLING.scalar_subquery()))
+_EVIDENCE = select(*documents.c["digest", "signals", "outline"]).filter_by(
+    run_id=bindparam("key"), code_version=bindparam("code")
+)
 _ANY_CORRECTION = select(corrections.c.id).limit(1)
 
 # A verdict ranks every step of its run, and the dashboard asks for it on each click.
@@ -107,10 +110,14 @@ class Workspace:
                         return found.apply_to(run)
             return None
 
-    def evidence(self, run: StoredRun) -> Evidence:
-        """It reuses the run's stored signals and ending, unless the code that finds them has changed since."""
-        stored = select(*documents.c["signals", "outline"]).filter_by(run_id=run.key)
-        for signals, outline in self.database.rows(stored.filter_by(code_version=code_version.of_evidence())):
+    def evidence(self, run: Run) -> Evidence:
+        """It reuses the stored signals and ending, unless the run or the code that finds them has changed since."""
+        is_stored = isinstance(run, StoredRun)
+        which = {"key": run.key if isinstance(run, StoredRun) else run.id, "code": code_version.of_evidence()}
+        with self.database.read() as connection:
+            stored = connection.execute(_EVIDENCE, which).first()
+        if stored and (is_stored or stored.digest == writes.digest_of(run)):
+            _, signals, outline = stored
             evidence = Evidence(run.trajectory, signals)
             evidence.ending = Outline.model_validate_json(outline).ending or evidence.ending
             return evidence

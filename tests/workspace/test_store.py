@@ -5,10 +5,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from attribution import load_agent_log
 from attribution.core import BASES, Label, Usage, UsageError
 from attribution.evidence import Evidence
+from attribution.pipeline import Runner, import_logs
+from attribution.readers import Logs
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
+from tests.support import SAMPLES
 from tests.workspace.builders import TEAM, add, correct, judge
 from tests.workspace.test_format1 import install
 
@@ -38,6 +42,14 @@ def test_a_runs_signals_are_kept_with_it():
     run = add(workspace, steps=[*TEAM, ("shell", "Boom", {"kind": "tool", "error": "Boom"})])
     kept = vars(Workspace().evidence(run))["matches"]
     assert kept == Evidence(run.trajectory).matches != []
+
+
+def test_a_run_that_was_read_again_gets_the_stored_signals_only_if_it_is_unchanged():
+    workspace = Workspace()
+    [imported] = import_logs(Runner(workspace), Logs([SAMPLES / "1-trip-budget.json"]))
+    run = load_agent_log(imported.run.source)
+    assert vars(workspace.evidence(run))["matches"] == Evidence(run.trajectory).matches != []
+    assert "matches" not in vars(workspace.evidence(run.model_copy(update={"outcome": "failed"})))
 
 
 @pytest.mark.slow
