@@ -51,7 +51,8 @@ def in_background(work: Callable[[], Item]) -> Future[Item]:
 def gc_paused() -> Iterator[None]:
     """A large log makes millions of objects that stay, and the garbage collector would go over them again and again."""
     collecting = gc.isenabled()
-    gc.disable()
+    if collecting:  # if not, another thread has paused it, and may just have ended its pause
+        gc.disable()
     try:
         yield
     finally:

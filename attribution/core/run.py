@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from datetime import datetime
 from functools import cached_property
@@ -213,6 +213,14 @@ class Trajectory(BaseModel, frozen=True):
         if any(step.index != position for position, step in enumerate(self.steps)):
             raise ValueError("steps must be numbered 0, 1, 2, ... in order")
         return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Pydantic also copies cached properties, which would not fit another task or other steps."""
+        copied = super().model_copy(update=update, deep=deep)
+        if not {"task", "steps"}.isdisjoint(update or ()):
+            for name in ("id", "parts"):
+                vars(copied).pop(name, None)
+        return copied
 
     @cached_property
     def id(self) -> str:

@@ -33,7 +33,9 @@ class GrowingLog:
 
     def parse(self, data: bytes, source: str, settings: Settings) -> Parsed | None:
         """As `parse_strict`."""
-        if self._lines and data.startswith(self._data) and (new := strict_lines(data[len(self._data) :])) is not None:
+        end = len(self._data)
+        has_more_lines = self._lines and data.startswith(self._data) and b"\n" in data[end - 1 : end + 1]
+        if has_more_lines and (new := strict_lines(data[end:])) is not None:
             check_nesting(new, source, settings)
             self._data, self._lines = data, self._lines + _kept(new)
             return Parsed(list(self._lines), records=len(self._lines))  # a copy, as reading may empty the list

@@ -99,7 +99,7 @@ class RecordStream:
             raise nesting_error(self._file.source, self._settings) from None
         except ValueError:
             return None
-        if self._wrapper != wrapper_at_the_start and not self.starts_with_runs():
+        if not number or (self._wrapper != wrapper_at_the_start and not self.starts_with_runs()):
             return None
         self._limits.size = self._unpacked
         warnings += self._warnings
@@ -131,7 +131,11 @@ class RecordStream:
         self._limits = UnpackLimits(self._limits.source, self._settings)  # its size has been counted
         changed = "changed while it was being read. Open it again."
         with explain_errors(self._file.source, lambda _: changed, ValueError, RecursionError):
-            yield from islice(self.records(), number)
+            for record in islice(self.records(), number):
+                yield record
+                number -= 1
+            if number:
+                raise ValueError("fewer records than were counted")
 
     def _bytes(self, warnings: list[str]) -> Iterator[bytes]:
         limits = replace(self._limits)

@@ -174,8 +174,8 @@ class CauseStore:
         joined = case((runs.c.found_cause == cause_id, 0), else_=1)
         order = (joined, runs.c.confidence.desc().nulls_last(), runs.c.steps, runs.c.id)
         turn = func.row_number().over(partition_by=runs.c.task_key, order_by=order).label("turn")
-        first = select(runs.c.id).where(*replace(query, cause=cause_id).conditions()).order_by(turn, *order).limit(most)
-        keys = self._database.column(first)
+        members = select(runs.c.id).where(*replace(query, cause=cause_id).conditions_in(self._database))
+        keys = self._database.column(members.order_by(turn, *order).limit(most))
         columns = (*runs.c["id", "source", "task"], blames.c.agent, runs.c.cause_step, *blames.c["reason", "variant"])
         rows = self._database.rows(
             select(*columns).outerjoin_from(runs, blames, EXPLAINING_BLAME).where(runs.c.id.in_(keys))
@@ -190,7 +190,7 @@ class CauseStore:
         what, among = "The same happens in", passing
         if signature.kind in _ABOUT_EXPECTED_CALLS:
             among = replace(passing, shows=HAS_EXPECTED_CALLS.key)
-            if not self._count(among):
+            if not among.count_in(self._database):
                 if signature.kind in ("wrong argument", "rejected call"):
                     return None
                 what, among = f"{signature.tool} is called in", passing
@@ -198,12 +198,9 @@ class CauseStore:
         elif signature.kind == "limit":
             what, signature = "A limit is reached in", Signature(kind="limit")
         showing = replace(passing, shows=signature.key)
-        number, total = self._count(showing), self._count(among)
+        number, total = showing.count_in(self._database), among.count_in(self._database)
         sentence = f"{what} {number:,} of {count(total, 'passing run')}."
         return PassingRuns(number, total, sentence, showing) if total else None
-
-    def _count(self, query: RunQuery) -> int:
-        return int(self._database.value(select(func.count()).select_from(runs).where(*query.conditions())))
 
     # Edits
 

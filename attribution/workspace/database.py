@@ -45,6 +45,10 @@ class DamagedWorkspaceError(WorkspaceError):
     """A part of the database cannot be read. `read_damaged` gives the corrections in the rest."""
 
 
+class DamagedRecordError(Exception):
+    """A stored run is not whole. `Database.read` reports it as a `DamagedWorkspaceError`."""
+
+
 class Database:
     def __init__(self, home: Path, url: str | None, url_source: str) -> None:
         """The PostgreSQL database at `url`, or else an SQLite file in `home`. Messages call the URL `url_source`."""
@@ -79,7 +83,7 @@ class Database:
         except DBAPIError as error:
             damaged = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_CORRUPT")
             raise self._error(one_line(str(error.orig), 200), damaged) from None
-        except (ValidationError, JSONDecodeError):
+        except (ValidationError, JSONDecodeError, DamagedRecordError):
             raise self._error("a record in it is damaged", damaged=True) from None
 
     @contextmanager

@@ -11,11 +11,14 @@ from itertools import chain
 from sqlalchemy import Connection, bindparam, case, delete, insert, select, update
 
 from attribution.core import STEPS, Run, Step, Trajectory, gc_paused
+from attribution.workspace.database import DamagedRecordError
 from attribution.workspace.occurrences import transcript_of
-from attribution.workspace.tables import documents, parts, words
+from attribution.workspace.tables import documents, parts, runs, words
 
+_UNKNOWN_STEPS = case((parts.c.digest.not_in(bindparam("known")), parts.c.steps))
 _STORED = (
-    select(documents.c.run, parts.c.digest, case((parts.c.digest.not_in(bindparam("known")), parts.c.steps)))
+    select(documents.c.run, runs.c.steps, parts.c.digest, _UNKNOWN_STEPS)
+    .join_from(documents, runs)
     .outerjoin(parts, parts.c.run_id == documents.c.run_id)
     .where(documents.c.run_id == bindparam("key"))
     .order_by(parts.c.number)
@@ -42,13 +45,15 @@ def run_from(document: str, steps: Iterable[Sequence[Step]]) -> Run:
 def load_run(connection: Connection, key: str, like: Trajectory | None = None) -> Run | None:
     """The parts that it has in common with `like` are taken from there. One statement, so no write can come between."""
     known = {part.digest: part.steps for part in like.parts} if like else {}
-    document, steps = None, []
+    document, length, steps = None, 0, []
     for row in connection.execute(_STORED, {"key": key, "known": list(known)}):
-        document, digest, text = row
+        document, length, digest, text = row
         steps += [known.get(digest) or STEPS.validate_json(text)] if digest else []
     if not document:
         return None
     run = run_from(document, steps)
+    if len(run.steps) != length:
+        raise DamagedRecordError
     vars(run.trajectory)["id"] = transcript_of(key)  # which saves hashing it again
     return run
 

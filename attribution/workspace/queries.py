@@ -104,6 +104,9 @@ class RunQuery:
             update_index(database)
         return self.conditions()
 
+    def count_in(self, database: Database) -> int:
+        return int(database.value(select(func.count()).select_from(runs).where(*self.conditions_in(database))))
+
     def order(self) -> list[ColumnElement[Any]]:
         """Ties go to the latest import, and within it to the order of the files."""
         opened: list[ColumnElement[Any]] = [runs.c.opened_at.desc(), runs.c.position, runs.c.id]

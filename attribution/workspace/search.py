@@ -5,16 +5,16 @@ Indexing takes a good share of an import's time, and most commands never search.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Connection, false, func, insert, select
+from sqlalchemy import Boolean, ColumnElement, Connection, bindparam, false, func, insert, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from attribution.workspace.database import Database, Row, batches, update_runs
+from attribution.workspace.database import DamagedRecordError, Database, Row, batches, update_runs
 from attribution.workspace.occurrences import transcript_of
 from attribution.workspace.tables import documents, parts, runs, words
 
@@ -26,26 +26,28 @@ _MIN_PREFIX_LENGTH = 3
 _MAX_QUERY_TERMS = 24
 _RUNS_AT_A_TIME = 50
 _TERMS_PER_ROW = 3000  # a tsvector of PostgreSQL takes 1 MB at most
+_WAITING = (
+    select(documents.c.run_id, documents.c.digest)
+    .join(runs)
+    .where(runs.c.id.in_(bindparam("keys")), runs.c.unindexed.is_not(None))
+)
 
 
 def update_index(database: Database) -> None:
     """Index the runs that were stored or changed since. Of a long run that grew, only the new parts are read."""
     for keys in batches(database.column(select(runs.c.id).where(runs.c.unindexed.is_not(None))), _RUNS_AT_A_TIME):
         with database.read() as connection:
-            found = [
-                (key, digest, _new_rows(connection, key, text)) for key, digest, text in _waiting(connection, keys)
-            ]
+            waiting = connection.execute(_WAITING.add_columns(documents.c.run), {"keys": keys}).all()
+            try:
+                found = {(key, digest): _new_rows(connection, key, text) for key, digest, text in waiting}
+            except KeyError:
+                raise DamagedRecordError from None
         with database.write() as connection:
-            current = {(key, digest) for key, digest, _ in _waiting(connection, keys)}
-            found = [one for one in found if one[:2] in current]  # another process may have been at work
-            if rows := [row for _, _, rows in found for row in rows]:
+            # Meanwhile, another process may have indexed or changed some of them.
+            unchanged = [one for one in map(tuple, connection.execute(_WAITING, {"keys": keys})) if one in found]
+            if rows := [row for one in unchanged for row in found[one]]:
                 connection.execute(insert(words), rows)
-            update_runs(connection, {key: {"unindexed": None} for key, _, _ in found})
-
-
-def _waiting(connection: Connection, keys: Sequence[str]) -> Sequence[Any]:
-    stored = select(*documents.c["run_id", "digest", "run"]).join(runs)
-    return connection.execute(stored.where(runs.c.id.in_(keys), runs.c.unindexed.is_not(None))).all()
+            update_runs(connection, {key: {"unindexed": None} for key, _ in unchanged})
 
 
 def _new_rows(connection: Connection, key: str, document: str) -> list[Row]:
@@ -99,8 +101,8 @@ def search_conditions(text: str) -> list[ColumnElement[bool]]:
 def _query_terms(text: str) -> Iterator[tuple[str, bool]]:
     """Each term, and whether it matches as a prefix. `run_7.json` gives `run_7` and `7_json`, to keep its order."""
     for piece in text.casefold().split():
-        parts = _words(piece)
-        terms = list(map("_".join, pairwise(parts))) or parts
+        found = _words(piece)
+        terms = list(map("_".join, pairwise(found))) or found
         for number, term in enumerate(terms, 1):
             yield term, number == len(terms) and len(term) >= _MIN_PREFIX_LENGTH and not term[-1].isdecimal()
 

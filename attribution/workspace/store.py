@@ -192,9 +192,7 @@ class Workspace:
             return [RunSummary(**row) for row in connection.execute(listed.offset(offset).limit(limit)).mappings()]
 
     def count_runs(self, query: RunQuery) -> int:
-        return int(
-            self.database.value(select(func.count()).select_from(runs).where(*query.conditions_in(self.database)))
-        )
+        return query.count_in(self.database)
 
     def totals(self, query: RunQuery) -> RunTotals:
         counts = [func.count(case((runs.c.outcome == name, 1))) for name in ("succeeded", "failed", "unknown")]

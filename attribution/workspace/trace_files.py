@@ -3,6 +3,7 @@
 An empty hidden file marks each that was deleted, so that neither a late span nor the next pull brings its run back.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ RECEIVED = "received"
 PROJECT_FILE = ".project.json"
 """Each folder of pulled traces has one."""
 REMOVED_SUFFIX = ".removed"
+_RECEIVED_NAME = re.compile(r"[0-9a-f]{32}\.json")
 
 
 def traces_folder(workspace: Workspace) -> Path:
@@ -50,4 +52,6 @@ def _files(workspace: Workspace, column: ColumnElement[str], values: Sequence[st
 
 def _is_own(file: Path, traces: Path) -> bool:
     """The workspace's folder may be a project's, with a `traces` folder that holds the user's logs too."""
-    return file.parent == traces / RECEIVED or (traces in file.parents and file.with_name(PROJECT_FILE).exists())
+    if file.parent == traces / RECEIVED:
+        return bool(_RECEIVED_NAME.fullmatch(file.name))
+    return traces in file.parents and file.with_name(PROJECT_FILE).exists()

@@ -52,7 +52,7 @@ class Trials:
 
     def of_version(self, query: RunQuery) -> list[VersionRun]:
         """In the order of their trials."""
-        listed = select(runs.c.id, *runs.c[VersionRun._fields[1:]]).where(*query.conditions())
+        listed = select(runs.c.id, *runs.c[VersionRun._fields[1:]]).where(*query.conditions_in(self._database))
         rows = self._database.rows(listed.order_by(runs.c.trial.nulls_last(), *query.order()))
         return list(map(VersionRun._make, rows))
 

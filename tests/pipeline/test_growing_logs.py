@@ -100,3 +100,9 @@ def test_each_format_reads_the_same_line_by_line(path, tmp_path, monkeypatch):
     for end in sorted({*range(1, len(lines), len(lines) // 12 + 1), len(lines)}):
         copy.write_bytes(b"".join(lines[:end]))
         assert read(growing) == read(None), end
+
+
+def test_a_line_that_goes_on_is_not_read_as_two():
+    growing, settings = growing_logs.GrowingLog(), load_settings()
+    growing.parse(start := b'{"a": 1}\n{"b": 2}\n12', "log", settings)
+    assert growing.parse(start + b"3\n", "log", settings).value == [{"a": 1}, {"b": 2}, 123]

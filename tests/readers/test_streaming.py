@@ -17,6 +17,7 @@ from attribution import load_runs
 from attribution.core import LogError, load_settings
 from attribution.readers import ReadOptions, archives, in_memory, streaming
 from attribution.readers.file_to_runs import Contents
+from attribution.readers.input_files import on_disk
 from tests.readers.logs import STEPS, opened, parquet, read, zipped
 
 PADDING = random.Random(0).randbytes(200_000).hex()
@@ -167,3 +168,13 @@ def test_the_size_limit_holds_for_such_a_file_too(tmp_path, monkeypatch):
         assert (found, "MISSTEP_MAX_FILE_MB" in result.problems[0]) == ([], True)
     *first, error = read(zipped({f"{n}.jsonl.gz": gzip.compress(data, 1) for n in range(2)}), "both.zip")
     assert (len(first), str(error).startswith("both.zip: is larger than the limit")) == (60, True)
+
+
+@pytest.mark.parametrize("left", [0, 30])
+def test_a_file_that_shrinks_while_it_is_read_is_reported(tmp_path, left):
+    (path := tmp_path / "runs.jsonl").write_bytes(lines(runs(padding=9000)))
+    file, limits = on_disk(path), archives.UnpackLimits(str(path), load_settings())
+    found = Contents(load_settings(), ReadOptions()).streamed(file, limits)
+    path.write_bytes(lines(runs(left)))
+    with pytest.raises(LogError, match="changed while it was being read"):
+        list(found)

@@ -4,7 +4,8 @@ from sqlalchemy import func, select
 from attribution.core import Label, WorkspaceError
 from attribution.workspace import RunQuery, Workspace
 from attribution.workspace.tables import metadata
-from tests.support import LABELLED, SAMPLES, misstep, records
+from attribution.workspace.trace_files import RECEIVED, remove_with_traces, traces_folder
+from tests.support import LABELLED, SAMPLES, misstep, records, write_json
 from tests.workspace.builders import TEAM, add, correct, judge
 from tests.workspace.test_faults import only_sqlite
 
@@ -52,3 +53,12 @@ def test_the_command_takes_ids_and_paths_and_kept_corrections_are_still_exported
     assert [run["label"]["step"] for run in records(misstep("export"))] == [2]
     misstep("remove", SAMPLES, "--with-corrections")
     assert rows(Workspace()) == {}
+
+
+def test_a_users_own_log_beside_the_traces_is_not_deleted():
+    workspace = Workspace()
+    folder = traces_folder(workspace) / RECEIVED
+    trace, own = (write_json(folder / name, {}) for name in (f"{'ab' * 16}.json", "monday.json"))
+    keys = [add(workspace, path.stem, source=str(path)).key for path in (trace, own)]
+    remove_with_traces(workspace, keys, with_corrections=False)
+    assert (trace.exists(), own.exists()) == (False, True)

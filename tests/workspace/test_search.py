@@ -1,8 +1,13 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
+from sqlalchemy import func
 
 from attribution.core import ToolCall
-from attribution.workspace import RunQuery, Workspace
-from tests.workspace.builders import add
+from attribution.workspace import DamagedWorkspaceError, RunQuery, Trials, Workspace
+from attribution.workspace.tables import documents, words
+from tests.workspace.builders import add, add_loop
 
 SEARCHES = {
     "heron": ["birds"],
@@ -60,3 +65,36 @@ def test_the_index_follows_a_run_that_is_renamed_or_removed():
     workspace.remove([run.id])
     add(workspace, "other", source="friday.json")
     assert found(workspace, "tuesday") == []
+
+
+READINGS = {
+    "examples": lambda workspace, cause, query: workspace.causes.examples(cause, query),
+    "passing runs": lambda workspace, cause, query: workspace.causes.in_passing_runs(cause, query),
+    "version": lambda workspace, cause, query: Trials(workspace.database).of_version(query),
+}
+
+
+@pytest.mark.parametrize("read", READINGS.values(), ids=READINGS)
+def test_whatever_takes_a_query_finds_runs_that_were_not_indexed_yet(read):
+    workspace = Workspace()
+    add_loop(workspace, "Count the herons.", "count")
+    add(workspace, "Feed the herons.", outcome="succeeded")
+    [cause] = workspace.causes.summary(RunQuery()).causes
+    assert read(workspace, cause.id, RunQuery(words="herons"))
+
+
+def test_a_damaged_record_is_reported_by_a_search():
+    workspace = Workspace()
+    add(workspace)
+    with workspace.database.write() as connection:
+        connection.execute(documents.update().values(run=func.replace(documents.c.run, '"agent":', '"ag?nt":')))
+    with pytest.raises(DamagedWorkspaceError):
+        found(workspace, "bills")
+
+
+def test_threads_that_search_at_once_all_find_a_long_run_and_index_it_once():
+    workspace = Workspace()
+    run = add(workspace, "long", [("Coder", f"word{number} " * 9000) for number in range(12)])
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(partial(found, workspace), ["word0 word11"] * 4)) == [["long"]] * 4
+    assert len(workspace.database.rows(words.select())) == len(run.trajectory.parts) + 1
