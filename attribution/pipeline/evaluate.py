@@ -12,7 +12,7 @@ from attribution.evaluation import Against, Case, Scorecards
 from attribution.methods import METHODS, get_method
 from attribution.pipeline.make_verdict import Runner
 from attribution.pipeline.run_methods import Job
-from attribution.workspace import RunQuery, RunStatistics, StoredRun, Workspace
+from attribution.workspace import RunQuery, RunStatistics, Workspace, key_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -96,8 +96,7 @@ class Comparison:
     def columns(self, run: Run, made: Sequence[Verdict]) -> dict[str, Verdict]:
         """A run's verdicts by column: the variant, or `auto` where that was named, as its choice varies by run."""
         workspace = self._runner.workspace
-        key = run.key if isinstance(run, StoredRun) else run.id
-        stored = workspace.verdicts(key) if workspace and (self._stored or not self._named) else {}
+        stored = workspace.verdicts(key_of(run)) if workspace and (self._stored or not self._named) else {}
         if not self._named:
             return stored
         stored = {name: verdict for name, verdict in stored.items() if verdict.method in self._stored}

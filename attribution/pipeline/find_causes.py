@@ -85,10 +85,10 @@ def job_for_causes(runner: Runner, query: RunQuery, methods: Sequence[str] = ())
 
 def _refresh_outdated(workspace: Workspace) -> None:
     """The verdicts of an earlier release do not tell a fault's structure, so the free ones are made again, once."""
-    keys = workspace.cause_upkeep.outdated()
-    runner = Runner(workspace) if keys else None
+    if not (keys := workspace.cause_upkeep.outdated()):
+        return
+    runner = Runner(workspace)
     for run in filter(None, map(workspace.run, keys)):
-        assert runner
         evidence = workspace.evidence(run)
         attributor = RunAttributor(runner, run, evidence)
         for name in ("heuristic", "checks") if run.outcome != "succeeded" else ():
@@ -97,7 +97,7 @@ def _refresh_outdated(workspace: Workspace) -> None:
 
 
 def _group_new_reasons(workspace: Workspace) -> str | None:
-    """Without the embedder, runs keep the causes that stand in for their groups, and the result says so."""
+    """Without the embedder, runs keep their coarser causes, by agent and mode or tool, and the result says so."""
     upkeep = workspace.cause_upkeep
     waiting, untitled = upkeep.waiting_reasons(), upkeep.untitled()
     if not waiting and not untitled:
@@ -116,6 +116,6 @@ def _group_new_reasons(workspace: Workspace) -> str | None:
             upkeep.set_wording(cause_id, group_title(description, agents, tools), fix)
     except LearningError as error:
         cause = str(error).removesuffix(" The ranker needs no download.")
-        standing_in = "are grouped only by agent and by failure mode or tool"
-        return f"For now, the reasons of {count(len(waiting), 'run')} {standing_in}, and not by meaning. {cause}"
+        coarsely = "are grouped only by agent and by failure mode or tool"
+        return f"For now, the reasons of {count(len(waiting), 'run')} {coarsely}, and not by meaning. {cause}"
     return None

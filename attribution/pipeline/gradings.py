@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from attribution.core import Run, Trajectory
 from attribution.methods import Grading, ToolRecord
 from attribution.methods.checks.calls import is_about_calls
-from attribution.workspace import StoredRun, Trials, Workspace
+from attribution.workspace import Trials, Workspace, key_of
 
 _MOST_TRIALS = 4
 _MOST_RUNS, _MOST_STEPS = 300, 30_000
@@ -34,8 +34,7 @@ class Gradings:
     def of(self, run: Run) -> Grading:
         trials, tools = self._passing_trials(run), ToolRecord()
         compares_calls = trials or any(map(is_about_calls, run.checks))
-        key = run.key if isinstance(run, StoredRun) else run.id
-        if compares_calls and self.trials and (collection := self.trials.collection_of(key)):
+        if compares_calls and self.trials and (collection := self.trials.collection_of(key_of(run))):
             tools = self._tools(collection, run.experiment)
         return Grading(run.outcome, run.checks, run.reference, trials, tools)
 
@@ -47,9 +46,9 @@ class Gradings:
 
     def _learn_tools(self, collection: str, experiment: str | None) -> ToolRecord:
         assert self.trials
-        return ToolRecord.of(self._some(self.trials.passing_runs(collection, experiment, _MOST_RUNS)))
+        return ToolRecord.of(self._load_up_to_the_limit(self.trials.passing_runs(collection, experiment, _MOST_RUNS)))
 
-    def _some(self, keys: Iterable[str]) -> Iterator[Run]:
+    def _load_up_to_the_limit(self, keys: Iterable[str]) -> Iterator[Run]:
         steps = 0
         for run in filter(None, map(self._load, keys)):
             yield run

@@ -116,9 +116,8 @@ def import_logs(
 
 def _run_checks(runner: Runner, workspace: Workspace, graded: Mapping[str, bool]) -> None:
     assert runner.gradings.trials
-    keys = [key for key, has_checks in graded.items() if has_checks] + runner.gradings.trials.failed_trials(
-        list(graded)
-    )
+    keys = [key for key, has_checks in graded.items() if has_checks]
+    keys += runner.gradings.trials.failed_trials(list(graded))
     for run in filter(None, map(workspace.run, dict.fromkeys(keys))):
         if runner.gradings.explains(run):
             RunAttributor(runner, run, workspace.evidence(run)).attribute("checks")

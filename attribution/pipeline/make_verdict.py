@@ -31,12 +31,13 @@ from attribution.pipeline.examples import EXAMPLES_NOTE, Examples, examples_note
 from attribution.pipeline.gradings import Gradings
 from attribution.pipeline.workers import Workers
 from attribution.readers import SAMPLES, Logs
-from attribution.workspace import NamedBy, RunLocation, RunToSave, StoredRun, Workspace, code_version, real_path
+from attribution.workspace import NamedBy, RunLocation, RunToSave, Workspace, code_version, key_of, real_path
 
 if TYPE_CHECKING:
     from attribution.judges.batch_and_paste import Deferred
     from attribution.judges.judge import Judge, ModelService, RenewedAnswers
 
+NEEDS_A_MODEL = "This needs a model. Name one with --model, or in the dashboard's sidebar."
 _REPLAYS = "Replays"
 _MOST_LABELS = 1000
 
@@ -180,7 +181,7 @@ class RunAttributor:
         store: VerdictStore | None = None,
     ) -> None:
         self._runner, self._run = runner, run
-        self._run_key = run.key if isinstance(run, StoredRun) else run.id
+        self._run_key = key_of(run)
         self._settings, self._workspace = runner.settings, runner.workspace
         self._store = store or runner.workspace
         self._evidence, self._cancel = evidence or Evidence(run.trajectory), cancel or threading.Event()
@@ -224,7 +225,7 @@ class RunAttributor:
         from attribution.judges.judge import Judge
 
         if not self._settings.model:
-            raise UsageError("This needs a model. Name one with --model, or in the dashboard's sidebar.")
+            raise UsageError(NEEDS_A_MODEL)
         service, trajectory = self._runner.service, self._run.trajectory
         return Judge(service, trajectory, self._reference, self._symptom, self._cancel, self._findings, self._examples)
 

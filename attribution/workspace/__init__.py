@@ -3,7 +3,7 @@
 from attribution.workspace.cause_upkeep import SavedEdits
 from attribution.workspace.causes import Cause, CauseSummary, Example, PassingRuns
 from attribution.workspace.database import DamagedWorkspaceError
-from attribution.workspace.occurrences import RUN_NUMBER, NamedBy, RunLocation, StoredRun, real_path
+from attribution.workspace.occurrences import RUN_NUMBER, NamedBy, RunLocation, StoredRun, key_of, real_path
 from attribution.workspace.queries import NO_CAUSE, HistoryEntry, ListPosition, RunQuery, RunSummary, RunTotals
 from attribution.workspace.recovery import Recovered, read_damaged, read_damaged_edits
 from attribution.workspace.replacement import FileReading

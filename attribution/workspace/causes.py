@@ -26,7 +26,7 @@ from attribution.methods.checks.grading import CALL, HAS_EXPECTED_CALLS
 from attribution.workspace.cause_assignment import EXPLAINING_BLAME, Edits, append_edits
 from attribution.workspace.database import Database, batches
 from attribution.workspace.occurrences import transcript_of
-from attribution.workspace.queries import RunQuery
+from attribution.workspace.queries import NEWEST_FIRST, RunQuery
 from attribution.workspace.tables import blames, causes, runs
 
 CauseBasis = Basis | Literal["correction"]
@@ -150,11 +150,7 @@ class CauseStore:
     def run_ids(self, query: RunQuery) -> dict[str | None, list[str]]:
         """The keys of each cause's runs, and under None of those with no cause."""
         found: dict[str | None, list[str]] = defaultdict(list)
-        listed = (
-            select(runs.c.cause, runs.c.id)
-            .where(*_counted(query).conditions_in(self._database))
-            .order_by(*query.order())
-        )
+        listed = _counted(query).select_in(self._database, runs.c.cause, runs.c.id)
         for cause_id, key in self._database.rows(listed):
             found[cause_id].append(key)
         return dict(found)
@@ -346,12 +342,11 @@ def _has_regressed(connection: Connection, edits: Edits, cause_id: str) -> bool:
 
 
 def _experiments_to_compare(connection: Connection, query: RunQuery) -> tuple[str | None, str | None]:
-    """The query's latest experiment, and the one before it. Experiments are in the order of their first import."""
+    """The query's latest experiment, and the one before it."""
     named = [*RunQuery().conditions(), runs.c.experiment.is_not(None)]
     in_query = func.count(case((and_(*query.conditions()), 1)))
     listed = select(runs.c.experiment, in_query).where(*named).group_by(runs.c.experiment)
-    order = (func.min(runs.c.stored_at).desc(), func.min(runs.c.position).desc(), runs.c.experiment.desc())
-    newest_first = connection.execute(listed.order_by(*order)).all()
+    newest_first = connection.execute(listed.order_by(*NEWEST_FIRST)).all()
     place = next((number for number, (_, total) in enumerate(newest_first) if total), None)
     if place is None:
         return None, None

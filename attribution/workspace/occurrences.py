@@ -264,6 +264,11 @@ def real_path(source: str) -> str:
     return clean(os.path.realpath(file) + source[len(file) :])
 
 
+def key_of(run: Run) -> str:
+    """For a run that did not come from the workspace, that of its transcript's first occurrence."""
+    return run.key if isinstance(run, StoredRun) else run.id
+
+
 def transcript_of(key: str) -> str:
     return key.partition("-")[0]
 

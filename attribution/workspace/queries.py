@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, bindparam, case, exists, func, select
+from sqlalchemy import ColumnElement, Select, bindparam, case, exists, func, select
 
 from attribution.core import Basis, Correction, Outcome, clean
 from attribution.workspace.database import Database
@@ -20,6 +20,8 @@ Only = Literal["judged", "corrected", "waiting", "disputed", "suspect"]
 NO_CAUSE = "none"
 """As a query's `cause`, it selects the runs for which none was found."""
 
+NEWEST_FIRST = (func.min(runs.c.stored_at).desc(), func.min(runs.c.position).desc(), runs.c.experiment.desc())
+"""For runs that are grouped by experiment. An experiment is as old as its first import."""
 REVIEWED = runs.c.review.is_not(None)
 _CORRECTED = exists().where(blames.c.run_id == runs.c.id, blames.c.kind == "correction", blames.c.status == "ok")
 _ALL_AGAINST_LABEL = (runs.c.verdicts > 1) & (runs.c.picks == 1) & (runs.c.blamed_step != runs.c.label_step)
@@ -103,6 +105,10 @@ class RunQuery:
         if self.words:
             update_index(database)
         return self.conditions()
+
+    def select_in(self, database: Database, *columns: ColumnElement[Any]) -> "Select[*tuple[Any, ...]]":
+        """These columns of its runs, in its order."""
+        return select(*columns).where(*self.conditions_in(database)).order_by(*self.order())
 
     def count_in(self, database: Database) -> int:
         return int(database.value(select(func.count()).select_from(runs).where(*self.conditions_in(database))))

@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, get_args
 
-from sqlalchemy import ColumnElement, FromClause, Select, and_, case, func, literal, null, select, true, union_all
+from sqlalchemy import ColumnElement, Select, and_, case, func, literal, null, select, union_all
 
 from attribution.core import MODES, Verdict, count
 from attribution.evaluation import Against, Case, Scorecard, Scorecards, review
@@ -126,7 +126,7 @@ class RunStatistics:
         reviewed = 0 if against == "labels" else sum(reviewed for _, _, reviewed in self._variant_sets)
         set_aside = max(reviewed - sum(map(itemgetter(Scorecard._fields.index("corrected")), cards)), 0)
         unlabelled = max(self.total - len(cards) - set_aside, 0)
-        return Scorecards(_one_a_transcript(cards), set_aside, unlabelled)
+        return Scorecards(_one_per_transcript(cards), set_aside, unlabelled)
 
     @property
     def total(self) -> int:
@@ -302,11 +302,12 @@ class Patterns:
         if len(self._variants) == 1:
             return literal(self._variants[0])
         rival = blames.alias()
-        of_the_run = select(rival.c.variant).where(rival.c.run_id == runs.c.id)
-        return _ranked_verdicts(of_the_run, rival, self._variants).limit(1).correlate(runs).scalar_subquery()
+        is_wanted = (rival.c.run_id == runs.c.id, rival.c.kind == "verdict", rival.c.variant.in_(self._variants))
+        ranked = select(rival.c.variant).where(*is_wanted).order_by(rival.c.rank, rival.c.variant)
+        return ranked.limit(1).correlate(runs).scalar_subquery()
 
 
-def _one_a_transcript(cards: Sequence[Any]) -> Sequence[Any]:
+def _one_per_transcript(cards: Sequence[Any]) -> Sequence[Any]:
     """Of a transcript's scorecards with one truth, the one that has the most verdicts."""
     repeated = {transcript_of(card[0]) for card in cards if "-" in card[0]}
     if not repeated:
@@ -320,9 +321,3 @@ def _one_a_transcript(cards: Sequence[Any]) -> Sequence[Any]:
         else:
             kept.append(row)
     return [*kept, *best.values()]
-
-
-def _ranked_verdicts(rows: Select[Any], table: FromClause, variants: Sequence[str] | None) -> Select[Any]:
-    """Narrow a select from `blames`, or an alias of it, to the verdicts of these variants, the most trusted first."""
-    wanted = true() if variants is None else table.c.variant.in_(variants)
-    return rows.where(table.c.kind == "verdict", wanted).order_by(table.c.rank, table.c.variant)

@@ -97,9 +97,7 @@ class Workspace:
 
     def had_removal(self, collection: str) -> bool:
         """Whether a run of this collection was removed, and none has been imported into it since."""
-        return (
-            self.database.value(select(removals).where(removals.c.collection == digest(clean(collection)))) is not None
-        )
+        return bool(self.database.rows(select(removals).filter_by(collection=digest(clean(collection)))))
 
     def run(self, key: str) -> StoredRun | None:
         """The run, or the one that replaced it."""
@@ -172,9 +170,7 @@ class Workspace:
     # Lists of runs
 
     def ids(self, query: RunQuery) -> list[str]:
-        return self.database.column(
-            select(runs.c.id).where(*query.conditions_in(self.database)).order_by(*query.order())
-        )
+        return self.database.column(query.select_in(self.database, runs.c.id))
 
     def runs(self, query: RunQuery) -> Iterator[tuple[StoredRun, Correction | None]]:
         """Each run with its current correction, loaded one at a time."""
@@ -183,11 +179,7 @@ class Workspace:
                 yield run, self.correction(run.key)
 
     def list_runs(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[RunSummary]:
-        listed = (
-            select(*runs.c[tuple(RunSummary.model_fields)])
-            .where(*query.conditions_in(self.database))
-            .order_by(*query.order())
-        )
+        listed = query.select_in(self.database, *runs.c[tuple(RunSummary.model_fields)])
         with self.database.read() as connection:
             return [RunSummary(**row) for row in connection.execute(listed.offset(offset).limit(limit)).mappings()]
 
@@ -307,7 +299,8 @@ class Workspace:
 
     def verdict(self, run_id: str, key: str) -> Verdict | None:
         with self.database.read() as connection:
-            return writes.find_verdict(connection, run_id, key)
+            text = connection.scalar(select(verdicts.c.verdict).filter_by(run_id=run_id, key=key))
+            return Verdict.model_validate_json(text) if text else None
 
     def verdicts(self, run_id: str) -> dict[str, Verdict]:
         """The newest verdict of each variant, the most trusted first."""
@@ -354,9 +347,7 @@ class Workspace:
 
     def history(self, query: RunQuery, offset: int = 0, limit: int = 50) -> list[HistoryEntry]:
         """The corrections of these runs, newest first, each with one occurrence of its transcript."""
-        page = select(corrections.c.id, runs.c.id, runs.c.source).where(
-            *_in_history(query.conditions_in(self.database))
-        )
+        page = select(corrections.c.id, runs.c.id, runs.c.source).where(*self._in_history(query))
         with self.database.read() as connection:
             rows = connection.execute(page.order_by(corrections.c.id.desc()).offset(offset).limit(limit)).all()
             histories = {key: corrections_of(connection, transcript_of(key)) for key in {row[1] for row in rows}}
@@ -370,11 +361,14 @@ class Workspace:
         return entries
 
     def count_history(self, query: RunQuery) -> int:
-        return int(
-            self.database.value(
-                select(func.count(corrections.c.id)).where(*_in_history(query.conditions_in(self.database)))
-            )
-        )
+        return int(self.database.value(select(func.count(corrections.c.id)).where(*self._in_history(query))))
+
+    def _in_history(self, query: RunQuery) -> list[ColumnElement[bool]]:
+        """Conditions that pair each correction with the first occurrence of its transcript in a query."""
+        corrected = runs.c.transcript.in_(select(corrections.c.transcript).correlate(None))
+        firsts = select(func.min(runs.c.id)).where(corrected, *query.conditions_in(self.database))
+        is_first = runs.c.id.in_(firsts.group_by(runs.c.transcript).correlate(None))
+        return [corrections.c.transcript == runs.c.transcript, is_first]
 
     def _current(self, key: str) -> str | None:
         with self.database.read() as connection:
@@ -407,10 +401,3 @@ def _current_key(connection: Connection, key: str) -> str | None:
     """The key itself, or that of the run that replaced it, or else another occurrence of its transcript."""
     current: str | None = connection.scalar(_CURRENT, {"key": clean(key), "transcript": transcript_of(clean(key))})
     return current
-
-
-def _in_history(of_query: list[ColumnElement[bool]]) -> list[ColumnElement[bool]]:
-    """Conditions that pair each correction with the first occurrence of its transcript in a query."""
-    corrected = runs.c.transcript.in_(select(corrections.c.transcript).correlate(None))
-    firsts = select(func.min(runs.c.id)).where(corrected, *of_query).group_by(runs.c.transcript)
-    return [corrections.c.transcript == runs.c.transcript, runs.c.id.in_(firsts.correlate(None))]

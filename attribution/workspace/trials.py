@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from attribution.core import digest
 from attribution.evaluation.versions import VersionRun
 from attribution.workspace.database import Database, batches
-from attribution.workspace.queries import RunQuery
+from attribution.workspace.queries import NEWEST_FIRST, RunQuery
 from attribution.workspace.tables import runs
 
 _PASSED = RunQuery(outcome="succeeded").conditions()
@@ -62,9 +62,7 @@ class Trials:
         tasks: dict[str, set[str]] = defaultdict(set)
         for experiment, task in self._database.rows(select(runs.c.experiment, runs.c.task_key).where(*graded)):
             tasks[experiment].add(task)
-        order = (func.min(runs.c.stored_at).desc(), func.min(runs.c.position).desc(), runs.c.experiment.desc())
-        names = self._database.column(
-            select(runs.c.experiment).where(*graded).group_by(runs.c.experiment).order_by(*order)
-        )
+        experiments = select(runs.c.experiment).where(*graded).group_by(runs.c.experiment)
+        names = self._database.column(experiments.order_by(*NEWEST_FIRST))
         pairs = ((older, newer) for newer, older in combinations(names, 2))
         return next((pair for pair in pairs if not tasks[pair[0]].isdisjoint(tasks[pair[1]])), None)

@@ -275,8 +275,3 @@ def save_verdicts(connection: Connection, summaries: Summaries, new: Sequence[tu
 def _has_answer(connection: Connection, run_id: str, variant: str) -> bool:
     shown = select(blames.c.status).filter_by(run_id=run_id, kind="verdict", variant=variant)
     return connection.scalar(shown) in ("ok", "abstained")
-
-
-def find_verdict(connection: Connection, run_id: str, key: str) -> Verdict | None:
-    text = connection.scalar(select(verdicts.c.verdict).where(verdicts.c.run_id == run_id, verdicts.c.key == key))
-    return Verdict.model_validate_json(text) if text else None

@@ -11,7 +11,7 @@ from attribution.core import MisstepError, Step, Trajectory, Usage, UsageError, 
 from attribution.evaluation.cause_wording import without_values
 from attribution.judges import LongText, Meter, ShortText, State, StepNumber, Write, list_of
 from attribution.pipeline.find_causes import find_causes
-from attribution.pipeline.make_verdict import Runner
+from attribution.pipeline.make_verdict import NEEDS_A_MODEL, Runner
 from attribution.workspace import Cause, RunQuery
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class CauseNaming:
 
     def __init__(self, runner: Runner, query: RunQuery | None = None) -> None:
         if not runner.workspace or not runner.settings.model:
-            raise UsageError("This needs a model. Name one with --model, or in the dashboard's sidebar.")
+            raise UsageError(NEEDS_A_MODEL)
         if runner.service.model.is_decision_model:
             raise UsageError(f"Naming causes needs written answers, and {runner.settings.model} is a decision model.")
         self._runner, self._workspace, self._model = runner, runner.workspace, runner.settings.model
