@@ -26,9 +26,10 @@ _MIN_PREFIX_LENGTH = 3
 _MAX_QUERY_TERMS = 24
 _RUNS_AT_A_TIME = 50
 _TERMS_PER_ROW = 3000  # a tsvector of PostgreSQL takes 1 MB at most
+_LAST_INDEXED_PART = select(func.coalesce(func.max(words.c.part), -1)).where(words.c.run_id == runs.c.id)
 _WAITING = (
-    select(documents.c.run_id, documents.c.digest)
-    .join(runs)
+    select(documents.c.run_id, documents.c.digest, _LAST_INDEXED_PART.scalar_subquery())
+    .join_from(documents, runs)
     .where(runs.c.id.in_(bindparam("keys")), runs.c.unindexed.is_not(None))
 )
 
@@ -39,7 +40,9 @@ def update_index(database: Database) -> None:
         with database.read() as connection:
             waiting = connection.execute(_WAITING.add_columns(documents.c.run), {"keys": keys}).all()
             try:
-                found = {(key, digest): _new_rows(connection, key, text) for key, digest, text in waiting}
+                found = {
+                    (key, digest, last): _new_rows(connection, key, text, last) for key, digest, last, text in waiting
+                }
             except KeyError:
                 raise DamagedRecordError from None
         with database.write() as connection:
@@ -47,10 +50,10 @@ def update_index(database: Database) -> None:
             unchanged = [one for one in map(tuple, connection.execute(_WAITING, {"keys": keys})) if one in found]
             if rows := [row for one in unchanged for row in found[one]]:
                 connection.execute(insert(words), rows)
-            update_runs(connection, {key: {"unindexed": None} for key, _ in unchanged})
+            update_runs(connection, {key: {"unindexed": None} for key, _, _ in unchanged})
 
 
-def _new_rows(connection: Connection, key: str, document: str) -> list[Row]:
+def _new_rows(connection: Connection, key: str, document: str, last_indexed: int) -> list[Row]:
     """The rows of `words` that a run lacks."""
     run = json.loads(document)
     trajectory, rows, known = run["trajectory"], list[Row](), set[str]()
@@ -62,8 +65,7 @@ def _new_rows(connection: Connection, key: str, document: str) -> list[Row]:
         for start in range(0, len(new) or 1, _TERMS_PER_ROW):  # even an empty row tells that the part is indexed
             rows.append({"run_id": key, "part": part, "terms": " ".join(new[start : start + _TERMS_PER_ROW])})
 
-    last = select(func.coalesce(func.max(words.c.part), -1)).where(words.c.run_id == key).scalar_subquery()
-    unindexed = select(parts.c.number, parts.c.steps).where(parts.c.run_id == key, parts.c.number > last)
+    unindexed = select(parts.c.number, parts.c.steps).where(parts.c.run_id == key, parts.c.number > last_indexed)
     for number, steps in connection.execute(unindexed.order_by(parts.c.number)) if "steps" not in trajectory else ():
         add(number, _terms(_texts(json.loads(steps))))
     add(None, _terms([*names, *_texts(trajectory.get("steps", ()))]))

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from sqlalchemy import func
+from sqlalchemy import event, func
 
 from attribution.core import ToolCall
 from attribution.workspace import DamagedWorkspaceError, RunQuery, Trials, Workspace
@@ -98,3 +98,22 @@ def test_threads_that_search_at_once_all_find_a_long_run_and_index_it_once():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(partial(found, workspace), ["word0 word11"] * 4)) == [["long"]] * 4
     assert len(workspace.database.rows(words.select())) == len(run.trajectory.parts) + 1
+
+
+def test_a_long_run_that_is_removed_and_imported_again_during_indexing_is_still_found():
+    workspace, other = Workspace(), Workspace()
+    steps = [("Coder", f"word{number} " * 9000) for number in range(12)]
+    run = add(workspace, "long", steps)
+    workspace.update_search_index()
+    add(workspace, "long", steps)  # its parts stay indexed, and the rest waits
+
+    def before_the_write_lock(connection, cursor, statement, *_):
+        if not interrupted and statement.startswith(("BEGIN", "SELECT pg_advisory")):
+            interrupted.append(other.remove([run.key]))
+            add(other, "long", steps)
+
+    interrupted = []
+    event.listen(workspace.database.engine, "before_cursor_execute", before_the_write_lock)
+    workspace.update_search_index()
+    assert interrupted
+    assert found(workspace, "word0") == ["long"]
