@@ -134,6 +134,7 @@ def fill_with_generated(home: Path, runs: int) -> Path:
     workspace = Workspace(home)
     for first in range(0, runs, 250):
         workspace.add_runs([generated(number) for number in range(first, first + 250)])
+    workspace.update_search_index()  # as `misstep ui` does before it opens
     return home
 
 
