@@ -151,6 +151,11 @@ def _chosen(summary: CauseSummary, cause_id: str | None) -> Cause:
     for one in summary.causes:
         if one.id == cause_id if cause_id else cause_facts.needs_fix(one):
             return one
+    if not cause_id and not summary.causes:
+        raise UsageError(
+            "No cause was found in these runs, so there is no fix to ask for. "
+            "Name one with `misstep correct RUN --step N --reason TEXT`, or let a model look with --model NAME."
+        )
     problem = f"has the cause {cause_id}" if cause_id else "has a cause that was found and is still open"
     raise UsageError(f"None of these runs {problem}. Leave out --cause and --fix-prompt to see what they show.")
 
@@ -214,7 +219,7 @@ def _print_table(summary: CauseSummary, is_ungraded: bool) -> None:
 
 def _print_ungraded(found: cause_facts.UngradedRuns) -> None:
     say()
-    say(f"The logs alone show that {listing([tally.text for tally in found.tallies], len(found.tallies))}.")
+    say(found.summary)
     say()
     if found.runs:
         say(("Look at these first", "bold"))

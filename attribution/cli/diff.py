@@ -1,7 +1,7 @@
 """`misstep diff`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Literal, cast, get_args
 
@@ -83,9 +83,12 @@ def _print(found: VersionDiff) -> None:
         for title, tasks in version_tables.task_counts(found).items()
     ]
     terminal.say("Tasks: ", *[part for one in counts for part in (", ", one)][1:], ".")
+    notes = set[str]()
     for change, tasks in found.tasks.items():
         if tasks and change != "both_pass":
-            _print_table(version_tables.task_table(found, change, tasks[:_MOST_ROWS]), len(tasks), left=[0, 3])
+            table = version_tables.task_table(found, change, tasks[:_MOST_ROWS])
+            _print_table(replace(table, note="") if table.note in notes else table, len(tasks), left=[0, 3])
+            notes.add(table.note)
     _print_table(causes := version_tables.cause_table(found), len(causes.rows), left=[0, 1])
     _print_table(runs := version_tables.run_table(found), len(runs.rows), left=[0])
 

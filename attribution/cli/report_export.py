@@ -21,7 +21,6 @@ from attribution.cli.options import (
     Methods,
     ModelOptions,
     OptionalPaths,
-    Paths,
     WorkOptions,
     switch,
 )
@@ -40,10 +39,10 @@ Out = Annotated[
 
 
 def report(
-    paths: Paths,
     inputs: InputOptions,
     models: ModelOptions,
     work: WorkOptions,
+    paths: OptionalPaths = None,
     method: Methods = None,
     format: Annotated[
         ReportFormat | None, typer.Option(help="The default follows the suffix of --out, or is markdown.")
@@ -54,20 +53,38 @@ def report(
     """Write one file that tells a colleague why the runs fail and what to change.
 
     Unless methods are named, this runs auto and adds all stored verdicts. A correction outranks them.
+    With no path, it runs nothing, and reports what the workspace holds.
     """
     workspace = Workspace()
+    target = checked_target(out, paths or [], inputs, workspace)
+    if not paths:
+        if (
+            method
+            or include_succeeded
+            or models != ModelOptions()
+            or replace(inputs, experiment=None) != InputOptions()
+        ):
+            raise UsageError("Options that read logs or run methods need a PATH. Give logs, run ids or an experiment.")
+        stored = RunQuery(experiment=inputs.experiment)
+        if not workspace.count_runs(stored):
+            raise UsageError("The workspace has no runs to report. Name the logs: misstep report PATH")
+        _write_report(reports.Report(workspace, stored), format, target)
+        return
     comparison = Comparison(models.runner(workspace, work), method, ["auto"])
-    target = checked_target(out, paths, inputs, workspace)
     logs = CommandLogs(paths, inputs, include_succeeded)
     results = run_with_progress(comparison.job, logs, models)
     variants = {one.variant for run, made in results if method for one in comparison.columns(run, made).values()}
     comparison.check()
     made = reports.Report(workspace, RunQuery(ids=logs.result.ids), sorted(variants) if method else None)
+    _write_report(made, format, target)
+    logs.exit(comparison.job)
+
+
+def _write_report(made: reports.Report, format: ReportFormat | None, target: Path | None) -> None:
     with writing(target) as file:
         reports.write_report(made, format or _format_of(target, reports.REPORT_SUFFIXES, "markdown"), file)
     if target:
         terminal.note(f"Wrote {target}: {made.summary} {pass_rate_summary(made.totals) * (made.runs > 1)}".rstrip())
-    logs.exit(comparison.job)
 
 
 def export(

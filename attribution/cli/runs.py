@@ -179,7 +179,9 @@ def _print_list(workspace: Workspace, query: RunQuery, runs: Sequence[RunSummary
         styles = ("bold", _TONES[run.outcome], "", "dim" if run.basis == "guess" else "", "yellow")
         cells = [(f"{cell:<{width}}  ", style) for cell, width, style in zip(row, widths, styles, strict=True) if width]
         say(*cells, (run.source, "dim"), wraps=False)
-    if summary := pass_rate_summary(workspace.totals(query)):
+    if query.outcome or query.cause:  # these all have one outcome, so their pass rate would tell nothing
+        note(f"{count(len(runs), 'run')}.")
+    elif summary := pass_rate_summary(workspace.totals(query)):
         note(summary)
 
 

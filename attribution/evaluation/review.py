@@ -29,7 +29,9 @@ def disagreement(answers: Sequence[Blame]) -> float:
     return 1 - agreeing / pairs if pairs else 0.0
 
 
-def review_priority(answers: Sequence[Blame], label: Blame | None, flawed: bool) -> tuple[float, str]:
+def review_priority(
+    answers: Sequence[Blame], label: Blame | None, flawed: bool, is_guess: bool = False
+) -> tuple[float, str]:
     """How much a run needs review, and why. The leading answer comes first; a `flawed` label contradicts the log."""
     confidence = answers[0].confidence if answers else None
     disagreeing = disagreement(answers)
@@ -46,7 +48,9 @@ def review_priority(answers: Sequence[Blame], label: Blame | None, flawed: bool)
         why.append("no method agrees with the label")
     elif label and is_right(label, answers[0]):
         priority -= 0.5
-    if confidence is not None:
+    if answers and is_guess:
+        why.append("no cause found")
+    elif confidence is not None:
         why.append(f"{'only ' * (confidence < _LOW_CONFIDENCE)}{confidence:.0%} sure")
     return priority, ", ".join(why)
 

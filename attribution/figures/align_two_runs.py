@@ -120,13 +120,13 @@ def describe(pairs: Sequence[ActionPair]) -> str:
         paths = listing([one_line(found.path, 60) for found in pair.differences], 3)
         return f"{opening}both call {names[0]}, and differ in {paths}."
     if pair.relation == "order":
-        return f"The runs make the same calls, but the {side} one calls {names[0]} earlier."
+        return f"The runs make the same calls, but the one on the {side} calls {names[0]} earlier."
     if pair.relation == "numbers":
         return f"{opening}{names[0]} gives a number that is said in only one of the runs."
     does = "calls" if pair.relation == "call" else "has a message from"
     if len(names) == 2:
-        return f"{opening}the left run {does} {names[0]}, where the right one {does} {names[1]}."
-    return f"{opening}only the {side} run {does} {names[0]}."
+        return f"{opening}the run on the left {does} {names[0]}, where the other {does} {names[1]}."
+    return f"{opening}only the run on the {side} {does} {names[0]}."
 
 
 def _actions(trajectory: Trajectory) -> list[Action]:

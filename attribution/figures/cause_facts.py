@@ -101,6 +101,12 @@ class UngradedRuns(NamedTuple):
     def tallies(self) -> list[Tally]:
         return self.endings + self.troubles
 
+    @property
+    def summary(self) -> str:
+        """The troubles get their own sentence, as their runs are among those of the endings."""
+        ended, met = (listing([one.text for one in part], len(part)) for part in (self.endings, self.troubles))
+        return f"The logs alone show that {ended}." + f" On the way, {met}." * bool(self.troubles)
+
 
 def headline(summary: CauseSummary, ungraded: bool) -> str:
     if ungraded:

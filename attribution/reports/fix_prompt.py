@@ -44,7 +44,7 @@ def _example_lines(example: Example, run: Run) -> Iterator[str]:
     yield f"Log: {example.source}"
     yield f"Task: {_short(run.task, _OTHER_WIDTH)}"
     for check in run.failed_checks[:_MOST_CHECKS]:
-        yield f"Failed check: {_short(': '.join(filter(None, [check.name, check.message])), _OTHER_WIDTH)}"
+        yield f"Failed check: {_short(': '.join(filter(None, [check.name.rstrip('.'), check.message])), _OTHER_WIDTH)}"
     if example.reason:
         yield f"Why: {example.reason}"
     if example.step is not None:

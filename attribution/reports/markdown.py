@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from attribution.core import Settings, count, listing, one_line, printable
+from attribution.core import Settings, count, one_line, printable
 from attribution.evaluation.tables import Table
 from attribution.evaluation.versions import Gate, VersionDiff
 from attribution.figures import cause_facts
@@ -145,8 +145,7 @@ def _versions(versions: VersionSection, gates: Sequence[Gate] = ()) -> Iterator[
 
 
 def _ungraded(found: cause_facts.UngradedRuns) -> Iterator[str]:
-    tallies = listing([tally.text for tally in found.tallies], len(found.tallies))
-    yield f"\n## Runs with no outcome\n\nThe logs alone show that {tallies}.\n\n"
+    yield f"\n## Runs with no outcome\n\n{found.summary}\n\n"
     for run in found.runs:
         yield f"- **{escape(run.source)}** {escape('. '.join(lead.text for lead in run.leads), 400)}.\n"
     yield f"\n{cause_facts.LOOK_FIRST_ORDER if found.runs else cause_facts.NOTHING_STANDS_OUT}\n"

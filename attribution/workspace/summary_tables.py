@@ -217,7 +217,7 @@ def _run_columns(case: Case, outline: Outline, ranks: dict[str, int], bases: dic
     findings, first = list(found.values()), list(answers.values())[:1]
     label, correction = case.label, case.correction
     flawed = label is not None and outline.contradicts(label)
-    priority, why = review.review_priority(findings or first, label, flawed)
+    priority, why = review.review_priority(findings or first, label, flawed, is_guess=not findings)
     leading = first[0] if first else Blame()
     return {
         "labelled": label is not None,

@@ -120,7 +120,9 @@ class CauseList:
     def _ungraded_data(self) -> dict[str, Any]:
         found = self.findings
         return {
-            "warning": cause_facts.UNGRADED_WARNING,
+            "warning": cause_facts.UNGRADED_WARNING
+            if self.summary.causes
+            else "Nothing says whether these runs failed.",
             "endings": [tally.text for tally in found.endings],
             "troubles": [tally.text for tally in found.troubles],
             "runs": [
@@ -345,7 +347,7 @@ def _breakdown(query: RunQuery) -> dict[str, Any]:
         st.info(f"No run is blamed here. {advice.get(whose, 'Run a method on Compare.')}")
         return chosen
     colours = " Green is what a person decided." * any(share.corrected for share in patterns.shares["agent"])
-    blamed = f"{patterns.total:,} of {count(total, 'run')} have a blame."
+    blamed = f"A step is blamed in {patterns.total:,} of {count(total, 'run')}."
     hint = f"Click a line for its runs.{colours}"
     components.mount("headline", {"text": f"{blamed} {patterns.review_counts.summary}", "aside": hint})
     is_long = max(map(len, patterns.shares.values())) > _SHORT_LIST and bar.toggle("Longer lists", key="longer")

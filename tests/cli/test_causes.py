@@ -5,7 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import attribution
-from attribution.workspace import Workspace
+from attribution.workspace import RunQuery, Workspace
 from benchmarks.planted_reasons import GENERAL, PARTICULAR, planted
 from tests.judges.server import Reply, failure
 from tests.support import LABELLED, VERSIONS, misstep, misstep_process, records, write_json
@@ -160,10 +160,19 @@ def test_with_no_outcomes_it_says_how_the_runs_ended_and_calls_no_model_unasked(
     write_json(tmp_path / "logs/rough.json", {"task": "Fix it.", "steps": [*steps, failing, *steps]})
     result = misstep("causes", tmp_path / "logs", *model_server.flags())
     first = result.stdout.partition("Look at these first")[2]
-    assert ("2 runs with no outcome" in result.stdout, "1 had an error" in result.stdout) == (True, True)
+    assert ("2 runs with no outcome" in result.stdout, ". On the way, 1 had an error" in result.stdout) == (True, True)
     assert ("rough.json" in first, "Error at step 1" in first, "calm.json" in first) == (True, True, False)
     assert ("--outcomes FILE" in result.stdout, model_server.requests, causes()) == (True, [], [])
     assert "does not recover when a call fails" in misstep("list").stdout
+
+
+def test_where_no_cause_is_found_the_fix_prompt_and_the_review_queue_say_so(tmp_path):
+    write_json(tmp_path / "calm.json", {"task": "Tidy up.", "steps": [{"agent": "Coder", "text": "I run the tests."}]})
+    refused = misstep("causes", tmp_path / "calm.json", "--fix-prompt")
+    assert (refused.returncode, "misstep correct RUN" in refused.stderr) == (2, True)
+    assert [run.why for run in Workspace().list_runs(RunQuery())] == ["no cause found"]
+    misstep("correct", tmp_path / "calm.json", "--step", "0", "--reason", "It tidies nothing.")
+    assert "It tidies nothing" in misstep("causes", "--fix-prompt").stdout
 
 
 def test_the_fix_prompt_keeps_log_text_inside_its_fences_and_masks_secrets(tmp_path):

@@ -36,6 +36,24 @@ def test_list_gives_each_occurrence_and_with_no_path_the_whole_workspace(listed)
     assert records(misstep("list", "--json")) == listed
 
 
+def test_a_report_with_no_path_covers_the_workspace_and_runs_nothing(listed):
+    assert "28 of 60 runs failed" in misstep("report").stdout
+    assert "10 of 30 runs failed" in misstep("report", "--experiment", "bike-hire-v2").stdout
+    for flags in (["--method", "ranker"], ["--model", "ollama/any"], ["--outcomes", "results.csv"]):
+        refused = misstep("report", *flags)
+        assert (refused.returncode, refused.stdout, "need a PATH" in refused.stderr) == (2, "", True)
+
+
+def test_a_report_of_an_empty_workspace_asks_for_logs():
+    refused = misstep("report")
+    assert (refused.returncode, "misstep report PATH" in refused.stderr) == (2, True)
+
+
+def test_a_list_of_one_outcome_ends_with_a_count_and_not_a_pass_rate(listed):
+    assert misstep("list", "--only", "failed").stderr == "28 runs.\n"
+    assert misstep("list").stderr.startswith("Pass rate 53%")
+
+
 def test_list_filters_by_outcome_task_words_and_experiment(listed):
     failed = records(misstep("list", "bike-hire-v2", "--only", "failed", "--json"))
     assert failed == [run for run in listed if (run["experiment"], run["outcome"]) == ("bike-hire-v2", "failed")]

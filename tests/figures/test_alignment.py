@@ -33,10 +33,10 @@ def test_greetings_spacing_and_notes_are_passed_over_for_the_argument_that_diffe
 @pytest.mark.parametrize(
     ("left", "right", "steps", "words"),
     [
-        (call("a", {}) + call("b", {}), call("a", {}), [2, None], "only the left run calls b"),
-        (call("a", {}), call("b", {}), [0, 0], "the left run calls a, where the right one calls b"),
+        (call("a", {}) + call("b", {}), call("a", {}), [2, None], "only the run on the left calls b"),
+        (call("a", {}), call("b", {}), [0, 0], "the run on the left calls a, where the other calls b"),
         (call("a", {"x": {}}), call("a", {"x": {"y": 1}}), [0, 0], "differ in x.y"),
-        (call("a", {}) + call("b", {}), call("b", {}) + call("a", {}), [0, None], "left one calls a earlier"),
+        (call("a", {}) + call("b", {}), call("b", {}) + call("a", {}), [0, None], "on the left calls a earlier"),
         (call("mail", {"body": NOTE}), call("mail", {"body": f"{NOTE} too"}), None, "Only their words"),
         (call("sh", {"c": f"grep -r {NOTE}"}), call("sh", {"c": f"grep -l {NOTE}"}), [0, 0], "differ in c"),
         (call("sh", "ls a"), call("sh", "ls b"), [0, 0], "differ in input"),
