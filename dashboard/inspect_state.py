@@ -126,6 +126,11 @@ def prepare(run_id: str) -> PreparedRun | None:
     return _prepared(*current) if current else None
 
 
+def forget(run_id: str, stamp: str) -> None:
+    """Drop a prepared run from the cache, which would otherwise fill with copies of a log that keeps growing."""
+    _prepared.clear(run_id, stamp)
+
+
 def current_state() -> tuple[InspectState | None, list[str]]:
     """Decide which run and step to show. Also returns what was wrong with the link, if anything."""
     state, workspace = session.state(), session.workspace()

@@ -17,7 +17,7 @@ from dashboard import components, inspect_state, session
 from dashboard.components import inspect_panes as panes
 from dashboard.components.verdicts import form_data, verdicts_data
 from dashboard.inspect_state import InspectState
-from dashboard.views import widgets
+from dashboard.views import listening, widgets
 from dashboard.views.launcher import destination_notice, is_busy, launcher, start_job
 from dashboard.views.open_form import OUTCOMES_CONTROL, with_reading_controls
 from dashboard.views.paste import open_paste
@@ -25,6 +25,8 @@ from dashboard.views.side_by_side import open_pair, passing_trial
 from dashboard.views.sidebar import current_runner, current_settings, with_controls
 
 _MOST_PROBLEMS = 3
+_REFRESH = 2
+"""Seconds between looks at whether the open run has grown."""
 
 
 class Link(NamedTuple):
@@ -80,9 +82,18 @@ def inspect_page() -> None:
         feed("edges", panes.edges_data(page))
         action = _next_action(page)
         feed("action", action and {"name": action.name, "hint": action.hint})
+        if run.outcome == "unknown" or listening.STATUS:  # a graded log is complete, but a span may arrive late
+            _rerun_on_growth(run.key, session.workspace().resolve_id(run.key))
     if _act_on_press(state, [action] if action else []):
         st.rerun()
     state.pressed = None
+
+
+@st.fragment(run_every=_REFRESH)
+def _rerun_on_growth(key: str, drawn: tuple[str, str] | None) -> None:
+    if drawn and listening.current_key(key) != key:
+        inspect_state.forget(*drawn)
+        st.rerun()
 
 
 def _header_links(page: InspectState) -> list[Link]:

@@ -100,7 +100,7 @@ def test_the_pass_rate_counts_each_occurrence_and_a_row_opens_its_own(dashboard,
     expect(page.locator(".ms-header")).to_contain_text(re.compile("failed.*100 tokens.*total: It should be eight"))
 
 
-def test_a_correction_begun_before_the_log_grew_is_saved_on_the_grown_run(dashboard, page, tmp_path):
+def test_inspect_follows_a_growing_log_and_saves_a_correction_that_was_begun_before(dashboard, page, tmp_path):
     path, workspace = tmp_path / "logs/live.jsonl", Workspace()
     path.parent.mkdir()
 
@@ -122,15 +122,32 @@ def test_a_correction_begun_before_the_log_grew_is_saved_on_the_grown_run(dashbo
     grow("code", "trace", "write")
     visit(page, dashboard(path.parent).url + "/?step=0")
     grow_and_wait("revise", 4)
-    page.locator("[data-step='1']").click()
     expect(page.locator("[data-step='3']")).to_be_visible()
+    page.locator("[data-step='1']").click()
     expect_step(page, 1)
     page.get_by_label("Reason", exact=True).fill("It traced the wrong call.")
     grow_and_wait("close", 5)
+    expect(page.locator("[data-step='4']")).to_be_visible()
+    expect_step(page, 1)
     page.locator(".ms-form .save").click()
     wait_for(lambda: workspace.count_history(RunQuery()))
     [(run, correction)] = workspace.runs(RunQuery())
     assert (len(run.steps), correction.step, correction.reason) == (5, 1, "It traced the wrong call.")
+
+
+def test_the_transcript_stays_where_it_was_scrolled_when_the_log_grows(dashboard, page, tmp_path):
+    path = tmp_path / "live.jsonl"
+    lines = [json.dumps({"speaker": f"Agent{step % 2}", "message": f"Part {step}."}) + "\n" for step in range(301)]
+    path.write_text("".join(lines[:300]))
+    visit(page, dashboard(path).url + "/?step=0")
+    page.locator(".ms-rows").evaluate("list => list.scrollTop = list.scrollHeight")
+    expect(page.locator("[data-step='299']")).to_be_in_viewport()
+    with path.open("a") as file:
+        file.write(lines[300])
+    expect(page.locator(".ms-header")).to_contain_text("301 steps")
+    expect(page.locator("[data-step='298']")).to_be_in_viewport()
+    page.keyboard.press("j")
+    expect(page.locator("[data-step='1']")).to_be_in_viewport()
 
 
 def test_a_restart_keeps_samples_removed_and_watches_the_opened_folder_with_its_options(dashboard, page, tmp_path):

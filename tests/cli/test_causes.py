@@ -160,7 +160,8 @@ def test_with_no_outcomes_it_says_how_the_runs_ended_and_calls_no_model_unasked(
     write_json(tmp_path / "logs/rough.json", {"task": "Fix it.", "steps": [*steps, failing, *steps]})
     result = misstep("causes", tmp_path / "logs", *model_server.flags())
     first = result.stdout.partition("Look at these first")[2]
-    assert ("2 runs with no outcome" in result.stdout, ". On the way, 1 had an error" in result.stdout) == (True, True)
+    assert ("2 runs with no outcome" in result.stdout, "1 had an error" in result.stdout) == (True, True)
+    assert "2 finished. On the way, " in result.stdout
     assert ("rough.json" in first, "Error at step 1" in first, "calm.json" in first) == (True, True, False)
     assert ("--outcomes FILE" in result.stdout, model_server.requests, causes()) == (True, [], [])
     assert "does not recover when a call fails" in misstep("list").stdout

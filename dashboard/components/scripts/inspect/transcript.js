@@ -24,7 +24,7 @@ class Transcript {
       this.rows[this.step]?.parentElement.classList.toggle("folded");
     };
     this.status = el(".ms-found", { role: "status" });
-    this.folder = el("button.ms-link", { onclick: () => this.foldAll(!bus.folded) });
+    this.folder = el("button.ms-link", { onclick: () => ((this.stayAt = undefined), this.foldAll(!bus.folded)) });
     const arrow = (sign, title, by) => iconButton(sign, title, () => this.stepHit(by));
     const search = el(".ms-search", null, this.input, arrow("↑", "Previous hit (N)", -1), arrow("↓", "Next hit (n)", 1));
     this.root = el(".ms-transcript", null, search, el(".ms-search-note", null, this.status, this.folder), this.list);
@@ -47,6 +47,8 @@ class Transcript {
 
   reset() {
     const { length, size, windows } = page.run.outline;
+    const { scrollTop } = this.list;
+    this.stayAt = this.run === page.cursor.opened_as ? this.step : undefined; // a run that grows keeps its scroll position
     if (this.run !== page.cursor.opened_as) Object.assign(this, { run: page.cursor.opened_as, typed: undefined, visited: null, jumpFor: null });
     Object.assign(this, { stamp: page.stamp, size, rows: [], texts: [], marked: [], hits: [], waiting: [], marks: null, step: undefined, until: null, asked: "" });
     this.watcher.disconnect();
@@ -58,6 +60,7 @@ class Transcript {
     });
     this.list.replaceChildren(...this.windows.map(({ node }) => node));
     this.foldAll(bus.folded);
+    if (this.stayAt !== undefined) this.list.scrollTop = scrollTop;
   }
 
   onScroll(entries) {
@@ -121,13 +124,14 @@ class Transcript {
   select(step) {
     const [previous, row] = [this.rows[this.step], this.rows[step]];
     this.step = step;
+    if (step !== this.stayAt) this.stayAt = undefined;
     previous?.setAttribute("aria-selected", false);
     if (bus.folded) previous?.parentElement.classList.add("folded");
     if (!row) return;
     row.setAttribute("aria-selected", true);
     row.parentElement.classList.remove("folded");
     this.list.setAttribute("aria-activedescendant", row.id);
-    this.reveal();
+    if (this.stayAt === undefined) this.reveal();
   }
 
   reveal() {
