@@ -27,6 +27,7 @@ pages = {
     "patterns": st.Page(patterns_page, title="Causes", url_path="patterns", visibility="hidden"),
 }
 is_new_tab, session.state().pages = not session.state().pages, pages
+session.state().timers = st.container(key="timers")
 try:
     outbox()
     sidebar()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from attribution.core import current_author, in_background, load_settings
 from attribution.figures.score_charts import score_charts
@@ -81,6 +82,9 @@ class State:
     """Only its sort order is used, by the Runs page."""
     narrowed_to: tuple[str, ...] | None = None
     """The ids of the runs behind a figure, to which the user has narrowed the pages."""
+    timers: DeltaGenerator = field(init=False)
+    """Where a page puts a fragment that runs on a timer. One can still fire just after its page was left, and the
+    browser then fails unless the new page has the same container in the same place."""
     cursor: Cursor | None = None
     address: dict[str, str] = field(default_factory=dict)
     """The query string as last written, to notice when a link or the Back button changes it."""

@@ -28,6 +28,7 @@ def runs_page() -> None:
     top = st.container()
     with st.container(gap="xsmall"):
         open_form()
+    with state.timers:
         _rerun_on_new_runs(workspace.stamp(), _list_version())
     if removed := st.session_state.pop("removed", None):
         st.toast(removed)
