@@ -82,7 +82,7 @@ def inspect_page() -> None:
         feed("edges", panes.edges_data(page))
         action = _next_action(page)
         feed("action", action and {"name": action.name, "hint": action.hint})
-    if run.outcome == "unknown" or listening.STATUS:  # a graded log is complete, but a span may arrive late
+    if run.outcome == "unknown" and not listening.STATUS:  # the line about traces has its own timer
         with state.timers:
             _rerun_on_growth(run.key, session.workspace().resolve_id(run.key))
     if _act_on_press(state, [action] if action else []):

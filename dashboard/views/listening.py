@@ -39,6 +39,7 @@ def listening(on_inspect: bool) -> bool:
             _waiting()
             return True
         state.to_inspect = status.latest
+    st.session_state["listening-drawn"] = None
     _status_line(on_inspect)
     return False
 
@@ -59,11 +60,14 @@ def _waiting() -> None:
 
 @st.fragment(run_every=_REFRESH)
 def _status_line(on_inspect: bool) -> None:
-    """When a run arrives only this line is redrawn, so nobody loses their place."""
+    """When a run arrives only this line is redrawn, so nobody loses their place. The open run is, if it grows."""
     assert STATUS
     status, state = STATUS, session.state()
     opened = state.to_inspect or (state.cursor.run if state.cursor else st.query_params.get("run"))
     shown = current_key(clean(opened)) if opened and on_inspect else None
+    drawn, st.session_state["listening-drawn"] = st.session_state.get("listening-drawn"), status
+    if shown not in (None, opened) and drawn not in (None, status):
+        st.rerun()
     with st.container(key="listening-line", horizontal=True, wrap=False, vertical_alignment="center", gap="small"):
         components.mount("listening", status._asdict() | {"received": f"{count(status.runs, 'run')} received"})
         if status.latest and status.latest != shown and st.button("Open the latest", type="tertiary"):
@@ -71,7 +75,6 @@ def _status_line(on_inspect: bool) -> None:
 
 
 def current_key(key: str) -> str:
-    """The key of the run that this one has grown into, or else its own."""
     with suppress(MisstepError):  # the page reports it
         return (session.workspace().resolve_id(key) or [key])[0]
     return key
