@@ -23,6 +23,7 @@ def logs(folder, number, **fields):
 
 
 def tick(page, *methods):
+    settle(page)  # the redraw at the end of a launch would close the menu again
     page.get_by_role("button", name="Run methods").click()
     for name in methods:
         box = page.locator(f".st-key-method-{name}")
