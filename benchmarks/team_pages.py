@@ -39,7 +39,7 @@ TIME = """async (target, [until, key]) => {
     if (key) target.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
     else target.click();
     while (!ran || app.dataset.testScriptState !== "notRunning" || !document.querySelector(until)) {
-        if (performance.now() - start > 120_000) throw new Error(`The page never showed ${until}`);
+        if (performance.now() - start > 30_000) throw new Error(`The page never showed ${until}`);
         await frame();
     }
     await frame();
@@ -76,11 +76,14 @@ def one_round(page: Page, number: int) -> Iterator[tuple[str, float]]:
     yield click("Review: save and next", ".ms-form .primary")
     yield click("Review: History", tab("History"), ".st-key-history table")
     yield click("Review: Disputed labels", tab("Disputed labels"))
-    yield click("open Compare", link("Compare"), ".st-key-grid table")
+    yield click("open Compare", link("Compare"), "[role=tab]")
+    if page.locator(tab("Versions")).first.get_attribute("aria-selected") == "true":
+        yield click("open Compare's Methods", tab("Methods"), ".st-key-grid table")
     yield click("Compare: next page", "[aria-label='Next page']")
     tabs = {"Charts": ".point", "Agreement": ".st-key-agreement table", "Splits": ".st-key-by-reference table"}
     for name, until in (tabs | {"All measures": ".st-key-details table", "Side by side": "body"}).items():
         yield click(f"Compare: {name}", tab(name), until)
+    yield click("Compare: Runs by methods", tab("Runs by methods"), ".st-key-grid table")
     yield click("Compare: the runs behind a score", ".st-key-scoreboard td:nth-child(3) button", "[role=dialog] table")
     page.keyboard.press("Escape")
     yield click("open Causes", link("Causes"), ".ms-causes .details")
@@ -92,13 +95,13 @@ def one_round(page: Page, number: int) -> Iterator[tuple[str, float]]:
     yield click("Causes: the runs behind a line", ".st-key-patterns button", "[role=dialog] table")
     page.keyboard.press("Escape")
     yield click("Causes: close the breakdown", ".st-key-breakdown summary")
-    yield click("open Inspect", link("Inspect"), ".ms-band")
+    yield click("open Inspect", link("Inspect"), "[data-step][aria-selected=true]")
     yield click("open Runs", link("Runs"), ".ms-run-list tbody tr")
     yield click("Runs: next page", "[aria-label='Next page']")
     yield click("Runs: sort", ".ms-run-list th button:has-text('Confidence')")
     yield search("Runs: search", WORDS[number])
     yield search("Runs: clear the search", "")
-    yield click("Runs: open a run", ".ms-run-list tbody tr:nth-child(2) a", ".ms-band")
+    yield click("Runs: open a run", ".ms-run-list tbody tr:nth-child(2) a", "[data-step][aria-selected=true]")
 
 
 def measure(*homes: Path) -> list[dict[str, float]]:
@@ -110,7 +113,7 @@ def measure(*homes: Path) -> list[dict[str, float]]:
             server = Dashboard(SAMPLES / "1-trip-budget.json", env=os.environ | {"MISSTEP_HOME": str(home)})
             stack.callback(server.stop)
             pages.append(browser.new_page(viewport={"width": 1440, "height": 900}))
-            pages[-1].set_default_timeout(120_000)
+            pages[-1].set_default_timeout(30_000)
             visit(pages[-1], server.url)
         for number in range(ROUNDS):
             for timed in zip(*(one_round(page, number) for page in pages), strict=True):
